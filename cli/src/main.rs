@@ -1,0 +1,3 @@
+//! The warpstep command.
+
+fn main() {}

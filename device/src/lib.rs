@@ -1,0 +1,1 @@
+//! The simulated GPU as a safe Rust API.

@@ -1,0 +1,4 @@
+//! Runs one launch by calling step functions.
+
+mod api;
+pub use api::*;

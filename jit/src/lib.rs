@@ -1,0 +1,1 @@
+//! Warp IR to native step functions.

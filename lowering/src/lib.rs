@@ -1,0 +1,1 @@
+//! Checked PTX to warp IR, and its passes.

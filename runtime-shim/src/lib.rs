@@ -1,0 +1,1 @@
+//! The C ABI of libcudart and libcuda.

@@ -1,0 +1,1 @@
+//! The cycle-level GPU model and its configuration.

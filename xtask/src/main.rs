@@ -1,0 +1,3 @@
+//! Automation for a checkout.
+
+fn main() {}
