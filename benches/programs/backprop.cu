@@ -6,12 +6,14 @@ using namespace bench;
 constexpr int HIDDEN = 16, ROWS = 16, SAMPLES = 4;
 constexpr float MOMENTUM = 0.3f;
 
-struct Size { int inputs, steps; };
+struct Size {
+    int inputs, steps;
+};
 constexpr Size SIZES[] = {{4096, 3}, {65536, 4}, {262144, 20}};
 
 struct Input : Size {
-    Host<float> samples = random_floats(1, SAMPLES * inputs, -1, 1);
-    Host<float> weights = random_floats(2, inputs * HIDDEN, -1 / sqrtf(inputs), 1 / sqrtf(inputs));
+    Host<float> samples = random_floats(1, SAMPLES *inputs, -1, 1);
+    Host<float> weights = random_floats(2, inputs *HIDDEN, -1 / sqrtf(inputs), 1 / sqrtf(inputs));
 };
 
 __global__ void forward(const float *sample, const float *weights, float *partial_sums) {
@@ -79,7 +81,8 @@ static Host<float> on_cpu(const Input &in) {
         double sums[HIDDEN] = {};
 #pragma omp parallel for reduction(+ : sums)
         for (int input = 0; input < in.inputs; input++)
-            for (int unit = 0; unit < HIDDEN; unit++) sums[unit] += weights[input * HIDDEN + unit] * sample[input];
+            for (int unit = 0; unit < HIDDEN; unit++)
+                sums[unit] += weights[input * HIDDEN + unit] * sample[input];
         Host<float> deltas = hidden_deltas(in, sums, step);
 #pragma omp parallel for
         for (int input = 0; input < in.inputs; input++)

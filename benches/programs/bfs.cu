@@ -5,7 +5,9 @@ using namespace bench;
 
 constexpr int BLOCK = 512, UNREACHED = -1;
 
-struct Size { int nodes, sources; };
+struct Size {
+    int nodes, sources;
+};
 constexpr Size SIZES[] = {{16384, 2}, {262144, 3}, {1000000, 12}};
 
 struct Input : Size {

@@ -4,7 +4,9 @@ using namespace bench;
 
 constexpr int BLOCK = 256, TILE = 16;
 
-struct Size { int n; };
+struct Size {
+    int n;
+};
 constexpr Size SIZES[] = {{112}, {320}, {1024}};
 
 struct Input : Size {
@@ -20,7 +22,8 @@ __global__ void find_factors(const float *system, float *factors, int n, int piv
 __global__ void eliminate(float *system, const float *factors, int n, int pivot) {
     int column = pivot + 1 + blockIdx.x * blockDim.x + threadIdx.x;
     int row = pivot + 1 + blockIdx.y * blockDim.y + threadIdx.y;
-    if (row < n && column <= n) system[row * (n + 1) + column] -= factors[row] * system[pivot * (n + 1) + column];
+    if (row < n && column <= n)
+        system[row * (n + 1) + column] -= factors[row] * system[pivot * (n + 1) + column];
 }
 
 static Host<float> substitute_back(const Input &in, const Host<float> &triangle) {

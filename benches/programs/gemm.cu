@@ -4,11 +4,13 @@ using namespace bench;
 
 constexpr int TILE = 16;
 
-struct Size { int n; };
+struct Size {
+    int n;
+};
 constexpr Size SIZES[] = {{160}, {450}, {1250}};
 
 struct Input : Size {
-    Host<float> a = random_floats(1, n * n, -1, 1), b = random_floats(2, n * n, -1, 1);
+    Host<float> a = random_floats(1, n *n, -1, 1), b = random_floats(2, n *n, -1, 1);
 };
 
 __global__ void multiply(const float *a, const float *b, float *product, int n) {
@@ -40,7 +42,8 @@ static Host<float> on_cpu(const Input &in) {
     for (int row = 0; row < n; row++)
         for (int k = 0; k < n; k++) {
             float factor = in.a[row * n + k];
-            for (int column = 0; column < n; column++) product[row * n + column] += factor * in.b[k * n + column];
+            for (int column = 0; column < n; column++)
+                product[row * n + column] += factor * in.b[k * n + column];
         }
     return product;
 }

@@ -74,7 +74,9 @@ template <class T> class Device {
         std::swap(count_, other.count_);
     }
     void fill_bytes(int byte) { CUDA(cudaMemset(data_, byte, bytes())); }
-    void upload(const Host<T> &from) { CUDA(cudaMemcpy(data_, from.data(), bytes(), cudaMemcpyHostToDevice)); }
+    void upload(const Host<T> &from) {
+        CUDA(cudaMemcpy(data_, from.data(), bytes(), cudaMemcpyHostToDevice));
+    }
     void read(T *to, size_t count, size_t first = 0) const {
         CUDA(cudaMemcpy(to, data_ + first, count * sizeof(T), cudaMemcpyDeviceToHost));
     }
@@ -89,6 +91,13 @@ template <class T> class Device {
     T *data_;
     size_t count_;
 };
+
+// atomicAdd with its result kept. Without a use, nvcc 12.4 emits `red`, which GPGPU-Sim cannot run;
+// with one it emits `atom`, as nvcc 13 does in both cases.
+template <class T, class Amount> __device__ void atomic_add(T *address, Amount amount) {
+    T old = atomicAdd(address, T(amount));
+    asm volatile("" ::"r"(reinterpret_cast<unsigned &>(old)));
+}
 
 constexpr int blocks_for(int items, int per_block) { return (items + per_block - 1) / per_block; }
 

@@ -6,13 +6,15 @@ using namespace bench;
 
 constexpr int BLOCK = 256, FEATURES = 34, CLUSTERS = 12;
 
-struct Size { int count, iterations; };
+struct Size {
+    int count, iterations;
+};
 constexpr Size SIZES[] = {{2500, 3}, {30000, 5}, {200000, 16}};
 
 struct Input : Size {
     // Feature-major. Small whole numbers sum exactly in any order, so both versions get the same centres.
-    Host<float> points = random_integers<float>(1, FEATURES * count, 64);
-    Host<float> centres = random_integers<float>(2, CLUSTERS * FEATURES, 64);
+    Host<float> points = random_integers<float>(1, FEATURES *count, 64);
+    Host<float> centres = random_integers<float>(2, CLUSTERS *FEATURES, 64);
 };
 
 __global__ void assign(const float *points, const float *centres, int *membership, int count, int features,
@@ -40,12 +42,13 @@ __global__ void accumulate(const float *points, const int *membership, float *su
     int point = blockIdx.x * blockDim.x + threadIdx.x;
     if (point >= count) return;
     int cluster = membership[point];
-    atomicAdd(&members[cluster], 1);
-    for (int f = 0; f < features; f++) atomicAdd(&sums[cluster * features + f], points[f * count + point]);
+    atomic_add(&members[cluster], 1);
+    for (int f = 0; f < features; f++) atomic_add(&sums[cluster * features + f], points[f * count + point]);
 }
 
 static Host<float> means(const float *sums, const int *members) {
-    return generate<float>(CLUSTERS * FEATURES, [&](int i) { return sums[i] / std::max(members[i / FEATURES], 1); });
+    return generate<float>(CLUSTERS * FEATURES,
+                           [&](int i) { return sums[i] / std::max(members[i / FEATURES], 1); });
 }
 
 static Host<float> on_gpu(const Input &in) {
@@ -78,7 +81,8 @@ static Host<float> on_cpu(const Input &in) {
                 }
             int nearest = std::min_element(distances, distances + CLUSTERS) - distances;
             members[nearest]++;
-            for (int f = 0; f < FEATURES; f++) sums[nearest * FEATURES + f] += in.points[f * in.count + point];
+            for (int f = 0; f < FEATURES; f++)
+                sums[nearest * FEATURES + f] += in.points[f * in.count + point];
         }
         centres = means(sums, members);
     }

@@ -5,7 +5,9 @@ using namespace bench;
 
 constexpr int BLOCK = 256, CELLS = 1024;
 
-struct Size { int generations; };
+struct Size {
+    int generations;
+};
 constexpr Size SIZES[] = {{500}, {10000}, {160000}};
 
 struct Input : Size {

@@ -5,12 +5,20 @@ using namespace bench;
 constexpr int PER_BOX = 100, BLOCK = 128, FIELD_VALUES = 4;
 constexpr double SCREENING = 0.5;
 
-struct Size { int nx, ny, nz; };
+struct Size {
+    int nx, ny, nz;
+};
 constexpr Size SIZES[] = {{3, 2, 1}, {4, 3, 3}, {8, 8, 8}};
 
-struct Particle { double x, y, z, charge; };
-struct Field { double potential, x, y, z; };
-struct Neighbours { int count, boxes[27]; };
+struct Particle {
+    double x, y, z, charge;
+};
+struct Field {
+    double potential, x, y, z;
+};
+struct Neighbours {
+    int count, boxes[27];
+};
 
 struct Input : Size {
     int boxes = nx * ny * nz;
@@ -23,14 +31,16 @@ struct Input : Size {
         Neighbours near = {};
         for (int other = 0; other < boxes; other++) {
             int3 a = place(box), b = place(other);
-            if (abs(a.x - b.x) <= 1 && abs(a.y - b.y) <= 1 && abs(a.z - b.z) <= 1) near.boxes[near.count++] = other;
+            if (abs(a.x - b.x) <= 1 && abs(a.y - b.y) <= 1 && abs(a.z - b.z) <= 1)
+                near.boxes[near.count++] = other;
         }
         return near;
     });
     int3 place(int box) const { return {box % nx, box / nx % ny, box / nx / ny}; }
 };
 
-__host__ __device__ inline void add_box(Field &field, const Particle &self, const Particle *box, double screening) {
+__host__ __device__ inline void add_box(Field &field, const Particle &self, const Particle *box,
+                                        double screening) {
     for (int i = 0; i < PER_BOX; i++) {
         double dx = self.x - box[i].x, dy = self.y - box[i].y, dz = self.z - box[i].z;
         double potential = box[i].charge * exp(-screening * (dx * dx + dy * dy + dz * dz));
@@ -50,7 +60,8 @@ __host__ __device__ inline void store(double *fields, int particle, const Field 
     to[3] = field.z;
 }
 
-__global__ void interact(const Particle *particles, const Neighbours *neighbours, double *fields, double screening) {
+__global__ void interact(const Particle *particles, const Neighbours *neighbours, double *fields,
+                         double screening) {
     __shared__ Particle other[PER_BOX];
     bool active = threadIdx.x < PER_BOX;
     int particle = blockIdx.x * PER_BOX + threadIdx.x;

@@ -4,7 +4,9 @@ using namespace bench;
 
 constexpr int TILE = 16;
 
-struct Size { int n; };
+struct Size {
+    int n;
+};
 constexpr Size SIZES[] = {{208}, {576}, {1600}};
 
 struct Input : Size {
@@ -30,7 +32,8 @@ __global__ void factor_diagonal(float *corner, int n) {
     for (int pivot = 0; pivot < TILE - 1; pivot++) {
         if (t > pivot) {
             float factor = tile[t][pivot] /= tile[pivot][pivot];
-            for (int column = pivot + 1; column < TILE; column++) tile[t][column] -= factor * tile[pivot][column];
+            for (int column = pivot + 1; column < TILE; column++)
+                tile[t][column] -= factor * tile[pivot][column];
         }
         __syncthreads();
     }

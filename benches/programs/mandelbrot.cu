@@ -6,8 +6,10 @@ using namespace bench;
 constexpr int TILE = 16;
 constexpr float LEFT = -0.9f, TOP = 0.05f, EXTENT = 0.35f;
 
-struct Input { int side, limit; };
-constexpr Input SIZES[] = {{150, 200}, {512, 400}, {1800, 800}};
+struct Input {
+    int side, limit;
+};
+constexpr Input SIZES[] = {{130, 200}, {400, 400}, {1300, 800}};
 
 __host__ __device__ inline int escape_time(float real, float imaginary, int limit) {
     float x = 0, y = 0;

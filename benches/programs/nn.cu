@@ -7,11 +7,18 @@ using namespace bench;
 
 constexpr int BLOCK = 256, SHORT_LIST = 2048;
 
-struct Size { int count, queries; };
+struct Size {
+    int count, queries;
+};
 constexpr Size SIZES[] = {{65536, 8}, {262144, 40}, {1000000, 220}};
 
-struct Place { float latitude, longitude; };
-struct Match { float distance; int record; };
+struct Place {
+    float latitude, longitude;
+};
+struct Match {
+    float distance;
+    int record;
+};
 
 static Place random_place(int stream, int i) {
     return {random_between(stream, i, -90, 90), random_between(stream + 1, i, -180, 180)};

@@ -5,11 +5,13 @@ using namespace bench;
 
 constexpr int BLOCK = 256, ROWS_PER_LAUNCH = 20, ROWS = 100;
 
-struct Size { int columns, laps; };
+struct Size {
+    int columns, laps;
+};
 constexpr Size SIZES[] = {{8000, 1}, {100000, 2}, {100000, 30}};
 
 struct Input : Size {
-    Host<int> wall = random_integers<int>(1, ROWS * columns, 10);
+    Host<int> wall = random_integers<int>(1, ROWS *columns, 10);
 };
 
 __global__ void descend(const int *wall, const int *before, int *after, int columns, int rows) {
@@ -35,7 +37,8 @@ static Host<int> on_gpu(const Input &in) {
     before.fill_bytes(0);
     int blocks = blocks_for(in.columns, BLOCK - 2 * ROWS_PER_LAUNCH);
     for (int row = 0; row < in.laps * ROWS; row += ROWS_PER_LAUNCH) {
-        descend<<<blocks, BLOCK>>>(wall + row % ROWS * in.columns, before, after, in.columns, ROWS_PER_LAUNCH);
+        descend<<<blocks, BLOCK>>>(wall + row % ROWS * in.columns, before, after, in.columns,
+                                   ROWS_PER_LAUNCH);
         before.swap(after);
     }
     return before.download();
@@ -48,7 +51,8 @@ static Host<int> on_cpu(const Input &in) {
         const int *wall = &in.wall[row % ROWS * in.columns];
         after[0] = std::min(before[0], before[1]) + wall[0];
 #pragma omp parallel for
-        for (int x = 1; x < last; x++) after[x] = std::min(before[x], std::min(before[x - 1], before[x + 1])) + wall[x];
+        for (int x = 1; x < last; x++)
+            after[x] = std::min(before[x], std::min(before[x - 1], before[x + 1])) + wall[x];
         after[last] = std::min(before[last], before[last - 1]) + wall[last];
         before.swap(after);
     }

@@ -5,7 +5,9 @@ using namespace bench;
 
 constexpr int BLOCK = 256, PER_BLOCK = 2 * BLOCK, WINDOW_STEP = 1024;
 
-struct Size { int window, windows; };
+struct Size {
+    int window, windows;
+};
 constexpr Size SIZES[] = {{250000, 3}, {2000000, 6}, {8000000, 32}};
 
 struct Input : Size {

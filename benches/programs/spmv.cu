@@ -5,7 +5,9 @@ using namespace bench;
 
 constexpr int BLOCK = 128, SHORTEST = 4, LONGEST = 28, BAND = 512;
 
-struct Size { int rows, iterations; };
+struct Size {
+    int rows, iterations;
+};
 constexpr Size SIZES[] = {{16384, 6}, {65536, 30}, {262144, 160}};
 
 struct Input : Size {
@@ -21,7 +23,8 @@ struct Input : Size {
 __host__ __device__ inline float row_product(const int *row_starts, const int *columns, const float *values,
                                              const float *x, int row) {
     float sum = 0;
-    for (int entry = row_starts[row]; entry < row_starts[row + 1]; entry++) sum += values[entry] * x[columns[entry]];
+    for (int entry = row_starts[row]; entry < row_starts[row + 1]; entry++)
+        sum += values[entry] * x[columns[entry]];
     return sum;
 }
 
@@ -47,7 +50,9 @@ static Host<float> on_cpu(const Input &in) {
     for (int iteration = 0; iteration < in.iterations; iteration++) {
 #pragma omp parallel for
         for (int row = 0; row < in.rows; row++)
-            next[row] = row_product(in.row_starts.data(), in.columns.data(), in.values.data(), x.data(), row) + in.b[row];
+            next[row] =
+                row_product(in.row_starts.data(), in.columns.data(), in.values.data(), x.data(), row) +
+                in.b[row];
         x.swap(next);
     }
     return x;

@@ -6,7 +6,9 @@ using namespace bench;
 constexpr int TILE = 16, SAMPLE_ROWS = 16;
 constexpr float STEP = 0.125f;
 
-struct Size { int side, iterations; };
+struct Size {
+    int side, iterations;
+};
 constexpr Size SIZES[] = {{208, 3}, {512, 10}, {1024, 56}};
 
 struct Input : Size {
@@ -17,7 +19,9 @@ struct Input : Size {
 };
 
 // The differences from a pixel to its four neighbours; zero across the border.
-struct Slopes { float north, south, west, east; };
+struct Slopes {
+    float north, south, west, east;
+};
 
 __host__ __device__ inline Slopes slopes_at(const float *image, int x, int y, int side) {
     float here = image[y * side + x];
@@ -26,7 +30,8 @@ __host__ __device__ inline Slopes slopes_at(const float *image, int x, int y, in
 }
 
 __host__ __device__ inline float conductance_at(float here, Slopes s, float noise) {
-    float gradient = (s.north * s.north + s.south * s.south + s.west * s.west + s.east * s.east) / (here * here);
+    float gradient =
+        (s.north * s.north + s.south * s.south + s.west * s.west + s.east * s.east) / (here * here);
     float laplacian = (s.north + s.south + s.west + s.east) / here;
     float scale = 1 + 0.25f * laplacian;
     float variation = (0.5f * gradient - laplacian * laplacian / 16) / (scale * scale);
@@ -35,11 +40,13 @@ __host__ __device__ inline float conductance_at(float here, Slopes s, float nois
 }
 
 __host__ __device__ inline float inflow_at(const float *conductance, Slopes s, int x, int y, int side) {
-    float below = conductance[min(y + 1, side - 1) * side + x], beside = conductance[y * side + min(x + 1, side - 1)];
+    float below = conductance[min(y + 1, side - 1) * side + x],
+          beside = conductance[y * side + min(x + 1, side - 1)];
     return conductance[y * side + x] * (s.north + s.west) + below * s.south + beside * s.east;
 }
 
-__global__ void find_conductance(const float *image, Slopes *slopes, float *conductance, int side, float noise) {
+__global__ void find_conductance(const float *image, Slopes *slopes, float *conductance, int side,
+                                 float noise) {
     int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
     if (x >= side || y >= side) return;
     int i = y * side + x;
@@ -72,7 +79,8 @@ static Host<float> on_gpu(const Input &in) {
     dim3 grid(blocks_for(in.side, TILE), blocks_for(in.side, TILE)), block(TILE, TILE);
     for (int iteration = 0; iteration < in.iterations; iteration++) {
         image.read(sample.data(), sample.size());
-        find_conductance<<<grid, block>>>(image, slopes, conductance, in.side, estimate_noise(sample.data(), in.side));
+        find_conductance<<<grid, block>>>(image, slopes, conductance, in.side,
+                                          estimate_noise(sample.data(), in.side));
         diffuse<<<grid, block>>>(image, slopes, conductance, in.side, STEP);
     }
     return image.download();

@@ -6,18 +6,20 @@ using namespace bench;
 
 constexpr int BLOCK = 512, DIMENSIONS = 64;
 
-struct Size { int count, candidates; };
+struct Size {
+    int count, candidates;
+};
 constexpr Size SIZES[] = {{2048, 20}, {16384, 50}, {65536, 280}};
 
 struct Input : Size {
     // Dimension-major. With small whole numbers every cost is exact, so both versions decide alike.
-    Host<float> coordinates = random_integers<float>(1, DIMENSIONS * count, 32);
+    Host<float> coordinates = random_integers<float>(1, DIMENSIONS *count, 32);
     Host<float> weights = generate<float>(count, [](int i) { return 1 + random_below(2, i, 4); });
     double opening_cost = 150.0 * count;
 };
 
-__global__ void price(const float *coordinates, const float *weights, float *offers, int count, int dimensions,
-                      int candidate) {
+__global__ void price(const float *coordinates, const float *weights, float *offers, int count,
+                      int dimensions, int candidate) {
     int point = blockIdx.x * blockDim.x + threadIdx.x;
     if (point >= count) return;
     float distance = 0;
@@ -63,7 +65,8 @@ template <class FindOffers> static Host<int> search(const Input &in, FindOffers 
 static Host<int> on_gpu(const Input &in) {
     Device<float> coordinates(in.coordinates), weights(in.weights), prices(in.count);
     return search(in, [&](int candidate, float *offers) {
-        price<<<blocks_for(in.count, BLOCK), BLOCK>>>(coordinates, weights, prices, in.count, DIMENSIONS, candidate);
+        price<<<blocks_for(in.count, BLOCK), BLOCK>>>(coordinates, weights, prices, in.count, DIMENSIONS,
+                                                      candidate);
         prices.read(offers, in.count);
     });
 }
