@@ -1,6 +1,14 @@
-//! Automation for a checkout.
+//! Automation for a checkout. Everything that it fetches, builds or measures goes under `target/`.
 
+mod bench;
+mod checkout;
+mod demo;
 mod install;
+mod process;
+mod programs;
+mod simulator;
+mod test;
+mod toolkit;
 
 use std::path::PathBuf;
 
@@ -11,6 +19,12 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Build a CUDA program and run it, functionally and with timing.
+    Demo,
+    /// Check formatting and lints, then run every test.
+    Test,
+    /// Measure speed, compile time and memory on a suite of programs.
+    Bench(bench::Options),
     /// Write DIR/bin/warpstep and the libraries in DIR/lib/warpstep/.
     Install {
         /// Where to install; the folder can be moved afterwards.
@@ -21,6 +35,9 @@ enum Task {
 
 fn main() -> Result<()> {
     match Task::parse() {
+        Task::Demo => demo::demo(),
+        Task::Test => test::test(),
+        Task::Bench(options) => bench::bench(&options),
         Task::Install { prefix } => install::install(&prefix),
     }
 }

@@ -1,0 +1,195 @@
+//! Prints measurements as they arrive, and saves them all as JSON.
+
+use std::num::NonZero;
+use std::path::Path;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::measure::{KernelRow, ProgramRow, StartUpRow};
+use super::suite::Size;
+use crate::toolkit::Toolkit;
+
+/// A column's heading, its decimal places, and its value in a row.
+type Column<Row> = (&'static str, usize, fn(&Row) -> Option<f64>);
+
+const PROGRAM_COLUMNS: [Column<ProgramRow>; 10] = [
+    ("M instr", 0, |row| Some(row.thread_instructions as f64 / 1e6)),
+    ("seconds", 3, |row| Some(row.seconds)),
+    ("M instr/s", 0, |row| Some(row.rate / 1e6)),
+    ("compile ms", 1, |row| Some(row.compile_seconds * 1e3)),
+    ("ms/1k PTX", 1, |row| Some(ms_per_thousand(row.compile_seconds, row.ptx_instructions?))),
+    ("peak MB", 0, |row| Some(megabytes(row.peak_bytes))),
+    ("excess MB", 0, |row| Some(megabytes(row.peak_bytes) - megabytes(row.buffer_bytes?))),
+    ("time/CPU", 1, |row| row.cpu_ratio),
+    ("peer M/s", 2, |row| Some(row.peer_rate? / 1e6)),
+    ("rate/peer", 0, |row| row.peer_ratio),
+];
+
+const KERNEL_COLUMNS: [Column<KernelRow>; 5] = [
+    ("compile ms", 1, |row| Some(row.compile_seconds * 1e3)),
+    ("ms/1k PTX", 1, |row| Some(ms_per_thousand(row.compile_seconds, row.ptx_instructions))),
+    ("process ms", 1, |row| Some(row.seconds * 1e3)),
+    ("ms/1k PTX", 1, |row| Some(ms_per_thousand(row.seconds, row.ptx_instructions))),
+    ("peak MB", 0, |row| Some(megabytes(row.peak_bytes))),
+];
+
+const NAME_WIDTH: usize = 20;
+
+/// Everything that one `cargo xtask bench` measured.
+#[derive(Serialize)]
+pub struct Report {
+    size: Size,
+    timing: bool,
+    cores: Option<NonZero<usize>>,
+    nvcc: Option<String>,
+    run_options: Vec<String>,
+    programs: Vec<ProgramRow>,
+    rate: Option<Summary>,
+    cpu_ratio: Option<Summary>,
+    peer_ratio: Option<Summary>,
+    start_up: Option<StartUpRow>,
+    generated_kernels: Vec<KernelRow>,
+    failed: Vec<String>,
+}
+
+/// One figure over all the programs that have it.
+#[derive(Serialize)]
+struct Summary {
+    programs: usize,
+    geometric_mean: f64,
+    minimum: f64,
+    maximum: f64,
+}
+
+impl Report {
+    /// An empty report of a run with these settings.
+    pub fn new(size: Size, timing: bool, toolkit: Option<&Toolkit>, run_options: &[String]) -> Self {
+        Self {
+            size,
+            timing,
+            cores: thread::available_parallelism().ok(),
+            nvcc: toolkit.map(|toolkit| toolkit.version.clone()),
+            run_options: run_options.to_vec(),
+            programs: Vec::new(),
+            rate: None,
+            cpu_ratio: None,
+            peer_ratio: None,
+            start_up: None,
+            generated_kernels: Vec::new(),
+            failed: Vec::new(),
+        }
+    }
+
+    /// The measurement, or nothing once its failure is printed and recorded.
+    pub fn unless_failed<T>(&mut self, name: &str, measurement: Result<T>) -> Option<T> {
+        let record = |error: &anyhow::Error| {
+            eprintln!("{name} failed: {error:#}");
+            self.failed.push(name.to_owned());
+        };
+        measurement.inspect_err(record).ok()
+    }
+
+    /// Adds a program of the suite.
+    pub fn add_program(&mut self, row: ProgramRow) {
+        if self.programs.is_empty() {
+            print_headings(&format!("{} inputs", self.size.name()), &PROGRAM_COLUMNS);
+        }
+        print_row(&row.name, &row, &PROGRAM_COLUMNS);
+        self.programs.push(row);
+    }
+
+    /// Adds the figures over all programs.
+    pub fn summarise(&mut self) {
+        self.rate = Summary::of(self.programs.iter().map(|row| row.rate));
+        self.cpu_ratio = Summary::of(self.programs.iter().filter_map(|row| row.cpu_ratio));
+        self.peer_ratio = Summary::of(self.programs.iter().filter_map(|row| row.peer_ratio));
+        println!();
+        let figures = [
+            ("M instr/s", &self.rate, 1e6),
+            ("time/CPU", &self.cpu_ratio, 1.0),
+            ("rate/peer", &self.peer_ratio, 1.0),
+        ];
+        for (name, summary, unit) in figures {
+            let Some(summary) = summary else { continue };
+            let [mean, least, most] =
+                [summary.geometric_mean, summary.minimum, summary.maximum].map(|x| x / unit);
+            let programs = summary.programs;
+            println!(
+                "{name:NAME_WIDTH$} geometric mean of {programs}: {mean:.1}, from {least:.1} to {most:.1}"
+            );
+        }
+    }
+
+    /// Adds the empty program.
+    pub fn add_start_up(&mut self, row: StartUpRow) {
+        let (ms, peak) = (row.seconds * 1e3, megabytes(row.peak_bytes));
+        println!("{:NAME_WIDTH$} {ms:.1} ms from start to end, peak {peak:.0} MB", "empty program");
+        self.start_up = Some(row);
+    }
+
+    /// Adds a generated kernel.
+    pub fn add_generated_kernel(&mut self, row: KernelRow) {
+        if self.generated_kernels.is_empty() {
+            print_headings("generated kernel", &KERNEL_COLUMNS);
+        }
+        print_row(&format!("{} instructions", row.ptx_instructions), &row, &KERNEL_COLUMNS);
+        self.generated_kernels.push(row);
+    }
+
+    /// Saves the report, then fails if any measurement did.
+    pub fn finish(self, file: &Path) -> Result<()> {
+        fs::write(file, serde_json::to_string_pretty(&self)? + "\n")
+            .with_context(|| format!("cannot write {}", file.display()))?;
+        println!("\nSaved {}", file.display());
+        ensure!(self.failed.is_empty(), "these failed: {}", self.failed.join(", "));
+        Ok(())
+    }
+}
+
+impl Summary {
+    fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
+        let values: Vec<f64> = values.collect();
+        Some(Self {
+            programs: values.len(),
+            geometric_mean: (values.iter().map(|value| value.ln()).sum::<f64>() / values.len() as f64).exp(),
+            minimum: values.iter().copied().reduce(f64::min)?,
+            maximum: values.iter().copied().reduce(f64::max)?,
+        })
+    }
+}
+
+fn megabytes(bytes: u64) -> f64 {
+    bytes as f64 / 1e6
+}
+
+fn ms_per_thousand(seconds: f64, instructions: usize) -> f64 {
+    seconds * 1e6 / instructions as f64
+}
+
+fn print_headings<Row>(title: &str, columns: &[Column<Row>]) {
+    let headings: String = columns.iter().map(|(heading, ..)| format!("  {heading}")).collect();
+    println!("\n{title:NAME_WIDTH$}{headings}");
+}
+
+fn print_row<Row>(name: &str, row: &Row, columns: &[Column<Row>]) {
+    let cell = |&(heading, places, value): &Column<Row>| {
+        let text = value(row).map_or("-".to_owned(), |value| format!("{value:.places$}"));
+        format!("  {text:>width$}", width = heading.len())
+    };
+    println!("{name:NAME_WIDTH$}{}", columns.iter().map(cell).collect::<String>());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_summary_has_the_geometric_mean_and_the_extremes() {
+        let summary = Summary::of([10.0, 1000.0, 100.0].into_iter()).unwrap();
+        assert!((summary.geometric_mean - 100.0).abs() < 1e-9);
+        assert_eq!((summary.programs, summary.minimum, summary.maximum), (3, 10.0, 1000.0));
+        assert!(Summary::of([].into_iter()).is_none());
+    }
+}

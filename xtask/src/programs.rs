@@ -1,0 +1,67 @@
+//! Builds the CUDA programs in `benches/`, and keeps them in `target/benches/`.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::toolkit::Toolkit;
+use crate::{checkout, process};
+
+/// nvcc's default target is left alone: GPGPU-Sim runs little that is newer than CUDA 12's.
+const FLAGS: [&str; 6] = ["-O3", "-std=c++17", "-cudart", "shared", "-Xcompiler", "-fopenmp,-march=native"];
+
+/// A program that nvcc has built.
+pub struct Built {
+    /// The program itself.
+    pub executable: PathBuf,
+    /// The PTX inside it.
+    pub ptx: PathBuf,
+}
+
+/// The names of the benchmarks, in alphabetical order.
+pub fn benchmark_names() -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(checkout::root().join("benches/programs"))? {
+        names.extend(entry?.file_name().to_string_lossy().strip_suffix(".cu").map(str::to_owned));
+    }
+    names.sort();
+    Ok(names)
+}
+
+/// Builds `benches/programs/NAME.cu`.
+pub fn benchmark(toolkit: &Toolkit, name: &str) -> Result<Built> {
+    build(toolkit, "programs", name)
+}
+
+/// Builds `benches/probes/NAME.cu`.
+pub fn probe(toolkit: &Toolkit, name: &str) -> Result<Built> {
+    build(toolkit, "probes", name)
+}
+
+fn build(toolkit: &Toolkit, group: &str, name: &str) -> Result<Built> {
+    let benches = checkout::root().join("benches");
+    let source = benches.join(group).join(name).with_extension("cu");
+    let mut hasher = DefaultHasher::new();
+    (FLAGS, fs::read(&source)?, fs::read(benches.join("programs/harness.h"))?).hash(&mut hasher);
+    let inputs = hasher.finish().to_le_bytes();
+
+    let folder = checkout::target().join("benches").join(format!("cuda-{}", toolkit.version));
+    let executable = folder.join(name);
+    let built = Built { ptx: executable.with_extension("ptx"), executable };
+    let stamp = built.executable.with_extension("inputs");
+    if built.executable.exists() && fs::read(&stamp).is_ok_and(|recorded| recorded == inputs) {
+        return Ok(built);
+    }
+
+    fs::create_dir_all(&folder)?;
+    let scratch = tempfile::tempdir_in(&folder)?;
+    let mut nvcc = toolkit.nvcc();
+    nvcc.current_dir(&scratch).args(FLAGS).arg("--keep").arg(source).args(["-ldl", "-o", name]);
+    process::capture(&mut nvcc).with_context(|| format!("cannot build {name}; nvcc needs g++ on PATH"))?;
+    fs::rename(scratch.path().join(name), &built.executable)?;
+    fs::rename(scratch.path().join(name).with_extension("ptx"), &built.ptx)?;
+    fs::write(stamp, inputs)?;
+    Ok(built)
+}

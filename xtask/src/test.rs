@@ -1,0 +1,56 @@
+//! `cargo xtask test`: everything that a change must pass.
+
+use anyhow::{Result, ensure};
+
+use crate::checkout::cargo;
+use crate::simulator::Simulator;
+use crate::toolkit::Toolkit;
+use crate::{process, programs};
+
+/// Runs the format check, the lints, the tests and the benchmarks' self-checks.
+///
+/// Every cargo command uses the release profile, so that they share what they build.
+pub fn test() -> Result<()> {
+    process::run(&mut cargo(&["fmt", "--all", "--check"]))?;
+    let toolkit = Toolkit::find_or_fetch()?;
+    process::run(cargo(&["clippy", "--release", "--workspace", "--all-targets"]).args(["--", "-Dwarnings"]))?;
+    let simulator = Simulator::install()?;
+
+    let mut tests = cargo(&["test", "--release", "--workspace", "--no-fail-fast"]);
+    tests.env("WARPSTEP_PREFIX", &simulator.prefix).env("CUDA_INSTALL_PATH", &toolkit.root);
+    match usable_cuda12() {
+        Ok(cuda12) => tests.env("WARPSTEP_CUDA12", cuda12.root),
+        Err(error) => {
+            eprintln!("warning: the tests that need CUDA 12 are skipped: {error:#}");
+            tests.env_remove("WARPSTEP_CUDA12")
+        }
+    };
+    process::run(&mut tests)?;
+    check_benchmarks(&toolkit, &simulator)
+}
+
+/// nvcc 12.4 refuses recent host compilers, which only building something reveals.
+fn usable_cuda12() -> Result<Toolkit> {
+    let toolkit = Toolkit::find_or_fetch_cuda12()?;
+    programs::probe(&toolkit, "empty")?;
+    Ok(toolkit)
+}
+
+fn check_benchmarks(toolkit: &Toolkit, functional: &Simulator) -> Result<()> {
+    let timing = functional.with("--timing");
+    let mut failures = 0;
+    for name in programs::benchmark_names()? {
+        let program = programs::benchmark(toolkit, &name)?.executable;
+        for (mode, simulator) in [("functional", functional), ("timing", &timing)] {
+            match simulator.run(&program, &["small", "check"]) {
+                Ok(_) => println!("benchmark {name} ({mode}) ... ok"),
+                Err(error) => {
+                    println!("benchmark {name} ({mode}) ... FAILED\n{error:#}");
+                    failures += 1;
+                }
+            }
+        }
+    }
+    ensure!(failures == 0, "{failures} of the benchmarks' self-checks failed");
+    Ok(())
+}
