@@ -11,8 +11,8 @@ mod test;
 mod toolkit;
 
 use std::path::PathBuf;
+use std::process::ExitCode;
 
-use anyhow::Result;
 use clap::Parser;
 
 /// Automation for a warpstep checkout.
@@ -33,11 +33,15 @@ enum Task {
     },
 }
 
-fn main() -> Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    let result = match Task::parse() {
         Task::Demo => demo::demo(),
         Task::Test => test::test(),
         Task::Bench(options) => bench::bench(&options),
         Task::Install { prefix } => install::install(&prefix),
-    }
+    };
+    // Returning the error would bury its message under a backtrace wherever RUST_BACKTRACE is set.
+    result
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
