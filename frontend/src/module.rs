@@ -29,6 +29,10 @@ pub struct Label(pub u32);
 pub struct Module {
     /// The number in `.target`: 90 for `sm_90a`.
     pub target: u32,
+    /// The letter after that number: `a`, `f` or none.
+    pub target_suffix: Option<char>,
+    /// The major and minor number in `.version`.
+    pub version: (u32, u32),
     /// Every `.global`, `.const` and `.shared` variable, also those declared inside a function.
     pub variables: Vec<Variable>,
     /// Kernels and device functions. A declaration, its definition and its aliases share one entry.
@@ -128,6 +132,32 @@ pub struct Function {
     pub locals: Vec<Variable>,
     /// Its instructions; `None` if it is only declared.
     pub body: Option<Vec<Instruction>>,
+    /// Its other names, from `.alias`.
+    pub aliases: Vec<String>,
+    /// Its `.loc` directives, in order. [`Function::source_at`] searches them.
+    pub sources: Vec<Source>,
+}
+
+/// Where a run of instructions came from, according to `.loc`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Source {
+    /// The PTX line on which the run starts.
+    pub ptx_line: u32,
+    /// The code that was compiled.
+    pub position: SourcePosition,
+    /// The call that this code was inlined into.
+    pub inlined_at: Option<SourcePosition>,
+}
+
+/// A place in the program that PTX was compiled from. It displays as `file:line`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourcePosition {
+    /// The path in `.file`.
+    pub file: std::sync::Arc<str>,
+    /// The line, from 1; 0 for code that the compiler made up.
+    pub line: u32,
+    /// The column, from 1; 0 if it is not known.
+    pub column: u32,
 }
 
 /// A kernel's performance-tuning and cluster directives.
@@ -143,6 +173,12 @@ pub struct LaunchBounds {
     pub max_registers: Option<u32>,
     /// `.reqnctapercluster`
     pub cluster: Option<[u32; 3]>,
+    /// `.maxclusterrank`
+    pub max_cluster_blocks: Option<u32>,
+    /// `.explicitcluster`
+    pub explicit_cluster: bool,
+    /// `.blocksareclusters`
+    pub blocks_are_clusters: bool,
 }
 
 /// `@guard opcode.modifiers.types operands;`

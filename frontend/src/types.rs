@@ -13,7 +13,36 @@ pub enum Type {
     E4m3x2, E5m2x2,
 }
 
+#[rustfmt::skip]
+const TYPE_NAMES: [(Type, &str); 25] = {
+    use Type::*;
+    [
+        (Pred, "pred"),
+        (B8, "b8"), (B16, "b16"), (B32, "b32"), (B64, "b64"), (B128, "b128"),
+        (U8, "u8"), (U16, "u16"), (U32, "u32"), (U64, "u64"), (U16x2, "u16x2"),
+        (S8, "s8"), (S16, "s16"), (S32, "s32"), (S64, "s64"), (S16x2, "s16x2"),
+        (F16, "f16"), (F16x2, "f16x2"), (Bf16, "bf16"), (Bf16x2, "bf16x2"),
+        (Tf32, "tf32"), (F32, "f32"), (F64, "f64"),
+        (E4m3x2, "e4m3x2"), (E5m2x2, "e5m2x2"),
+    ]
+};
+
 impl Type {
+    /// The type that PTX spells `name`, without its dot.
+    pub fn from_name(name: &str) -> Option<Self> {
+        TYPE_NAMES.iter().find(|entry| entry.1 == name).map(|entry| entry.0)
+    }
+
+    /// PTX's spelling, without its dot.
+    pub fn name(self) -> &'static str {
+        TYPE_NAMES.iter().find(|entry| entry.0 == self).map_or("", |entry| entry.1)
+    }
+
+    /// Whether this is one of the untyped `.b` types.
+    pub fn is_untyped(self) -> bool {
+        matches!(self, Type::B8 | Type::B16 | Type::B32 | Type::B64 | Type::B128)
+    }
+
     /// The width in bits; 1 for a predicate.
     pub fn bits(self) -> u32 {
         use Type::*;
@@ -57,4 +86,29 @@ pub enum Space {
     Local,
     /// A parameter, or an argument on its way to a call.
     Param,
+}
+
+impl Space {
+    /// The space that a modifier names: `shared`, `shared::cta` and `shared::cluster` are all [`Space::Shared`].
+    pub fn from_name(name: &str) -> Option<Self> {
+        match name {
+            "global" => Some(Space::Global),
+            "const" => Some(Space::Const),
+            "shared" | "shared::cta" | "shared::cluster" => Some(Space::Shared),
+            "local" => Some(Space::Local),
+            "param" | "param::entry" | "param::func" => Some(Space::Param),
+            _ => None,
+        }
+    }
+
+    /// PTX's spelling, without its dot.
+    pub fn name(self) -> &'static str {
+        match self {
+            Space::Global => "global",
+            Space::Const => "const",
+            Space::Shared => "shared",
+            Space::Local => "local",
+            Space::Param => "param",
+        }
+    }
 }
