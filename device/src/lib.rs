@@ -1,1 +1,43 @@
-//! The simulated GPU as a safe Rust API.
+//! The simulated GPU as a safe Rust API. The runtime API, the driver API and the command are thin faces of
+//! it.
+//!
+//! A [`Device`] owns memory, host threads and statistics. A [`Context`] on it owns allocations, loaded
+//! [`Module`]s and limits, and a kernel's fault stays in it. Work goes through a [`Stream`].
+//!
+//! Invariants:
+//! - A device address is the host address of the same byte, and nothing that a kernel can reach is unmapped
+//!   while it runs.
+//! - Requests are checked when they are submitted; a kernel's fault is reported at the next wait.
+//! - Nothing is decompressed, parsed or compiled before it is needed.
+//! - Memory use does not grow with the number of calls.
+
+mod code;
+mod context;
+mod device;
+mod error;
+mod event;
+mod gpu;
+mod launch;
+mod limits;
+mod memory;
+mod occupancy;
+mod settings;
+mod stats;
+mod stream;
+mod system;
+mod tensor_map;
+
+pub use code::{Attributes, Function, Library, Module};
+pub use context::Context;
+pub use device::{Console, Device};
+pub use error::{Error, Result};
+pub use event::Event;
+pub use gpu::{Gpu, WARP_SIZE};
+pub use launch::Shape;
+pub use limits::Limit;
+pub use memory::{Address, Allocation, Extent, Kind, Pattern, Rows};
+pub use settings::{Engine, Settings};
+pub use stats::start_statistics;
+pub use stream::Stream;
+pub use tensor_map::TensorMap;
+pub use warpstep_executor::{Fault, FaultKind};

@@ -1,0 +1,204 @@
+//! A kernel in a context, and its attributes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use warpstep_executor::{Image, Kernel};
+use warpstep_frontend::fatbin::Resources;
+use warpstep_frontend::{FunctionId, LaunchBounds, Linkage, Module, Space};
+
+use crate::error::require;
+use crate::system::MALLOC;
+use crate::{Error, Gpu, Result};
+
+/// Where a kernel's register count and memory sizes come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Origin {
+    Cubin,
+    Estimate,
+}
+
+/// What programs can ask about a kernel.
+#[derive(Clone, Copy, Debug)]
+pub struct Attributes {
+    /// Threads in the largest block that it can be launched with.
+    pub max_threads: u32,
+    /// Registers for each thread.
+    pub registers: u32,
+    /// Shared memory that it declares.
+    pub static_shared_bytes: u32,
+    /// Constant memory that its module declares.
+    pub constant_bytes: u32,
+    /// Local memory for each thread.
+    pub local_bytes: u32,
+    /// The target of its PTX.
+    pub ptx_target: u32,
+    /// The GPU's capability, which the PTX would have been compiled for.
+    pub binary_target: u32,
+    /// The most dynamic shared memory that a launch may ask for.
+    pub max_dynamic_shared_bytes: u32,
+    /// The percentage of L1 that it would like as shared memory, or -1 for no preference.
+    pub shared_carveout: i32,
+    /// The cluster that it was compiled for.
+    pub cluster: Option<[u32; 3]>,
+}
+
+/// A kernel of a [`Module`](crate::Module).
+pub struct Function {
+    name: String,
+    /// The error is the message for a kernel without PTX.
+    kernel: std::result::Result<Arc<Kernel>, String>,
+    bounds: LaunchBounds,
+    origin: Origin,
+    uses_heap: bool,
+    attributes: Mutex<Attributes>,
+}
+
+impl Function {
+    /// `measured` is the target and the resources of the binary's own machine code.
+    pub(super) fn new(
+        gpu: &Gpu,
+        image: Arc<Image>,
+        id: FunctionId,
+        measured: Option<(u32, Resources)>,
+    ) -> Self {
+        let (module, kernel) = (&image.module, Kernel::new(image.clone(), id));
+        let warpstep_frontend::Function { name, bounds, .. } = &module.functions[id.0 as usize];
+        let (resources, origin) = match measured {
+            Some((_, resources)) => (resources, Origin::Cubin),
+            None => (estimate(gpu, module, &kernel, bounds), Origin::Estimate),
+        };
+        Self {
+            name: name.clone(),
+            attributes: Mutex::new(Attributes::new(gpu, module.target, resources, origin, bounds)),
+            kernel: Ok(kernel),
+            bounds: bounds.clone(),
+            origin,
+            uses_heap: module.find_function(MALLOC).is_some(),
+        }
+    }
+
+    pub(super) fn without_ptx(
+        gpu: &Gpu,
+        name: &str,
+        measured: Option<(u32, Resources)>,
+        message: String,
+    ) -> Self {
+        let (target, resources) = measured.unwrap_or((gpu.capability, Resources::default()));
+        let (bounds, origin) = (LaunchBounds::default(), Origin::Cubin);
+        let attributes = Mutex::new(Attributes::new(gpu, target, resources, origin, &bounds));
+        Self { name: name.into(), kernel: Err(message), bounds, origin, uses_heap: false, attributes }
+    }
+
+    /// Its mangled name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its attributes, as they are now.
+    pub fn attributes(&self) -> Attributes {
+        *self.attributes.lock()
+    }
+
+    /// Where each parameter lies in the bytes given to [`Stream::launch`](crate::Stream::launch).
+    pub fn parameters(&self) -> Result<&[Range<usize>]> {
+        Ok(self.kernel()?.parameters())
+    }
+
+    /// Where its last parameter ends.
+    pub fn parameter_bytes(&self) -> Result<usize> {
+        Ok(self.parameters()?.last().map_or(0, |last| last.end))
+    }
+
+    /// Sets the most dynamic shared memory that a launch may ask for.
+    pub fn set_max_dynamic_shared(&self, gpu: &Gpu, bytes: u32) -> Result<()> {
+        let mut attributes = self.attributes.lock();
+        require(bytes.saturating_add(attributes.static_shared_bytes) <= gpu.max_shared_per_block())?;
+        attributes.max_dynamic_shared_bytes = bytes;
+        Ok(())
+    }
+
+    /// Sets [`Attributes::shared_carveout`].
+    pub fn set_shared_carveout(&self, percent: i32) -> Result<()> {
+        require((-1..=100).contains(&percent))?;
+        self.attributes.lock().shared_carveout = percent;
+        Ok(())
+    }
+
+    /// How many of its blocks one SM holds at once; 0 if one does not fit.
+    pub fn resident_blocks(&self, gpu: &Gpu, threads: u32, dynamic_shared_bytes: u64) -> u32 {
+        let shared = dynamic_shared_bytes.saturating_add(self.attributes().static_shared_bytes.into());
+        gpu.resident_blocks(threads, self.registers_for(gpu, threads), shared)
+    }
+
+    /// Registers for each thread in a block of this size. An estimate is never the reason that a launch
+    /// fails.
+    pub(crate) fn registers_for(&self, gpu: &Gpu, threads: u32) -> u32 {
+        let registers = self.attributes().registers;
+        if self.origin == Origin::Estimate { registers.min(gpu.register_budget(threads)) } else { registers }
+    }
+
+    pub(crate) fn kernel(&self) -> Result<&Arc<Kernel>> {
+        self.kernel.as_ref().map_err(|message| Error::NoPtx(message.clone()))
+    }
+
+    pub(crate) fn bounds(&self) -> &LaunchBounds {
+        &self.bounds
+    }
+
+    /// The largest block that its directives allow.
+    pub(crate) fn declared_threads(&self) -> Option<u32> {
+        declared_threads(&self.bounds)
+    }
+
+    pub(crate) fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    /// Whether it may call `malloc`.
+    pub(crate) fn uses_heap(&self) -> bool {
+        self.uses_heap
+    }
+}
+
+impl Attributes {
+    fn new(gpu: &Gpu, ptx_target: u32, resources: Resources, origin: Origin, bounds: &LaunchBounds) -> Self {
+        let narrow = |bytes: u64| bytes.try_into().unwrap_or(u32::MAX);
+        let by_registers = gpu.largest_block(if origin == Origin::Cubin { resources.registers } else { 0 });
+        Self {
+            max_threads: by_registers.min(declared_threads(bounds).unwrap_or(u32::MAX)),
+            registers: resources.registers,
+            static_shared_bytes: narrow(resources.shared),
+            constant_bytes: narrow(resources.constant),
+            local_bytes: narrow(resources.local),
+            ptx_target,
+            binary_target: gpu.capability,
+            max_dynamic_shared_bytes: gpu.shared_per_block.saturating_sub(narrow(resources.shared)),
+            shared_carveout: -1,
+            cluster: bounds.cluster,
+        }
+    }
+}
+
+fn declared_threads(bounds: &LaunchBounds) -> Option<u32> {
+    bounds.required_threads.or(bounds.max_threads).map(|block| block.into_iter().fold(1, u32::saturating_mul))
+}
+
+fn estimate(gpu: &Gpu, module: &Module, kernel: &Kernel, bounds: &LaunchBounds) -> Resources {
+    let needs = kernel.resources();
+    // ptxas spills so as to meet the launch bounds.
+    let resident_threads =
+        declared_threads(bounds).unwrap_or(1).saturating_mul(bounds.min_blocks.unwrap_or(1));
+    let budget = gpu.register_budget(resident_threads.min(gpu.threads_per_sm));
+    let constants =
+        module.variables.iter().filter(|it| it.space == Space::Const && it.linkage != Linkage::Extern);
+    Resources {
+        registers: needs.registers.min(budget).min(bounds.max_registers.unwrap_or(u32::MAX)),
+        shared: needs.static_shared_bytes.into(),
+        local: needs.local_bytes.into(),
+        constant: constants
+            .fold(0, |end: u64, constant| end.next_multiple_of(constant.align.into()) + constant.size),
+    }
+}

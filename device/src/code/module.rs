@@ -1,0 +1,154 @@
+//! A library loaded into a context: its variables in memory, and its kernels by name.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use warpstep_executor::{Image, function_address};
+use warpstep_frontend::{Linkage, Space, Symbol, Variable};
+
+use super::library::{Contents, MachineCode};
+use crate::memory::{ALIGNMENT, Memory};
+use crate::{Context, Device, Error, Function, Gpu, Kind, Library, Result};
+
+/// A context's instance of a [`Library`].
+pub struct Module {
+    name: String,
+    gpu: Gpu,
+    /// The code and its variables' addresses, or why there is no PTX.
+    image: std::result::Result<Arc<Image>, String>,
+    machine_code: Option<MachineCode>,
+    allocations: Vec<u64>,
+    functions: Mutex<FxHashMap<String, Arc<Function>>>,
+}
+
+impl Module {
+    pub(crate) fn load(context: &Context, library: &Library) -> Result<Self> {
+        let (device, name) = (context.device(), library.name().to_owned());
+        let Contents { ptx, machine_code } = library.read(device.selector)?;
+        let mut allocations = Vec::new();
+        let image = match ptx {
+            Ok(module) => {
+                let addresses = place(context, &module.variables, &mut allocations);
+                Ok(Arc::new(Image {
+                    addresses: addresses.inspect_err(|_| free(device, &allocations))?,
+                    module,
+                }))
+            }
+            Err(reason) => {
+                device.console.warn(&format!("a module in {name} {reason}"));
+                Err(reason)
+            }
+        };
+        Ok(Self {
+            name,
+            gpu: device.gpu().clone(),
+            image,
+            machine_code,
+            allocations,
+            functions: Mutex::default(),
+        })
+    }
+
+    pub(crate) fn free_variables(&self, device: &Device) {
+        free(device, &self.allocations);
+    }
+
+    /// The names of the kernels in its PTX.
+    pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
+        let functions = self.image.iter().flat_map(|image| &image.module.functions);
+        functions.filter(|function| is_launchable(function)).map(|function| function.name.as_str())
+    }
+
+    /// A kernel. One that has no PTX can be asked about, but not launched.
+    pub fn function(&self, name: &str) -> Result<Arc<Function>> {
+        let mut functions = self.functions.lock();
+        if let Some(function) = functions.get(name) {
+            return Ok(function.clone());
+        }
+        let measured =
+            self.machine_code.as_ref().and_then(|code| Some((code.target, *code.kernels.get(name)?)));
+        let without_ptx = |reason| {
+            let message = format!("cannot launch {name}: its module in {} {reason}", self.name);
+            Function::without_ptx(&self.gpu, name, measured, message)
+        };
+        let function = match &self.image {
+            Err(reason) => without_ptx(reason.as_str()),
+            Ok(image) => match image.module.find_function(name) {
+                Some(id) if is_launchable(&image.module.functions[id.0 as usize]) => {
+                    Function::new(&self.gpu, image.clone(), id, measured)
+                }
+                _ if measured.is_some() => {
+                    without_ptx("has only machine code for it; build all objects with PTX")
+                }
+                _ => return Err(Error::NotFound(name.into())),
+            },
+        };
+        Ok(functions.entry(name.into()).or_insert(Arc::new(function)).clone())
+    }
+
+    /// The addresses of a global or constant variable.
+    pub fn variable(&self, name: &str) -> Result<Range<u64>> {
+        let Image { module, addresses } = &**self.image.as_ref().map_err(|reason| {
+            Error::NoPtx(format!("cannot find the variable {name}: its module in {} {reason}", self.name))
+        })?;
+        let index = module.find_variable(name).map(|id| id.0 as usize).filter(|&index| addresses[index] != 0);
+        let index = index.ok_or_else(|| Error::NotFound(name.into()))?;
+        Ok(addresses[index]..addresses[index] + module.variables[index].size)
+    }
+}
+
+fn is_launchable(function: &warpstep_frontend::Function) -> bool {
+    function.is_kernel && function.body.is_some()
+}
+
+fn kind(variable: &Variable) -> Option<Kind> {
+    match variable.space {
+        _ if variable.linkage == Linkage::Extern => None,
+        Space::Global if variable.managed => Some(Kind::ManagedVariable),
+        Space::Global => Some(Kind::Global),
+        Space::Const => Some(Kind::Constant),
+        Space::Shared | Space::Local | Space::Param => None,
+    }
+}
+
+/// Gives the variables memory and their first values, and returns their addresses.
+fn place(context: &Context, variables: &[Variable], allocations: &mut Vec<u64>) -> Result<Vec<u64>> {
+    let device = context.device();
+    let mut addresses = vec![0; variables.len()];
+    for (variable, address) in variables.iter().zip(&mut addresses) {
+        let Some(kind) = kind(variable) else { continue };
+        let align = u64::from(variable.align);
+        let bytes = variable.size.max(1) + align.saturating_sub(ALIGNMENT);
+        let start = device.memory.allocate(bytes, kind, 0, context.id())?;
+        allocations.push(start);
+        if !Memory::starts_zeroed(bytes) {
+            device.write(start, &vec![0; bytes as usize])?;
+        }
+        *address = start.next_multiple_of(align);
+    }
+    for (variable, &address) in variables.iter().zip(&addresses).filter(|&(_, &address)| address != 0) {
+        device.write(address, &variable.initial)?;
+        for relocation in &variable.relocations {
+            let base = match relocation.symbol {
+                Symbol::Variable(id) => addresses[id.0 as usize],
+                Symbol::Function(id) => function_address(id),
+                Symbol::Local(_) => 0,
+            };
+            let value = base.wrapping_add_signed(relocation.addend).to_le_bytes();
+            device.write(
+                address + relocation.offset,
+                &value[relocation.bytes.start.into()..relocation.bytes.end.into()],
+            )?;
+        }
+    }
+    Ok(addresses)
+}
+
+fn free(device: &Device, allocations: &[u64]) {
+    for &address in allocations {
+        // It is gone already if another thread has reset the context.
+        let _ = device.memory.free(address, &[Kind::Global, Kind::Constant, Kind::ManagedVariable]);
+    }
+}

@@ -1,0 +1,196 @@
+//! A context: the allocations, modules and limits that a fault spoils and a reset drops.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use warpstep_executor::{Fault, FaultKind, System};
+
+use crate::error::require;
+use crate::limits::Limits;
+use crate::system::Services;
+use crate::{Device, Error, Kind, Library, Limit, Module, Result};
+
+/// The pitch of 2-D and 3-D allocations is a multiple of this.
+const PITCH_ALIGNMENT: u64 = 512;
+
+/// A program's session on a device.
+pub struct Context {
+    id: u64,
+    device: Arc<Device>,
+    services: Arc<Services>,
+    health: Mutex<Health>,
+    limits: Mutex<Limits>,
+    /// By the library's id.
+    modules: Mutex<FxHashMap<u64, Arc<Module>>>,
+}
+
+enum Health {
+    Running,
+    /// A kernel has faulted. As on hardware, the program learns that when it next waits.
+    Faulted(Arc<Fault>),
+    /// The program has been told, and every request now fails.
+    Reported(Arc<Fault>),
+}
+
+impl Context {
+    /// An empty context.
+    pub fn new(device: Arc<Device>) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let limits = Limits::default();
+        Arc::new(Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            services: Arc::new(Services::new(device.console.clone(), limits.get(Limit::PrintfBuffer))),
+            device,
+            health: Mutex::new(Health::Running),
+            limits: Mutex::new(limits),
+            modules: Mutex::default(),
+        })
+    }
+
+    /// A number that no other context in this process has.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The device that it is on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Allocates [`Kind::Device`], [`Kind::Managed`] or [`Kind::Pinned`] memory. `flags` is only remembered.
+    pub fn allocate(&self, bytes: u64, kind: Kind, flags: u32) -> Result<u64> {
+        self.check()?;
+        self.device.memory.allocate(bytes, kind, flags, self.id)
+    }
+
+    /// The pitch to give rows of this width.
+    pub fn pitch_for(&self, width: u64) -> Result<u64> {
+        width.checked_next_multiple_of(PITCH_ALIGNMENT).ok_or(Error::OutOfMemory)
+    }
+
+    /// Waits for the device, then frees the allocation that starts at `address` if it is of one of these
+    /// kinds.
+    pub fn free(&self, address: u64, kinds: &[Kind]) -> Result<()> {
+        self.synchronize()?;
+        self.device.memory.free(address, kinds)
+    }
+
+    /// Lets kernels use the program's own memory. `flags` is only remembered.
+    ///
+    /// # Safety
+    /// The range must stay readable and writable until it is unregistered or the context is reset.
+    pub unsafe fn register(&self, address: u64, bytes: u64, flags: u32) -> Result<()> {
+        self.check()?;
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.device.memory.register(address, bytes, flags, self.id) }
+    }
+
+    /// Undoes [`Context::register`].
+    pub fn unregister(&self, address: u64) -> Result<()> {
+        self.synchronize()?;
+        require(address != 0)?;
+        self.device.memory.free(address, &[Kind::Registered]).map_err(|_| Error::NotRegistered)
+    }
+
+    /// This context's instance of a library, which is loaded on first use.
+    pub fn module(&self, library: &Library) -> Result<Arc<Module>> {
+        self.check()?;
+        let mut modules = self.modules.lock();
+        if let Some(module) = modules.get(&library.id()) {
+            return Ok(module.clone());
+        }
+        let module = Arc::new(Module::load(self, library)?);
+        modules.insert(library.id(), module.clone());
+        Ok(module)
+    }
+
+    /// Drops this context's instance of a library, with its variables.
+    pub fn unload(&self, library: &Library) {
+        let module = self.modules.lock().remove(&library.id());
+        if let Some(module) = module {
+            module.free_variables(&self.device);
+        }
+    }
+
+    /// The current value of a limit.
+    pub fn limit(&self, limit: Limit) -> u64 {
+        self.limits.lock().get(limit)
+    }
+
+    /// Changes a limit. The heap cannot be resized once a kernel has allocated from it.
+    pub fn set_limit(&self, limit: Limit, value: u64) -> Result<()> {
+        self.synchronize()?;
+        if limit == Limit::Heap {
+            self.services.heap.release_if_unused(&self.device.memory)?;
+        }
+        let mut limits = self.limits.lock();
+        limits.set(limit, value, self.device.gpu())?;
+        self.services.output.set_capacity(limits.get(Limit::PrintfBuffer));
+        Ok(())
+    }
+
+    /// Waits for all work, prints what kernels printed, and reports a fault.
+    pub fn synchronize(&self) -> Result<()> {
+        self.services.output.flush();
+        let mut health = self.health.lock();
+        let (Health::Faulted(fault) | Health::Reported(fault)) = &*health else { return Ok(()) };
+        let error = Error::Fault(fault.clone());
+        *health = Health::Reported(fault.clone());
+        Err(error)
+    }
+
+    /// Prints what kernels printed, and makes the context as it was when new.
+    pub fn reset(&self) {
+        self.device.memory.free_all(self.id);
+        self.services.heap.forget();
+        self.modules.lock().clear();
+        let limits = Limits::default();
+        self.services.output.flush();
+        self.services.output.set_capacity(limits.get(Limit::PrintfBuffer));
+        *self.limits.lock() = limits;
+        *self.health.lock() = Health::Running;
+    }
+
+    /// Fails if a fault has been reported.
+    pub fn check(&self) -> Result<()> {
+        self.is_running().map(drop)
+    }
+
+    /// Whether no kernel has faulted. Fails if a fault has been reported.
+    pub(crate) fn is_running(&self) -> Result<bool> {
+        match &*self.health.lock() {
+            Health::Running => Ok(true),
+            Health::Faulted(_) => Ok(false),
+            Health::Reported(fault) => Err(Error::Fault(fault.clone())),
+        }
+    }
+
+    pub(crate) fn set_fault(&self, fault: Fault) {
+        match fault.kind {
+            // On hardware the program would hang, so it must not appear to succeed.
+            FaultKind::Deadlock(_) => self.device.console.fail(&fault.to_string()),
+            _ => self.device.console.warn(&fault.to_string()),
+        }
+        let mut health = self.health.lock();
+        if matches!(*health, Health::Running) {
+            *health = Health::Faulted(Arc::new(fault));
+        }
+    }
+
+    pub(crate) fn system(&self) -> Arc<dyn System> {
+        self.services.clone()
+    }
+
+    /// Maps the heap, which must happen before a launch that uses it takes its view of memory.
+    pub(crate) fn prepare_heap(&self) -> Result<()> {
+        self.services.heap.prepare(&self.device.memory, self.limit(Limit::Heap), self.id)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.reset();
+    }
+}

@@ -1,0 +1,87 @@
+//! The host address space that device memory comes from.
+
+use std::ffi::c_void;
+use std::io;
+use std::ops::Range;
+
+/// The GPU's page size: the unit in which kernels gain and lose access to memory.
+pub(super) const PAGE: u64 = 2 << 20;
+
+/// Where the arena is asked for, so that device addresses repeat from run to run. Linux leaves this part
+/// alone.
+const HINT: u64 = 0x2000_0000_0000;
+const PREFERRED_BYTES: u64 = 1 << 40;
+const MINIMUM_BYTES: u64 = 64 << 20;
+
+/// One private mapping, readable and writable for its whole life. It takes host memory only where it is
+/// touched.
+pub(super) struct Arena {
+    mapping: Range<u64>,
+}
+
+impl Arena {
+    /// Reserves as much as the process's limits allow.
+    pub fn reserve() -> io::Result<Self> {
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let mut bytes = PREFERRED_BYTES;
+        loop {
+            // SAFETY: without MAP_FIXED, a new anonymous mapping replaces nothing.
+            let start = unsafe { libc::mmap(HINT as *mut c_void, bytes as usize, protection, flags, -1, 0) };
+            if start != libc::MAP_FAILED {
+                let arena = Self { mapping: start as u64..start as u64 + bytes };
+                arena.advise(arena.mapping.clone(), libc::MADV_DONTDUMP);
+                return Ok(arena);
+            }
+            if bytes == MINIMUM_BYTES {
+                return Err(io::Error::last_os_error());
+            }
+            bytes /= 2;
+        }
+    }
+
+    /// The whole pages in it.
+    pub fn pages(&self) -> Range<u64> {
+        whole_pages(&self.mapping)
+    }
+
+    /// Asks for huge host pages, which are much cheaper to fault in and to address.
+    pub fn use_huge_pages(&self, range: Range<u64>) {
+        self.advise(range, libc::MADV_HUGEPAGE);
+    }
+
+    /// Returns the host memory behind these pages. They read as zeros afterwards.
+    pub fn discard(&self, range: Range<u64>) {
+        self.advise(range, libc::MADV_DONTNEED);
+    }
+
+    /// Advice that the kernel refuses costs only speed or memory.
+    fn advise(&self, range: Range<u64>, advice: i32) {
+        assert!(self.mapping.start <= range.start && range.end <= self.mapping.end);
+        // SAFETY: the range is in this mapping, to which Rust holds no references, and it stays mapped.
+        unsafe { libc::madvise(range.start as *mut c_void, (range.end - range.start) as usize, advice) };
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // SAFETY: launches and copies borrow the device that owns the arena, so none is running.
+        unsafe {
+            libc::munmap(self.mapping.start as *mut c_void, (self.mapping.end - self.mapping.start) as usize)
+        };
+    }
+}
+
+/// The pages that lie wholly inside `range`.
+pub(super) fn whole_pages(range: &Range<u64>) -> Range<u64> {
+    range.start.next_multiple_of(PAGE)..range.end / PAGE * PAGE
+}
+
+/// Whether the process has memory at every one of these addresses.
+pub(super) fn is_mapped(range: Range<u64>) -> bool {
+    // SAFETY: sysconf only reads a constant, and msync with MS_ASYNC only checks its range.
+    unsafe {
+        let start = range.start - range.start % libc::sysconf(libc::_SC_PAGESIZE) as u64;
+        libc::msync(start as *mut c_void, (range.end - start) as usize, libc::MS_ASYNC) == 0
+    }
+}

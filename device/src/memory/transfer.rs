@@ -1,0 +1,238 @@
+//! Copies and fills of boxes of bytes, shared among the host threads when they are large.
+
+use std::ops::Range;
+use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use warpstep_executor::Executor;
+
+use super::Memory;
+use super::arena::PAGE;
+use crate::error::require;
+use crate::{Device, Error, Result};
+
+/// What one thread takes at a time: a huge page, so that no two threads fault in the same one.
+const PIECE: u64 = PAGE;
+
+/// One end of a transfer.
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    value: u64,
+    may_be_host: bool,
+}
+
+impl Address {
+    /// An address that is refused unless it is in an allocation.
+    pub fn device(value: u64) -> Self {
+        Self { value, may_be_host: false }
+    }
+
+    /// An address in an allocation, or else in the program's own memory.
+    ///
+    /// # Safety
+    /// In the second case it must be null, or valid for every transfer that uses it until that has run.
+    pub unsafe fn any(value: u64) -> Self {
+        Self { value, may_be_host: true }
+    }
+}
+
+/// Where the rows of a box lie.
+#[derive(Clone, Copy, Debug)]
+pub struct Rows {
+    /// The first row.
+    pub start: Address,
+    /// Bytes from one row to the next.
+    pub pitch: u64,
+    /// Rows from one slice to the next.
+    pub slice_height: u64,
+}
+
+impl From<Address> for Rows {
+    /// A single row.
+    fn from(start: Address) -> Self {
+        Self { start, pitch: u64::MAX, slice_height: 1 }
+    }
+}
+
+/// The size of a box.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Extent {
+    /// Bytes in a row.
+    pub width: u64,
+    /// Rows in a slice.
+    pub height: u64,
+    /// Slices.
+    pub depth: u64,
+}
+
+impl Extent {
+    /// A single row.
+    pub fn row(width: u64) -> Self {
+        Self { width, height: 1, depth: 1 }
+    }
+
+    fn is_empty(self) -> bool {
+        self.width == 0 || self.height == 0 || self.depth == 0
+    }
+}
+
+impl Rows {
+    /// The rows that start `x` bytes, `y` rows and `z` slices further on.
+    pub fn offset(mut self, position: [u64; 3]) -> Result<Self> {
+        self.start.value = self.address(position).ok_or(Error::InvalidValue)?;
+        Ok(self)
+    }
+
+    fn address(&self, [x, y, z]: [u64; 3]) -> Option<u64> {
+        let row = z.checked_mul(self.slice_height)?.checked_add(y)?;
+        row.checked_mul(self.pitch)?.checked_add(x)?.checked_add(self.start.value)
+    }
+
+    /// Checks that a box lies in one allocation or in host memory, and returns the addresses that it spans.
+    fn check(&self, memory: &Memory, extent: Extent) -> Result<Range<u64>> {
+        if extent.is_empty() {
+            return Ok(0..0);
+        }
+        if extent.width > self.pitch {
+            return Err(Error::InvalidPitch);
+        }
+        require(extent.depth == 1 || extent.height <= self.slice_height)?;
+        let end = self.address([extent.width, extent.height - 1, extent.depth - 1]);
+        let span = self.start.value..end.ok_or(Error::InvalidValue)?;
+        let is_host = self.start.may_be_host && span.start != 0 && !memory.overlaps_arena(&span);
+        require(is_host || memory.find(span.start).is_some_and(|found| span.end <= found.range().end))?;
+        Ok(span)
+    }
+}
+
+/// The value that a fill repeats.
+#[derive(Clone, Copy, Debug)]
+pub enum Pattern {
+    /// One byte.
+    U8(u8),
+    /// Two bytes.
+    U16(u16),
+    /// Four bytes.
+    U32(u32),
+}
+
+impl Pattern {
+    /// Its size.
+    pub fn bytes(self) -> u64 {
+        match self {
+            Pattern::U8(_) => 1,
+            Pattern::U16(_) => 2,
+            Pattern::U32(_) => 4,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Source {
+    Rows(Rows),
+    Pattern(Pattern),
+}
+
+/// A copy or a fill whose addresses have been checked.
+pub(crate) struct Transfer {
+    to: Rows,
+    from: Source,
+    extent: Extent,
+    /// Whether its ends may overlap, so that it must not be split.
+    overlaps: bool,
+}
+
+impl Transfer {
+    pub fn copy(memory: &Memory, to: Rows, from: Rows, extent: Extent) -> Result<Self> {
+        let (written, read) = (to.check(memory, extent)?, from.check(memory, extent)?);
+        let overlaps = written.start < read.end && read.start < written.end;
+        Ok(Self { to, from: Source::Rows(from), extent, overlaps })
+    }
+
+    pub fn fill(memory: &Memory, to: Rows, pattern: Pattern, extent: Extent) -> Result<Self> {
+        to.check(memory, extent)?;
+        let pitch = if extent.height > 1 || extent.depth > 1 { to.pitch } else { 0 };
+        require(
+            [to.start.value, extent.width, pitch].iter().all(|size| size.is_multiple_of(pattern.bytes())),
+        )?;
+        Ok(Self { to, from: Source::Pattern(pattern), extent, overlaps: false })
+    }
+
+    pub fn run(&self, executor: &Executor) {
+        if self.extent.is_empty() {
+            return;
+        }
+        let bytes = self.extent.width * self.extent.height * self.extent.depth;
+        let pool = if bytes >= 2 * PIECE && !self.overlaps { executor.pool() } else { None };
+        let Some(pool) = pool else { return self.run_part(0..bytes) };
+        let next = AtomicU64::new(0);
+        let work = || {
+            while let start = next.fetch_add(PIECE, Ordering::Relaxed)
+                && start < bytes
+            {
+                self.run_part(start..bytes.min(start + PIECE));
+            }
+        };
+        pool.in_place_scope(|scope| {
+            for _ in 0..pool.current_num_threads().min((bytes / PIECE) as usize - 1) {
+                scope.spawn(|_| work());
+            }
+            work();
+        });
+    }
+
+    /// Does these bytes of the box, counted row after row.
+    fn run_part(&self, Range { mut start, end }: Range<u64>) {
+        let Extent { width, height, .. } = self.extent;
+        while start < end {
+            let position = [start % width, start / width % height, start / width / height];
+            let bytes = (width - position[0]).min(end - start);
+            let locate = |rows: Rows| rows.address(position).expect("the box's far corner was checked");
+            let (to, count) = (locate(self.to), bytes as usize);
+            // SAFETY: `Rows::check` found every row in the arena, which is always mapped, or in host memory
+            // that the maker of the address or the registration vouched for. `fill` checked the alignment.
+            unsafe {
+                match self.from {
+                    Source::Rows(from) => ptr::copy(locate(from) as *const u8, to as *mut u8, count),
+                    Source::Pattern(Pattern::U8(value)) => ptr::write_bytes(to as *mut u8, value, count),
+                    Source::Pattern(Pattern::U16(value)) => repeat(to as *mut u16, value, count),
+                    Source::Pattern(Pattern::U32(value)) => repeat(to as *mut u32, value, count),
+                }
+            }
+            start += bytes;
+        }
+    }
+}
+
+/// # Safety
+/// `to` must be aligned, and valid for writing `bytes` bytes.
+unsafe fn repeat<T: Copy>(to: *mut T, value: T, bytes: usize) {
+    for index in 0..bytes / size_of::<T>() {
+        // SAFETY: the element is among those bytes.
+        unsafe { to.add(index).write(value) };
+    }
+}
+
+impl Device {
+    /// Copies bytes to an allocation now, outside any stream.
+    pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        // SAFETY: the slice outlives the copy, which only reads it.
+        self.copy_now(Address::device(address), unsafe { Address::any(bytes.as_ptr() as u64) }, bytes.len())
+    }
+
+    /// Copies bytes from an allocation now, outside any stream.
+    pub(crate) fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        // SAFETY: the slice outlives the copy.
+        self.copy_now(
+            unsafe { Address::any(bytes.as_mut_ptr() as u64) },
+            Address::device(address),
+            bytes.len(),
+        )
+    }
+
+    fn copy_now(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        Transfer::copy(&self.memory, to.into(), from.into(), Extent::row(bytes as u64))?.run(&self.executor);
+        Ok(())
+    }
+}

@@ -1,0 +1,70 @@
+//! How many blocks fit on an SM.
+
+use crate::{Gpu, WARP_SIZE};
+
+/// Registers are handed to a thread in multiples of this.
+const REGISTER_GRAIN: u32 = 8;
+/// Shared memory is handed to a block in multiples of this.
+const SHARED_GRAIN: u64 = 128;
+
+impl Gpu {
+    /// How many blocks of this size one SM holds at once; 0 if one does not fit.
+    pub fn resident_blocks(&self, threads: u32, registers_per_thread: u32, shared_bytes: u64) -> u32 {
+        if threads == 0
+            || threads > self.threads_per_block
+            || shared_bytes > self.max_shared_per_block().into()
+        {
+            return 0;
+        }
+        let warps = self.resident_warps(registers_per_thread);
+        let shared =
+            (shared_bytes + u64::from(self.reserved_shared_per_block)).next_multiple_of(SHARED_GRAIN);
+        let by_shared = self.shared_per_sm.checked_div(shared as u32).unwrap_or(u32::MAX);
+        (warps / threads.div_ceil(WARP_SIZE)).min(by_shared).min(self.blocks_per_sm)
+    }
+
+    /// The largest block whose threads can each have this many registers.
+    pub fn largest_block(&self, registers_per_thread: u32) -> u32 {
+        (self.resident_warps(registers_per_thread) * WARP_SIZE).min(self.threads_per_block)
+    }
+
+    /// The most registers that each thread of such a block can have.
+    pub fn register_budget(&self, threads: u32) -> u32 {
+        let warps_per_sub_core = threads.div_ceil(WARP_SIZE * self.sub_cores).max(1);
+        self.registers_per_sm / self.sub_cores / warps_per_sub_core / WARP_SIZE / REGISTER_GRAIN
+            * REGISTER_GRAIN
+    }
+
+    fn resident_warps(&self, registers_per_thread: u32) -> u32 {
+        let grains = registers_per_thread.div_ceil(REGISTER_GRAIN).max(1);
+        let per_sub_core = self.registers_per_sm / self.sub_cores / (REGISTER_GRAIN * WARP_SIZE) / grains;
+        (per_sub_core * self.sub_cores).min(self.threads_per_sm / WARP_SIZE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_scarcest_resource_decides() {
+        let gpu = Gpu::h100();
+        assert_eq!(gpu.resident_blocks(256, 32, 0), 8, "threads");
+        assert_eq!(gpu.resident_blocks(32, 16, 0), 32, "block slots");
+        assert_eq!(gpu.resident_blocks(256, 33, 0), 6, "registers, rounded up to 40");
+        assert_eq!(gpu.resident_blocks(64, 16, 48 << 10), 4, "shared memory");
+        assert_eq!(gpu.resident_blocks(64, 16, 227 << 10), 1);
+        assert_eq!(gpu.resident_blocks(64, 16, (227 << 10) + 1), 0);
+        assert_eq!(gpu.resident_blocks(1024, 65, 0), 0);
+    }
+
+    #[test]
+    fn the_register_budget_is_the_most_that_fits() {
+        let gpu = Gpu::h100();
+        for threads in 1..=1024 {
+            let budget = gpu.register_budget(threads);
+            assert!(gpu.largest_block(budget) >= threads);
+            assert!(gpu.largest_block(budget + 1) < threads);
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What the user chose, and how it travels from the command to the library in the program's environment.
+
+use std::env;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::{Error, Gpu, Result};
+
+const TIMING: &str = "WARPSTEP_TIMING";
+const GPU: &str = "WARPSTEP_GPU";
+const SET: &str = "WARPSTEP_SET";
+const ENGINE: &str = "WARPSTEP_ENGINE";
+const THREADS: &str = "WARPSTEP_THREADS";
+const MAX_CAPABILITY: &str = "WARPSTEP_MAX_CAPABILITY";
+const STATS: &str = "WARPSTEP_STATS";
+
+const MAX_THREADS: usize = 4096;
+
+/// A code generator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Engine {
+    /// The best one that this build has.
+    Auto,
+    /// Cranelift.
+    Cranelift,
+    /// LLVM.
+    Llvm,
+}
+
+/// The settings of one device. `None` and empty values mean the default.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    /// Whether to simulate cycles as well as results.
+    pub timing: bool,
+    /// A preset's name, or a configuration file.
+    pub gpu: Option<String>,
+    /// `KEY=VALUE` changes to the GPU's configuration.
+    pub overrides: Vec<String>,
+    /// The code generator.
+    pub engine: Option<Engine>,
+    /// Host threads; the default is one for each core.
+    pub threads: Option<NonZeroUsize>,
+    /// The highest PTX target to select, or 0 for no cap; the default is the GPU's capability.
+    pub max_capability: Option<u32>,
+    /// The JSON file that launches are added to.
+    pub stats: Option<PathBuf>,
+}
+
+impl Settings {
+    /// Reads the `WARPSTEP_*` variables. An empty one counts as unset.
+    pub fn from_environment() -> Result<Self> {
+        Ok(Self {
+            timing: parse::<u8>(TIMING)?.is_some_and(|value| value != 0),
+            gpu: parse(GPU)?,
+            overrides: parse::<String>(SET)?.iter().flat_map(|text| text.lines()).map(Into::into).collect(),
+            engine: parse(ENGINE)?,
+            threads: parse(THREADS)?,
+            max_capability: parse(MAX_CAPABILITY)?,
+            stats: variable(STATS).map(PathBuf::from),
+        })
+    }
+
+    /// The variables from which [`Settings::from_environment`] gives these settings back.
+    pub fn to_environment(&self) -> impl Iterator<Item = (&'static str, OsString)> {
+        fn text(value: Option<impl Display>) -> Option<OsString> {
+            value.map(|value| value.to_string().into())
+        }
+        [
+            (TIMING, text(self.timing.then_some(1))),
+            (GPU, text(self.gpu.as_ref())),
+            (SET, text((!self.overrides.is_empty()).then(|| self.overrides.join("\n")))),
+            (ENGINE, text(self.engine)),
+            (THREADS, text(self.threads)),
+            (MAX_CAPABILITY, text(self.max_capability)),
+            (STATS, self.stats.clone().map(Into::into)),
+        ]
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
+    }
+
+    /// The GPU that these settings describe, or why this build cannot honour them.
+    pub fn resolve(&self) -> Result<Gpu> {
+        let gpu = Gpu::h100();
+        let refusal = if self.timing {
+            "this build has no timing model; leave out --timing".into()
+        } else if let Some(name) = self.gpu.as_ref().filter(|&name| *name != gpu.preset) {
+            format!("--gpu {name}: this build simulates only `{}`", gpu.preset)
+        } else if let Some(change) = self.overrides.first() {
+            format!("--set {change}: this build has no configuration values to change")
+        } else if self.engine == Some(Engine::Llvm) {
+            "this build does not have the LLVM engine; use --engine cranelift".into()
+        } else if self.threads.is_some_and(|threads| threads.get() > MAX_THREADS) {
+            format!("--threads is at most {MAX_THREADS}")
+        } else {
+            return Ok(gpu);
+        };
+        Err(Error::Settings(refusal))
+    }
+}
+
+fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+fn parse<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
+    let Some(value) = variable(name) else { return Ok(None) };
+    let value = value.to_string_lossy();
+    value.parse().map(Some).map_err(|error| Error::Settings(format!("{name}={value} is not valid: {error}")))
+}

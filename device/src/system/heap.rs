@@ -1,0 +1,69 @@
+//! `malloc` and `free` in kernels.
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use warpstep_executor::FaultKind;
+
+use crate::error::require;
+use crate::memory::{FreeList, Memory};
+use crate::{Kind, Result};
+
+const ALIGNMENT: u64 = 16;
+
+/// One allocation that kernels divide among themselves. Its bookkeeping is out of their reach.
+#[derive(Default)]
+pub(crate) struct Heap(Mutex<State>);
+
+#[derive(Default)]
+struct State {
+    start: Option<u64>,
+    was_used: bool,
+    free: FreeList,
+    sizes: FxHashMap<u64, u64>,
+}
+
+impl Heap {
+    /// Gives the heap its memory, unless it has some.
+    pub fn prepare(&self, memory: &Memory, bytes: u64, context: u64) -> Result<()> {
+        let mut state = self.0.lock();
+        if state.start.is_none() && bytes > 0 {
+            let start = memory.allocate(bytes, Kind::Global, 0, context)?;
+            state.start = Some(start);
+            state.free.give(start..start + bytes);
+        }
+        Ok(())
+    }
+
+    /// Frees the heap's memory so that it can get another size. Fails once a kernel has used it.
+    pub fn release_if_unused(&self, memory: &Memory) -> Result<()> {
+        let mut state = self.0.lock();
+        require(!state.was_used)?;
+        let start = std::mem::take(&mut *state).start;
+        // Freeing waits for running kernels, which may need the lock.
+        drop(state);
+        start.map_or(Ok(()), |start| memory.free(start, &[Kind::Global]))
+    }
+
+    /// Starts afresh, after the heap's memory has been freed with the rest of its context's.
+    pub fn forget(&self) {
+        *self.0.lock() = State::default();
+    }
+
+    pub fn allocate(&self, bytes: u64) -> Option<u64> {
+        let mut state = self.0.lock();
+        state.was_used = true;
+        let bytes = bytes.max(1).checked_next_multiple_of(ALIGNMENT)?;
+        let address = state.free.take(bytes)?;
+        state.sizes.insert(address, bytes);
+        Some(address)
+    }
+
+    pub fn free(&self, address: u64) -> std::result::Result<(), FaultKind> {
+        if address != 0 {
+            let mut state = self.0.lock();
+            let bytes = state.sizes.remove(&address).ok_or(FaultKind::IllegalAddress(address))?;
+            state.free.give(address..address + bytes);
+        }
+        Ok(())
+    }
+}

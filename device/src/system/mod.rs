@@ -1,0 +1,97 @@
+//! The functions that kernels call and the driver provides.
+
+mod heap;
+mod output;
+mod printf;
+
+use std::sync::Arc;
+
+use warpstep_executor::{FaultKind, System, Thread};
+
+use crate::Console;
+use heap::Heap;
+use output::Output;
+
+type Service = fn(&Services, Arguments, &mut dyn Thread) -> Result<u64, FaultKind>;
+type Arguments = [u64; 4];
+
+/// The function whose presence in a module means that the heap is needed.
+pub(crate) const MALLOC: &str = "malloc";
+
+const SERVICES: [(&str, Service); 4] = [
+    ("vprintf", Services::print),
+    ("__assertfail", Services::fail_assertion),
+    (MALLOC, |services, [bytes, ..], _| Ok(services.heap.allocate(bytes).unwrap_or(0))),
+    ("free", |services, [address, ..], _| services.heap.free(address).map(|()| 0)),
+];
+
+fn find(name: &str) -> Option<Service> {
+    SERVICES.iter().find(|(known, _)| *known == name).map(|&(_, service)| service)
+}
+
+/// One context's state behind those functions.
+pub(crate) struct Services {
+    console: Arc<dyn Console>,
+    pub output: Output,
+    pub heap: Heap,
+}
+
+impl Services {
+    pub fn new(console: Arc<dyn Console>, output_bytes: u64) -> Self {
+        Self { output: Output::new(console.clone(), output_bytes), console, heap: Heap::default() }
+    }
+
+    /// Unlike C's, it returns the number of arguments that it used.
+    fn print(&self, [format, values, ..]: Arguments, thread: &mut dyn Thread) -> Result<u64, FaultKind> {
+        if format == 0 {
+            return Ok(u32::MAX.into());
+        }
+        let (text, count) = printf::format(&read_string(thread, format, usize::MAX)?, values, thread)?;
+        self.output.push(&text);
+        Ok(count)
+    }
+
+    fn fail_assertion(&self, arguments: Arguments, thread: &mut dyn Thread) -> Result<u64, FaultKind> {
+        let [condition, file, line, function] = arguments;
+        let list = |[x, y, z]: [u32; 3]| format!("[{x},{y},{z}]");
+        let (block, index) = (list(thread.block_index()), list(thread.thread_index()));
+        let mut text =
+            |at| read_string(thread, at, usize::MAX).map(|text| String::from_utf8_lossy(&text).into_owned());
+        let (condition, file, function) = (text(condition)?, text(file)?, text(function)?);
+        let message = format!(
+            "{file}:{line}: {function}: block: {block}, thread: {index} Assertion `{condition}` failed.\n"
+        );
+        self.console.print_error(message.as_bytes());
+        Err(FaultKind::Assert)
+    }
+}
+
+impl System for Services {
+    fn defines(&self, name: &str) -> bool {
+        find(name).is_some()
+    }
+
+    fn call(&self, name: &str, arguments: &[&[u8]], thread: &mut dyn Thread) -> Result<u64, FaultKind> {
+        let service = find(name).ok_or_else(|| FaultKind::Unsupported(format!("{name} is not defined")))?;
+        let value = |index: usize| arguments.get(index).map_or(0, |bytes| little_endian(bytes));
+        service(self, std::array::from_fn(value), thread)
+    }
+}
+
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
+}
+
+/// Reads up to a NUL or `limit` bytes.
+fn read_string(thread: &mut dyn Thread, address: u64, limit: usize) -> Result<Vec<u8>, FaultKind> {
+    let mut text = Vec::new();
+    while text.len() < limit {
+        let mut byte = [0];
+        thread.read(address.wrapping_add(text.len() as u64), &mut byte)?;
+        if byte == [0] {
+            break;
+        }
+        text.extend(byte);
+    }
+    Ok(text)
+}
