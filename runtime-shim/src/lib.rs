@@ -1,1 +1,20 @@
-//! The C ABI of libcudart and libcuda.
+//! The C ABI of `libcudart` and `libcuda`, as one library. It holds no simulation logic.
+//!
+//! `api/` has the entry points by topic. Where the runtime and the driver offer the same operation, one
+//! function is exported under the names of both.
+//!
+//! Invariants:
+//! - No panic crosses the ABI: every entry point is made by `export!`.
+//! - A handle is a number in a table, never a pointer, so a null or stale one gives an error.
+//! - No thread-local value has a destructor, because exit handlers call CUDA after those have run.
+//! - Loading the library and registering modules creates no device.
+
+mod api;
+mod call;
+mod contexts;
+mod error;
+mod export;
+mod ffi;
+mod handles;
+mod modules;
+mod process;

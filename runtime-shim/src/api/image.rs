@@ -1,0 +1,100 @@
+//! Finds the extent of the device code that a program points to. CUDA's calls pass no length.
+
+use std::borrow::Cow;
+use std::ffi::{CStr, c_void};
+use std::mem::MaybeUninit;
+use std::slice;
+
+use warpstep_device::{Error as DeviceError, Library};
+use warpstep_frontend::fatbin;
+
+use super::prelude::*;
+
+const WRAPPER_MAGIC: [u8; 4] = 0x4662_43B1_u32.to_le_bytes();
+/// The version of a wrapper that lists the fatbins of separately compiled objects.
+const LINKED: u32 = 2;
+const ELF_MAGIC: [u8; 4] = *b"\x7fELF";
+
+/// What nvcc puts around a fatbin in a host binary.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Wrapper {
+    _magic: u32,
+    version: u32,
+    fatbin: In<u8>,
+    /// Ends with null.
+    objects: In<In<u8>>,
+}
+
+/// A library with its own copy of a wrapper's fatbins, a fatbin, a cubin or PTX text.
+pub fn copy(image: In<u8>) -> Result<Library> {
+    read(image, "the loaded module".into(), |bytes| bytes.to_vec().into())
+}
+
+/// A library that reads the image where it lies.
+///
+/// # Safety
+/// The image must stay mapped and unchanged for as long as the library is used.
+pub unsafe fn borrow(image: In<u8>) -> Result<Library> {
+    read(image, file_name(image), |bytes| {
+        // SAFETY: the caller promises that the bytes outlive their use.
+        unsafe { slice::from_raw_parts(bytes.as_ptr(), bytes.len()) }.into()
+    })
+}
+
+fn read(image: In<u8>, name: String, keep: impl Fn(&[u8]) -> Cow<'static, [u8]>) -> Result<Library> {
+    let take = |image: In<u8>| -> Result<_> { Ok(keep(image.slice(length(image, &name)?)?)) };
+    if !starts_with(image, WRAPPER_MAGIC)? {
+        return Ok(Library::new(name.clone(), take(image)?));
+    }
+    let wrapper = image.cast::<Wrapper>().get()?;
+    let mut objects = Vec::new();
+    while wrapper.version == LINKED
+        && let Ok(object) = wrapper.objects.at(objects.len())
+        && !object.is_null()
+    {
+        objects.push(take(object)?);
+    }
+    Ok(Library::linked(name.clone(), take(wrapper.fatbin)?, objects))
+}
+
+/// Reads no further than the first byte that differs, since the image may be a very short string.
+fn starts_with(image: In<u8>, magic: [u8; 4]) -> Result<bool> {
+    image.get()?;
+    Ok((0..).zip(magic).all(|(index, byte)| image.at(index).is_ok_and(|found| found == byte)))
+}
+
+fn length(image: In<u8>, name: &str) -> Result<usize> {
+    if starts_with(image, fatbin::MAGIC)? {
+        let length = fatbin::total_length(image.slice(fatbin::HEADER_BYTES)?);
+        Ok(length.map_err(|error| DeviceError::InvalidImage(format!("{name}: {error}")))?)
+    } else if starts_with(image, ELF_MAGIC)? {
+        // The two tables of headers come last.
+        let header = image.cast::<libc::Elf64_Ehdr>().get()?;
+        let end =
+            |offset: u64, count: u16, size: u16| offset.saturating_add(u64::from(count) * u64::from(size));
+        let sections = end(header.e_shoff, header.e_shnum, header.e_shentsize);
+        let length = sections.max(end(header.e_phoff, header.e_phnum, header.e_phentsize));
+        if length > warpstep_frontend::limits::MAX_FATBIN_BYTES {
+            return Err(DeviceError::InvalidImage(format!(
+                "{name}: the cubin claims to have {length} bytes"
+            ))
+            .into());
+        }
+        Ok(length as usize)
+    } else {
+        Ok(image.cast().text()?.count_bytes())
+    }
+}
+
+/// The executable or shared library that holds an address.
+fn file_name(image: In<u8>) -> String {
+    let mut found = MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: when `dladdr` succeeds it has filled in the structure, with a C string for the file.
+    unsafe {
+        if libc::dladdr(image.address() as *const c_void, found.as_mut_ptr()) == 0 {
+            return "the program".into();
+        }
+        CStr::from_ptr(found.assume_init().dli_fname).to_string_lossy().into_owned()
+    }
+}

@@ -1,0 +1,29 @@
+//! The entry points, one file for each topic.
+
+mod channel;
+mod context;
+mod copy;
+mod device;
+mod event;
+mod fill;
+mod function;
+mod image;
+mod launch;
+mod memory;
+mod module;
+mod pointer;
+mod properties;
+mod registration;
+mod status;
+mod stream;
+mod tensor_map;
+mod unsupported;
+
+/// What every topic needs.
+mod prelude {
+    pub use crate::call::{Call, Plain};
+    pub use crate::error::{Code, Result, require};
+    pub(crate) use crate::export::export;
+    pub use crate::ffi::{Buffer, Dim3, In, Out, Pointer, Text};
+    pub use crate::handles::Handle;
+}

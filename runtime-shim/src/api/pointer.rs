@@ -1,0 +1,129 @@
+//! What an address is.
+
+use warpstep_device::{Allocation, Kind};
+
+use super::prelude::*;
+use crate::contexts::Session;
+
+// `cudaMemoryType`. `CUmemorytype` agrees on the first two.
+const HOST: u32 = 1;
+const DEVICE: u32 = 2;
+const MANAGED: u32 = 3;
+/// `cudaInvalidDeviceId`
+const NO_DEVICE: i32 = -2;
+/// `cudaHostAllocMapped`, which all pinned memory is.
+const MAPPED: u32 = 2;
+
+/// `cudaPointerAttributes`, without the reserved fields that CUDA 13 ends it with.
+#[repr(C)]
+struct Attributes {
+    kind: u32,
+    ordinal: i32,
+    device_address: u64,
+    host_address: u64,
+}
+
+fn is_host(kind: Kind) -> bool {
+    matches!(kind, Kind::Pinned | Kind::Registered)
+}
+
+impl Call {
+    fn allocation(self, address: u64) -> Result<Allocation> {
+        self.device()?.allocation_at(address).ok_or(Code::InvalidValue.into())
+    }
+
+    /// Writes a `CUpointer_attribute`. Those of unknown memory are zero.
+    fn write_attribute(
+        self,
+        to: Buffer,
+        attribute: u32,
+        address: u64,
+        found: Option<Allocation>,
+    ) -> Result<()> {
+        let (bytes, value): (usize, fn(u64, Allocation) -> u64) = match attribute {
+            1 => (8, |_, found| Session::of(found.context).map_or(0, |session| session.handle.0 as u64)),
+            2 => (4, |_, found| if is_host(found.kind) { HOST } else { DEVICE }.into()),
+            3 => (8, |address, _| address),
+            4 => (8, |address, found| if found.kind.is_host_accessible() { address } else { 0 }),
+            7 => (8, |_, found| found.id),
+            8 => (4, |_, found| found.kind.is_managed().into()),
+            // The device's ordinal.
+            9 => (4, |_, _| 0),
+            11 => (8, |_, found| found.address),
+            12 => (8, |_, found| found.bytes),
+            // Whether it is mapped.
+            13 => (4, |_, _| 1),
+            _ => return Err(self.unsupported(&format!("of attribute {attribute}"))),
+        };
+        to.fill(&found.map_or(0, |found| value(address, found)).to_le_bytes()[..bytes])
+    }
+}
+
+export!(
+    #[names(cudaPointerGetAttributes)]
+    fn describe(call: Call, attributes: Out<Attributes>, address: u64) -> Result<()> {
+        attributes.set(match call.device()?.allocation_at(address) {
+            None => Attributes { kind: 0, ordinal: NO_DEVICE, device_address: 0, host_address: address },
+            Some(Allocation { kind, .. }) => Attributes {
+                kind: match kind {
+                    _ if kind.is_managed() => MANAGED,
+                    _ if is_host(kind) => HOST,
+                    _ => DEVICE,
+                },
+                ordinal: 0,
+                device_address: address,
+                host_address: if kind.is_host_accessible() { address } else { 0 },
+            },
+        })
+    }
+
+    #[names(cuPointerGetAttribute)]
+    fn get_attribute(call: Call, to: Buffer, attribute: u32, address: u64) -> Result<()> {
+        call.write_attribute(to, attribute, address, Some(call.allocation(address)?))
+    }
+
+    #[names(cuPointerGetAttributes)]
+    fn get_attributes(
+        call: Call,
+        count: u32,
+        attributes: In<u32>,
+        to: In<Buffer>,
+        address: u64,
+    ) -> Result<()> {
+        let found = call.device()?.allocation_at(address);
+        (0..count as usize)
+            .try_for_each(|at| call.write_attribute(to.at(at)?, attributes.at(at)?, address, found))
+    }
+
+    #[names(cuMemGetAddressRange_v2)]
+    fn get_range(call: Call, start: Out<u64>, bytes: Out<u64>, address: u64) -> Result<()> {
+        let found = call.device()?.allocation_at(address).ok_or(Code::NotFound)?;
+        start.offer(found.address);
+        bytes.offer(found.bytes);
+        Ok(())
+    }
+
+    #[names(cudaHostGetDevicePointer, cuMemHostGetDevicePointer_v2)]
+    fn get_device_address(call: Call, device_address: Out<u64>, address: u64, flags: u32) -> Result<()> {
+        require(call.allocation(address)?.kind.is_host_accessible() && flags == 0)?;
+        device_address.set(address)
+    }
+
+    #[names(cudaHostGetFlags, cuMemHostGetFlags)]
+    fn get_host_flags(call: Call, flags: Out<u32>, address: u64) -> Result<()> {
+        let found = call.allocation(address)?;
+        require(is_host(found.kind))?;
+        flags.set(found.flags | MAPPED)
+    }
+
+    #[names(cudaGetSymbolAddress)]
+    fn get_symbol_address(call: Call, address: Out<u64>, symbol: Handle) -> Result<()> {
+        address.set(call.variable(symbol)?.start)
+    }
+
+    #[names(cudaGetSymbolSize)]
+    fn get_symbol_size(call: Call, bytes: Out<u64>, symbol: Handle) -> Result<()> {
+        let range = call.variable(symbol)?;
+        bytes.set(range.end - range.start)
+    }
+);

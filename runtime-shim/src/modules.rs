@@ -1,0 +1,153 @@
+//! Which module, kernel or variable a handle or a host address stands for.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use warpstep_device::{Context, Function, Library};
+
+use crate::call::Call;
+use crate::contexts::CONTEXTS;
+use crate::error::{Code, Result};
+use crate::ffi::Out;
+use crate::handles::{Handle, Table};
+
+pub static MODULES: Table<Arc<Module>> = Table::new();
+static KERNELS: Table<Arc<Symbol>> = Table::new();
+static VARIABLES: Table<Arc<Symbol>> = Table::new();
+
+/// Device code that the program has registered or loaded.
+pub struct Module {
+    library: Library,
+    /// The id of the context that the driver API loaded it into. Registered modules serve every context.
+    context: Option<u64>,
+    names: Mutex<Names>,
+}
+
+#[derive(Default)]
+struct Names {
+    /// Its keys in `KERNELS` and `VARIABLES`.
+    handles: Vec<Handle>,
+    /// The kernels that the driver API has been asked for.
+    kernels: FxHashMap<String, Handle>,
+    managed: Vec<ManagedPointer>,
+    is_managed_in_use: bool,
+}
+
+/// The host pointer through which the program reaches a `__managed__` variable.
+struct ManagedPointer {
+    name: String,
+    pointer: Out<u64>,
+}
+
+// SAFETY: the pointer is a static variable of the program, which lasts until its module is unregistered.
+unsafe impl Send for ManagedPointer {}
+
+struct Symbol {
+    module: Arc<Module>,
+    name: String,
+}
+
+impl Module {
+    /// Adds a module that is loaded into each context where it is first used.
+    pub fn register(library: Library) -> Handle {
+        MODULES.add(Arc::new(Self { library, context: None, names: Mutex::default() }))
+    }
+
+    /// Adds a module and loads it into one context now.
+    pub fn load(library: Library, context: &Context) -> Result<Handle> {
+        context.module(&library)?;
+        Ok(MODULES.add(Arc::new(Self { library, context: Some(context.id()), names: Mutex::default() })))
+    }
+
+    /// Frees its variables and forgets its names, once it is out of `MODULES`.
+    pub fn unload(&self) {
+        for handle in std::mem::take(&mut self.names.lock().handles) {
+            let _ = KERNELS.remove(handle).or_else(|_| VARIABLES.remove(handle));
+        }
+        for session in CONTEXTS.all() {
+            session.context.unload(&self.library);
+        }
+    }
+
+    pub fn instance(&self, context: &Context) -> Result<Arc<warpstep_device::Module>> {
+        if self.context.is_some_and(|owner| owner != context.id()) {
+            return Err(Code::InvalidHandle.into());
+        }
+        Ok(context.module(&self.library)?)
+    }
+
+    pub fn add_kernel(self: Arc<Self>, host_function: Handle, name: String) {
+        self.add(&KERNELS, &mut self.names.lock(), host_function, name);
+    }
+
+    pub fn add_variable(self: Arc<Self>, host_variable: Handle, name: String) {
+        self.add(&VARIABLES, &mut self.names.lock(), host_variable, name);
+    }
+
+    pub fn add_managed_variable(&self, pointer: Out<u64>, name: String) {
+        self.names.lock().managed.push(ManagedPointer { name, pointer });
+    }
+
+    /// The driver API's handle for a kernel, which is the same each time.
+    pub fn kernel_handle(self: Arc<Self>, context: &Context, name: String) -> Result<Handle> {
+        self.instance(context)?.function(&name)?;
+        let mut names = self.names.lock();
+        let handle = *names.kernels.entry(name.clone()).or_insert_with(Handle::fresh);
+        self.add(&KERNELS, &mut names, handle, name);
+        Ok(handle)
+    }
+
+    /// Points the program at its `__managed__` variables. From then on it names each by that address.
+    pub fn bind_managed(self: &Arc<Self>, context: &Context) -> Result<()> {
+        let mut names = self.names.lock();
+        names.is_managed_in_use = true;
+        for index in 0..names.managed.len() {
+            let name = names.managed[index].name.clone();
+            let address = self.instance(context)?.variable(&name)?.start;
+            names.managed[index].pointer.set(address)?;
+            self.add(&VARIABLES, &mut names, Handle(address as usize), name);
+        }
+        Ok(())
+    }
+
+    /// Several files can register one template instance. The first keeps it.
+    fn add(self: &Arc<Self>, table: &Table<Arc<Symbol>>, names: &mut Names, handle: Handle, name: String) {
+        if table.add_as(handle, Arc::new(Symbol { module: self.clone(), name })) {
+            names.handles.push(handle);
+        }
+    }
+}
+
+/// Drops the modules that were loaded into a context, and gives managed variables new memory.
+pub fn after_reset(context: &Context) -> Result<()> {
+    for module in MODULES.remove_if(|module| module.context == Some(context.id())) {
+        module.unload();
+    }
+    let mut in_use = MODULES.all().into_iter().filter(|module| module.names.lock().is_managed_in_use);
+    in_use.try_for_each(|module| module.bind_managed(context))
+}
+
+pub fn is_kernel(handle: Handle) -> bool {
+    KERNELS.find(handle).is_some()
+}
+
+impl Call {
+    /// A kernel in a context. Each API accepts the other's handles.
+    pub fn function_in(self, context: &Context, handle: Handle) -> Result<Arc<Function>> {
+        let unknown = if self.is_runtime { Code::InvalidDeviceFunction } else { Code::InvalidHandle };
+        let symbol = KERNELS.find(handle).ok_or(unknown)?;
+        Ok(symbol.module.instance(context)?.function(&symbol.name)?)
+    }
+
+    pub fn function(self, handle: Handle) -> Result<Arc<Function>> {
+        self.function_in(&*self.context()?, handle)
+    }
+
+    /// The device addresses of the variable that has this host address.
+    pub fn variable(self, handle: Handle) -> Result<Range<u64>> {
+        let symbol = VARIABLES.find(handle).ok_or(Code::InvalidSymbol)?;
+        Ok(symbol.module.instance(&*self.context()?)?.variable(&symbol.name)?)
+    }
+}
