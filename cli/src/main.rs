@@ -1,3 +1,30 @@
-//! The warpstep command.
+//! The `warpstep` command: it reads the command line, and leaves the work to the device or its library.
 
-fn main() {}
+mod argument;
+mod element;
+mod launch;
+mod options;
+mod run;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs CUDA programs and PTX kernels without a GPU.
+#[derive(Parser)]
+#[command(name = "warpstep", version)]
+enum Command {
+    Run(run::Run),
+    Launch(launch::Launch),
+}
+
+fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(run) => run.execute(),
+        Command::Launch(launch) => launch.execute(),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("warpstep: {error:#}");
+        ExitCode::FAILURE
+    })
+}

@@ -1,0 +1,169 @@
+//! `warpstep launch`: runs one kernel from a file, with no host program.
+
+use std::fs;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use warpstep_device::{Console, Context, Device, Error, Function, Kind, Library, Module, Shape, Stream};
+
+use crate::argument::{self, Argument, Output};
+use crate::options::Options;
+
+/// Run one kernel from a PTX file
+#[derive(clap::Args)]
+#[command(after_help = argument::HELP)]
+pub struct Launch {
+    /// PTX text, or a fatbin or cubin that holds some
+    file: PathBuf,
+    /// The kernel's arguments, as described below
+    #[arg(value_parser = |text: &str| text.parse::<Argument>().map_err(|error| format!("{error:#}")))]
+    arguments: Vec<Argument>,
+    /// The kernel's name, or a part of it that no other has; not needed if the file has one kernel
+    #[arg(long, short, value_name = "NAME")]
+    kernel: Option<String>,
+    /// Blocks in the grid
+    #[arg(long, short, value_name = "X[,Y[,Z]]", default_value = "1", value_parser = parse_size)]
+    grid: [u32; 3],
+    /// Threads in a block
+    #[arg(long, short, value_name = "X[,Y[,Z]]", default_value = "1", value_parser = parse_size)]
+    block: [u32; 3],
+    /// Dynamic shared memory for each block
+    #[arg(long, value_name = "BYTES", default_value_t = 0)]
+    shared: u32,
+    #[command(flatten)]
+    options: Options,
+}
+
+/// An argument's memory on the device.
+struct Buffer<'a> {
+    argument: &'a Argument,
+    address: u64,
+    bytes: usize,
+}
+
+impl Launch {
+    pub fn execute(self) -> Result<ExitCode> {
+        let name = self.file.display().to_string();
+        let bytes = fs::read(&self.file).with_context(|| format!("cannot read {name}"))?;
+        let terminal = Arc::new(Terminal::default());
+        let context = Context::new(Device::new(&self.options.prepare()?, terminal.clone())?);
+        let (stream, gpu) = (Stream::legacy(context.clone()), context.device().gpu());
+
+        let module = context.module(&Library::new(name, bytes.into()))?;
+        let function = module.function(choose_kernel(&module, self.kernel.as_deref())?)?;
+        function.set_max_dynamic_shared(gpu, self.shared).ok().with_context(|| {
+            format!("a block can have at most {} bytes of shared memory", gpu.max_shared_per_block())
+        })?;
+        let (parameters, buffers) = pass(&stream, &function, &self.arguments)?;
+        let shape =
+            Shape { grid: self.grid, block: self.block, cluster: None, shared_bytes: self.shared.into() };
+        stream.launch(function, shape, parameters)?;
+        match stream.synchronize() {
+            // The terminal has shown it already.
+            Err(Error::Fault(_)) => return Ok(ExitCode::FAILURE),
+            result => result?,
+        }
+        buffers.iter().try_for_each(|buffer| deliver(&stream, buffer))?;
+        context.device().finish();
+        Ok(if terminal.has_failed.load(Ordering::Relaxed) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+}
+
+fn parse_size(text: &str) -> Result<[u32; 3]> {
+    let mut size = [1; 3];
+    for (axis, part) in text.split([',', 'x']).enumerate() {
+        *size.get_mut(axis).context("there are at most three axes")? = part.trim().parse()?;
+    }
+    Ok(size)
+}
+
+fn choose_kernel<'a>(module: &'a Module, wanted: Option<&str>) -> Result<&'a str> {
+    let (all, wanted): (Vec<_>, _) = (module.kernel_names().collect(), wanted.unwrap_or_default());
+    if let Some(exact) = all.iter().find(|&&name| name == wanted) {
+        return Ok(exact);
+    }
+    match all.iter().copied().filter(|name| name.contains(wanted)).collect::<Vec<_>>()[..] {
+        [only] => Ok(only),
+        [] if all.is_empty() => bail!("the file has no kernel in PTX"),
+        [] => bail!("no kernel's name contains `{wanted}`; the file has:\n  {}", all.join("\n  ")),
+        ref several => bail!("choose one of these with --kernel:\n  {}", several.join("\n  ")),
+    }
+}
+
+/// Lays out the kernel's parameters, with the buffers among them copied to the device.
+fn pass<'a>(
+    stream: &Stream,
+    function: &Function,
+    arguments: &'a [Argument],
+) -> Result<(Vec<u8>, Vec<Buffer<'a>>)> {
+    let (name, places) = (function.name(), function.parameters()?);
+    let sizes: Vec<_> = places.iter().map(|place| place.len()).collect();
+    let (needed, given) = (places.len(), arguments.len());
+    ensure!(needed == given, "{name} takes {needed} arguments, of {sizes:?} bytes, and was given {given}");
+
+    let (mut parameters, mut buffers) = (vec![0; function.parameter_bytes()?], Vec::new());
+    for (index, (argument, place)) in arguments.iter().zip(places).enumerate() {
+        let mut pass_one = || {
+            let mut value = argument.contents(stream.context().device().free_bytes())?;
+            if argument.is_buffer {
+                let address = stream.context().allocate(value.len().max(1) as u64, Kind::Device, 0)?;
+                stream.write(address, &value)?;
+                buffers.push(Buffer { argument, address, bytes: value.len() });
+                value = address.to_le_bytes().into();
+            }
+            ensure!(
+                value.len() == place.len(),
+                "it has {} bytes, and {name} takes {}",
+                value.len(),
+                place.len()
+            );
+            parameters[place.clone()].copy_from_slice(&value);
+            Ok(())
+        };
+        pass_one().with_context(|| format!("argument {}", index + 1))?;
+    }
+    Ok((parameters, buffers))
+}
+
+fn deliver(stream: &Stream, &Buffer { argument, address, bytes }: &Buffer) -> Result<()> {
+    let Some(output) = &argument.output else { return Ok(()) };
+    let mut contents = vec![0; bytes];
+    stream.read(address, &mut contents)?;
+    match output {
+        Output::Save(path) => {
+            fs::write(path, contents).with_context(|| format!("cannot write {}", path.display()))
+        }
+        Output::Print => print_line(argument.element.decode(&contents)).context("cannot print a buffer"),
+    }
+}
+
+fn print_line(values: impl Iterator<Item = String>) -> io::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    for (index, value) in values.enumerate() {
+        write!(out, "{}{value}", if index == 0 { "" } else { " " })?;
+    }
+    writeln!(out)?;
+    out.flush()
+}
+
+#[derive(Default)]
+struct Terminal {
+    has_failed: AtomicBool,
+}
+
+impl Console for Terminal {
+    fn print(&self, text: &[u8]) {
+        if let Err(error) = io::stdout().write_all(text) {
+            self.fail(&format!("cannot print the kernel's output: {error}"));
+        }
+    }
+
+    fn fail(&self, message: &str) {
+        self.has_failed.store(true, Ordering::Relaxed);
+        self.warn(message);
+    }
+}
