@@ -17,4 +17,7 @@ mod export;
 mod ffi;
 mod handles;
 mod modules;
+mod objects;
 mod process;
+#[cfg(target_arch = "x86_64")]
+mod static_runtime;

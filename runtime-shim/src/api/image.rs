@@ -1,14 +1,13 @@
 //! Finds the extent of the device code that a program points to. CUDA's calls pass no length.
 
 use std::borrow::Cow;
-use std::ffi::{CStr, c_void};
-use std::mem::MaybeUninit;
-use std::slice;
+use std::{env, slice};
 
 use warpstep_device::{Error as DeviceError, Library};
 use warpstep_frontend::fatbin;
 
 use super::prelude::*;
+use crate::objects::object_at;
 
 const WRAPPER_MAGIC: [u8; 4] = 0x4662_43B1_u32.to_le_bytes();
 /// The version of a wrapper that lists the fatbins of separately compiled objects.
@@ -36,7 +35,9 @@ pub fn copy(image: In<u8>) -> Result<Library> {
 /// # Safety
 /// The image must stay mapped and unchanged for as long as the library is used.
 pub unsafe fn borrow(image: In<u8>) -> Result<Library> {
-    read(image, file_name(image), |bytes| {
+    let path = object_at(image.address() as u64).and_then(|object| object.path);
+    let path = path.or_else(|| env::args_os().next().map(Into::into)).unwrap_or_default();
+    read(image, path.display().to_string(), |bytes| {
         // SAFETY: the caller promises that the bytes outlive their use.
         unsafe { slice::from_raw_parts(bytes.as_ptr(), bytes.len()) }.into()
     })
@@ -84,17 +85,5 @@ fn length(image: In<u8>, name: &str) -> Result<usize> {
         Ok(length as usize)
     } else {
         Ok(image.cast().text()?.count_bytes())
-    }
-}
-
-/// The executable or shared library that holds an address.
-fn file_name(image: In<u8>) -> String {
-    let mut found = MaybeUninit::<libc::Dl_info>::uninit();
-    // SAFETY: when `dladdr` succeeds it has filled in the structure, with a C string for the file.
-    unsafe {
-        if libc::dladdr(image.address() as *const c_void, found.as_mut_ptr()) == 0 {
-            return "the program".into();
-        }
-        CStr::from_ptr(found.assume_init().dli_fname).to_string_lossy().into_owned()
     }
 }

@@ -24,12 +24,13 @@ fn refuse(name: &'static str) -> Code {
 }
 
 export!(
-    /// NVIDIA's own runtime starts with these when it is linked into a program.
+    /// NVIDIA's own runtime starts with these when it is linked into a program and has not been redirected.
     #[names(cuGetExportTable, cuGetProcAddress, cuGetProcAddress_v2)]
     fn refuse_vendor_runtime(call: Call) -> Result<()> {
         let message = format!(
-            "{} is not supported. If the program or one of its libraries has the CUDA runtime linked in \
-             statically, as is nvcc's default, link it again with `nvcc -cudart shared`",
+            "{} is not supported. A static CUDA runtime calls it when warpstep could not redirect that runtime: \
+             use `warpstep run`, and do not strip the program or its libraries, or link them again with \
+             `nvcc -cudart shared`",
             call.name
         );
         Err(DeviceError::Unsupported(message).into())
