@@ -22,8 +22,8 @@ pub struct Context {
     services: Arc<Services>,
     health: Mutex<Health>,
     limits: Mutex<Limits>,
-    /// By the library's id.
-    modules: Mutex<FxHashMap<u64, Arc<Module>>>,
+    /// By the library's id. A failure is kept, so that a loop of launches does not parse again each time.
+    modules: Mutex<FxHashMap<u64, Result<Arc<Module>>>>,
 }
 
 enum Health {
@@ -99,17 +99,19 @@ impl Context {
         self.check()?;
         let mut modules = self.modules.lock();
         if let Some(module) = modules.get(&library.id()) {
-            return Ok(module.clone());
+            return module.clone();
         }
-        let module = Arc::new(Module::load(self, library)?);
-        modules.insert(library.id(), module.clone());
-        Ok(module)
+        let module = Module::load(self, library).map(Arc::new);
+        if !matches!(module, Err(Error::OutOfMemory)) {
+            modules.insert(library.id(), module.clone());
+        }
+        module
     }
 
     /// Drops this context's instance of a library, with its variables.
     pub fn unload(&self, library: &Library) {
         let module = self.modules.lock().remove(&library.id());
-        if let Some(module) = module {
+        if let Some(Ok(module)) = module {
             module.free_variables(&self.device);
         }
     }

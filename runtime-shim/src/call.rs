@@ -70,7 +70,7 @@ impl Call {
     /// Reports an error, and returns its code.
     #[cold]
     pub fn fail(self, error: &Error) -> Code {
-        error.report();
+        error.report(self);
         let code = error.code(self);
         if self.is_runtime {
             LAST_ERROR.set(code);

@@ -75,10 +75,13 @@ pub fn require(condition: bool) -> Result<()> {
 
 impl Error {
     /// Tells the user what a status code cannot.
-    pub fn report(&self) {
+    pub fn report(&self, call: Call) {
         use DeviceError::*;
         match self {
             Self::Device(NoPtx(message) | Unsupported(message) | Settings(message)) => process::fail(message),
+            // A program does not expect its own embedded code to be unreadable, and hardware may well read
+            // it.
+            Self::Device(InvalidImage(message)) if call.is_runtime => process::fail(message),
             Self::Device(InvalidPtx(message) | NewerPtx(message) | InvalidImage(message)) => {
                 process::warn(message)
             }

@@ -57,7 +57,7 @@ impl Module {
 
     /// Adds a module and loads it into one context now.
     pub fn load(library: Library, context: &Context) -> Result<Handle> {
-        context.module(&library)?;
+        context.module(&library).inspect_err(|_| context.unload(&library))?;
         Ok(MODULES.add(Arc::new(Self { library, context: Some(context.id()), names: Mutex::default() })))
     }
 
