@@ -1,0 +1,131 @@
+// The driver API. It runs in the folder that holds scale.ptx.
+#include "expect.h"
+#include <cstring>
+#include <cuda.h>
+#include <dlfcn.h>
+
+CUcontext start() {
+  CUcontext context;
+  OK(cuInit(0));
+  OK(cuDevicePrimaryCtxRetain(&context, 0));
+  OK(cuCtxPushCurrent(context));
+  return context;
+}
+
+void contexts() {
+  CUdeviceptr data;
+  EXPECT(cuMemAlloc(&data, 4) == CUDA_ERROR_NOT_INITIALIZED);
+  CUcontext primary = start(), other, owner;
+#if CUDA_VERSION < 13000
+  OK(cuCtxCreate(&other, 0, 0));
+#else
+  OK(cuCtxCreate(&other, nullptr, 0, 0));
+#endif
+  OK(cuMemAlloc(&data, 4));
+  OK(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, data));
+  EXPECT(owner == other);
+  OK(cuCtxDestroy(other));
+  EXPECT(cuCtxSetCurrent(other) == CUDA_ERROR_INVALID_CONTEXT && cuMemFree(data) == CUDA_ERROR_INVALID_VALUE);
+  OK(cuCtxPopCurrent(&owner));
+  EXPECT(owner == primary && cuMemAlloc(&data, 4) == CUDA_ERROR_INVALID_CONTEXT);
+}
+
+void kernels() {
+  start();
+  CUmodule module;
+  CUfunction scale;
+  CUdeviceptr data, offset;
+  OK(cuModuleLoad(&module, "scale.ptx"));
+  EXPECT(cuModuleGetFunction(&scale, module, "offset") == CUDA_ERROR_NOT_FOUND);
+  OK(cuModuleGetFunction(&scale, module, "scale"));
+  OK(cuModuleGetGlobal(&offset, nullptr, module, "offset"));
+  float values[4] = {1, 2, 3, 4};
+  OK(cuMemAlloc(&data, sizeof values));
+  OK(cuMemcpyHtoD(data, values, sizeof values));
+
+  struct {
+    float factor;
+    CUdeviceptr from, to;
+  } packed = {10, data, data};
+  size_t size = sizeof packed;
+  void *pointers[] = {&packed.factor, &packed.from, &packed.to};
+  void *extra[] = {CU_LAUNCH_PARAM_BUFFER_POINTER, &packed, CU_LAUNCH_PARAM_BUFFER_SIZE, &size, CU_LAUNCH_PARAM_END};
+  OK(cuLaunchKernel(scale, 2, 1, 1, 2, 1, 1, 0, nullptr, pointers, nullptr));
+  OK(cuMemsetD32(offset, 0x3f800000, 1));
+  OK(cuLaunchKernel(scale, 1, 1, 1, 3, 1, 1, 0, nullptr, nullptr, extra));
+  OK(cuMemcpyDtoH(values, data, sizeof values));
+  EXPECT(values[0] == 106 && values[2] == 306 && values[3] == 40.5f);
+
+  size = 4;
+  EXPECT(cuLaunchKernel(scale, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, extra) == CUDA_ERROR_INVALID_VALUE);
+  OK(cuModuleUnload(module));
+  EXPECT(cuLaunchKernel(scale, 1, 1, 1, 1, 1, 1, 0, nullptr, pointers, nullptr) == CUDA_ERROR_INVALID_HANDLE);
+}
+
+void boxes() {
+  start();
+  CUdeviceptr plane;
+  size_t pitch;
+  OK(cuMemAllocPitch(&plane, &pitch, 8, 4, 4));
+  OK(cuMemsetD2D16(plane, pitch, 0x0102, 4, 4));
+  OK(cuMemsetD8(plane + 3 * pitch + 4, 9, 1));
+  EXPECT(cuMemsetD32(plane + 2, 0, 1) == CUDA_ERROR_INVALID_VALUE);
+  unsigned short flat[4] = {}, deep[4] = {};
+  auto describe = [&](auto &copy, void *to) {
+    copy.srcMemoryType = CU_MEMORYTYPE_DEVICE, copy.srcDevice = plane, copy.srcPitch = pitch;
+    copy.dstMemoryType = CU_MEMORYTYPE_HOST, copy.dstHost = to, copy.dstPitch = 4;
+    copy.srcXInBytes = 2, copy.WidthInBytes = 4;
+  };
+  CUDA_MEMCPY2D two = {};
+  describe(two, flat);
+  two.srcY = 2, two.Height = 2;
+  OK(cuMemcpy2D(&two));
+  CUDA_MEMCPY3D three = {};
+  describe(three, deep);
+  three.srcY = 1, three.srcHeight = 2, three.dstHeight = 1, three.Height = 1, three.Depth = 2;
+  OK(cuMemcpy3D(&three));
+  EXPECT(flat[0] == 0x0102 && flat[3] == 0x0109 && memcmp(flat, deep, sizeof flat) == 0);
+
+  CUtensorMap map;
+  cuuint64_t sizes[] = {128, 4}, strides[] = {pitch};
+  cuuint32_t box[] = {16, 2}, steps[] = {1, 1};
+  auto encode = [&](CUtensorMapSwizzle swizzle) {
+    return cuTensorMapEncodeTiled(&map, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 2, (void *)plane, sizes, strides, box, steps,
+                                  CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle, CU_TENSOR_MAP_L2_PROMOTION_NONE,
+                                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
+  OK(encode(CU_TENSOR_MAP_SWIZZLE_64B));
+  EXPECT(encode(CU_TENSOR_MAP_SWIZZLE_32B) == CUDA_ERROR_INVALID_VALUE);
+}
+
+void bad_images() {
+  start();
+  CUmodule module;
+  char log[24];
+  CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, CU_JIT_ERROR_LOG_BUFFER};
+  void *values[] = {(void *)sizeof log, log};
+  const char *broken = ".version 7.0\n.target sm_70\n.address_size 64\n.entry k() { mov.u32 nowhere, 1; }\n";
+  EXPECT(cuModuleLoadDataEx(&module, broken, 2, options, values) == CUDA_ERROR_INVALID_PTX);
+  EXPECT(strlen(log) == sizeof log - 1);
+  EXPECT(cuModuleLoadData(&module, "") == CUDA_ERROR_INVALID_IMAGE);
+  EXPECT(cuModuleLoadData(&module, nullptr) == CUDA_ERROR_INVALID_VALUE);
+  EXPECT(cuModuleLoad(&module, "absent.ptx") == CUDA_ERROR_FILE_NOT_FOUND);
+  const unsigned long long huge_fatbin[] = {0x00100001ba55ed50, 1ull << 50};
+  EXPECT(cuModuleLoadFatBinary(&module, huge_fatbin) == CUDA_ERROR_INVALID_IMAGE);
+}
+
+void one_instance() {
+  start();
+  for (const char *name : {"libcudart.so.11.0", "libcudart.so.12", "libcudart.so.13"}) {
+    auto release = (int (*)(CUdeviceptr))dlsym(dlopen(name, RTLD_NOW), "cudaFree");
+    CUdeviceptr data;
+    OK(cuMemAlloc(&data, 4));
+    OK(release(data));
+  }
+}
+
+int main(int argc, char **argv) {
+  return run_scenario(argc, argv,
+                      {{"contexts", contexts}, {"kernels", kernels}, {"boxes", boxes}, {"bad_images", bad_images},
+                       {"one_instance", one_instance}});
+}

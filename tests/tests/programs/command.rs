@@ -1,0 +1,45 @@
+//! `warpstep run` and its options.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+
+use crate::support::{RUNTIME, finish, launches, prefix, sources, warpstep};
+
+#[test]
+fn the_program_keeps_its_arguments_streams_exit_code_and_signals() {
+    let script = r#"head -n 1; printf '[%s]' "$@"; exit 7"#;
+    let mut command = warpstep(&["run", "sh", "-c", script, "sh", "--stats", "a b"]);
+    command.stdin(std::fs::File::open(sources().join("scale.ptx")).unwrap());
+    finish(&mut command).exits(7).prints(".version 7.0\n[--stats][a b]");
+    let killed = finish(&mut warpstep(&["run", "--", "sh", "-c", "kill -PIPE $$"]));
+    assert_eq!(killed.status.signal(), Some(13));
+}
+
+#[test]
+fn an_installation_can_move_to_a_path_with_spaces() {
+    let folder = tempfile::tempdir().unwrap();
+    let moved = folder.path().join("it's moved");
+    finish(Command::new("cp").arg("-a").arg(prefix().join(".")).arg(&moved)).is_clean();
+    finish(Command::new(moved.join("bin/warpstep")).arg("run").arg(&*RUNTIME).arg("heap")).is_clean();
+}
+
+#[test]
+fn a_program_that_launches_nothing_has_empty_statistics() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    finish(warpstep(&["run", "--stats"]).arg(file.path()).arg("true")).is_clean();
+    assert!(launches(file.path()).is_empty());
+}
+
+#[test]
+fn what_cannot_work_is_refused_before_the_program_starts() {
+    for (options, code, words) in [
+        (["--engine", "llvm"], 1, "does not have the LLVM engine"),
+        (["--gpu", "abacus"], 1, "abacus"),
+        (["--threads", "0"], 2, "--threads"),
+        (["--stats", "absent/stats.json"], 1, "cannot write statistics to"),
+    ] {
+        finish(warpstep(&["run"]).args(options).args(["echo", "started"])).exits(code).says(words).prints("");
+    }
+    finish(warpstep(&["run", "true"]).env("WARPSTEP_THREADS", "many")).exits(1).says("WARPSTEP_THREADS=many");
+    finish(&mut warpstep(&["run", "./absent"])).exits(127).says("cannot run ./absent");
+}

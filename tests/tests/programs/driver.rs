@@ -1,0 +1,41 @@
+//! The driver API. The scenarios in `driver.cpp` check each call's results themselves.
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::support::{build, cuda13, finish, libraries, run};
+
+static DRIVER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = format!("-L{}", libraries().display());
+    build(&cuda13(), "driver.cpp", "driver", &["-cudart=none", &folder, "-lcuda", "-ldl"])
+});
+
+#[test]
+fn a_context_takes_its_memory_with_it() {
+    run(&DRIVER, "contexts", &[]).is_clean();
+}
+
+#[test]
+fn kernels_take_parameters_both_ways() {
+    run(&DRIVER, "kernels", &[]).exits(0).says("scale takes 24 bytes of parameters, not 4");
+}
+
+#[test]
+fn descriptions_of_boxes_are_read_right() {
+    run(&DRIVER, "boxes", &[]).is_clean();
+}
+
+#[test]
+fn bad_images_are_refused_with_a_reason() {
+    run(&DRIVER, "bad_images", &[])
+        .exits(0)
+        .says(":4:22: ")
+        .says("mov.u32 nowhere, 1;")
+        .says("above the limit");
+}
+
+#[test]
+fn every_library_name_gives_the_same_device_with_no_wrapper() {
+    finish(Command::new(&*DRIVER).arg("one_instance").env("LD_LIBRARY_PATH", libraries())).is_clean();
+}

@@ -1,0 +1,11 @@
+//! Runs the installed command and libraries as users do, on the programs in `tests/cuda`.
+//!
+//! `cargo xtask test` sets what these need: `WARPSTEP_PREFIX` (an installation), `CUDA_INSTALL_PATH` (CUDA 13) and,
+//! where the host compiler allows, `WARPSTEP_CUDA12`.
+
+mod command;
+mod driver;
+mod launch;
+mod linking;
+mod runtime;
+mod support;

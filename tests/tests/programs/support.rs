@@ -1,0 +1,112 @@
+//! Builds test programs, runs them, and checks how they ended.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs};
+
+/// `runtime.cu`, built with CUDA 13 against the shared runtime.
+pub static RUNTIME: LazyLock<PathBuf> =
+    LazyLock::new(|| build(&cuda13(), "runtime.cu", "runtime", &["-cudart=shared"]));
+
+fn required(variable: &str) -> PathBuf {
+    env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set; run `cargo xtask test`")).into()
+}
+
+pub fn prefix() -> PathBuf {
+    required("WARPSTEP_PREFIX")
+}
+
+pub fn libraries() -> PathBuf {
+    prefix().join("lib/warpstep")
+}
+
+pub fn cuda13() -> PathBuf {
+    required("CUDA_INSTALL_PATH")
+}
+
+pub fn cuda12() -> Option<PathBuf> {
+    env::var_os("WARPSTEP_CUDA12").map(Into::into)
+}
+
+pub fn sources() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("cuda")
+}
+
+/// Where built programs go.
+pub fn built() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("programs")
+}
+
+/// Compiles a file of `tests/cuda` for sm_80.
+pub fn build(toolkit: &Path, source: &str, output: &str, options: &[&str]) -> PathBuf {
+    fs::create_dir_all(built()).unwrap();
+    let mut nvcc = Command::new(toolkit.join("bin/nvcc"));
+    nvcc.current_dir(built())
+        .arg("-arch=sm_80")
+        .arg(sources().join(source))
+        .args(options)
+        .args(["-o", output]);
+    finish(&mut nvcc).exits(0);
+    built().join(output)
+}
+
+/// The installed command, with some first arguments.
+pub fn warpstep(arguments: &[&str]) -> Command {
+    let mut command = Command::new(prefix().join("bin/warpstep"));
+    command.current_dir(sources()).args(arguments);
+    command
+}
+
+/// Runs one scenario of a test program.
+pub fn run(program: &Path, scenario: &str, options: &[&str]) -> Finished {
+    finish(warpstep(&["run"]).args(options).arg("--").arg(program).arg(scenario))
+}
+
+pub fn finish(command: &mut Command) -> Finished {
+    let output = command.output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Finished { status: output.status, stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+/// The launches in a statistics file.
+pub fn launches(path: &Path) -> Vec<serde_json::Value> {
+    let mut statistics: serde_json::Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    assert_eq!((&statistics["format"], &statistics["gpu"]), (&1.into(), &"h100".into()));
+    serde_json::from_value(statistics["kernels"].take()).unwrap()
+}
+
+#[derive(Debug)]
+pub struct Finished {
+    pub status: std::process::ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Finished {
+    #[track_caller]
+    pub fn exits(&self, code: i32) -> &Self {
+        assert_eq!(self.status.code(), Some(code), "{self:#?}");
+        self
+    }
+
+    /// Succeeds with nothing on standard error.
+    #[track_caller]
+    pub fn is_clean(&self) -> &Self {
+        assert_eq!(self.exits(0).stderr, "");
+        self
+    }
+
+    #[track_caller]
+    pub fn prints(&self, text: &str) -> &Self {
+        assert_eq!(self.stdout, text, "{}", self.stderr);
+        self
+    }
+
+    /// Has these words on standard error.
+    #[track_caller]
+    pub fn says(&self, words: &str) -> &Self {
+        assert!(self.stderr.contains(words), "no `{words}` in {self:#?}");
+        self
+    }
+}
