@@ -20,6 +20,9 @@ fn main() -> std::io::Result<ExitCode> {
             }
         }
     }
-    println!("{instructions} instructions in {time:.1?}, {:.0?} each", time / instructions.max(1) as u32);
+    println!(
+        "{instructions} instructions in {time:.1?}, {} ns each",
+        time.as_nanos() / instructions.max(1) as u128
+    );
     Ok(status)
 }

@@ -1,6 +1,6 @@
 //! Bytes to a checked, typed PTX module.
 //!
-//! [`fatbin`] finds PTX text in a binary, [`parse`] turns that into a [`Module`], and [`link`] joins modules.
+//! [`fatbin`] finds PTX text in a binary, [`parse`] turns that into a [`Module`], and [`link()`] joins modules.
 //!
 //! Invariants: no input makes this crate panic; every name in a [`Module`] is resolved to an index; every
 //! instruction has the modifiers, operand count and operand types that its opcode allows. Nothing recurses on the

@@ -13,6 +13,9 @@ pub const MAX_REGISTERS: usize = 1 << 24;
 /// the length of `name`. Registers are not expanded, and do not count.
 pub const MAX_SHORTHAND_BYTES: u64 = 1 << 18;
 
+/// The most targets of all the `brx.idx` instructions in one file, each of which holds a copy of its list.
+pub const MAX_JUMP_TARGETS: usize = 1 << 24;
+
 /// The largest variable, in bytes.
 pub const MAX_VARIABLE_BYTES: u64 = 1 << 40;
 

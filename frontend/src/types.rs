@@ -38,6 +38,12 @@ impl Type {
         TYPE_NAMES.iter().find(|entry| entry.0 == self).map_or("", |entry| entry.1)
     }
 
+    /// Whether a register or variable can have this type. The others only occur in instructions.
+    pub fn is_fundamental(self) -> bool {
+        use Type::*;
+        !matches!(self, U16x2 | S16x2 | Bf16 | Bf16x2 | Tf32 | E4m3x2 | E5m2x2)
+    }
+
     /// Whether this is one of the untyped `.b` types.
     pub fn is_untyped(self) -> bool {
         matches!(self, Type::B8 | Type::B16 | Type::B32 | Type::B64 | Type::B128)

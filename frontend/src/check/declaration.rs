@@ -39,12 +39,6 @@ pub(super) fn linkage(word: &str) -> Option<Linkage> {
     }
 }
 
-/// The types that a declaration may have. The others only occur in instructions.
-fn fundamental(word: &str) -> Option<Type> {
-    use Type::*;
-    Type::from_name(word).filter(|ty| !matches!(ty, U16x2 | S16x2 | Bf16 | Bf16x2 | Tf32 | E4m3x2 | E5m2x2))
-}
-
 impl Kind {
     pub fn new(qualifiers: &[At<Qualifier>]) -> Checked<Self> {
         let mut kind = Self::default();
@@ -71,7 +65,9 @@ impl Kind {
                         kind.linkage = linkage;
                     } else if !has_space && (word == "reg" || Space::from_name(word).is_some()) {
                         (kind.space, has_space) = (Space::from_name(word), true);
-                    } else if let Some(ty) = fundamental(word).filter(|_| !has_type) {
+                    } else if let Some(ty) =
+                        Type::from_name(word).filter(|ty| ty.is_fundamental() && !has_type)
+                    {
                         (kind.ty, has_type) = (ty, true);
                     } else {
                         return Err(fault(at, format!("unexpected .{word} in a declaration")));
@@ -177,9 +173,11 @@ impl<'t> Checker<'t> {
             if earlier.space != variable.space || !(is_extern || earlier.linkage == Linkage::Extern) {
                 return Err(declared_twice(name));
             }
+            let align = earlier.align.max(variable.align);
             if !is_extern {
                 *earlier = variable;
             }
+            earlier.align = align;
             return Ok(());
         }
         let symbol = self.add_variable(variable);

@@ -27,7 +27,10 @@ impl Initialiser<'_> {
         };
         *count += 1;
         if capacity != 0 && *count > capacity {
-            return Err(fault(at, format!("`{}` has room for only {capacity} values here", self.name.value)));
+            return Err(fault(
+                at,
+                format!("too many values: `{}` has room for {capacity} here", self.name.value),
+            ));
         }
         Ok(())
     }

@@ -3,9 +3,8 @@
 use std::rc::Rc;
 
 use super::Checker;
-use super::scope::Meaning;
 use crate::diagnostic::{Checked, fault};
-use crate::isa::{self, Decoded, Shape, Slot, Value};
+use crate::isa::{self, Decoded, Shape, Slot};
 use crate::syntax::{Expression, Guard, Word, Written, words};
 use crate::{Instruction, Operand, RegisterId, Type};
 
@@ -71,21 +70,14 @@ impl<'t> Checker<'t> {
             (Shape::Label, &Expression::Name(name)) => {
                 return Ok(Operand::Label(self.body.labels.refer(at, name.into())));
             }
-            (Shape::Labels, &Expression::Name(name)) => match self.scopes.get(name) {
-                Some(&mut Meaning::BranchTargets(list)) => {
-                    return Ok(Operand::Labels(self.body.labels.lists[list].clone()));
-                }
-                _ => return Err(fault(at, format!("`{name}` is not a .branchtargets list declared above"))),
-            },
-            (Shape::Address(_), Expression::Element(array, index)) => {
+            (Shape::Labels, &Expression::Name(name)) => return self.jump_table(at, name),
+            (Shape::Address, Expression::Element(array, index)) => {
                 let (base, offset) = self.element(at, array, index)?;
                 Operand::Address(Box::new(base), offset)
             }
             _ => self.resolve(written)?,
         };
-        if matches!(slot.shape, Shape::Scalar(Value { written: true, .. }))
-            && matches!(written.value, Expression::Offset(..) | Expression::Element(..))
-        {
+        if slot.written && matches!(written.value, Expression::Offset(..) | Expression::Element(..)) {
             return Err(fault(at, format!("`{mnemonic}` cannot write to a sum")));
         }
         match self.conform(slot, &mut operand) {

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Checker;
 use super::scope::{Meaning, declared_twice};
 use crate::diagnostic::{Checked, fault};
+use crate::limits::MAX_JUMP_TARGETS;
 use crate::syntax::{Declarator, Word};
 use crate::{Instruction, Label, Operand};
 
@@ -30,7 +31,7 @@ pub(super) struct Labels<'t> {
     blocks: Vec<Block<'t>>,
     uses: Vec<Use<'t>>,
     /// Each `.branchtargets` list.
-    pub lists: Vec<Vec<Label>>,
+    lists: Vec<Vec<Label>>,
 }
 
 impl<'t> Labels<'t> {
@@ -85,6 +86,22 @@ impl<'t> Checker<'t> {
             Some(_) => Err(declared_twice(name)),
             None => Ok(()),
         }
+    }
+
+    /// The `.branchtargets` list called `name`, as an operand.
+    pub(super) fn jump_table(&mut self, at: usize, name: &str) -> Checked<Operand> {
+        let Some(&mut Meaning::BranchTargets(index)) = self.scopes.get(name) else {
+            return Err(fault(at, format!("`{name}` is not a .branchtargets list declared above")));
+        };
+        let list = &self.body.labels.lists[index];
+        self.jump_targets += list.len();
+        if self.jump_targets > MAX_JUMP_TARGETS {
+            return Err(fault(
+                at,
+                format!("`brx.idx` has more targets in all than the limit of {MAX_JUMP_TARGETS}"),
+            ));
+        }
+        Ok(Operand::Labels(list.clone()))
     }
 
     pub fn branch_targets(&mut self, name: Word<'t>, targets: &[Declarator<'t>]) -> Checked {

@@ -41,6 +41,8 @@ pub(crate) struct Checker<'t> {
     aliases: BTreeMap<FunctionId, At<FunctionId>>,
     /// How many bytes of names the `name<N>` shorthand has stood for.
     shorthand_bytes: u64,
+    /// How many targets the `brx.idx` instructions have had.
+    jump_targets: usize,
     /// A file uses few different mnemonics, so each is decoded once.
     mnemonics: FxHashMap<&'t str, Rc<Decoded>>,
     /// The qualifiers of the variables being declared.

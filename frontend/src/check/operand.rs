@@ -42,7 +42,12 @@ impl<'t> Checker<'t> {
             Expression::Pair(pair) => {
                 Operand::Pair(Box::new(self.resolve(&pair[0])?), Box::new(self.resolve(&pair[1])?))
             }
-            Expression::Vector(items) => Operand::Vector(self.resolve_all(items)?),
+            Expression::Vector(items) => match self.resolve_all(items)? {
+                nested if nested.iter().any(|item| matches!(item, Operand::Vector(_))) => {
+                    return Err(fault(at, "a vector cannot hold a vector register"));
+                }
+                elements => Operand::Vector(elements),
+            },
             Expression::Tuple(items) => Operand::Tuple(self.resolve_all(items)?),
         })
     }
@@ -117,7 +122,8 @@ impl<'t> Checker<'t> {
         let position = self.resolve(index)?;
         let multiply_add = match (&position, self.scalar_type(&position)) {
             (Operand::Integer(position), _) => return Ok((start, position.wrapping_mul(stride))),
-            (Operand::Register(_), Some(Type::B32 | Type::U32 | Type::S32)) => "mad.wide.s32",
+            (Operand::Register(_), Some(Type::B32 | Type::U32)) => "mad.wide.u32",
+            (Operand::Register(_), Some(Type::S32)) => "mad.wide.s32",
             (Operand::Register(_), Some(Type::B64 | Type::U64 | Type::S64)) => "mad.lo.s64",
             _ => {
                 return Err(fault(

@@ -1,50 +1,59 @@
 //! PTX's rules for which operand suits which slot. Errors are the end of a sentence that starts with the mnemonic.
 
 use super::Checker;
-use crate::isa::{Shape, Slot, Special, Value};
+use crate::isa::{Pairing, Shape, Slot, Special, Value};
 use crate::{Operand, Space, Type};
 
 type Verdict = Result<(), String>;
 
+/// The most bits that one instruction moves.
+const WIDEST_VECTOR: usize = 256;
+
 impl Checker<'_> {
-    /// Checks `operand`, and brings it to its plainest form: `{a}` in a scalar's place becomes `a`.
+    /// Checks `operand`, and brings it to its plainest form: `{a}` in a scalar's place becomes `a`, and `_` in a
+    /// vector's place becomes a vector of sinks.
     pub(super) fn conform(&self, slot: &Slot, operand: &mut Operand) -> Verdict {
-        let operand = match operand {
-            Operand::Pair(first, predicate) if slot.pairs => {
+        let operand = match (operand, slot.pairing) {
+            (Operand::Pair(first, predicate), Pairing::Optional | Pairing::Required) => {
                 self.scalar(Value { written: true, sink: true, ..Value::of(Type::Pred) }, predicate)?;
                 first
             }
-            other => other,
+            (other, Pairing::Required) => return self.needs("a pair such as `d|p`", other),
+            (other, _) => other,
         };
         match (slot.shape, &mut *operand) {
-            (Shape::Scalar(value) | Shape::Packed(value), Operand::Vector(items)) if items.len() == 1 => {
+            (Shape::Single(value) | Shape::Packed(value), Operand::Vector(items)) if items.len() == 1 => {
                 *operand = items.swap_remove(0);
                 self.scalar(value, operand)
             }
             (Shape::Packed(value), Operand::Vector(items)) => self.packed(value, items),
-            (Shape::Scalar(value) | Shape::Packed(value), _) => self.scalar(value, operand),
-            (Shape::Vector(value, length), Operand::Vector(items)) if items.len() == length => {
-                self.elements(value, items)
+            (Shape::Scalar(value), Operand::Symbol(..)) if value.symbol => self.address(slot.space, operand),
+            (Shape::Scalar(value) | Shape::Single(value) | Shape::Packed(value), _) => {
+                self.scalar(value, operand)
             }
-            (Shape::Vector(value, 1), _) => {
-                *operand = Operand::Vector(vec![operand.clone()]);
-                self.conform(&Slot { shape: Shape::Vector(value, 1), ..*slot }, operand)
+            (Shape::Vector(value, length), _) => self.vector(value, length, operand),
+            (Shape::Address | Shape::LooseAddress, Operand::Address(base, _)) => {
+                self.address(slot.space, base)
             }
-            (Shape::Vector(Value { written: true, sink: true, .. }, _), Operand::Sink) => Ok(()),
-            (Shape::Vector(_, length), _) => self.needs(&format!("a vector of {length}"), operand),
-            (Shape::Address(space), Operand::Address(base, _)) => self.address(space, base),
-            (Shape::Address(_), _) => self.needs("an address in brackets", operand),
-            (Shape::Pointer, _) => self.address(None, operand),
-            (Shape::Immediate, Operand::Integer(_)) | (Shape::Any, _) => Ok(()),
+            (Shape::LooseAddress, Operand::Register(_)) => {
+                *operand = Operand::Address(Box::new(operand.clone()), 0);
+                self.conform(slot, operand)
+            }
+            (Shape::Address | Shape::LooseAddress, _) => self.needs("an address in brackets", operand),
+            (Shape::Tuple, Operand::Tuple(_)) | (Shape::Immediate, Operand::Integer(_)) | (Shape::Any, _) => {
+                Ok(())
+            }
+            (Shape::Tuple, _) => self.needs("`[handle, coordinates]`", operand),
             (Shape::Immediate, _) => self.needs("an integer constant", operand),
-            (Shape::Lanes { written }, _) => self.lanes(written, operand),
+            (Shape::Pointer, _) => self.address(None, operand),
+            (Shape::Lanes, _) => self.lanes(slot.written, operand),
             (Shape::Label, _) => self.needs("a label", operand),
             (Shape::Labels, _) => self.needs("the name of a .branchtargets list", operand),
         }
     }
 
-    pub(super) fn scalar(&self, value: Value, operand: &Operand) -> Verdict {
-        let Value { ty, written, wider, sink, special } = value;
+    fn scalar(&self, value: Value, operand: &Operand) -> Verdict {
+        let Value { ty, written, wider, sink, special, symbol } = value;
         let suits = match operand {
             Operand::Register(register) => holds(self.type_of(*register), ty, wider),
             Operand::Sink => sink,
@@ -54,7 +63,7 @@ impl Checker<'_> {
                 (special || ty == Type::Pred) && holds(register.ty, ty, wider || register.may_be_narrowed())
             }),
             // ptxas takes `symbol + constant` wherever it takes an integer.
-            Operand::Symbol(_, offset) => (special || *offset != 0) && !ty.is_float() && ty != Type::Pred,
+            Operand::Symbol(_, offset) => (symbol || *offset != 0) && !ty.is_float() && ty != Type::Pred,
             Operand::Integer(_) => !ty.is_float(),
             Operand::Single(_) => matches!(ty, Type::F32 | Type::F64 | Type::B32),
             Operand::Double(_) => matches!(ty, Type::F32 | Type::F64 | Type::B64),
@@ -66,8 +75,24 @@ impl Checker<'_> {
         self.needs(&format!("a .{} {}", ty.name(), if written { "register" } else { "value" }), operand)
     }
 
+    fn vector(&self, value: Value, length: usize, operand: &mut Operand) -> Verdict {
+        if *operand == Operand::Sink || (length == 1 && !matches!(operand, Operand::Vector(_))) {
+            *operand = Operand::Vector(vec![operand.clone(); length]);
+        }
+        match operand {
+            _ if value.ty.bits() as usize * length > WIDEST_VECTOR => {
+                Err(format!("has a vector wider than {WIDEST_VECTOR} bits"))
+            }
+            Operand::Vector(items) if items.len() == length => self.elements(value, items),
+            _ => self.needs(&format!("a vector of {length}"), operand),
+        }
+    }
+
+    /// Within braces, ptxas takes special registers, and minds the size of a register more than its kind.
     fn elements(&self, value: Value, items: &[Operand]) -> Verdict {
-        items.iter().try_for_each(|item| self.scalar(Value { special: true, ..value }, item))
+        let has_size = |item: &Operand| matches!(item, Operand::Register(r) if self.type_of(*r).bits() == value.ty.bits());
+        let value = Value { special: true, symbol: false, ..value };
+        items.iter().filter(|item| !has_size(item)).try_for_each(|item| self.scalar(value, item))
     }
 
     /// The parts that `mov` joins into a value, or splits one into.
@@ -129,11 +154,14 @@ impl Checker<'_> {
 /// Whether a register of type `register` can stand for a value of type `ty`. Untyped bits go with anything of
 /// their size, and signed with unsigned; `wider` allows a larger register, as loads, stores and `cvt` do.
 fn holds(register: Type, ty: Type, wider: bool) -> bool {
-    if register == ty {
-        return true;
+    if register == ty || register == Type::Pred || ty == Type::Pred {
+        return register == ty;
     }
     let fits = register.bits() == ty.bits() || (wider && register.bits() > ty.bits());
     // ptxas counts a pair of halves as an integer too.
     let is_integer = !register.is_float() || register == Type::F16x2;
-    fits && (register.is_untyped() || ty.is_untyped() || (is_integer && !ty.is_float()))
+    fits && (register.is_untyped()
+        || ty.is_untyped()
+        || !ty.is_fundamental()
+        || (is_integer && !ty.is_float()))
 }

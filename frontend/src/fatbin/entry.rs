@@ -23,7 +23,7 @@ pub enum Kind {
     Ptx,
     /// Machine code, which [`Cubin`](super::Cubin) reads.
     Cubin,
-    /// Intermediate code for link-time optimisation.
+    /// Intermediate code for link-time optimisation, in an encoding that [`Entry::decompress`] does not read.
     LtoIr,
     /// Something else, with its number.
     Other(u16),
@@ -72,8 +72,8 @@ impl<'a> Entry<'a> {
         };
         let suffix =
             [(SUFFIX_A, 'a'), (SUFFIX_F, 'f')].iter().find(|(flag, _)| flags & flag != 0).map(|s| s.1);
-        let identifier = part("a fatbin entry's name", header, number(header, 32, 4), number(header, 36, 4))?;
-        let identifier = String::from_utf8_lossy(identifier);
+        let identifier = part("a fatbin entry's name", header, number(header, 32, 4), number(header, 36, 4));
+        let identifier = String::from_utf8_lossy(identifier.unwrap_or_default().trim_ascii());
         Ok(Self {
             kind,
             architecture: number(header, 28, 4) as u32,

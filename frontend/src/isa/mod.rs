@@ -5,7 +5,7 @@
 //! A **set**, `$NAME = a|b|$OTHER`, names some suffixes. Several lines with one name add up.
 //!
 //! A **form** is `opcodes ; suffix groups ; operands`. A group lists alternatives, `a|b|$SET`, of which a mnemonic
-//! has exactly one; `[a|b]` is at most one, and `[a|b]*` is any number. Suffixes may be written in any order,
+//! has exactly one; `[a|b]` is at most one. Suffixes may be written in any order,
 //! except that types keep the order of their groups. The first form that fits is used. [`slot`] explains the
 //! operands.
 
@@ -15,7 +15,7 @@ mod table;
 
 use smallvec::SmallVec;
 
-pub(crate) use self::slot::{Shape, Slot, Value};
+pub(crate) use self::slot::{Pairing, Shape, Slot, Value};
 pub(crate) use self::special::Special;
 use self::table::{Form, Group, TABLE};
 use crate::Type;
@@ -69,9 +69,12 @@ fn fit(opcode: &'static str, form: &Form, suffixes: &[&str]) -> Result<Decoded, 
     let mut decoded = Decoded { opcode, ..Decoded::default() };
     let mut last_type = 0;
     for (index, suffix) in suffixes.iter().enumerate() {
+        if decoded.modifiers.contains(suffix) && TABLE.find("$REPEATABLE", suffix).is_some() {
+            continue;
+        }
         let ty = Type::from_name(suffix);
         let (place, word) = (if ty.is_some() { last_type } else { 0 }..groups.len())
-            .filter(|&place| !groups[place].1 || groups[place].0.repeats)
+            .filter(|&place| !groups[place].1)
             .find_map(|place| Some((place, TABLE.find(groups[place].0.choices, suffix)?)))
             .ok_or(Misfit::Extra(index))?;
         groups[place].1 = true;

@@ -39,16 +39,13 @@ pub(super) struct Group {
     /// `a|b|$SET`
     pub choices: &'static str,
     pub optional: bool,
-    pub repeats: bool,
 }
 
 impl Form {
     pub fn groups(&self) -> impl Iterator<Item = Group> + use<> {
-        self.suffixes.split_ascii_whitespace().map(|text| Group {
-            choices: text.trim_matches(['[', ']', '*']),
-            optional: text.starts_with('['),
-            repeats: text.ends_with('*'),
-        })
+        self.suffixes
+            .split_ascii_whitespace()
+            .map(|text| Group { choices: text.trim_matches(['[', ']']), optional: text.starts_with('[') })
     }
 }
 

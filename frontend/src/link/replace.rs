@@ -91,7 +91,7 @@ impl Module {
             &[only] if suits(only) => Ok(Some(only)),
             [_] if !is_private => Err(LinkError::Variable(edited.name.clone())),
             several => {
-                Ok(several.iter().copied().find(|&i| suits(i) && original(i).initial == edited.initial))
+                Ok(several.iter().copied().find(|&i| suits(i) && original(i).linkage != Linkage::Internal))
             }
         }
     }
