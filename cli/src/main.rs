@@ -2,6 +2,8 @@
 
 mod argument;
 mod element;
+mod environment;
+mod inspect;
 mod launch;
 mod options;
 mod run;
@@ -16,12 +18,16 @@ use clap::Parser;
 enum Command {
     Run(run::Run),
     Launch(launch::Launch),
+    Inspect(inspect::Inspect),
+    Env(environment::Env),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(run) => run.execute(),
         Command::Launch(launch) => launch.execute(),
+        Command::Inspect(inspect) => inspect.execute(),
+        Command::Env(env) => env.execute(),
     };
     result.unwrap_or_else(|error| {
         eprintln!("warpstep: {error:#}");

@@ -1,4 +1,4 @@
-//! The options that say how to simulate.
+//! The options that say what to simulate, and how. Each wins over its variable in the environment.
 
 use std::num::NonZeroUsize;
 use std::path::{self, PathBuf};
@@ -8,49 +8,66 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
 use warpstep_device::{Engine, Settings, start_statistics};
 
+/// The options that decide which GPU is simulated and which PTX it gets.
 #[derive(clap::Args)]
-#[command(next_help_heading = "Simulation")]
-pub struct Options {
-    /// Simulate cycles as well as results
-    #[arg(long)]
-    timing: bool,
+#[command(next_help_heading = "GPU")]
+pub struct Selection {
     /// A preset or a configuration file [default: h100]
     #[arg(long, value_name = "NAME|FILE")]
     gpu: Option<String>,
     /// Override one configuration value; repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// The highest PTX target to select, as in 80; 0 for no cap [default: the GPU's own]
+    #[arg(long, value_name = "N")]
+    max_capability: Option<u32>,
+}
+
+/// The options of a simulation.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Simulation")]
+pub struct Options {
+    /// Simulate cycles as well as results
+    #[arg(long)]
+    timing: bool,
     /// The code generator [default: auto]
-    #[arg(long, value_parser = PossibleValuesParser::new(Engine::VARIANTS).try_map(|name| name.parse::<Engine>()))]
+    #[arg(long, value_parser = engine_parser())]
     engine: Option<Engine>,
     /// Host threads [default: all cores]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
-    /// The highest PTX target to select, as in 80; 0 for no cap [default: the GPU's own]
-    #[arg(long, value_name = "N")]
-    max_capability: Option<u32>,
     /// Write statistics for each launch as JSON
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+fn engine_parser() -> impl TypedValueParser<Value = Engine> {
+    PossibleValuesParser::new(Engine::VARIANTS).try_map(|name| name.parse())
+}
+
+impl Selection {
+    pub fn settings(self) -> Result<Settings> {
+        let mut settings = Settings::from_environment()?;
+        settings.gpu = self.gpu.or(settings.gpu);
+        settings.overrides.extend(self.set);
+        settings.max_capability = self.max_capability.or(settings.max_capability);
+        Ok(settings)
+    }
 }
 
 impl Options {
-    /// Lays the options over the environment's settings, checks the result, and starts the statistics file.
+    /// Checks the settings, and starts the statistics file.
     pub fn prepare(self) -> Result<Settings> {
-        let inherited = Settings::from_environment()?;
-        let stats = self.stats.map(path::absolute).transpose()?;
-        let settings = Settings {
-            timing: self.timing || inherited.timing,
-            gpu: self.gpu.or(inherited.gpu),
-            overrides: [inherited.overrides, self.set].concat(),
-            engine: self.engine.or(inherited.engine),
-            threads: self.threads.or(inherited.threads),
-            max_capability: self.max_capability.or(inherited.max_capability),
-            stats: stats.clone().or(inherited.stats),
-        };
+        let mut settings = self.selection.settings()?;
+        settings.timing |= self.timing;
+        settings.engine = self.engine.or(settings.engine);
+        settings.threads = self.threads.or(settings.threads);
         let gpu = settings.resolve()?;
-        if let Some(path) = stats {
+        if let Some(path) = self.stats {
             start_statistics(&path, &gpu)?;
+            settings.stats = Some(path::absolute(path)?);
         }
         Ok(settings)
     }

@@ -7,7 +7,7 @@ use std::thread::available_parallelism;
 
 use warpstep_executor::Executor;
 
-use crate::code::Selector;
+use crate::code::{Edit, Selector};
 use crate::memory::Memory;
 use crate::stats::{Entry, Statistics};
 use crate::{Allocation, Gpu, Result, Settings};
@@ -33,6 +33,7 @@ pub trait Console: Send + Sync {
 pub struct Device {
     gpu: Gpu,
     pub(crate) selector: Selector,
+    pub(crate) edit: Option<Edit>,
     pub(crate) memory: Memory,
     pub(crate) executor: Executor,
     pub(crate) console: Arc<dyn Console>,
@@ -43,12 +44,11 @@ impl Device {
     /// Creates a GPU. That starts no thread and touches no memory.
     pub fn new(settings: &Settings, console: Arc<dyn Console>) -> Result<Arc<Self>> {
         let gpu = settings.resolve()?;
+        let selector = Selector::new(settings, &gpu);
         let threads = settings.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         Ok(Arc::new(Self {
-            selector: Selector {
-                capability: gpu.capability,
-                cap: settings.max_capability.unwrap_or(gpu.capability),
-            },
+            edit: settings.kernel_file.as_deref().map(|path| Edit::read(path, selector)).transpose()?,
+            selector,
             memory: Memory::new(gpu.memory_bytes)?,
             executor: Executor::new(threads),
             console,
@@ -72,10 +72,13 @@ impl Device {
         self.memory.find(address)
     }
 
-    /// Writes out the statistics, and from now on does so after every launch. Dropping the device does this
-    /// too.
+    /// Ends the run: writes out the statistics, and reports an override that had no effect. Dropping the
+    /// device does this too. It can still be used afterwards.
     pub fn finish(&self) {
         self.with_statistics(Statistics::finish);
+        if let Some(edit) = &self.edit {
+            edit.report_unused(&*self.console);
+        }
     }
 
     /// Adds a launch to the statistics, if they are wanted.

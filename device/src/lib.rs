@@ -27,7 +27,9 @@ mod stream;
 mod system;
 mod tensor_map;
 
-pub use code::{Attributes, Function, Library, Module};
+pub use code::{
+    Attributes, Function, KernelSurvey, Library, Module, ModuleSurvey, Origin, PtxSurvey, survey,
+};
 pub use context::Context;
 pub use device::{Console, Device};
 pub use error::{Error, Result};

@@ -4,7 +4,7 @@ use std::env;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::str::FromStr;
 
 use crate::{Error, Gpu, Result};
@@ -16,6 +16,11 @@ const ENGINE: &str = "WARPSTEP_ENGINE";
 const THREADS: &str = "WARPSTEP_THREADS";
 const MAX_CAPABILITY: &str = "WARPSTEP_MAX_CAPABILITY";
 const STATS: &str = "WARPSTEP_STATS";
+
+// GPGPU-Sim's names for the PTX override, and the values that its set-up script leaves in its users' shells.
+const USE_KERNEL_FILE: &str = "PTX_SIM_USE_PTX_FILE";
+pub(crate) const KERNEL_FILE: &str = "PTX_SIM_KERNELFILE";
+const PLACEHOLDERS: (&str, &str) = ("1.ptx", "_1.ptx");
 
 const MAX_THREADS: usize = 4096;
 
@@ -48,10 +53,12 @@ pub struct Settings {
     pub max_capability: Option<u32>,
     /// The JSON file that launches are added to.
     pub stats: Option<PathBuf>,
+    /// A PTX file whose kernels replace the program's own of the same names.
+    pub kernel_file: Option<PathBuf>,
 }
 
 impl Settings {
-    /// Reads the `WARPSTEP_*` variables. An empty one counts as unset.
+    /// Reads the `WARPSTEP_*` variables and GPGPU-Sim's. An empty one counts as unset.
     pub fn from_environment() -> Result<Self> {
         Ok(Self {
             timing: parse::<u8>(TIMING)?.is_some_and(|value| value != 0),
@@ -61,6 +68,7 @@ impl Settings {
             threads: parse(THREADS)?,
             max_capability: parse(MAX_CAPABILITY)?,
             stats: variable(STATS).map(PathBuf::from),
+            kernel_file: kernel_file(),
         })
     }
 
@@ -77,6 +85,8 @@ impl Settings {
             (THREADS, text(self.threads)),
             (MAX_CAPABILITY, text(self.max_capability)),
             (STATS, self.stats.clone().map(Into::into)),
+            (USE_KERNEL_FILE, text(self.kernel_file.as_ref().map(|_| 1))),
+            (KERNEL_FILE, self.kernel_file.clone().map(Into::into)),
         ]
         .into_iter()
         .filter_map(|(name, value)| Some((name, value?)))
@@ -104,6 +114,13 @@ impl Settings {
 
 fn variable(name: &str) -> Option<OsString> {
     env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// It is made absolute, since the program may change its working directory before it starts CUDA.
+fn kernel_file() -> Option<PathBuf> {
+    let (switch, path) = (variable(USE_KERNEL_FILE)?, PathBuf::from(variable(KERNEL_FILE)?));
+    let is_placeholder = switch == PLACEHOLDERS.0 && path.as_os_str() == PLACEHOLDERS.1 && !path.exists();
+    (!is_placeholder).then(|| path::absolute(&path).unwrap_or(path))
 }
 
 fn parse<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {

@@ -6,19 +6,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use warpstep_executor::{Image, Kernel};
 use warpstep_frontend::fatbin::Resources;
-use warpstep_frontend::{FunctionId, LaunchBounds, Linkage, Module, Space};
+use warpstep_frontend::{FunctionId, LaunchBounds};
 
+use super::needs::{Needs, Origin, declared_threads};
 use crate::error::require;
 use crate::system::MALLOC;
 use crate::{Error, Gpu, Result};
-
-/// Where a kernel's register count and memory sizes come from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Origin {
-    Cubin,
-    Estimate,
-}
 
 /// What programs can ask about a kernel.
 #[derive(Clone, Copy, Debug)]
@@ -57,39 +50,34 @@ pub struct Function {
 }
 
 impl Function {
-    /// `measured` is the target and the resources of the binary's own machine code.
-    pub(super) fn new(
-        gpu: &Gpu,
-        image: Arc<Image>,
-        id: FunctionId,
-        measured: Option<(u32, Resources)>,
-    ) -> Self {
+    /// Without `needs`, they are estimated.
+    pub(super) fn new(gpu: &Gpu, image: Arc<Image>, id: FunctionId, needs: Option<Needs>) -> Self {
         let (module, kernel) = (&image.module, Kernel::new(image.clone(), id));
         let warpstep_frontend::Function { name, bounds, .. } = &module.functions[id.0 as usize];
-        let (resources, origin) = match measured {
-            Some((_, resources)) => (resources, Origin::Cubin),
-            None => (estimate(gpu, module, &kernel, bounds), Origin::Estimate),
-        };
+        let needs = needs.unwrap_or_else(|| Needs::estimate(gpu, module, id, &kernel));
         Self {
             name: name.clone(),
-            attributes: Mutex::new(Attributes::new(gpu, module.target, resources, origin, bounds)),
+            attributes: Mutex::new(Attributes::new(gpu, needs, bounds)),
             kernel: Ok(kernel),
             bounds: bounds.clone(),
-            origin,
+            origin: needs.origin,
             uses_heap: module.find_function(MALLOC).is_some(),
         }
     }
 
-    pub(super) fn without_ptx(
-        gpu: &Gpu,
-        name: &str,
-        measured: Option<(u32, Resources)>,
-        message: String,
-    ) -> Self {
-        let (target, resources) = measured.unwrap_or((gpu.capability, Resources::default()));
-        let (bounds, origin) = (LaunchBounds::default(), Origin::Cubin);
-        let attributes = Mutex::new(Attributes::new(gpu, target, resources, origin, &bounds));
-        Self { name: name.into(), kernel: Err(message), bounds, origin, uses_heap: false, attributes }
+    pub(super) fn without_ptx(gpu: &Gpu, name: &str, needs: Option<Needs>, message: String) -> Self {
+        let unknown =
+            Needs { resources: Resources::default(), origin: Origin::Estimate, target: gpu.capability };
+        let (needs, bounds) = (needs.unwrap_or(unknown), LaunchBounds::default());
+        let attributes = Mutex::new(Attributes::new(gpu, needs, &bounds));
+        Self {
+            name: name.into(),
+            kernel: Err(message),
+            bounds,
+            origin: needs.origin,
+            uses_heap: false,
+            attributes,
+        }
     }
 
     /// Its mangled name.
@@ -164,7 +152,7 @@ impl Function {
 }
 
 impl Attributes {
-    fn new(gpu: &Gpu, ptx_target: u32, resources: Resources, origin: Origin, bounds: &LaunchBounds) -> Self {
+    fn new(gpu: &Gpu, Needs { resources, origin, target }: Needs, bounds: &LaunchBounds) -> Self {
         let narrow = |bytes: u64| bytes.try_into().unwrap_or(u32::MAX);
         let by_registers = gpu.largest_block(if origin == Origin::Cubin { resources.registers } else { 0 });
         Self {
@@ -173,32 +161,11 @@ impl Attributes {
             static_shared_bytes: narrow(resources.shared),
             constant_bytes: narrow(resources.constant),
             local_bytes: narrow(resources.local),
-            ptx_target,
+            ptx_target: target,
             binary_target: gpu.capability,
             max_dynamic_shared_bytes: gpu.shared_per_block.saturating_sub(narrow(resources.shared)),
             shared_carveout: -1,
             cluster: bounds.cluster,
         }
-    }
-}
-
-fn declared_threads(bounds: &LaunchBounds) -> Option<u32> {
-    bounds.required_threads.or(bounds.max_threads).map(|block| block.into_iter().fold(1, u32::saturating_mul))
-}
-
-fn estimate(gpu: &Gpu, module: &Module, kernel: &Kernel, bounds: &LaunchBounds) -> Resources {
-    let needs = kernel.resources();
-    // ptxas spills so as to meet the launch bounds.
-    let resident_threads =
-        declared_threads(bounds).unwrap_or(1).saturating_mul(bounds.min_blocks.unwrap_or(1));
-    let budget = gpu.register_budget(resident_threads.min(gpu.threads_per_sm));
-    let constants =
-        module.variables.iter().filter(|it| it.space == Space::Const && it.linkage != Linkage::Extern);
-    Resources {
-        registers: needs.registers.min(budget).min(bounds.max_registers.unwrap_or(u32::MAX)),
-        shared: needs.static_shared_bytes.into(),
-        local: needs.local_bytes.into(),
-        constant: constants
-            .fold(0, |end: u64, constant| end.next_multiple_of(constant.align.into()) + constant.size),
     }
 }

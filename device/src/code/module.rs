@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 use warpstep_executor::{Image, function_address};
 use warpstep_frontend::{Linkage, Space, Symbol, Variable};
 
-use super::library::{Contents, MachineCode};
+use super::contents::Contents;
+use super::needs::{Needs, kernels};
 use crate::memory::{ALIGNMENT, Memory};
 use crate::{Context, Device, Error, Function, Gpu, Kind, Library, Result};
 
@@ -18,7 +19,8 @@ pub struct Module {
     gpu: Gpu,
     /// The code and its variables' addresses, or why there is no PTX.
     image: std::result::Result<Arc<Image>, String>,
-    machine_code: Option<MachineCode>,
+    /// By kernel, where they are not to be estimated.
+    needs: FxHashMap<String, Needs>,
     allocations: Vec<u64>,
     functions: Mutex<FxHashMap<String, Arc<Function>>>,
 }
@@ -26,7 +28,11 @@ pub struct Module {
 impl Module {
     pub(crate) fn load(context: &Context, library: &Library) -> Result<Self> {
         let (device, name) = (context.device(), library.name().to_owned());
-        let Contents { ptx, machine_code } = library.read(device.selector)?;
+        let mut contents = library.read(device.selector)?;
+        if let Some(edit) = &device.edit {
+            edit.apply(device, &mut contents)?;
+        }
+        let Contents { ptx, needs } = contents;
         let mut allocations = Vec::new();
         let image = match ptx {
             Ok(module) => {
@@ -41,14 +47,7 @@ impl Module {
                 Err(reason)
             }
         };
-        Ok(Self {
-            name,
-            gpu: device.gpu().clone(),
-            image,
-            machine_code,
-            allocations,
-            functions: Mutex::default(),
-        })
+        Ok(Self { name, gpu: device.gpu().clone(), image, needs, allocations, functions: Mutex::default() })
     }
 
     pub(crate) fn free_variables(&self, device: &Device) {
@@ -57,8 +56,7 @@ impl Module {
 
     /// The names of the kernels in its PTX.
     pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
-        let functions = self.image.iter().flat_map(|image| &image.module.functions);
-        functions.filter(|function| is_launchable(function)).map(|function| function.name.as_str())
+        self.image.iter().flat_map(|image| kernels(&image.module)).map(|(_, kernel)| kernel.name.as_str())
     }
 
     /// A kernel. One that has no PTX can be asked about, but not launched.
@@ -67,22 +65,17 @@ impl Module {
         if let Some(function) = functions.get(name) {
             return Ok(function.clone());
         }
-        let measured =
-            self.machine_code.as_ref().and_then(|code| Some((code.target, *code.kernels.get(name)?)));
+        let needs = self.needs.get(name).copied();
         let without_ptx = |reason| {
             let message = format!("cannot launch {name}: its module in {} {reason}", self.name);
-            Function::without_ptx(&self.gpu, name, measured, message)
+            Function::without_ptx(&self.gpu, name, needs, message)
         };
         let function = match &self.image {
             Err(reason) => without_ptx(reason.as_str()),
-            Ok(image) => match image.module.find_function(name) {
-                Some(id) if is_launchable(&image.module.functions[id.0 as usize]) => {
-                    Function::new(&self.gpu, image.clone(), id, measured)
-                }
-                _ if measured.is_some() => {
-                    without_ptx("has only machine code for it; build all objects with PTX")
-                }
-                _ => return Err(Error::NotFound(name.into())),
+            Ok(image) => match kernels(&image.module).find(|(_, kernel)| kernel.name == name) {
+                Some((id, _)) => Function::new(&self.gpu, image.clone(), id, needs),
+                None if needs.is_some() => without_ptx("has only machine code for it; build it with PTX"),
+                None => return Err(Error::NotFound(name.into())),
             },
         };
         Ok(functions.entry(name.into()).or_insert(Arc::new(function)).clone())
@@ -97,10 +90,6 @@ impl Module {
         let index = index.ok_or_else(|| Error::NotFound(name.into()))?;
         Ok(addresses[index]..addresses[index] + module.variables[index].size)
     }
-}
-
-fn is_launchable(function: &warpstep_frontend::Function) -> bool {
-    function.is_kernel && function.body.is_some()
 }
 
 fn kind(variable: &Variable) -> Option<Kind> {

@@ -2,10 +2,14 @@
 
 use std::fmt;
 
+use warpstep_frontend::fatbin::{Entry, Fatbin, Kind};
+
+use crate::{Gpu, Settings};
+
 /// What PTX was compiled for. Of two with one number, the more specific is the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Target {
-    pub number: u32,
+    number: u32,
     scope: Scope,
 }
 
@@ -30,6 +34,10 @@ impl Target {
         Self { number, scope }
     }
 
+    pub fn of(entry: &Entry) -> Self {
+        Self::new(entry.architecture, entry.suffix)
+    }
+
     fn runs_on(self, capability: u32) -> bool {
         match self.scope {
             Scope::Onward => self.number <= capability,
@@ -49,17 +57,38 @@ impl fmt::Display for Target {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Selector {
     /// The GPU's own capability.
-    pub capability: u32,
+    capability: u32,
     /// The highest target; 0 for none.
-    pub cap: u32,
+    cap: u32,
 }
 
 impl Selector {
-    /// A target must not be above the cap, and must suit either the GPU or one of the cap's capability.
+    pub fn new(settings: &Settings, gpu: &Gpu) -> Self {
+        Self { capability: gpu.capability, cap: settings.max_capability.unwrap_or(gpu.capability) }
+    }
+
+    /// A module's PTX with the highest target that is allowed.
+    pub fn select<'f, 'a>(self, fatbin: &'f Fatbin<'a>) -> Option<&'f Entry<'a>> {
+        let allowed = |entry: &&Entry| entry.kind == Kind::Ptx && self.allows(Target::of(entry));
+        fatbin.entries.iter().filter(allowed).max_by_key(|entry| Target::of(entry))
+    }
+
     pub fn allows(self, target: Target) -> bool {
-        self.cap == 0
-            || target.runs_on(self.cap)
-            || (target.number <= self.cap && target.runs_on(self.capability))
+        self.objection(target).is_none()
+    }
+
+    /// A target must not be above the cap, and must suit either the GPU or one of the cap's capability.
+    pub fn objection(self, target: Target) -> Option<String> {
+        let Self { capability, cap } = self;
+        if cap == 0 {
+            None
+        } else if target.number > cap {
+            Some(format!("above the cap of {cap}"))
+        } else if !target.runs_on(cap) && !target.runs_on(capability) {
+            Some("its suffix ties it to other GPUs".into())
+        } else {
+            None
+        }
     }
 
     /// Why none of these PTX and machine-code targets can be used, and what would help.

@@ -16,11 +16,16 @@ fn the_program_keeps_its_arguments_streams_exit_code_and_signals() {
 }
 
 #[test]
-fn an_installation_can_move_to_a_path_with_spaces() {
+fn an_installation_works_from_a_path_with_spaces_with_or_without_the_wrapper() {
     let folder = tempfile::tempdir().unwrap();
     let moved = folder.path().join("it's moved");
     finish(Command::new("cp").arg("-a").arg(prefix().join(".")).arg(&moved)).is_clean();
     finish(Command::new(moved.join("bin/warpstep")).arg("run").arg(&*RUNTIME).arg("heap")).is_clean();
+    let script = r#"eval "$("$0" env --max-capability 75)" && "$1" ask_without_ptx"#;
+    let mut shell = Command::new("sh");
+    finish(shell.args(["-c", script]).arg(moved.join("bin/warpstep")).arg(&*RUNTIME))
+        .exits(0)
+        .says("cap: 75");
 }
 
 #[test]

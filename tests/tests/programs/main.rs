@@ -5,6 +5,8 @@
 
 mod command;
 mod driver;
+mod edit;
+mod inspect;
 mod launch;
 mod linking;
 mod runtime;

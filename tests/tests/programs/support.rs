@@ -103,6 +103,13 @@ impl Finished {
         self
     }
 
+    /// Has these words on standard output.
+    #[track_caller]
+    pub fn shows(&self, words: &str) -> &Self {
+        assert!(self.stdout.contains(words), "no `{words}` in {self:#?}");
+        self
+    }
+
     /// Has these words on standard error.
     #[track_caller]
     pub fn says(&self, words: &str) -> &Self {

@@ -1,0 +1,69 @@
+//! The variables that put warpstep's library in place of CUDA's, and `warpstep env`, which prints them.
+
+use std::env;
+use std::ffi::{OsStr, OsString};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::options::Options;
+
+/// The library's own name. CUDA's names are links to it.
+const LIBRARY: &str = "libwarpstep_cuda.so";
+
+/// Print the variables that simulate programs with no wrapper
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  eval \"$(warpstep env --threads 4)\"")]
+pub struct Env {
+    #[command(flatten)]
+    options: Options,
+}
+
+impl Env {
+    pub fn execute(self) -> Result<ExitCode> {
+        for (name, value) in variables(self.options)? {
+            let value = shlex::bytes::try_quote(value.as_encoded_bytes())?;
+            io::stdout().write_all(&[b"export ", name.as_bytes(), b"=", &value, b"\n"].concat())?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// What to change in this process's environment.
+pub fn variables(options: Options) -> Result<Vec<(&'static str, OsString)>> {
+    let folder = library_folder()?;
+    // LD_PRELOAD splits at spaces. A bare name is looked up in LD_LIBRARY_PATH, which does not.
+    let preload = if contains(&folder, b" ") { LIBRARY.into() } else { folder.join(LIBRARY) };
+    let loader = [
+        ("LD_LIBRARY_PATH", join([Some(folder.into()), env::var_os("LD_LIBRARY_PATH")])),
+        // A sanitizer's runtime must stay first.
+        ("LD_PRELOAD", join([env::var_os("LD_PRELOAD"), Some(preload.into())])),
+    ];
+    Ok(loader.into_iter().chain(options.prepare()?.to_environment()).collect())
+}
+
+fn library_folder() -> Result<PathBuf> {
+    let executable = env::current_exe().context("cannot find warpstep's own executable")?;
+    let folder = executable.ancestors().nth(2).unwrap_or(Path::new("/")).join("lib/warpstep");
+    let name = folder.display();
+    ensure!(
+        folder.join(LIBRARY).is_file(),
+        "{name} has no {LIBRARY}; run `cargo xtask install --prefix DIR`"
+    );
+    ensure!(
+        !contains(&folder, b":;"),
+        "libraries cannot be loaded from {name}; move it to a path without : or ;"
+    );
+    Ok(folder)
+}
+
+fn contains(path: &Path, any_of: &[u8]) -> bool {
+    path.as_os_str().as_encoded_bytes().iter().any(|byte| any_of.contains(byte))
+}
+
+/// Leaves out empty parts, which the loader would take for the working directory.
+fn join(parts: [Option<OsString>; 2]) -> OsString {
+    parts.into_iter().flatten().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(OsStr::new(":"))
+}

@@ -1,0 +1,74 @@
+//! The PTX override: kernels from a file that the user edited replace the program's own.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+
+use parking_lot::Mutex;
+use warpstep_frontend::Module;
+
+use super::contents::{Contents, Reader};
+use super::needs::{Needs, kernels};
+use super::selection::Selector;
+use crate::settings::KERNEL_FILE;
+use crate::{Console, Device, Error, Result};
+
+pub(crate) struct Edit {
+    /// The variable and its value, for messages.
+    label: String,
+    module: Module,
+    kernels: BTreeSet<String>,
+    /// The kernels that have replaced nothing so far, until that is reported.
+    unused: Mutex<BTreeSet<String>>,
+}
+
+impl Edit {
+    pub fn read(path: &Path, selector: Selector) -> Result<Self> {
+        let name = path.display().to_string();
+        let label = format!("{KERNEL_FILE}={name}");
+        let refuse = |error: &dyn std::fmt::Display| Error::Settings(format!("{label}: {error}"));
+        let bytes = fs::read(path).map_err(|error| refuse(&error))?;
+        let module = Reader { name: &name, selector }.read_text(&bytes).map_err(|error| refuse(&error))?;
+        let kernels: BTreeSet<_> = kernels(&module).map(|(_, kernel)| kernel.name.clone()).collect();
+        if kernels.is_empty() {
+            return Err(refuse(&"the file has no kernel"));
+        }
+        Ok(Self { label, module, unused: Mutex::new(kernels.clone()), kernels })
+    }
+
+    /// Replaces the kernels of a module that is being loaded. They keep the original's registers and memory
+    /// sizes, so that an edit does not move occupancy.
+    pub(super) fn apply(&self, device: &Device, Contents { ptx, needs }: &mut Contents) -> Result<()> {
+        let is_edited = |name: &str| self.kernels.contains(name);
+        let replaced = match ptx {
+            Ok(module) if kernels(module).any(|(_, kernel)| is_edited(&kernel.name)) => {
+                let is_unknown = |name: &str| is_edited(name) && !needs.contains_key(name);
+                needs.extend(Needs::estimate_each(device.gpu(), module, is_unknown));
+                let replaced = module.override_kernels(self.module.clone());
+                replaced.map_err(|error| Error::Unsupported(format!("{}: {error}", self.label)))?
+            }
+            Err(_) if needs.keys().any(|name| is_edited(name)) => {
+                *ptx = Ok(self.module.clone());
+                self.kernels.iter().filter(|name| needs.contains_key(*name)).cloned().collect()
+            }
+            _ => return Ok(()),
+        };
+        device.console.warn(&format!("{} replaces {}", self.label, replaced.join(", ")));
+        let mut unused = self.unused.lock();
+        for name in &replaced {
+            unused.remove(name);
+        }
+        Ok(())
+    }
+
+    /// Modules load lazily, so only the end of the run shows that a kernel replaced nothing.
+    pub fn report_unused(&self, console: &dyn Console) {
+        let unused = Vec::from_iter(std::mem::take(&mut *self.unused.lock()));
+        let (label, names) = (&self.label, unused.join(", "));
+        if unused.len() == self.kernels.len() {
+            console.fail(&format!("{label} replaced nothing: no module that the program used has {names}"));
+        } else if !unused.is_empty() {
+            console.warn(&format!("{label}: no module that the program used has {names}"));
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! What device code a binary holds, and which of it would be run.
+
+use serde::Serialize;
+use warpstep_frontend::fatbin::{self, Embedded, Fatbin, Kind};
+
+use super::contents::{Contents, Reader, targets};
+use super::needs::{Needs, Origin};
+use super::selection::{Selector, Target};
+use crate::{Gpu, Result, Settings};
+
+/// One fatbin: the device code of one source file, or the machine code linked from several.
+#[derive(Debug, Serialize)]
+pub struct ModuleSurvey {
+    /// Its source file, if the compiler recorded that.
+    pub source: Option<String>,
+    /// Whether it is an object of an `-rdc` build, which is linked with the others when it is loaded.
+    pub relocatable: bool,
+    /// Each PTX that it has, lowest target first.
+    pub ptx: Vec<PtxSurvey>,
+    /// The targets of its machine code.
+    pub machine_code: Vec<String>,
+    /// Its kernels, by name.
+    pub kernels: Vec<KernelSurvey>,
+    /// Why its kernels cannot be run, if they cannot.
+    pub problem: Option<String>,
+    /// The target and the text of the selected PTX.
+    #[serde(skip)]
+    pub selected: Option<(String, String)>,
+}
+
+/// One PTX target of a module.
+#[derive(Debug, Serialize)]
+pub struct PtxSurvey {
+    /// As in `90a`.
+    pub target: String,
+    /// Whether it is the one that would be run.
+    pub selected: bool,
+    /// Why, or why not.
+    pub reason: String,
+}
+
+/// A kernel and what it needs.
+#[derive(Debug, Serialize)]
+pub struct KernelSurvey {
+    /// The mangled name.
+    pub name: String,
+    /// Registers for each thread.
+    pub registers: u32,
+    /// Static shared memory for each block.
+    pub shared_bytes: u64,
+    /// Local memory for each thread.
+    pub local_bytes: u64,
+    /// Its module's constant memory.
+    pub constant_bytes: u64,
+    /// How those are known.
+    pub resources_from: Origin,
+}
+
+/// The modules of an executable, shared library, object file or fatbin. Those with neither PTX nor kernels,
+/// of which every executable has one, are left out.
+pub fn survey(name: &str, file: &[u8], settings: &Settings) -> Result<Vec<ModuleSurvey>> {
+    let gpu = settings.resolve()?;
+    let reader = Reader { name, selector: Selector::new(settings, &gpu) };
+    let found = if file.starts_with(&fatbin::MAGIC) {
+        vec![Embedded { fatbin: reader.intact(Fatbin::parse(file))?, relocatable: false }]
+    } else {
+        reader.intact(fatbin::find_in_elf(file))?
+    };
+    let mut modules = found.iter().map(|found| describe(&reader, &gpu, found)).collect::<Result<Vec<_>>>()?;
+    modules.retain(|module| !module.ptx.is_empty() || !module.kernels.is_empty());
+    Ok(modules)
+}
+
+fn describe(reader: &Reader, gpu: &Gpu, Embedded { fatbin, relocatable }: &Embedded) -> Result<ModuleSurvey> {
+    let (alone, selected) = (std::slice::from_ref(fatbin), reader.selector.select(fatbin));
+    let describe_ptx = |target: Target| {
+        let is_selected = selected.map(Target::of) == Some(target);
+        let otherwise = if is_selected { "the highest that is allowed" } else { "a higher one is allowed" };
+        let reason = reader.selector.objection(target).unwrap_or_else(|| otherwise.into());
+        PtxSurvey { target: target.to_string(), selected: is_selected, reason }
+    };
+    // PTX that cannot be read is reported, and can still be extracted.
+    let Contents { ptx, mut needs } = reader.read_fatbins(fatbin, &[]).unwrap_or_else(|error| Contents {
+        ptx: Err(format!("fails to load: {error}")),
+        needs: Default::default(),
+    });
+    if let Ok(module) = &ptx {
+        needs.extend(Needs::estimate_each(gpu, module, |name| !needs.contains_key(name)));
+    }
+    let mut kernels: Vec<_> = needs.into_iter().map(|(name, needs)| describe_kernel(name, needs)).collect();
+    kernels.sort_by(|a, b| a.name.cmp(&b.name));
+    let text =
+        selected.map(|entry| reader.intact(entry.text()).map(|text| (Target::of(entry).to_string(), text)));
+    Ok(ModuleSurvey {
+        source: fatbin
+            .entries
+            .iter()
+            .map(|entry| entry.identifier.trim().to_owned())
+            .find(|name| !name.is_empty()),
+        relocatable: *relocatable,
+        ptx: targets(alone, Kind::Ptx).into_iter().map(describe_ptx).collect(),
+        machine_code: targets(alone, Kind::Cubin).iter().map(Target::to_string).collect(),
+        kernels,
+        problem: ptx.err().map(|reason| format!("it {reason}")),
+        selected: text.transpose()?,
+    })
+}
+
+fn describe_kernel(name: String, Needs { resources, origin, .. }: Needs) -> KernelSurvey {
+    KernelSurvey {
+        name,
+        registers: resources.registers,
+        shared_bytes: resources.shared,
+        local_bytes: resources.local,
+        constant_bytes: resources.constant,
+        resources_from: origin,
+    }
+}
