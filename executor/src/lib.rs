@@ -1,4 +1,27 @@
-//! Runs one launch by calling step functions.
+//! Runs one launch by calling step functions: their memory accesses, barriers, calls and host threads.
+//!
+//! Invariants: a kernel touches only its [`MemoryMap`], its shared and local memory and its parameters; anything
+//! else is a [`Fault`]. A block stays on one host thread. Every thread that can make progress on a GPU does so
+//! here, with any number of host threads. The host's floating-point mode neither matters nor changes.
 
-mod api;
-pub use api::*;
+mod block;
+mod call;
+mod fault;
+mod float_mode;
+mod functional;
+mod kernel;
+mod launch;
+mod machine;
+mod memory;
+mod native;
+mod services;
+mod split;
+mod team;
+mod warp;
+
+pub use fault::{Fault, FaultKind};
+pub use functional::Executor;
+pub use kernel::{Image, Kernel, Resources};
+pub use launch::{Launch, Outcome, System, Thread};
+pub use memory::MemoryMap;
+pub use warpstep_lowering::abi::{function_address, function_at};

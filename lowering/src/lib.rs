@@ -1,1 +1,81 @@
-//! Checked PTX to warp IR, and its passes.
+//! A checked PTX function to the code of its step function.
+//!
+//! `translate` expands PTX into warp IR, where each instruction's meaning is written once. `passes` orders the
+//! blocks, finds what is the same across lanes and groups memory accesses. [`step`] lays the result out as
+//! scalar code and loops over lanes, which an emitter translates operation by operation.
+//!
+//! Invariants: SSA values never leave their block, so all that outlives a block is in the warp's frame and a
+//! step function can stop between any two blocks. Generated code reads memory only through a pointer that was
+//! checked, and writes none but its frame and context. The work is linear in the size of the function.
+
+pub mod abi;
+mod geometry;
+mod ir;
+mod layout;
+mod passes;
+mod routine;
+pub mod service;
+pub mod step;
+mod translate;
+
+use warpstep_frontend::{FunctionId, Module};
+
+pub use geometry::Geometry;
+pub use ir::{FloatTest, IntTest, Level, Pure, Rounding, Sign, Ty};
+pub use layout::{KernelLayout, LocalLayout, reachable_functions};
+pub use routine::real::Format;
+pub use routine::{Routine, with_host_vectors};
+pub use translate::estimate_registers;
+
+/// Which probes a step function carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Variant {
+    /// None: it only computes.
+    Functional,
+    /// It reports each block and access, and pauses before whatever depends on order or time.
+    Traced,
+}
+
+/// All that the code depends on, apart from the PTX and its addresses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Options {
+    /// How threads fall into warps.
+    pub geometry: Geometry,
+    /// Which probes to add.
+    pub variant: Variant,
+    /// When false, thread indices and loaded values count as unrelated across lanes, and every access is made
+    /// lane by lane. Results must not change, which is how the passes are tested.
+    pub optimise: bool,
+}
+
+/// The function to lower and where its variables are.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    /// The module that holds it.
+    pub module: &'a Module,
+    /// The kernel, or a function that the kernel calls.
+    pub function: FunctionId,
+    /// By variable: the address of each global and constant variable; 0 if nothing defines it.
+    pub addresses: &'a [u64],
+    /// The layout of the kernel being run.
+    pub kernel: &'a KernelLayout,
+}
+
+/// Something valid that warpstep cannot run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{what}")]
+pub struct Unsupported {
+    /// What it is, by name.
+    pub what: String,
+    /// Its PTX line.
+    pub line: u32,
+}
+
+/// Lowers one function.
+pub fn lower(source: Source<'_>, options: Options) -> Result<step::Code, Unsupported> {
+    let mut function = translate::translate(source, options.variant)?;
+    passes::order::order_blocks(&mut function);
+    let liveness = passes::liveness::Liveness::of(&function);
+    let classified = passes::classify::classify(&function, &liveness, options);
+    Ok(step::assemble(classified, &liveness, options))
+}

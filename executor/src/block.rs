@@ -1,0 +1,158 @@
+//! A thread block: its warps, its shared memory and its barriers.
+
+use warpstep_lowering::abi::{Region, WARP_SIZE};
+
+use crate::FaultKind;
+use crate::launch::coordinates;
+use crate::machine::{Machine, lanes};
+use crate::memory::Buffer;
+use crate::native::Native;
+use crate::split::Arrival;
+use crate::warp::{BARRIERS, Progress, Warp};
+
+/// Shared memory past a block's own in which an access is still no fault. Hardware is as lenient up to its unit of
+/// allocation, and it lets a row that only partly lies within an array be read at full speed.
+const SHARED_SLACK: u32 = 256;
+
+#[derive(Clone, Copy, Default)]
+struct Barrier {
+    /// How many warps have arrived, and which of them wait.
+    arrivals: u32,
+    waiting: u32,
+    /// How many threads voted yes, and how many voted.
+    yes: u32,
+    voters: u32,
+}
+
+#[derive(Default)]
+pub(crate) struct Block {
+    index: [u32; 3],
+    sm: u32,
+    threads: usize,
+    shared: Buffer,
+    shared_bytes: u32,
+    /// By number: the warps that have started and not finished.
+    warps: Vec<Option<Box<Warp>>>,
+    /// The mask of the warps that have not finished.
+    live: u32,
+    /// The mask of those that wait at a barrier.
+    blocked: u32,
+    barriers: [Barrier; BARRIERS],
+    /// The mask of the barriers at which some warp has arrived.
+    in_use: u32,
+}
+
+impl Block {
+    /// Makes a new or finished block the one with this number in the machine's launch.
+    pub fn start(&mut self, machine: &Machine, number: u64, sm: u32) {
+        let launch = &machine.running().launch;
+        (self.index, self.sm, self.threads) = (coordinates(number, launch.grid), sm, launch.threads());
+        self.shared_bytes = launch.kernel.layout.dynamic_start + launch.dynamic_shared_bytes + SHARED_SLACK;
+        self.shared.reserve(self.shared_bytes as usize);
+        self.warps.resize_with(launch.warps(), || None);
+        self.live = u32::MAX >> (32 - launch.warps());
+        lanes(std::mem::take(&mut self.in_use))
+            .for_each(|barrier| self.barriers[barrier] = Barrier::default());
+    }
+
+    /// Points the context at this block. It must be the last to have done so whenever one of its warps steps.
+    pub fn enter(&mut self, machine: &mut Machine) {
+        let context = machine.context();
+        (context.block_index, context.sm) = (self.index, self.sm);
+        context.shared = Region { base: self.shared.pointer(), limit: self.shared_bytes.into() };
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.live == 0
+    }
+
+    /// The mask of the warps that can step.
+    pub fn ready(&self) -> u32 {
+        self.live & !self.blocked
+    }
+
+    /// Steps a warp that is ready. A warp takes its memory only now, so that those that never wait all use the same.
+    #[inline(always)]
+    pub fn step(&mut self, machine: &mut Machine, kernel: &Native, number: usize) -> Progress {
+        let warp = match &mut self.warps[number] {
+            Some(warp) => warp,
+            empty => {
+                let warp = empty.insert(machine.spare_warps.pop().unwrap_or_default());
+                if let Err(kind) = warp.start(machine, kernel, number, self.threads) {
+                    machine.warp = number;
+                    machine.fail(kind, 0, kernel.id, 0);
+                    return Progress::Failed;
+                }
+                warp
+            }
+        };
+        let progress = warp.step(machine);
+        match progress {
+            Progress::Arrived(arrival) => {
+                let voters = warp.threads();
+                self.arrive(number, arrival, voters);
+            }
+            Progress::Finished => {
+                machine.spare_warps.extend(self.warps[number].take());
+                self.live &= !(1 << number);
+                lanes(self.in_use).for_each(|barrier| self.release_if_complete(barrier, 0));
+            }
+            Progress::Stuck => self.blocked |= 1 << number,
+            _ => {}
+        }
+        if self.live != 0 && self.ready() == 0 {
+            self.report_deadlock(machine, kernel);
+            return Progress::Failed;
+        }
+        progress
+    }
+
+    #[inline(always)]
+    fn arrive(&mut self, warp: usize, arrival: Arrival, voters: u32) {
+        let (barrier, waits) = (&mut self.barriers[arrival.barrier], u32::from(arrival.waits) << warp);
+        barrier.arrivals += 1;
+        barrier.waiting |= waits;
+        if let Some(votes) = arrival.votes {
+            barrier.yes += votes.count_ones();
+            barrier.voters += voters;
+        }
+        self.blocked |= waits;
+        self.in_use |= 1 << arrival.barrier;
+        self.release_if_complete(arrival.barrier, arrival.threads);
+    }
+
+    /// A barrier is complete when `threads` have arrived, counted in whole warps, or every warp that is left waits.
+    #[inline(always)]
+    fn release_if_complete(&mut self, index: usize, threads: u32) {
+        let barrier = self.barriers[index];
+        if self.live & !barrier.waiting != 0
+            && (threads == 0 || barrier.arrivals * (WARP_SIZE as u32) < threads)
+        {
+            return;
+        }
+        self.barriers[index] = Barrier::default();
+        self.in_use &= !(1 << index);
+        self.blocked &= !barrier.waiting;
+        if barrier.voters != 0 {
+            for number in lanes(barrier.waiting) {
+                self.warps[number].iter_mut().for_each(|warp| warp.tell(barrier.yes, barrier.voters));
+            }
+        }
+    }
+
+    #[cold]
+    fn report_deadlock(&self, machine: &mut Machine, kernel: &Native) {
+        let reason = |number: usize| {
+            let line = self.warps[number].as_ref().map_or(0, |warp| warp.line());
+            match self.barriers.iter().position(|barrier| barrier.waiting >> number & 1 == 1) {
+                Some(barrier) => format!("warp {number} waits at barrier {barrier} on line {line}"),
+                None => {
+                    format!("the threads of warp {number} wait at different barriers, one on line {line}")
+                }
+            }
+        };
+        let reasons: Vec<String> = lanes(self.live).map(reason).collect();
+        machine.warp = self.live.trailing_zeros() as usize;
+        machine.fail(FaultKind::Deadlock(reasons.join("; ")), 0, kernel.id, 0);
+    }
+}

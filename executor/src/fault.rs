@@ -1,0 +1,58 @@
+//! Why a launch stops early.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// What went wrong.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum FaultKind {
+    /// An access outside the memory that exists.
+    #[error("illegal address {0:#x}")]
+    IllegalAddress(u64),
+    /// An access whose address is not a multiple of its size.
+    #[error("misaligned address {0:#x}")]
+    MisalignedAddress(u64),
+    /// A call through a bad pointer.
+    #[error("call to {0:#x}, which is no function of this signature")]
+    InvalidCall(u64),
+    /// More local memory than a thread can have.
+    #[error("stack overflow")]
+    StackOverflow,
+    /// `trap`
+    #[error("trap")]
+    Trap,
+    /// `assert`
+    #[error("assertion failed")]
+    Assert,
+    /// No warp of a block can go on. The text says what each waits for.
+    #[error("deadlock: {0}")]
+    Deadlock(String),
+    /// Hardware would have run this, and warpstep cannot.
+    #[error("{0}")]
+    Unsupported(String),
+}
+
+/// A fault and its place.
+#[derive(Clone, Debug, thiserror::Error)]
+pub struct Fault {
+    /// What went wrong.
+    pub kind: FaultKind,
+    /// The kernel's mangled name.
+    pub kernel: String,
+    /// The block and the thread, unless the kernel never started.
+    pub thread: Option<[[u32; 3]; 2]>,
+    /// The PTX file.
+    pub file: Arc<str>,
+    /// The line in it; 0 if no one line is to blame.
+    pub line: u32,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} in kernel {}", self.kind, self.kernel)?;
+        for (name, [x, y, z]) in ["block", "thread"].into_iter().zip(self.thread.into_iter().flatten()) {
+            write!(out, ", {name} ({x},{y},{z})")?;
+        }
+        if self.line == 0 { Ok(()) } else { write!(out, ", at PTX line {}:{}", self.file, self.line) }
+    }
+}

@@ -1,0 +1,227 @@
+//! A functional run: blocks over host threads, as fast as they go.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use warpstep_lowering::Variant;
+
+use crate::block::Block;
+use crate::float_mode::DefaultFloatMode;
+use crate::machine::{Machine, Running, lanes};
+use crate::native::Native;
+use crate::team::{Team, Work, wait_until};
+use crate::warp::Progress;
+use crate::{Launch, Outcome};
+
+/// A launch that takes less than this is not worth sharing.
+const WORTH_SHARING: Duration = Duration::from_micros(6);
+/// After this many rounds of polling with no block finished, a thread takes on more blocks.
+const STALLED_ROUNDS: u32 = 64;
+/// The most blocks that a thread claims at once.
+const LARGEST_CLAIM: u64 = 256;
+
+/// What a host thread keeps from one launch to the next.
+struct Worker {
+    machine: Machine,
+    /// The blocks that it is running, and then finished ones, kept for their memory.
+    blocks: Vec<Block>,
+}
+
+/// Workers that no thread is using: those of callers, and those of helpers, so that each stays in one cache.
+#[expect(clippy::vec_box, reason = "workers move in and out at each launch")]
+type Workers = [Mutex<Vec<Box<Worker>>>; 2];
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The host threads that run launches. Several threads may call it at once.
+pub struct Executor {
+    team: Team,
+    workers: Arc<Workers>,
+}
+
+impl Executor {
+    /// Starts no thread until a launch is large enough to share.
+    pub fn new(threads: usize) -> Self {
+        Self { team: Team::new(threads.saturating_sub(1)), workers: Arc::default() }
+    }
+
+    /// The threads beside the caller's, for large copies; `None` with one thread.
+    pub fn pool(&self) -> Option<&rayon::ThreadPool> {
+        self.team.pool()
+    }
+
+    /// Runs a launch to its end, functionally.
+    pub fn run(&self, launch: Launch) -> Outcome {
+        let _mode = DefaultFloatMode::enter();
+        let (blocks, warps) = (launch.blocks(), launch.warps() as u64);
+        let program = launch.kernel.program(launch.block, Variant::Functional);
+        let running = Arc::new(Running { launch, program });
+        let mut outcome = Outcome::default();
+        let polls = match running.kernel(&mut outcome.compile_time) {
+            Ok(kernel) => kernel.polls(),
+            Err(fault) => return Outcome { fault: Some(*fault), ..outcome },
+        };
+        let threads = self.team.helpers() + 1;
+        let job = Arc::new(Job {
+            running,
+            workers: self.workers.clone(),
+            blocks,
+            // A block that waits for the one before it must not find that one at the far end of a claim.
+            claims: if polls { u64::MAX } else { 8 * threads as u64 },
+            next: AtomicU64::new(0),
+            failed: AtomicBool::new(false),
+            helpers: AtomicUsize::new(0),
+            outcome: Mutex::default(),
+        });
+
+        let (pace, started) = (&job.running.launch.kernel.picoseconds_per_warp, Instant::now());
+        let expected = pace.load(Ordering::Relaxed).saturating_mul(blocks.saturating_mul(warps)) / 1000;
+        let mut is_long =
+            expected == 0 && blocks * warps > 64 || Duration::from_nanos(expected) > WORTH_SHARING;
+        let mut shared = threads == 1 || blocks == 1;
+        let mut checks = 0_u32;
+        let (own, own_blocks) = job.work(0, || {
+            checks = checks.wrapping_add(1);
+            // The past can mislead, so look at the clock now and then.
+            is_long |=
+                !shared && checks > 1 && checks.is_power_of_two() && started.elapsed() > 4 * WORTH_SHARING;
+            if is_long && !std::mem::replace(&mut shared, true) {
+                self.team
+                    .invite(Arc::<Job>::downgrade(&job), usize::try_from(blocks - 1).unwrap_or(usize::MAX));
+            }
+        });
+        let picoseconds = started.elapsed().saturating_sub(own.compile_time).as_nanos() as u64 * 1000;
+        pace.store(picoseconds / (own_blocks * warps).max(1), Ordering::Relaxed);
+        wait_until(|| job.helpers.load(Ordering::SeqCst) == 0);
+        outcome.absorb(own);
+        outcome.absorb(std::mem::take(&mut lock(&job.outcome)));
+        outcome
+    }
+}
+
+struct Job {
+    running: Arc<Running>,
+    workers: Arc<Workers>,
+    blocks: u64,
+    /// Into how many claims the remaining blocks are divided.
+    claims: u64,
+    /// The first block that no thread has claimed.
+    next: AtomicU64,
+    failed: AtomicBool,
+    /// How many threads other than the caller may be running blocks.
+    helpers: AtomicUsize,
+    /// What those did.
+    outcome: Mutex<Outcome>,
+}
+
+impl Work for Job {
+    fn join(&self) {
+        self.helpers.fetch_add(1, Ordering::SeqCst);
+        if self.next.load(Ordering::SeqCst) < self.blocks && !self.failed.load(Ordering::SeqCst) {
+            let _mode = DefaultFloatMode::enter();
+            let (outcome, _) = self.work(1, || {});
+            lock(&self.outcome).absorb(outcome);
+        }
+        self.helpers.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+impl Job {
+    fn claim(&self) -> Range<u64> {
+        let left = self.blocks.saturating_sub(self.next.load(Ordering::Relaxed));
+        let count = (left / self.claims).clamp(1, LARGEST_CLAIM);
+        let start = self.next.fetch_add(count, Ordering::SeqCst);
+        start..(start + count).min(self.blocks)
+    }
+
+    /// Runs blocks until none is left, calling `between` before each round. Also gives how many it started.
+    fn work(&self, role: usize, between: impl FnMut()) -> (Outcome, u64) {
+        let spare = lock(&self.workers[role]).pop();
+        let mut worker =
+            spare.unwrap_or_else(|| Box::new(Worker { machine: Machine::new(), blocks: Vec::new() }));
+        worker.machine.begin(self.running.clone());
+        let started = match self.running.kernel(&mut worker.machine.compile_time) {
+            Ok(kernel) => self.run_blocks(&mut worker, kernel, between),
+            Err(_) => 0,
+        };
+        let outcome = worker.machine.end();
+        if outcome.fault.is_some() {
+            self.failed.store(true, Ordering::SeqCst);
+        }
+        // Blocks that stopped half way cannot be used again, and a crowd of them is not worth keeping.
+        if !self.failed.load(Ordering::SeqCst) && worker.blocks.len() <= 1 {
+            lock(&self.workers[role]).push(worker);
+        }
+        (outcome, started)
+    }
+
+    /// One block at a time, unless they seem to be waiting for others: then as many as the GPU would hold.
+    fn run_blocks(&self, worker: &mut Worker, kernel: &Native, mut between: impl FnMut()) -> u64 {
+        let (Worker { machine, blocks }, launch) = (worker, &self.running.launch);
+        let capacity = (launch.sms as usize * launch.blocks_per_sm as usize).max(1);
+        let (mut claimed, mut started) = (0..0, 0);
+        let (mut resident, mut wanted, mut stalls) = (0, 1, 0);
+        while !self.failed.load(Ordering::Relaxed) {
+            between();
+            while resident < wanted {
+                let Some(number) = claimed.next().or_else(|| {
+                    claimed = self.claim();
+                    claimed.next()
+                }) else {
+                    break;
+                };
+                if resident == blocks.len() {
+                    blocks.push(Block::default());
+                }
+                blocks[resident].start(machine, number, number as u32 % launch.sms.max(1));
+                (resident, started) = (resident + 1, started + 1);
+            }
+            if resident == 0 {
+                break;
+            }
+            let (mut index, mut polled) = (0, false);
+            while index < resident {
+                polled |= run_turn(&mut blocks[index], machine, kernel);
+                if machine.fault.is_some() {
+                    return started;
+                } else if blocks[index].is_finished() {
+                    (resident, wanted, stalls) = (resident - 1, (wanted - 1).max(1), 0);
+                    if index < resident {
+                        blocks.swap(index, resident);
+                    }
+                } else {
+                    index += 1;
+                }
+            }
+            stalls += u32::from(polled);
+            if stalls > STALLED_ROUNDS {
+                (wanted, stalls) = ((2 * wanted).min(capacity), 0);
+            }
+        }
+        started
+    }
+}
+
+/// Runs a block until it ends, or through a round in which a warp uses up its turn. Tells whether one was polling.
+fn run_turn(block: &mut Block, machine: &mut Machine, kernel: &Native) -> bool {
+    block.enter(machine);
+    let (mut yielded, mut polled) = (false, false);
+    while !yielded && !block.is_finished() {
+        for warp in lanes(block.ready()) {
+            loop {
+                match block.step(machine, kernel, warp) {
+                    Progress::Ready => continue,
+                    Progress::Failed => return false,
+                    Progress::Yielded { polls } => (yielded, polled) = (true, polled | polls),
+                    Progress::Arrived(_) | Progress::Stuck | Progress::Finished => {}
+                }
+                break;
+            }
+        }
+    }
+    polled
+}

@@ -1,0 +1,177 @@
+//! Kernels, and the code that has been compiled for them.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+use warpstep_frontend::{Function, FunctionId, Module};
+use warpstep_lowering::{
+    Geometry, KernelLayout, LocalLayout, Options, Source, Unsupported, Variant, estimate_registers,
+    reachable_functions,
+};
+
+use crate::native::Native;
+use crate::{Fault, FaultKind, System};
+
+/// A module whose variables have been given device memory.
+pub struct Image {
+    /// The module.
+    pub module: Module,
+    /// By `VariableId`: the address of each global and constant variable; 0 for shared or undefined ones.
+    pub addresses: Vec<u64>,
+}
+
+/// What a kernel needs, worked out from its PTX.
+#[derive(Clone, Debug, Default)]
+pub struct Resources {
+    /// An estimate of registers per thread.
+    pub registers: u32,
+    /// Shared memory for its variables.
+    pub static_shared_bytes: u32,
+    /// Local memory for its own `.local` variables.
+    pub local_bytes: u32,
+}
+
+/// A kernel and the code compiled for it so far.
+pub struct Kernel {
+    image: Arc<Image>,
+    id: FunctionId,
+    optimise: bool,
+    pub(crate) layout: KernelLayout,
+    parameters: Vec<Range<usize>>,
+    resources: Resources,
+    reachable: Vec<FunctionId>,
+    programs: Mutex<Vec<Arc<Program>>>,
+    /// How long a warp took in the latest launch; 0 before the first.
+    pub(crate) picoseconds_per_warp: AtomicU64,
+}
+
+impl Kernel {
+    /// Compiles nothing yet.
+    pub fn new(image: Arc<Image>, function: FunctionId) -> Arc<Self> {
+        Self::with_passes(image, function, true)
+    }
+
+    /// A kernel that is lowered without looking for patterns across lanes. It must give the same results.
+    pub fn unoptimised(image: Arc<Image>, function: FunctionId) -> Arc<Self> {
+        Self::with_passes(image, function, false)
+    }
+
+    fn with_passes(image: Arc<Image>, id: FunctionId, optimise: bool) -> Arc<Self> {
+        let (module, function) = (&image.module, &image.module.functions[id.0 as usize]);
+        let (layout, reachable) = (KernelLayout::of(module, id), reachable_functions(module, id));
+        let registers = reachable.iter().map(|id| estimate_registers(&module.functions[id.0 as usize]));
+        let locals = function.locals.iter().filter(|local| local.space == warpstep_frontend::Space::Local);
+        let resources = Resources {
+            registers: registers.max().unwrap_or(0).min(register_budget(function)),
+            static_shared_bytes: layout.static_shared,
+            local_bytes: locals
+                .fold(0, |sum: u64, local| sum.saturating_add(local.size))
+                .try_into()
+                .unwrap_or(u32::MAX),
+        };
+        let parameters =
+            layout.parameters.iter().map(|place| place.start as usize..place.end as usize).collect();
+        let (programs, picoseconds_per_warp) = Default::default();
+        Arc::new(Self {
+            image,
+            id,
+            optimise,
+            layout,
+            parameters,
+            resources,
+            reachable,
+            programs,
+            picoseconds_per_warp,
+        })
+    }
+
+    /// What it needs.
+    pub fn resources(&self) -> &Resources {
+        &self.resources
+    }
+
+    /// Where each parameter lies in [`crate::Launch::parameters`].
+    pub fn parameters(&self) -> &[Range<usize>] {
+        &self.parameters
+    }
+
+    pub(crate) fn id(&self) -> FunctionId {
+        self.id
+    }
+
+    pub(crate) fn function(&self, id: FunctionId) -> &Function {
+        &self.image.module.functions[id.0 as usize]
+    }
+
+    /// The code for blocks of this size.
+    pub(crate) fn program(&self, block: [u32; 3], variant: Variant) -> Arc<Program> {
+        let options = Options { geometry: Geometry::of(block), variant, optimise: self.optimise };
+        let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
+        programs.iter().find(|program| program.options == options).cloned().unwrap_or_else(|| {
+            let functions = self.reachable.iter().map(|&id| (id, OnceLock::new())).collect();
+            programs.push_mut(Arc::new(Program { options, functions })).clone()
+        })
+    }
+
+    /// A fault at a line of one of its functions.
+    pub(crate) fn fault(
+        &self,
+        kind: FaultKind,
+        function: FunctionId,
+        line: u32,
+        thread: Option<[[u32; 3]; 2]>,
+    ) -> Fault {
+        let (kernel, file) = (self.function(self.id).name.clone(), self.function(function).file.clone());
+        Fault { kind, kernel, thread, file, line }
+    }
+}
+
+/// An estimate must not forbid a launch that ptxas would have made room for, by spilling if need be.
+fn register_budget(kernel: &Function) -> u32 {
+    const REGISTER_FILE: u32 = 65536;
+    let bound = kernel.bounds.required_threads.or(kernel.bounds.max_threads);
+    let threads =
+        bound.map_or(1024, |extents| extents.into_iter().fold(1, u32::saturating_mul)).clamp(1, 1024);
+    let blocks = kernel.bounds.min_blocks.filter(|_| bound.is_some()).unwrap_or(1).clamp(1, 32);
+    (REGISTER_FILE / (threads.next_multiple_of(128) * blocks) / 8 * 8).max(16)
+}
+
+/// What a call leads to.
+pub(crate) enum Callee {
+    Native(Box<Native>),
+    /// One of the driver's functions.
+    System,
+    Unsupported(Unsupported),
+}
+
+/// A kernel and its device functions under one set of options. Each is compiled when it is first called.
+pub(crate) struct Program {
+    pub options: Options,
+    functions: FxHashMap<FunctionId, OnceLock<Callee>>,
+}
+
+impl Program {
+    /// `None` if the kernel cannot call that function. Adds any time that it spends compiling to `spent`.
+    pub fn callee(
+        &self,
+        kernel: &Kernel,
+        id: FunctionId,
+        system: &dyn System,
+        spent: &mut Duration,
+    ) -> Option<&Callee> {
+        Some(self.functions.get(&id)?.get_or_init(|| {
+            let (function, started) = (kernel.function(id), Instant::now());
+            if !function.is_kernel && system.defines(&function.name) {
+                return Callee::System;
+            }
+            let Image { module, addresses } = &*kernel.image;
+            let source = Source { module, function: id, addresses, kernel: &kernel.layout };
+            let compiled = Native::compile(source, self.options, LocalLayout::of(function));
+            *spent += started.elapsed();
+            compiled.map_or_else(Callee::Unsupported, |native| Callee::Native(Box::new(native)))
+        }))
+    }
+}

@@ -1,0 +1,103 @@
+//! What a launch is given, and what it gives back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use warpstep_lowering::abi::WARP_SIZE;
+
+use crate::{Fault, FaultKind, Kernel, MemoryMap};
+
+/// One launch, already validated against the GPU's limits.
+pub struct Launch {
+    /// What to run.
+    pub kernel: Arc<Kernel>,
+    /// Blocks along each axis.
+    pub grid: [u32; 3],
+    /// Threads along each axis of a block.
+    pub block: [u32; 3],
+    /// Shared memory beyond the kernel's own variables.
+    pub dynamic_shared_bytes: u32,
+    /// `cudaLimitStackSize`.
+    pub stack_bytes: u32,
+    /// Registers per thread, for occupancy.
+    pub registers: u32,
+    /// How many SMs the GPU has.
+    pub sms: u32,
+    /// How many blocks of this launch each SM can hold.
+    pub blocks_per_sm: u32,
+    /// The parameters, laid out as [`Kernel::parameters`] says.
+    pub parameters: Vec<u8>,
+    /// Reuse the same `Arc` while nothing is mapped or unmapped: host threads keep their caches for it.
+    pub memory: Arc<MemoryMap>,
+    /// The functions that the driver provides.
+    pub system: Arc<dyn System>,
+}
+
+impl Launch {
+    pub(crate) fn blocks(&self) -> u64 {
+        self.grid.iter().map(|&extent| u64::from(extent)).product()
+    }
+
+    pub(crate) fn threads(&self) -> usize {
+        self.block.iter().product::<u32>() as usize
+    }
+
+    pub(crate) fn warps(&self) -> usize {
+        self.threads().div_ceil(WARP_SIZE)
+    }
+}
+
+/// The position along each axis of the item with this number, counting along x first.
+pub(crate) fn coordinates(number: u64, [x, y, _]: [u32; 3]) -> [u32; 3] {
+    let (x, y) = (u64::from(x), u64::from(y));
+    if number < x {
+        [number as u32, 0, 0]
+    } else {
+        [number % x, number / x % y, number / x / y].map(|at| at as u32)
+    }
+}
+
+/// The functions that PTX declares and the driver defines: `vprintf`, `__assertfail`, `malloc` and the like.
+pub trait System: Send + Sync {
+    /// Whether `name` is one of them. If so it is used even where the module has a body of that name.
+    fn defines(&self, name: &str) -> bool;
+    /// Runs one for one thread, with each argument's bytes. The lanes of a warp call in order.
+    fn call(&self, name: &str, arguments: &[&[u8]], thread: &mut dyn Thread) -> Result<u64, FaultKind>;
+}
+
+/// The thread that makes a system call. Addresses are generic and checked.
+pub trait Thread {
+    /// `blockIdx`
+    fn block_index(&self) -> [u32; 3];
+    /// `threadIdx`
+    fn thread_index(&self) -> [u32; 3];
+    /// Reads memory, with no need for alignment.
+    fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), FaultKind>;
+    /// Writes memory, likewise.
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), FaultKind>;
+}
+
+/// What a launch did, up to its fault if it had one.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// PTX instructions that warps executed.
+    pub warp_instructions: u64,
+    /// The same, times their active lanes.
+    pub thread_instructions: u64,
+    /// SM cycles; `None` in a functional run.
+    pub cycles: Option<u64>,
+    /// The time spent lowering and compiling.
+    pub compile_time: Duration,
+    /// Why it stopped early.
+    pub fault: Option<Fault>,
+}
+
+impl Outcome {
+    /// Adds what another host thread did for the same launch.
+    pub(crate) fn absorb(&mut self, other: Outcome) {
+        self.warp_instructions += other.warp_instructions;
+        self.thread_instructions += other.thread_instructions;
+        self.compile_time += other.compile_time;
+        self.fault = self.fault.take().or(other.fault);
+    }
+}

@@ -1,0 +1,159 @@
+//! Shuffles, votes, matches and reductions: at once if every lane is there, else when the rest have come.
+
+use warpstep_frontend::Type;
+use warpstep_lowering::abi::{Lanes, WARP_SIZE};
+use warpstep_lowering::service::{Collective, Service, Shuffle};
+use warpstep_lowering::step::Place;
+use warpstep_lowering::{Level, Sign, Ty, with_host_vectors};
+
+use super::Request;
+use super::atomic::on_integers;
+use crate::machine::lanes;
+
+type Words = [u32; WARP_SIZE];
+
+/// What some lanes have brought to a collective operation.
+#[derive(Clone, Copy)]
+pub(crate) struct Meeting {
+    pub kind: Collective,
+    pub present: u32,
+    /// By lane: the lanes that it wants to meet.
+    pub members: Words,
+    /// A 64-bit value has its upper half as the second operand.
+    pub operands: [Words; 3],
+}
+
+impl Request<'_> {
+    #[inline(always)]
+    fn words(self, place: Place) -> Words {
+        match (place.level, place.ty) {
+            (Level::Warp, Ty::B32) => [self.get(place, 0); WARP_SIZE],
+            // SAFETY: a place at this level has every lane.
+            (Level::Lane, Ty::B32) => unsafe { self.pointer::<Words>(place).read() },
+            _ => std::array::from_fn(|lane| self.bits(place, lane) as u32),
+        }
+    }
+}
+
+pub(super) fn collective(request: Request) {
+    let Service::Collective(kind) = request.bound.site.service else { return };
+    let (present, [members, value, lane, control]) = (request.mask(), request.bound.inputs);
+    // SAFETY: the context is the step's, and no place of this site is in its exchange.
+    let (absent, exchange) =
+        unsafe { ((*request.context).alive & !present, &mut (*request.context).exchange) };
+    let wanted = (members.level == Level::Warp).then(|| request.get::<u32>(members, 0));
+    let waits = absent != 0 && lanes(present).any(|lane| request.get::<u32>(members, lane) & absent != 0);
+    request.put(request.bound.output, 0, waits.into());
+    match (kind, wanted) {
+        (Collective::Sync, _) if !waits => {}
+        (Collective::Vote, Some(wanted)) if !waits => {
+            let voters = present & wanted;
+            *exchange = [request.get::<u32>(value, 0) & voters, voters].map(|mask| Lanes([mask; WARP_SIZE]));
+        }
+        (Collective::Shuffle(mode), _) if !waits => with_host_vectors(
+            #[inline(always)]
+            || {
+                shuffle(
+                    mode,
+                    present,
+                    [&request.words(value), &request.words(lane), &request.words(control)],
+                    exchange,
+                )
+            },
+        ),
+        _ => {
+            let mut operands = [value, lane, control].map(|place| request.words(place));
+            operands[1] = match kind {
+                Collective::Match => std::array::from_fn(|lane| (request.bits(value, lane) >> 32) as u32),
+                _ => operands[1],
+            };
+            let meeting = Meeting { kind, present, members: request.words(members), operands };
+            if waits {
+                request.machine().meeting = Some(Box::new(meeting));
+            } else {
+                *exchange = meeting.results(present);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn shuffle(
+    mode: Shuffle,
+    present: u32,
+    [values, lanes, controls]: [&Words; 3],
+    results: &mut [Lanes<u32>; 2],
+) {
+    let mut sources = [0; WARP_SIZE];
+    for own in 0..WARP_SIZE {
+        let (lane, other, control) = (own as i32, lanes[own] as i32 & 31, controls[own] as i32);
+        let segment = control >> 8 & 31;
+        let limit = lane & segment | control & 31 & !segment;
+        let source = match mode {
+            Shuffle::Up => lane - other,
+            Shuffle::Down => lane + other,
+            Shuffle::Bfly => lane ^ other,
+            Shuffle::Idx => lane & segment | other & !segment,
+        };
+        let in_range = if mode == Shuffle::Up { source >= limit } else { source <= limit };
+        (sources[own], results[1].0[own]) =
+            (if in_range { source } else { lane } as u32 & 31, in_range.into());
+    }
+    for (result, source) in results[0].0.iter_mut().zip(sources) {
+        // A lane that is not there reads as 0.
+        *result = values[source as usize % WARP_SIZE] & (present >> source & 1).wrapping_neg();
+    }
+}
+
+impl Meeting {
+    /// Adds some lanes of another meeting, if it is for the same operation.
+    pub fn join(&mut self, other: &Meeting, mask: u32) {
+        if other.kind == self.kind {
+            self.present |= mask;
+            for lane in lanes(mask) {
+                self.members[lane] = other.members[lane];
+                (0..3).for_each(|operand| self.operands[operand][lane] = other.operands[operand][lane]);
+            }
+        }
+    }
+
+    /// The lanes for which every member that is still alive has come, to meet the same lanes.
+    pub fn complete(&self, alive: u32) -> u32 {
+        let has_come = |lane: usize, other: usize| {
+            self.present >> other & 1 == 1 && self.members[other] == self.members[lane]
+        };
+        let complete = lanes(self.present)
+            .filter(|&lane| lanes(self.members[lane] & alive).all(|other| has_come(lane, other)));
+        complete.fold(0, |mask, lane| mask | 1 << lane)
+    }
+
+    /// The two results for each of the lanes that meet.
+    pub fn results(&self, met: u32) -> [Lanes<u32>; 2] {
+        let (mut results, [values, upper, _]) = ([Lanes::default(); 2], &self.operands);
+        if let Collective::Shuffle(mode) = self.kind {
+            shuffle(mode, met, self.operands.each_ref(), &mut results);
+            return results;
+        }
+        let mut previous = None;
+        for lane in lanes(met) {
+            let group = self.members[lane] & met;
+            let those = |test: &dyn Fn(usize) -> bool| {
+                lanes(group).filter(|&other| test(other)).fold(0, |mask, other| mask | 1 << other)
+            };
+            let result = match (self.kind, previous) {
+                (Collective::Match, _) => {
+                    those(&|other| (values[other], upper[other]) == (values[lane], upper[lane]))
+                }
+                (_, Some((same, result))) if same == group => result,
+                (Collective::Reduce(op, sign), _) => {
+                    let ty = if sign == Sign::Signed { Type::S32 } else { Type::U32 };
+                    let all = lanes(group).map(|other| u64::from(values[other]));
+                    all.reduce(|a, b| on_integers(op, ty, a, b, 0)).unwrap_or(0) as u32
+                }
+                _ => those(&|other| values[other] >> other & 1 == 1),
+            };
+            (results[0].0[lane], results[1].0[lane], previous) = (result, group, Some((group, result)));
+        }
+        results
+    }
+}

@@ -1,0 +1,387 @@
+//! Blocks, loops and calls, and the values that step code's variables stand for.
+
+use std::mem::offset_of;
+use std::ops::Range;
+
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{
+    self, AbiParam, BlockArg, ConstantData, Endianness, InstBuilder, JumpTableData, MemFlagsData, SigRef,
+    Signature, Type, Value, types,
+};
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+use warpstep_lowering::abi::FrameHeader;
+use warpstep_lowering::step::{Block, Code, Exit, Inst, Op, Step, Var};
+use warpstep_lowering::{Geometry, Ty};
+
+use super::arithmetic::reads_floats;
+
+/// Lanes in a group: as many 32-bit values as Cranelift's vectors hold.
+pub(super) const GROUP: u32 = 4;
+
+/// A scalar, or the vectors that hold a group: two if its lanes have 64 bits. A predicate's lanes are all ones or
+/// all zeros, with either width; a scalar predicate is a byte, 0 or 1.
+pub(super) type Parts = SmallVec<[Value; 2]>;
+
+/// The position of the loop over lanes.
+#[derive(Clone, Copy)]
+pub(super) struct Group {
+    /// The first lane's number in its row and in the warp, in 64 bits.
+    pub in_row: Value,
+    pub in_warp: Value,
+}
+
+pub(super) struct Emitter<'a> {
+    pub at: FuncCursor<'a>,
+    geometry: Geometry,
+    pub context: Value,
+    pub frame: Value,
+    call: SigRef,
+    resolve: SigRef,
+    vars: Vec<Parts>,
+    /// By variable: whether a float operation reads it, so that it is best made as a float.
+    floats: Vec<bool>,
+    /// The number of the current row's first lane, in 64 bits, within a loop over rows.
+    pub row: Option<Value>,
+    pub group: Option<Group>,
+    /// Addresses that the current group or row has computed, by base, index and scale.
+    pub addresses: FxHashMap<(Value, Value, i32), Value>,
+    /// The current group's predicates in their other width.
+    resized: FxHashMap<Var, Parts>,
+}
+
+pub(super) fn emit(code: &Code, function: &mut ir::Function) {
+    use types::{I32, I64};
+    let convention = function.signature.call_conv;
+    let mut signature = |params: &[Type], returns: &[Type]| {
+        let list = |types: &[Type]| types.iter().copied().map(AbiParam::new).collect();
+        function.import_signature(Signature {
+            params: list(params),
+            returns: list(returns),
+            call_conv: convention,
+        })
+    };
+    let (call, resolve) = (signature(&[I64; 3], &[]), signature(&[I64, I64, I64, I32, I32], &[I64]));
+    let start = function.dfg.make_block();
+    let [context, frame, entry] = [I64, I64, I32].map(|ty| function.dfg.append_block_param(start, ty));
+    let labels: Vec<ir::Block> = code.blocks.iter().map(|_| function.dfg.make_block()).collect();
+    let mut emitter = Emitter {
+        at: FuncCursor::new(function),
+        geometry: code.geometry,
+        context,
+        frame,
+        call,
+        resolve,
+        vars: Vec::new(),
+        floats: Vec::new(),
+        row: None,
+        group: None,
+        addresses: FxHashMap::default(),
+        resized: FxHashMap::default(),
+    };
+    emitter.at.insert_block(start);
+    let resumes: Vec<_> =
+        code.entries.iter().map(|&label| emitter.at.func.dfg.block_call(labels[label], &[])).collect();
+    if resumes.len() == 1 {
+        emitter.at.ins().jump(labels[code.entries[0]], &[]);
+    } else {
+        let table = emitter.at.func.create_jump_table(JumpTableData::new(resumes[0], &resumes));
+        emitter.at.ins().br_table(entry, table);
+    }
+    for (block, &label) in code.blocks.iter().zip(&labels) {
+        emitter.at.insert_block(label);
+        if block.cold {
+            emitter.at.func.layout.set_cold(label);
+        }
+        emitter.block(block, &labels);
+    }
+}
+
+/// The type of a scalar.
+pub(super) fn scalar_type(ty: Ty, float: bool) -> Type {
+    match (ty, float) {
+        (Ty::Pred, _) => types::I8,
+        (Ty::B32, false) => types::I32,
+        (Ty::B32, true) => types::F32,
+        (Ty::B64, false) => types::I64,
+        (Ty::B64, true) => types::F64,
+    }
+}
+
+/// The type of each vector of a group.
+pub(super) fn vector_type(ty: Ty, float: bool) -> Type {
+    match (ty, float) {
+        (Ty::Pred, _) | (Ty::B32, false) => types::I32X4,
+        (Ty::B32, true) => types::F32X4,
+        (Ty::B64, false) => types::I64X2,
+        (Ty::B64, true) => types::F64X2,
+    }
+}
+
+impl Emitter<'_> {
+    fn block(&mut self, block: &Block, labels: &[ir::Block]) {
+        self.vars.clear();
+        self.vars.resize(block.vars as usize, Parts::new());
+        self.floats.clear();
+        self.floats.resize(block.vars as usize, false);
+        self.find_floats(&block.steps);
+        self.steps(&block.steps);
+        match block.exit {
+            Exit::Jump(label) => self.at.ins().jump(labels[label], &[]),
+            Exit::Branch(condition, yes, no) => {
+                let condition = self.integer(condition);
+                self.at.ins().brif(condition, labels[yes], &[], labels[no], &[])
+            }
+            Exit::Return(result) => {
+                let result = self.at.ins().iconst(types::I32, i64::from(result));
+                self.at.ins().return_(&[result])
+            }
+        };
+    }
+
+    fn find_floats(&mut self, steps: &[Step]) {
+        for step in steps.iter().rev() {
+            let insts = match step {
+                Step::Inst(inst) => std::slice::from_ref(inst),
+                Step::Lanes(_, insts) => insts,
+                Step::Rows(_, steps) => {
+                    self.find_floats(steps);
+                    continue;
+                }
+            };
+            for inst in insts.iter().rev() {
+                let float = match inst.op {
+                    Op::Pure(op) => reads_floats(op),
+                    Op::Splat => self.floats[inst.var as usize],
+                    _ => false,
+                };
+                inst.args.iter().for_each(|&arg| self.floats[arg as usize] |= float);
+            }
+        }
+    }
+
+    fn steps(&mut self, steps: &[Step]) {
+        for step in steps {
+            match step {
+                Step::Inst(inst) => self.inst(inst),
+                Step::Rows(mask, steps) => self.rows(*mask, steps),
+                Step::Lanes(range, insts) => self.lanes(range, insts),
+            }
+        }
+    }
+
+    fn new_block(&mut self, params: &[Type]) -> (ir::Block, SmallVec<[Value; 4]>) {
+        let block = self.at.func.dfg.make_block();
+        (block, params.iter().map(|&ty| self.at.func.dfg.append_block_param(block, ty)).collect())
+    }
+
+    fn rows(&mut self, mask: Var, steps: &[Step]) {
+        let ((head, params), (body, _), (next, _), (done, _)) =
+            (self.new_block(&[types::I64]), self.new_block(&[]), self.new_block(&[]), self.new_block(&[]));
+        let (mask, zero, row) = (self.integer(mask), self.at.ins().iconst(types::I64, 0), params[0]);
+        self.at.ins().jump(head, &[zero.into()]);
+        self.at.insert_block(head);
+        let rest = self.at.ins().ushr(mask, row);
+        let active = self.at.ins().band_imm_u(rest, i64::from(self.geometry.row_mask()));
+        self.at.ins().brif(active, body, &[], next, &[]);
+        self.at.insert_block(body);
+        self.row = Some(row);
+        self.steps(steps);
+        self.row = None;
+        self.at.ins().jump(next, &[]);
+        self.at.insert_block(next);
+        let following = self.at.ins().iadd_imm_u(row, i64::from(self.geometry.row));
+        let end = i64::from(self.geometry.row * self.geometry.rows);
+        let more = self.at.ins().icmp_imm_u(IntCC::UnsignedLessThan, following, end);
+        self.at.ins().brif(more, head, &[following.into()], done, &[]);
+        self.at.insert_block(done);
+        self.addresses.clear();
+    }
+
+    fn lanes(&mut self, range: &Range<Var>, insts: &[Inst]) {
+        let collects = insts.iter().filter(|inst| inst.op == Op::Collect).count();
+        let types: SmallVec<[Type; 4]> =
+            [types::I64].into_iter().chain((0..collects).map(|_| types::I32)).collect();
+        let ((body, mut state), (done, _)) = (self.new_block(&types), self.new_block(&[]));
+        let (start, end) = (self.integer(range.start), self.integer(range.end));
+        let start = match self.constant(range.start) {
+            Some(start) => self.at.ins().iconst(types::I64, start),
+            None => {
+                let start = self.at.ins().band_imm_s(start, -i64::from(GROUP));
+                self.at.ins().uextend(types::I64, start)
+            }
+        };
+        let zero = self.at.ins().iconst(types::I32, 0);
+        let initial: SmallVec<[BlockArg; 4]> =
+            [start].into_iter().chain((0..collects).map(|_| zero)).map(Into::into).collect();
+        self.at.ins().jump(body, &initial);
+
+        self.at.insert_block(body);
+        let in_row = state[0];
+        let in_warp = self.row.map_or(in_row, |row| self.at.ins().iadd(in_row, row));
+        self.group = Some(Group { in_row, in_warp });
+        let mut collected = state[1..].iter_mut();
+        for inst in insts {
+            match (inst.op == Op::Collect).then(|| collected.next()).flatten() {
+                Some(mask) => {
+                    let predicate = self.predicate(inst.args[0], Ty::B32)[0];
+                    let bits = self.at.ins().vhigh_bits(types::I32, predicate);
+                    let placed = self.at.ins().ishl(bits, in_row);
+                    *mask = self.at.ins().bor(*mask, placed);
+                    self.vars[inst.var as usize] = smallvec![*mask];
+                }
+                None => self.inst(inst),
+            }
+        }
+        self.group = None;
+        self.addresses.clear();
+        self.resized.clear();
+
+        state[0] = self.at.ins().iadd_imm_u(in_row, i64::from(GROUP));
+        let next = self.at.ins().ireduce(types::I32, state[0]);
+        let more = self.at.ins().icmp(IntCC::UnsignedLessThan, next, end);
+        let state: SmallVec<[BlockArg; 4]> = state.into_iter().map(Into::into).collect();
+        self.at.ins().brif(more, body, &state, done, &[]);
+        self.at.insert_block(done);
+    }
+
+    fn constant(&self, var: Var) -> Option<i64> {
+        let dfg = &self.at.func.dfg;
+        match dfg.insts[dfg.value_def(self.vars[var as usize][0]).inst()?] {
+            ir::InstructionData::UnaryImm { imm, .. } => Some(imm.bits()),
+            _ => None,
+        }
+    }
+
+    fn inst(&mut self, inst: &Inst) {
+        let float = self.floats[inst.var as usize];
+        self.vars[inst.var as usize] = match inst.op {
+            Op::Const(bits) => self.literal(inst.ty, bits, float),
+            Op::Pure(op) => self.pure(op, inst.ty, &inst.args),
+            Op::Read(place) => self.read(place, float),
+            Op::Write(place) => return self.write(place, inst.args[0]),
+            Op::Load(load) => self.load(load, inst.ty, inst.args[0], float),
+            Op::Splat => self.splat(inst.ty, self.vars[inst.args[0] as usize][0]),
+            Op::Collect => unreachable!("the loop over lanes collects"),
+            Op::RowStart => smallvec![match self.row {
+                Some(row) => self.at.ins().ireduce(types::I32, row),
+                None => self.at.ins().iconst(types::I32, 0),
+            }],
+            Op::Context => smallvec![self.context],
+            Op::Call(site) => {
+                self.call_site(site, self.call, &[self.frame]);
+                return;
+            }
+            Op::Resolve(site) => smallvec![self.resolve(site, &inst.args)],
+        };
+    }
+
+    fn literal(&mut self, ty: Ty, bits: u64, float: bool) -> Parts {
+        if self.group.is_none() {
+            return smallvec![match scalar_type(ty, float) {
+                types::F32 => self.at.ins().f32const(ir::immediates::Ieee32::with_bits(bits as u32)),
+                types::F64 => self.at.ins().f64const(ir::immediates::Ieee64::with_bits(bits)),
+                integer => self.at.ins().iconst(integer, bits as i64),
+            }];
+        }
+        let lane = if ty == Ty::Pred { bits.wrapping_neg() } else { bits }.to_le_bytes();
+        let bytes: ConstantData = lane[..ty.bytes() as usize].iter().copied().cycle().take(16).collect();
+        let constant = self.at.func.dfg.constants.insert(bytes);
+        smallvec![self.at.ins().vconst(vector_type(ty, float), constant); ty.bytes() as usize / 4]
+    }
+
+    pub fn splat(&mut self, ty: Ty, scalar: Value) -> Parts {
+        let scalar = if ty == Ty::Pred { self.at.ins().bmask(types::I32, scalar) } else { scalar };
+        let vector = vector_type(ty, self.type_of(scalar).is_float());
+        smallvec![self.at.ins().splat(vector, scalar); ty.bytes() as usize / 4]
+    }
+
+    fn call_site(&mut self, site: u32, signature: SigRef, operands: &[Value]) -> ir::Inst {
+        let flags = MemFlagsData::trusted();
+        let sites = self.at.ins().load(types::I64, flags, self.frame, offset_of!(FrameHeader, sites) as i32);
+        let record = self.at.ins().load(types::I64, flags, sites, 8 * site as i32);
+        let function = self.at.ins().load(types::I64, flags, record, 0);
+        let args: SmallVec<[Value; 5]> =
+            [self.context, record].into_iter().chain(operands.iter().copied()).collect();
+        self.at.ins().call_indirect(signature, function, &args)
+    }
+
+    fn resolve(&mut self, site: u32, args: &[Var]) -> Value {
+        let ((slow, _), (done, pointer)) = (self.new_block(&[]), self.new_block(&[types::I64]));
+        let args: SmallVec<[Value; 5]> = args.iter().map(|&arg| self.integer(arg)).collect();
+        self.at.ins().brif(args[0], done, &[args[1].into()], slow, &[]);
+        self.at.insert_block(slow);
+        self.at.func.layout.set_cold(slow);
+        let call = self.call_site(site, self.resolve, &args[2..]);
+        let resolved = self.at.func.dfg.first_result(call);
+        self.at.ins().jump(done, &[resolved.into()]);
+        self.at.insert_block(done);
+        pointer[0]
+    }
+
+    pub fn type_of(&self, value: Value) -> Type {
+        self.at.func.dfg.value_type(value)
+    }
+
+    /// The same bits with another type.
+    pub fn cast(&mut self, value: Value, to: Type) -> Value {
+        match self.type_of(value) {
+            from if from == to => value,
+            from if from.lane_count() == to.lane_count() => {
+                self.at.ins().bitcast(to, MemFlagsData::new(), value)
+            }
+            _ => self.at.ins().bitcast(to, MemFlagsData::new().with_endianness(Endianness::Little), value),
+        }
+    }
+
+    /// A variable as it was made.
+    pub fn parts(&self, var: Var) -> Parts {
+        self.vars[var as usize].clone()
+    }
+
+    /// A variable as floats or as integers.
+    pub fn typed(&mut self, var: Var, float: bool) -> Parts {
+        let mut parts = self.parts(var);
+        let own = self.type_of(parts[0]);
+        let ty = if own.lane_bits() == 64 { Ty::B64 } else { Ty::B32 };
+        if own.lane_type().is_float() != float {
+            let to = if own.is_vector() { vector_type(ty, float) } else { scalar_type(ty, float) };
+            parts.iter_mut().for_each(|part| *part = self.cast(*part, to));
+        }
+        parts
+    }
+
+    /// A scalar as an integer.
+    pub fn integer(&mut self, var: Var) -> Value {
+        self.typed(var, false)[0]
+    }
+
+    /// A group's predicate with lanes as wide as `ty`.
+    pub fn predicate(&mut self, var: Var, ty: Ty) -> Parts {
+        let parts = self.parts(var);
+        if parts.len() == ty.bytes() as usize / 4 {
+            return parts;
+        }
+        if let Some(resized) = self.resized.get(&var) {
+            return resized.clone();
+        }
+        let resized: Parts = match parts[..] {
+            [low, high] => smallvec![self.shuffle(low, high, [0, 2, 4, 6], types::I32X4)],
+            _ => [[0, 0, 1, 1], [2, 2, 3, 3]]
+                .map(|words| self.shuffle(parts[0], parts[0], words, types::I64X2))
+                .into(),
+        };
+        self.resized.insert(var, resized.clone());
+        resized
+    }
+
+    /// Picks four of the eight 32-bit words of two vectors.
+    pub fn shuffle(&mut self, a: Value, b: Value, words: [u8; 4], result: Type) -> Value {
+        let bytes: ConstantData = words.iter().flat_map(|word| 4 * word..4 * word + 4).collect();
+        let mask = self.at.func.dfg.immediates.push(bytes);
+        let [a, b] = [a, b].map(|vector| self.cast(vector, types::I8X16));
+        let shuffled = self.at.ins().shuffle(a, b, mask);
+        self.cast(shuffled, result)
+    }
+}

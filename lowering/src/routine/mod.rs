@@ -1,0 +1,180 @@
+//! Pure operations that are rare or large: written once in Rust, and applied to a whole warp per call.
+
+pub(crate) mod real;
+
+use std::sync::Arc;
+
+use crate::abi::WARP_SIZE;
+use crate::{Pure, Sign, Ty};
+
+/// Runs `work` compiled for the widest vectors that this CPU has. `work` must be marked `#[inline(always)]`.
+#[inline(always)]
+pub fn with_host_vectors<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(enable = "avx512f,avx512dq,avx512vl,avx512bw,avx512cd,fma,bmi1,bmi2,lzcnt,popcnt")]
+        fn widest<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
+        fn wide<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        static LEVEL: std::sync::LazyLock<u8> = std::sync::LazyLock::new(|| {
+            use std::arch::is_x86_feature_detected as has;
+            let wide = has!("avx2")
+                && has!("fma")
+                && has!("bmi1")
+                && has!("bmi2")
+                && has!("lzcnt")
+                && has!("popcnt");
+            let widest = has!("avx512f")
+                && has!("avx512dq")
+                && has!("avx512vl")
+                && has!("avx512bw")
+                && has!("avx512cd");
+            u8::from(wide) + u8::from(wide && widest)
+        });
+        match *LEVEL {
+            // SAFETY: the CPU has the features.
+            2 => return unsafe { widest(work) },
+            // SAFETY: likewise.
+            1 => return unsafe { wide(work) },
+            _ => {}
+        }
+    }
+    work()
+}
+
+/// Gives its argument back. Only there can a closure be marked `#[inline(always)]`, which it needs in order to be
+/// compiled into, and vectorised with, [`with_host_vectors`].
+pub(crate) fn inlined<F>(closure: F) -> F {
+    closure
+}
+
+/// A Rust type that a lane's bits can be read as.
+pub(crate) trait Lane: Copy + Default + 'static {
+    const TY: Ty = if size_of::<Self>() == 8 { Ty::B64 } else { Ty::B32 };
+}
+
+impl Lane for u32 {}
+impl Lane for i32 {}
+impl Lane for f32 {}
+impl Lane for u64 {}
+impl Lane for i64 {}
+impl Lane for f64 {}
+
+/// Takes the output, the three inputs and the mask of lanes.
+type Run = dyn Fn(*mut u8, [*const u8; 3], u32) + Send + Sync;
+
+/// A function from up to three values to one.
+#[derive(Clone)]
+pub struct Routine {
+    run: Arc<Run>,
+    result: Ty,
+}
+
+impl std::fmt::Debug for Routine {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("Routine")
+    }
+}
+
+impl Routine {
+    /// With no more lanes than this, they are computed one by one. A value has at most this many rows.
+    const FEW_LANES: u32 = 8;
+
+    /// `function` must not panic, whatever bits it is given: inactive lanes may be computed too.
+    pub(crate) fn ternary<A: Lane, B: Lane, C: Lane, R: Lane>(
+        function: impl Fn(A, B, C) -> R + Send + Sync + 'static,
+    ) -> Self {
+        let run = move |output: *mut u8, [a, b, c]: [*const u8; 3], mut mask: u32| {
+            // SAFETY: the caller of `Self::run` vouches for these lanes, and any bits are a valid `Lane`.
+            let compute = inlined(
+                #[inline(always)]
+                |lane: usize| unsafe {
+                    function(
+                        a.cast::<A>().add(lane).read(),
+                        b.cast::<B>().add(lane).read(),
+                        c.cast::<C>().add(lane).read(),
+                    )
+                },
+            );
+            with_host_vectors(
+                #[inline(always)]
+                || {
+                    if mask.count_ones() > Self::FEW_LANES {
+                        let mut results = [R::default(); WARP_SIZE];
+                        for (lane, result) in results.iter_mut().enumerate() {
+                            *result = compute(lane);
+                        }
+                        // SAFETY: with this many lanes the output has room for all.
+                        return unsafe { output.cast::<[R; WARP_SIZE]>().write(results) };
+                    }
+                    while mask != 0 {
+                        let lane = mask.trailing_zeros() as usize;
+                        // SAFETY: the lane is in the mask.
+                        unsafe { output.cast::<R>().add(lane).write(compute(lane)) };
+                        mask &= mask - 1;
+                    }
+                },
+            );
+        };
+        Self { run: Arc::new(run), result: R::TY }
+    }
+
+    pub(crate) fn binary<A: Lane, B: Lane, R: Lane>(
+        function: impl Fn(A, B) -> R + Send + Sync + 'static,
+    ) -> Self {
+        Self::ternary(
+            #[inline(always)]
+            move |a, b, _: A| function(a, b),
+        )
+    }
+
+    pub(crate) fn unary<A: Lane, R: Lane>(function: impl Fn(A) -> R + Send + Sync + 'static) -> Self {
+        Self::ternary(
+            #[inline(always)]
+            move |a, _: A, _: A| function(a),
+        )
+    }
+
+    pub(crate) fn result(&self) -> Ty {
+        self.result
+    }
+
+    /// Computes at least the lanes in `mask`. Inputs that it does not take must repeat the first.
+    ///
+    /// # Safety
+    /// The pointers must be those of a site's places. With more than eight lanes in the mask, those must be at
+    /// [`crate::Level::Lane`]; otherwise they must have a value at each lane in it.
+    pub unsafe fn run(&self, output: *mut u8, inputs: [*const u8; 3], mask: u32) {
+        (self.run)(output, inputs, mask);
+    }
+}
+
+/// The routine for an operation that emitters have only for scalars, if this is one.
+pub(crate) fn in_place_of(op: Pure, ty: Ty) -> Option<Routine> {
+    use {Sign::*, Ty::*};
+    Some(match (op, ty) {
+        (Pure::Shl, B32) => Routine::binary(u32::wrapping_shl),
+        (Pure::Shl, B64) => Routine::binary(u64::wrapping_shl),
+        (Pure::Shr(Unsigned), B32) => Routine::binary(u32::wrapping_shr),
+        (Pure::Shr(Unsigned), B64) => Routine::binary(u64::wrapping_shr),
+        (Pure::Shr(Signed), B32) => Routine::binary(i32::wrapping_shr),
+        (Pure::Shr(Signed), B64) => Routine::binary(i64::wrapping_shr),
+        (Pure::Popcount, B32) => Routine::unary(u32::count_ones),
+        (Pure::Popcount, B64) => Routine::unary(|a: u64| u64::from(a.count_ones())),
+        (Pure::LeadingZeros, B32) => Routine::unary(u32::leading_zeros),
+        (Pure::LeadingZeros, B64) => Routine::unary(|a: u64| u64::from(a.leading_zeros())),
+        (Pure::TrailingZeros, B32) => Routine::unary(u32::trailing_zeros),
+        (Pure::TrailingZeros, B64) => Routine::unary(|a: u64| u64::from(a.trailing_zeros())),
+        (Pure::MulHigh(Unsigned), B64) => {
+            Routine::binary(|a: u64, b: u64| ((u128::from(a) * u128::from(b)) >> 64) as u64)
+        }
+        (Pure::MulHigh(Signed), B64) => {
+            Routine::binary(|a: i64, b: i64| ((i128::from(a) * i128::from(b)) >> 64) as i64)
+        }
+        _ => return None,
+    })
+}

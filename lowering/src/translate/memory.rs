@@ -1,0 +1,247 @@
+//! Loads, stores and fences.
+
+use std::mem::offset_of;
+use std::sync::atomic::Ordering;
+
+use warpstep_frontend::{self as ptx, Instruction, Operand, Symbol, Type};
+
+use super::operands::{sign, width};
+use super::syntax::{Syntax, elements};
+use super::{Built, Family, NotBuilt, Translator, special};
+use crate::Variant;
+use crate::abi::{Context, LOCAL_WINDOW, PARAM_BYTES, PARAM_WINDOW, SHARED_WINDOW};
+use crate::ir::{Pure, Sign, Ty, Value};
+use crate::service::{Access, Addressing, Element, Loads, Service, Space};
+use crate::step::Area;
+
+pub(super) const FAMILY: Family = Family {
+    takes: |_| true,
+    pure: false,
+    instructions: &[
+        ("ld", load),
+        ("ldu", load),
+        ("st", store),
+        ("membar", fence),
+        ("fence", fence),
+        ("prefetch", hint),
+        ("prefetchu", hint),
+        ("applypriority", hint),
+        ("discard", hint),
+    ],
+};
+
+const SPACES: &[(&str, Space)] = &[
+    ("global", Space::Global),
+    ("const", Space::Global),
+    ("shared", Space::Shared),
+    ("shared::cta", Space::Shared),
+    ("shared::cluster", Space::Shared),
+    ("local", Space::Local),
+    ("param", Space::Param),
+    ("param::entry", Space::Param),
+    ("param::func", Space::Param),
+];
+
+/// Modifiers with which an access is meant to see, or be seen by, another thread while the kernel runs.
+const STRONG: &[&str] = &["volatile", "relaxed", "acquire", "release", "acq_rel", "mmio", "cv"];
+
+pub(super) fn space(s: &Syntax) -> Space {
+    s.choose(SPACES).unwrap_or(Space::Generic)
+}
+
+/// Where a narrow space lies in the generic one.
+pub(super) fn window(space: Space) -> Option<u64> {
+    match space {
+        Space::Shared => Some(SHARED_WINDOW),
+        Space::Local => Some(LOCAL_WINDOW),
+        Space::Param => Some(PARAM_WINDOW),
+        Space::Global | Space::Generic => None,
+    }
+}
+
+/// Whether an instruction can give rise to a generic address of local memory.
+pub(super) fn exposes_locals(instruction: &Instruction) -> bool {
+    let names_local = |operand: &Operand| matches!(operand, Operand::Address(base, _) if matches!(**base, Operand::Symbol(Symbol::Local(_), _)));
+    let is_generic = || !SPACES.iter().any(|(name, _)| instruction.modifiers.contains(name));
+    instruction.opcode == "cvta" && instruction.modifiers.contains(&"local")
+        || instruction.operands.iter().any(names_local) && is_generic()
+}
+
+/// Whether an instruction's result or effect depends on when it runs.
+pub(super) fn depends_on_order(instruction: &Instruction) -> bool {
+    let reads_clock =
+        |operand: &Operand| matches!(operand, Operand::Special(name) if special::clock(name).is_some());
+    matches!(instruction.opcode, "atom" | "red" | "membar" | "fence" | "nanosleep")
+        || instruction.modifiers.iter().any(|modifier| STRONG.contains(modifier))
+        || instruction.operands.iter().any(reads_clock)
+}
+
+/// Accepts scopes and cache hints, and tells what ordering the instruction needs before and after its access.
+pub(super) fn ordering(s: &Syntax) -> (bool, bool) {
+    s.ignore(&["weak", "cta", "cluster", "gpu", "sys", "ca", "cg", "cs", "lu", "wb", "wt"]);
+    s.ignore(STRONG);
+    s.has_any(|modifier| modifier.starts_with("L1::") || modifier.starts_with("L2::"));
+    (s.has("release") || s.has("acq_rel"), s.has("acquire") || s.has("acq_rel"))
+}
+
+/// A decoded address operand.
+#[derive(Clone, Copy)]
+pub(super) struct Address {
+    pub space: Space,
+    pub base: Value,
+    pub offset: i64,
+}
+
+impl Translator<'_> {
+    pub fn address(&mut self, s: &Syntax, operand: &Operand) -> Built<Address> {
+        let Operand::Address(base, offset) = operand else { return Err(NotBuilt::default()) };
+        let space = match (space(s), &**base) {
+            // A symbol says where it is, also in a generic access.
+            (_, &Operand::Symbol(symbol, _)) => self.space_of(symbol),
+            (Space::Param, _) if !self.ptx.is_kernel && !s.has("param::entry") => Space::Local,
+            (space, _) => space,
+        };
+        let base = self.read(base, if space.is_narrow() { Type::U32 } else { Type::U64 })?;
+        // Keeping offsets small lets them be added and compared without a thought for overflow.
+        let small = i64::from(*offset as i32);
+        Ok(Address {
+            space,
+            base: self.g.imm(Pure::Add, base, offset.wrapping_sub(small) as u64),
+            offset: small,
+        })
+    }
+
+    fn space_of(&self, symbol: Symbol) -> Space {
+        match symbol {
+            Symbol::Local(_) if self.kernel_parameter(symbol).is_some() => Space::Param,
+            Symbol::Local(_) => Space::Local,
+            Symbol::Variable(id)
+                if self.source.module.variables[id.0 as usize].space == ptx::Space::Shared =>
+            {
+                Space::Shared
+            }
+            _ => Space::Global,
+        }
+    }
+
+    /// Describes an access of `size` bytes by the current instruction, and reports it in traced code.
+    pub fn access(&mut self, address: Address, size: u32) -> Access {
+        let access = Access { offset: address.offset, size };
+        if self.variant == Variant::Traced {
+            self.call(
+                Service::TraceAccess(Addressing::plain(address.space), access, self.index),
+                &[address.base],
+            );
+        }
+        access
+    }
+
+    /// Reads `width` bytes from `start` within an access.
+    pub fn load(&mut self, address: Address, access: Access, start: u32, ty: Type, read_only: bool) -> Value {
+        if address.space == Space::Local && ty.bits() == 64 {
+            // The words of local memory are not next to each other.
+            let words =
+                [start, start + 4].map(|start| self.load(address, access, start, Type::B32, read_only));
+            return self.g.pack(&words, 32, Ty::B64);
+        }
+        let element = Element { access, start, width: ty.bytes(), sign: sign(ty), line: self.line };
+        let addressing = Addressing::plain(address.space);
+        let loads = Loads { addressing, elements: vec![element], read_only, group: 0, range: 0 };
+        self.ask(Service::Load(loads), &[address.base], width(ty))
+    }
+
+    /// Writes values that fill an access between them.
+    pub fn store(&mut self, address: Address, access: Access, values: &[Value]) {
+        let mut args = vec![address.base];
+        for &value in values {
+            if address.space == Space::Local && self.g[value].ty == Ty::B64 {
+                let high = self.g.imm(Pure::Shr(Sign::Unsigned), value, 32);
+                args.extend([value, high].map(|word| self.g.op(Pure::Truncate, &[word])));
+            } else {
+                args.push(value);
+            }
+        }
+        self.call(Service::Store(Addressing::plain(address.space), access), &args);
+    }
+
+    /// An aligned parameter at a fixed offset needs no check.
+    fn fixed_parameter(&self, address: Address, size: u32) -> Option<usize> {
+        let offset = usize::try_from(self.g.as_constant(address.base)? as i64 + address.offset).ok()?;
+        (offset % size as usize == 0 && offset < PARAM_BYTES)
+            .then_some(offset_of!(Context, parameters) + offset)
+    }
+
+    fn parameter(&mut self, offset: usize, ty: Type) -> Value {
+        let word = self.g.field(Area::Context, offset & !3, width(ty));
+        self.g.extract(word, offset as u32 % 4 * 8, ty.bits(), sign(ty))
+    }
+}
+
+/// The type and number of the values that a load or store moves. 128 bits move as two halves.
+fn shape(s: &Syntax, operand: &Operand) -> Built<(Type, u32)> {
+    match (s.ty(), s.elements()) {
+        (Type::B128, 1) => Ok((Type::B64, 2)),
+        (Type::B128 | Type::Pred, _) => Err(NotBuilt::default()),
+        (ty, count) => {
+            (count == elements(operand).len()).then_some((ty, count as u32)).ok_or_else(NotBuilt::default)
+        }
+    }
+}
+
+fn load(t: &mut Translator, s: &Syntax) -> Built {
+    let ((ty, count), address) = (shape(s, &s[0])?, t.address(s, &s[1])?);
+    let (read_only, (_, acquires)) = (s.has("nc") || s.has("const"), ordering(s));
+    if depends_on_order(s.instruction) || s.has("cg") {
+        t.polls();
+    }
+    let starts = (0..count).map(|element| element * ty.bytes());
+    let fixed =
+        (address.space == Space::Param).then(|| t.fixed_parameter(address, count * ty.bytes())).flatten();
+    let values: Vec<Value> = if let Some(offset) = fixed {
+        starts.map(|start| t.parameter(offset + start as usize, ty)).collect()
+    } else {
+        let access = t.access(address, count * ty.bytes());
+        starts.map(|start| t.load(address, access, start, ty, read_only)).collect()
+    };
+    if acquires {
+        t.call(Service::Fence(Ordering::Acquire), &[]);
+    }
+    if s.ty() == Type::B128 {
+        t.halves(&s[0])?.into_iter().zip(values).for_each(|(half, value)| t.set(half, value));
+        return Ok(());
+    }
+    elements(&s[0]).iter().zip(values).try_for_each(|(target, value)| t.write(target, value, ty))
+}
+
+fn store(t: &mut Translator, s: &Syntax) -> Built {
+    let ((ty, count), mut address) = (shape(s, &s[1])?, t.address(s, &s[0])?);
+    if address.space == Space::Param {
+        // A kernel's own parameters cannot be written, so this is an argument of a call.
+        address.space = Space::Local;
+    }
+    let values: Vec<Value> = match s.ty() {
+        Type::B128 => t.halves(&s[1])?.map(|half| t.get(half)).into(),
+        _ => elements(&s[1]).iter().map(|source| t.read(source, ty)).collect::<Built<_>>()?,
+    };
+    if ordering(s).0 {
+        t.call(Service::Fence(Ordering::Release), &[]);
+    }
+    let access = t.access(address, count * ty.bytes());
+    t.store(address, access, &values);
+    Ok(())
+}
+
+fn fence(t: &mut Translator, s: &Syntax) -> Built {
+    // A block never leaves its host thread, so within one it is enough to keep the order of the code.
+    let within_block = s.has("cta") || s.has_any(|modifier| modifier.starts_with("proxy"));
+    s.has_any(|_| true);
+    t.polls();
+    t.call(Service::Fence(if within_block { Ordering::AcqRel } else { Ordering::SeqCst }), &[]);
+    Ok(())
+}
+
+/// Advice to the caches changes no result.
+fn hint(_: &mut Translator, s: &Syntax) -> Built {
+    s.has_any(|_| true);
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! PTX to warp IR. Each family of instructions is one file with one table.
+
+mod approximate;
+mod atomic;
+mod bits;
+mod blocks;
+mod call;
+mod compare;
+mod control;
+mod convert;
+mod float;
+mod fusion;
+mod half;
+mod integer;
+mod memory;
+mod moves;
+mod operands;
+mod special;
+mod syntax;
+mod usage;
+mod warp;
+
+use std::sync::LazyLock;
+
+use rustc_hash::FxHashMap;
+use warpstep_frontend::{self as ptx, Type};
+
+pub use usage::estimate_registers;
+
+use self::fusion::Fusion;
+use self::syntax::Syntax;
+use crate::ir::{BlockId, End, Function, Graph, Reg, Ty, Value};
+use crate::service::Pause;
+use crate::{LocalLayout, Source, Unsupported, Variant};
+
+/// The failure of an instruction that is not built. If the text is empty, the whole instruction is named.
+#[derive(Default)]
+struct NotBuilt(String);
+
+type Built<T = ()> = Result<T, NotBuilt>;
+
+type Meaning = fn(&mut Translator<'_>, &Syntax<'_>) -> Built;
+
+struct Family {
+    /// Whether it takes an instruction whose last type is this one.
+    takes: fn(Type) -> bool,
+    /// Whether its instructions only write registers, so that a guard can be a select and needs no branch.
+    pure: bool,
+    instructions: &'static [(&'static str, Meaning)],
+}
+
+const FAMILIES: &[Family] = &[
+    integer::FAMILY,
+    bits::FAMILY,
+    float::FAMILY,
+    approximate::FAMILY,
+    half::FAMILY,
+    compare::FAMILY,
+    convert::FAMILY,
+    moves::FAMILY,
+    memory::FAMILY,
+    atomic::FAMILY,
+    warp::FAMILY,
+    control::FAMILY,
+    call::FAMILY,
+];
+
+fn meaning(instruction: &ptx::Instruction) -> Option<(Meaning, bool)> {
+    type Index = FxHashMap<&'static str, Vec<(Meaning, &'static Family)>>;
+    static INDEX: LazyLock<Index> = LazyLock::new(|| {
+        let mut index = Index::default();
+        for family in FAMILIES {
+            for &(opcode, meaning) in family.instructions {
+                index.entry(opcode).or_default().push((meaning, family));
+            }
+        }
+        index
+    });
+    let takes = |family: &Family| instruction.types.last().is_none_or(|&ty| (family.takes)(ty));
+    let &(meaning, family) = INDEX.get(instruction.opcode)?.iter().find(|(_, family)| takes(family))?;
+    Some((meaning, family.pure))
+}
+
+/// Longer blocks are cut, which bounds the scratch memory and the emitter's work for each.
+const LONGEST_BLOCK: usize = 400;
+
+struct Translator<'a> {
+    source: Source<'a>,
+    ptx: &'a ptx::Function,
+    variant: Variant,
+    locals: LocalLayout,
+    fusion: Fusion,
+    /// By PTX register: whether any instruction reads it.
+    ever_read: Vec<bool>,
+    function: Function,
+    /// By instruction index: the block that starts there, if a branch leads to it.
+    labels: FxHashMap<u32, BlockId>,
+    /// The upper halves of 128-bit registers, and the operands of products that will be fused.
+    companions: FxHashMap<(u32, u8), Reg>,
+    /// Which of the functions that it calls may poll memory.
+    polling: FxHashMap<ptx::FunctionId, bool>,
+    /// `CC.CF`
+    carry: Reg,
+    /// The first local address above the function's variables and what it has allocated.
+    stack_top: Reg,
+
+    /// The block being built.
+    block: BlockId,
+    g: Graph,
+    /// The registers that it has set so far.
+    values: FxHashMap<Reg, Value>,
+    /// The call that traces it.
+    trace: Option<Value>,
+    /// The index and line of the instruction being translated.
+    index: u32,
+    line: u32,
+    /// The guard of a pure instruction.
+    guard: Option<Value>,
+}
+
+/// Translates a function. The result's blocks are in no useful order.
+pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function, Unsupported> {
+    let ptx = &source.module.functions[source.function.0 as usize];
+    let Some(body) = &ptx.body else {
+        return Err(Unsupported {
+            what: format!("function `{}`, which nothing defines,", ptx.name),
+            line: 0,
+        });
+    };
+    let mut function = Function {
+        registers: ptx.registers.iter().map(|&ty| operands::width(ty)).collect(),
+        locals_escape: !ptx.is_kernel || body.iter().any(memory::exposes_locals),
+        blocks: vec![Default::default()],
+    };
+    let mut ever_read = vec![false; ptx.registers.len()];
+    for instruction in body {
+        usage::visit_registers(instruction, |register, written| ever_read[register.0 as usize] |= !written);
+    }
+    let mut t = Translator {
+        ever_read,
+        source,
+        ptx,
+        variant,
+        locals: LocalLayout::of(ptx),
+        fusion: Fusion::find(body, ptx.registers.len()),
+        labels: blocks::labels(body).map(|label| (label, 0)).collect(),
+        companions: FxHashMap::default(),
+        polling: FxHashMap::default(),
+        carry: function.add_register(Ty::Pred),
+        stack_top: function.add_register(Ty::B32),
+        function,
+        block: 0,
+        g: Graph::default(),
+        values: FxHashMap::default(),
+        trace: None,
+        index: 0,
+        line: 0,
+        guard: None,
+    };
+    t.reserve_labels();
+    call::enter(&mut t);
+    for (index, instruction) in (0..).zip(body) {
+        t.reach(index);
+        (t.index, t.line) = (index, instruction.line);
+        t.instruction(instruction).map_err(|NotBuilt(what)| Unsupported {
+            what: if what.is_empty() { format!("instruction `{}`", instruction.mnemonic()) } else { what },
+            line: instruction.line,
+        })?;
+    }
+    t.reach(body.len() as u32);
+    call::leave(&mut t);
+    Ok(t.function)
+}
+
+impl Translator<'_> {
+    fn instruction(&mut self, instruction: &ptx::Instruction) -> Built {
+        let (meaning, pure) = meaning(instruction).ok_or_else(NotBuilt::default)?;
+        if self.variant == Variant::Traced && memory::depends_on_order(instruction) {
+            self.pause(Pause::Ordered, Vec::new(), None);
+        } else if self.g.insts.len() > LONGEST_BLOCK {
+            self.cut();
+        }
+        self.count();
+
+        let syntax = Syntax::new(instruction);
+        let guard = instruction.guard.map(|(register, negated)| {
+            let predicate = self.get(Reg(register.0));
+            if negated { self.g.not(predicate) } else { predicate }
+        });
+        match guard {
+            Some(guard) if !pure && instruction.opcode != "bra" => {
+                let (inside, after) = (self.new_block(), self.new_block());
+                self.end(End::Branch(guard, [inside, after]), inside);
+                meaning(self, &syntax)?;
+                self.end(End::Jump(after), after);
+            }
+            _ => {
+                self.guard = guard;
+                meaning(self, &syntax)?;
+                self.guard = None;
+            }
+        }
+        syntax.check_all_read()
+    }
+}

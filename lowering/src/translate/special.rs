@@ -1,0 +1,68 @@
+//! Special registers.
+
+use std::mem::offset_of;
+
+use super::{Built, NotBuilt, Translator};
+use crate::abi::{Context, FrameHeader, WARP_SIZE};
+use crate::ir::{Op, Pure, Sign, Ty, Value};
+use crate::service::{Clock, Service};
+use crate::step::Area;
+
+/// The most warps that an SM of any GPU holds.
+const WARP_SLOTS: u32 = 64;
+
+/// The clock that a special register reads, if it reads one.
+pub(super) fn clock(name: &str) -> Option<Clock> {
+    match name {
+        "clock" | "clock_hi" | "clock64" => Some(Clock::Cycles),
+        "globaltimer" | "globaltimer_lo" | "globaltimer_hi" => Some(Clock::Nanoseconds),
+        _ => None,
+    }
+}
+
+pub(super) fn read(t: &mut Translator, name: &str) -> Built<Value> {
+    if let Some(clock) = clock(name) {
+        t.polls();
+        let time = t.ask(Service::Clock(clock), &[], Ty::B64);
+        return Ok(t.g.imm(Pure::Shr(Sign::Unsigned), time, if name.ends_with("_hi") { 32 } else { 0 }));
+    }
+    let (register, element) = name.split_once('.').unwrap_or((name, "x"));
+    let axis = ["x", "y", "z"].iter().position(|&axis| axis == element);
+    let g = &mut t.g;
+    let Some(axis) = axis else { return Ok(g.word(0)) };
+    let mut context = |offset: usize| g.field(Area::Context, offset + 4 * axis, Ty::B32);
+    Ok(match register {
+        // Without clusters, each block is a cluster of its own.
+        "ctaid" | "clusterid" => context(offset_of!(Context, block_index)),
+        "nctaid" | "nclusterid" => context(offset_of!(Context, grid_size)),
+        "ntid" => context(offset_of!(Context, block_size)),
+        "smid" => context(offset_of!(Context, sm)),
+        "nsmid" => context(offset_of!(Context, sms)),
+        "dynamic_smem_size" => context(offset_of!(Context, dynamic_shared)),
+        "total_smem_size" => {
+            let dynamic = context(offset_of!(Context, dynamic_shared));
+            g.imm(Pure::Add, dynamic, t.source.kernel.static_shared.into())
+        }
+        "cluster_ctaid" | "cluster_ctarank" => g.word(0),
+        "cluster_nctaid" | "cluster_nctarank" => g.word(1),
+        "is_explicit_cluster" => g.constant(Ty::Pred, 0),
+        "tid" => g.leaf(Op::Thread(axis as u8), Ty::B32),
+        "laneid" => g.leaf(Op::LaneId, Ty::B32),
+        "warpid" => g.field(Area::Frame, offset_of!(FrameHeader, warp), Ty::B32),
+        "nwarpid" => g.word(WARP_SLOTS),
+        "warpsize" => g.word(WARP_SIZE as u32),
+        "lanemask_eq" | "lanemask_lt" | "lanemask_le" | "lanemask_ge" | "lanemask_gt" => {
+            let own = g.leaf(Op::LaneBit, Ty::B32);
+            let below = g.imm(Pure::Sub, own, 1);
+            let through = g.op(Pure::Or, &[below, own]);
+            match &register["lanemask_".len()..] {
+                "eq" => own,
+                "lt" => below,
+                "le" => through,
+                "ge" => g.not(below),
+                _ => g.not(through),
+            }
+        }
+        _ => return Err(NotBuilt(format!("special register `%{name}`"))),
+    })
+}
