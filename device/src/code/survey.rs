@@ -1,5 +1,6 @@
 //! What device code a binary holds, and which of it would be run.
 
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 use warpstep_frontend::fatbin::{self, Embedded, Fatbin, Kind};
 
@@ -68,6 +69,13 @@ pub fn survey(name: &str, file: &[u8], settings: &Settings) -> Result<Vec<Module
     };
     let mut modules = found.iter().map(|found| describe(&reader, &gpu, found)).collect::<Result<Vec<_>>>()?;
     modules.retain(|module| !module.ptx.is_empty() || !module.kernels.is_empty());
+    // The linked module of an `-rdc` build has only machine code, and runs from its objects' PTX.
+    let objects = modules.iter().filter(|module| module.relocatable && module.problem.is_none());
+    let runnable: FxHashSet<_> =
+        objects.flat_map(|module| &module.kernels).map(|it| it.name.clone()).collect();
+    for module in modules.iter_mut().filter(|module| module.ptx.is_empty()) {
+        module.problem.take_if(|_| module.kernels.iter().all(|kernel| runnable.contains(&kernel.name)));
+    }
     Ok(modules)
 }
 
