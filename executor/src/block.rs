@@ -1,6 +1,6 @@
 //! A thread block: its warps, its shared memory and its barriers.
 
-use warpstep_lowering::abi::{Region, WARP_SIZE};
+use warpstep_lowering::abi::{MAX_SPAN, Region, WARP_SIZE};
 
 use crate::FaultKind;
 use crate::launch::coordinates;
@@ -10,9 +10,11 @@ use crate::native::Native;
 use crate::split::Arrival;
 use crate::warp::{BARRIERS, Progress, Warp};
 
-/// Shared memory past a block's own in which an access is still no fault. Hardware is as lenient up to its unit of
-/// allocation, and it lets a row that only partly lies within an array be read at full speed.
-const SHARED_SLACK: u32 = 256;
+/// Hardware gives out shared memory in these units, and an access within the last is no fault.
+const SHARED_UNIT: u32 = 128;
+
+/// Room on both sides of shared memory for the inactive lanes of a row to read.
+const MARGIN: usize = MAX_SPAN as usize;
 
 #[derive(Clone, Copy, Default)]
 struct Barrier {
@@ -47,8 +49,8 @@ impl Block {
     pub fn start(&mut self, machine: &Machine, number: u64, sm: u32) {
         let launch = &machine.running().launch;
         (self.index, self.sm, self.threads) = (coordinates(number, launch.grid), sm, launch.threads());
-        self.shared_bytes = launch.kernel.layout.dynamic_start + launch.dynamic_shared_bytes + SHARED_SLACK;
-        self.shared.reserve(self.shared_bytes as usize);
+        self.shared_bytes = (launch.kernel.layout.dynamic_start + launch.dynamic_shared_bytes).next_multiple_of(SHARED_UNIT);
+        self.shared.reserve(self.shared_bytes as usize + 2 * MARGIN);
         self.warps.resize_with(launch.warps(), || None);
         self.live = u32::MAX >> (32 - launch.warps());
         lanes(std::mem::take(&mut self.in_use))
@@ -59,7 +61,7 @@ impl Block {
     pub fn enter(&mut self, machine: &mut Machine) {
         let context = machine.context();
         (context.block_index, context.sm) = (self.index, self.sm);
-        context.shared = Region { base: self.shared.pointer(), limit: self.shared_bytes.into() };
+        context.shared = Region { base: self.shared.pointer().wrapping_add(MARGIN), limit: self.shared_bytes.into() };
     }
 
     pub fn is_finished(&self) -> bool {

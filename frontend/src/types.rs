@@ -50,6 +50,7 @@ impl Type {
     }
 
     /// The width in bits; 1 for a predicate.
+    #[inline]
     pub fn bits(self) -> u32 {
         use Type::*;
         match self {
@@ -63,16 +64,19 @@ impl Type {
     }
 
     /// The size in memory.
+    #[inline]
     pub fn bytes(self) -> u32 {
         self.bits().div_ceil(8)
     }
 
     /// Whether this is a signed integer type.
+    #[inline]
     pub fn is_signed(self) -> bool {
         matches!(self, Type::S8 | Type::S16 | Type::S32 | Type::S64 | Type::S16x2)
     }
 
     /// Whether this is a floating-point type, packed or not.
+    #[inline]
     pub fn is_float(self) -> bool {
         use Type::*;
         matches!(self, F16 | F16x2 | Bf16 | Bf16x2 | Tf32 | F32 | F64 | E4m3x2 | E5m2x2)

@@ -39,12 +39,14 @@ impl Geometry {
     }
 
     /// The mask of the first row's lanes.
+    #[inline]
     pub fn row_mask(self) -> u32 {
         u32::MAX >> (32 - self.row)
     }
 
     /// The mask of each row's first lane.
+    #[inline]
     pub fn row_leaders(self) -> u32 {
-        (0..self.rows).map(|row| 1 << (row * self.row)).sum()
+        (u32::MAX >> (32 - self.row * self.rows)) / self.row_mask()
     }
 }

@@ -24,7 +24,7 @@ pub use geometry::Geometry;
 pub use ir::{FloatTest, IntTest, Level, Pure, Rounding, Sign, Ty};
 pub use layout::{KernelLayout, LocalLayout, reachable_functions};
 pub use routine::real::Format;
-pub use routine::{Routine, with_host_vectors};
+pub use routine::{Routine, inlined, with_host_vectors};
 pub use translate::estimate_registers;
 
 /// Which probes a step function carries.

@@ -40,6 +40,7 @@ pub(crate) mod effects {
 
 impl Space {
     /// Whether its addresses have 32 bits.
+    #[inline]
     pub fn is_narrow(self) -> bool {
         !matches!(self, Space::Global | Space::Generic)
     }
@@ -77,6 +78,7 @@ impl Addressing {
     }
 
     /// The distance in bytes from one lane's address to the next, if the operands are scalars.
+    #[inline]
     pub fn step(self) -> i64 {
         self.scale.wrapping_mul(self.stride.into())
     }
@@ -108,6 +110,7 @@ pub struct Element {
 
 impl Element {
     /// Its distance from the lane's address.
+    #[inline]
     pub fn offset(&self) -> i64 {
         self.access.offset.wrapping_add(self.start.into())
     }

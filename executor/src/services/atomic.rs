@@ -1,12 +1,13 @@
-//! Atomics. Lanes take their turns in order, and neighbours with one address share a single host atomic.
+//! Atomics. Lanes with one address take their turns in order, and share a single host atomic.
 
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 
 use warpstep_frontend::Type;
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::service::{AtomicOp, Service, Space};
-use warpstep_lowering::{Format, Rounding};
+use warpstep_lowering::{Format, Rounding, inlined};
 
+use super::walk::{Spot, each};
 use super::{Entry, Request, entry};
 use crate::FaultKind;
 use crate::machine::lanes;
@@ -106,46 +107,62 @@ unsafe fn update(pointer: *mut u8, size: u32, space: Space, mut change: impl FnM
     }
 }
 
+/// Asks for a cache line in order to write it. Host atomics wait for one another, but these do not.
+#[inline(always)]
+fn prefetch_for_writing(pointer: *const u8) {
+    // SAFETY: a prefetch has no effect, and is a no-operation on processors that lack it.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) pointer, options(nostack, readonly, preserves_flags));
+    }
+    _ = pointer;
+}
+
 #[inline(always)]
 fn atomic(request: Request, op: AtomicOp, ty: Type) {
-    let (mut pointers, mut global, mut local) = ([std::ptr::null_mut(); WARP_SIZE], 0, 0);
-    let mut mask = request.mask();
-    let refused = request.walk(mask, |lane, spot| {
-        pointers[lane] = spot.pointer;
-        global |= u32::from(spot.space == Space::Global) << lane;
-        local |= u32::from(spot.space == Space::Local) << lane;
-    });
-    if refused != 0 {
-        return request.refuse(refused);
-    } else if let Some(lane) = lanes(local).next() {
-        return request.fail(FaultKind::IllegalAddress(request.address(lane)), lane, request.bound.site.line);
-    }
     let ([_, _, operand, second], mut olds) = (request.bound.inputs, [0; WARP_SIZE]);
-    let mut turn = |lane: usize, space: Space, old: u64| {
-        olds[lane] = old;
-        apply(op, ty, space, old, request.bits(operand, lane), request.bits(second, lane))
-    };
-    if global == 0 {
-        // SAFETY: the walk vouches for the pointers.
-        lanes(mask).for_each(|lane| unsafe {
-            update(pointers[lane], ty.bytes(), Space::Shared, |old| turn(lane, Space::Shared, old))
-        });
-        mask = 0;
-    }
-    while let Some(first) = lanes(mask).next() {
-        let alike = lanes(mask)
-            .take_while(|&lane| pointers[lane] == pointers[first])
-            .fold(0, |alike, lane| alike | 1 << lane);
-        let space = if global >> first & 1 == 1 { Space::Global } else { Space::Shared };
-        // SAFETY: the walk vouches for the pointer.
-        unsafe {
-            update(pointers[first], ty.bytes(), space, |old| {
-                lanes(alike).fold(old, |old, lane| turn(lane, space, old))
-            })
+    let value = |place, lane| if ty.bytes() == 8 { request.get(place, lane) } else { request.get::<u32>(place, lane).into() };
+    let mut turn = inlined(
+        #[inline(always)]
+        |lane: usize, space: Space, old: u64| {
+            olds[lane % WARP_SIZE] = old;
+            apply(op, ty, space, old, value(operand, lane), value(second, lane))
+        },
+    );
+    // The lanes that go to global memory, in groups that share an address. Most are found by a hash of it.
+    let (mut groups, mut count, mut by_hash) = ([(std::ptr::null_mut(), 0); WARP_SIZE], 0, [0_u8; 256]);
+    let mut local = 0;
+    let refused = request.walk(
+        request.mask(),
+        #[inline(always)]
+        |lane, Spot { pointer, space }| match space {
+            Space::Global => {
+                let entry = &mut by_hash[(pointer.addr() as u32).wrapping_mul(0x9e37_79b1) as usize >> 24];
+                let known = groups[usize::from(*entry) % WARP_SIZE].0 == pointer;
+                *entry = if known { *entry } else { count };
+                count += u8::from(!known);
+                let group = &mut groups[usize::from(*entry) % WARP_SIZE];
+                *group = (pointer, group.1 | 1 << lane);
+                prefetch_for_writing(pointer);
+            }
+            Space::Local => local |= 1 << lane,
+            // SAFETY: the walk vouches for the pointer.
+            _ => unsafe { update(pointer, ty.bytes(), space, |old| turn(lane, space, old)) },
+        },
+    );
+    for &(pointer, alike) in &groups[..count.into()] {
+        let change = |mut value| {
+            lanes(alike).for_each(|lane| value = turn(lane, Space::Global, value));
+            value
         };
-        mask &= !alike;
+        // SAFETY: the walk vouches for the pointer.
+        unsafe { update(pointer, ty.bytes(), Space::Global, change) };
     }
-    if !request.bound.site.outputs.is_empty() {
-        lanes(request.mask()).for_each(|lane| request.put(request.bound.output, lane, olds[lane]));
+    if refused != 0 {
+        request.refuse(refused);
+    } else if let Some(lane) = lanes(local).next() {
+        request.fail(FaultKind::IllegalAddress(request.address(lane)), lane, request.bound.site.line);
+    } else if !request.bound.site.outputs.is_empty() {
+        each(request.mask(), |lane| request.put(request.bound.output, lane, olds[lane]));
     }
 }

@@ -3,29 +3,44 @@
 use warpstep_lowering::Sign;
 use warpstep_lowering::abi::{Context, WARP_SIZE};
 use warpstep_lowering::service::{Element, Loads, Service, Space};
+use warpstep_lowering::step::Site;
 
+use super::rows::{Row, copy_row, entry_by_kind, kind, kind_of};
 use super::walk::{Spot, each};
-use super::{Bound, Entry, Request, entry};
+use super::{Bound, Entry, Pattern, Request, entry};
 use crate::FaultKind;
 use crate::machine::lanes;
 
-pub(super) fn entry_for(loads: &Loads) -> Entry {
+pub(super) fn entry_for(site: &Site, loads: &Loads, pattern: &Pattern) -> Entry {
+    let kind = kind_of(site, pattern);
     match loads.elements[..] {
-        [Element { width: 4, start: 0, .. }] => entry!(gather::<u32>),
-        [Element { width: 8, start: 0, .. }] if loads.addressing.space != Space::Generic => {
-            entry!(gather::<u64>)
+        [Element { width: 4, .. }] if pattern.span == 4 => entry_by_kind!(kind, load::<u32>),
+        // Local memory has no room for 64 bits in one piece.
+        [Element { width: 8, .. }] if pattern.span == 8 && loads.addressing.space != Space::Generic => {
+            entry_by_kind!(kind, load::<u64>)
         }
         _ => entry!(gather_elements),
     }
 }
 
-/// One value for each lane, as wide in the frame as in memory, and in one piece there.
+/// One value for each lane, as wide in the frame as in memory.
 #[inline(always)]
-fn gather<T: Copy>(request: Request) {
+fn load<T: Copy, const KIND: u8>(request: Request) {
+    let (output, lanes) = (request.pointer::<T>(request.bound.output), request.bound.geometry.row);
+    // SAFETY: the whole row exists, and the output has every lane.
+    let copy = |row: Row<T>| unsafe { copy_row(row.memory, output.add(row.start), lanes) };
+    let left = request.whole_rows::<T, KIND>(copy);
+    if left != 0 {
+        gather::<T>(request, left);
+    }
+}
+
+#[inline(never)]
+fn gather<T: Copy>(request: Request, mask: u32) {
     let output = request.pointer::<T>(request.bound.output);
     // SAFETY: the walk vouches for the source, and the output has every lane.
-    let copy = |lane, spot: Spot| unsafe { output.add(lane).write(spot.pointer.cast::<T>().read()) };
-    let refused = request.walk(request.mask(), copy);
+    let copy = move |lane, spot: Spot| unsafe { output.add(lane).write(spot.pointer.cast::<T>().read()) };
+    let refused = request.walk(mask, copy);
     if refused != 0 {
         one_by_one(request, refused);
     }
@@ -127,25 +142,29 @@ pub(super) unsafe extern "C" fn resolve(
     mask: u32,
 ) -> *const u8 {
     let request = Request { context, bound, frame: std::ptr::null_mut() };
-    let (pattern, loads, row) = (bound.pattern, loads(request), bound.geometry.row as usize);
-    let (first, extent, step) =
-        (mask.trailing_zeros() as usize % WARP_SIZE, loads.row_extent(row as u32), pattern.addressing.step());
-    // Where lane 0 would be if it lay in line with a given lane. They differ only where the index wraps.
-    let address = |lane: usize| pattern.address(base, index, lane % row);
-    let origin =
-        |lane: usize| address(lane).wrapping_add_signed(-pattern.lowest - step * (lane % row) as i64);
-    let in_line = origin(first) == origin(31 - mask.leading_zeros() as usize % WARP_SIZE);
-
-    let (lowest, size) = (origin(first).wrapping_add_signed(extent.start), extent.end.abs_diff(extent.start));
-    let aligned = address(first).is_multiple_of(pattern.align.into());
-    let window = request
-        .window(address(first))
-        .filter(|window| window.space != Space::Local && window.holds(lowest, size));
-    if let Some(window) = window.filter(|_| in_line && aligned) {
-        return window.host.wrapping_add(origin(first).wrapping_sub(window.start) as usize);
+    let (pattern, row) = (&bound.pattern, bound.geometry.row as usize);
+    let (first, last, step) = (mask.trailing_zeros() as usize, mask.ilog2() as usize, pattern.addressing.step());
+    let address = |lane: usize| pattern.address(base, pattern.index(index, lane & (row - 1)));
+    let distance = |lane: usize| step * (lane & (row - 1)) as i64;
+    // The lanes lie in line unless the index wraps between them.
+    let in_line = address(last).wrapping_sub(address(first)) as i64 == distance(last) - distance(first);
+    if let Some(window) = request.window(address(first)).filter(|window| window.space != Space::Local) {
+        let reach = distance(row - 1);
+        let lowest = address(first).wrapping_add_signed(reach.min(0) - distance(first));
+        // Shared memory has margins, in which the inactive lanes can read.
+        let readable = match window.space {
+            Space::Shared => [first, last].iter().all(|&lane| window.holds(address(lane), pattern.span)),
+            _ => window.holds(lowest, reach.unsigned_abs() + pattern.span),
+        };
+        if readable && in_line && address(first) & u64::from(pattern.align - 1) == 0 {
+            let position = (address(first) - window.start) as i64;
+            return window.host.wrapping_offset((position - distance(first) - pattern.lowest) as isize);
+        }
     }
 
     // Some lane is out of range. Copy what the active ones read, so that the row can read as usual.
+    let loads = loads(request);
+    let (extent, size) = (loads.row_extent(row as u32), distance(row - 1).unsigned_abs() + pattern.span);
     if !in_line && !pattern.addressing.space.is_narrow() && pattern.span > step.unsigned_abs() {
         let problem =
             "neighbouring loads whose 32-bit index wraps between two active lanes are not supported";

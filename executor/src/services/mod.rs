@@ -6,6 +6,8 @@
 mod atomic;
 mod collective;
 mod load;
+mod pattern;
+mod rows;
 mod store;
 mod walk;
 
@@ -18,7 +20,7 @@ use warpstep_lowering::step::{Area, Place, Site};
 use warpstep_lowering::{Geometry, Level, Ty};
 
 pub(crate) use self::collective::Meeting;
-use self::walk::Pattern;
+use self::pattern::Pattern;
 use crate::FaultKind;
 use crate::machine::{Machine, lanes};
 
@@ -74,8 +76,8 @@ impl Bound {
         let call = |entry| Function { entry };
         let function = match &site.service {
             Service::Resolve(_) => Function { resolver: load::resolve },
-            Service::Load(loads) => call(load::entry_for(loads)),
-            Service::Store(..) => call(store::entry_for(&site, pattern)),
+            Service::Load(loads) => call(load::entry_for(&site, loads, &pattern)),
+            Service::Store(..) => call(store::entry_for(&site, &pattern)),
             &Service::Atomic(_, _, op, ty) => call(atomic::entry_for(op, ty)),
             Service::Collective(_) => call(entry!(collective::collective)),
             Service::Routine(_) => call(entry!(routine)),

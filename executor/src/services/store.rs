@@ -3,92 +3,63 @@
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::service::Space;
 use warpstep_lowering::step::Site;
-use warpstep_lowering::{Level, Ty, with_host_vectors};
+use warpstep_lowering::{Level, Ty};
 
-use super::walk::{Pattern, Spot, each};
-use super::{Entry, Request, entry};
+use super::rows::{Row, copy_masked, copy_row, entry_by_kind, kind, kind_of};
+use super::walk::{Spot, each};
+use super::{Entry, Pattern, Request, entry};
 use crate::machine::lanes;
 
-pub(super) fn entry_for(site: &Site, pattern: Pattern) -> Entry {
-    let (address, values) = site.inputs.split_at(2);
-    let (scalar, space) = (address.iter().all(|place| place.level < Level::Lane), pattern.addressing.space);
-    let whole = values.iter().all(|value| u64::from(value.ty.bytes()) * values.len() as u64 == pattern.span);
-    let contiguous = scalar && space != Space::Local && pattern.addressing.step() == pattern.span as i64;
+pub(super) fn entry_for(site: &Site, pattern: &Pattern) -> Entry {
+    let ((address, values), space, kind) = (site.inputs.split_at(2), pattern.addressing.space, kind_of(site, pattern));
+    let whole = u64::from(values[0].ty.bytes()) * values.len() as u64 == pattern.span;
     let uniform = address.iter().all(|place| place.level == Level::Warp) && pattern.addressing.step() == 0;
     match (values.len(), values[0].ty) {
         _ if whole && uniform && space == Space::Local => entry!(store_local_words),
-        (1, Ty::B32) if whole && contiguous => entry!(store_rows::<u32>),
-        (1, Ty::B64) if whole && contiguous => entry!(store_rows::<u64>),
-        (1, Ty::B32) if whole => entry!(scatter::<u32>),
-        (1, Ty::B64) if whole && space != Space::Generic => entry!(scatter::<u64>),
-        _ => entry!(|request: Request| scatter_elements(request, request.mask())),
+        (1, Ty::B32) if whole => entry_by_kind!(kind, store::<u32>),
+        // Local memory has no room for 64 bits in one piece.
+        (1, Ty::B64) if space != Space::Generic => entry_by_kind!(kind, store::<u64>),
+        (2, Ty::B32) if whole => entry!(store_vector::<u32, 2>),
+        (4, Ty::B32) if whole => entry!(store_vector::<u32, 4>),
+        (2, Ty::B64) if space != Space::Generic => entry!(store_vector::<u64, 2>),
+        _ => entry!(scatter_elements),
     }
 }
 
-/// Copies the lanes of a mask, counted from the start of both arrays.
-///
-/// # Safety
-/// Both must have the lanes of the mask, and the source all lanes of a warp.
+/// One value for each lane, as wide in the frame as in memory.
 #[inline(always)]
-unsafe fn copy_lanes<T: Copy>(source: *const T, target: *mut T, mask: u32) {
-    // SAFETY: the caller vouches for these lanes.
-    unsafe {
-        match mask {
-            u32::MAX => target.cast::<[T; WARP_SIZE]>().write(source.cast::<[T; WARP_SIZE]>().read()),
-            0xffff => target.cast::<[T; 16]>().write(source.cast::<[T; 16]>().read()),
-            _ if mask & (mask - 1) == 0 => {
-                lanes(mask).for_each(|lane| target.add(lane).write(source.add(lane).read()))
-            }
-            _ => with_host_vectors(
-                #[inline(always)]
-                move || copy_masked(source, target, mask),
-            ),
+fn store<T: Copy, const KIND: u8>(request: Request) {
+    let (values, geometry) = (request.pointer::<T>(request.bound.inputs[2]), request.bound.geometry);
+    // SAFETY: the whole row exists, and the values have every lane.
+    let copy = |Row { start, memory, active }: Row<T>| unsafe {
+        if active == geometry.row_mask() {
+            copy_row(values.add(start), memory, geometry.row);
+        } else {
+            copy_masked(values, memory.wrapping_sub(start), active << start);
         }
+    };
+    let left = request.whole_rows::<T, KIND>(copy);
+    if left != 0 {
+        scatter(request, [values], left);
     }
 }
 
-/// Becomes masked vector moves where the host has them.
-#[inline(always)]
-unsafe fn copy_masked<T: Copy>(source: *const T, target: *mut T, mask: u32) {
-    // SAFETY: as for `copy_lanes`. The copy tells the compiler that the two do not overlap.
-    unsafe {
-        let values = source.cast::<[T; WARP_SIZE]>().read();
-        for (lane, value) in values.into_iter().enumerate() {
-            if mask & (1 << lane) != 0 {
-                target.wrapping_add(lane).write(value);
-            }
-        }
-    }
+fn store_vector<T: Copy, const N: usize>(request: Request) {
+    let values = std::array::from_fn(|element| request.pointer::<T>(request.bound.site.inputs[2 + element]));
+    scatter::<T, N>(request, values, request.mask());
 }
 
-/// Each row's lanes lie next to each other.
-#[inline(always)]
-fn store_rows<T: Copy>(request: Request) {
-    let (geometry, mut mask) = (request.bound.geometry, request.mask());
-    let values = request.pointer::<T>(request.bound.inputs[2]);
-    while mask != 0 {
-        let first = mask.trailing_zeros() as usize % WARP_SIZE;
-        let row_start = first & !(geometry.row as usize - 1);
-        let active = mask & geometry.row_mask() << row_start;
-        let last = 31 - active.leading_zeros() as usize % WARP_SIZE;
-        let (address, reach) = (request.address(first), ((last - first) * size_of::<T>()) as u64);
-        let in_line = request.address(last).wrapping_sub(address) == reach
-            && address.is_multiple_of(size_of::<T>() as u64);
-        let window =
-            request.window(address).filter(|window| window.holds(address, reach + size_of::<T>() as u64));
-        let Some(window) = window.filter(|window| in_line && window.space != Space::Local) else {
-            return scatter_elements(request, mask);
-        };
-        let target =
-            window.host.wrapping_add((address - window.start) as usize).cast::<T>().wrapping_sub(first);
-        // SAFETY: the window holds the active lanes, and the values have every lane.
-        unsafe {
-            match active >> row_start {
-                0xffff => copy_lanes(values.add(row_start), target.wrapping_add(row_start), 0xffff),
-                _ => copy_lanes(values, target, active),
-            }
+#[inline(never)]
+fn scatter<T: Copy, const N: usize>(request: Request, values: [*mut T; N], mask: u32) {
+    let copy = move |lane, spot: Spot| {
+        for (element, values) in values.iter().enumerate() {
+            // SAFETY: the walk vouches for the target, and the values have every lane.
+            unsafe { spot.at(element * size_of::<T>()).cast::<T>().write(values.add(lane).read()) };
         }
-        mask &= !active;
+    };
+    let refused = request.walk(mask, copy);
+    if refused != 0 {
+        request.refuse(refused);
     }
 }
 
@@ -100,27 +71,20 @@ fn store_local_words(request: Request) {
         return request.refuse(request.mask());
     };
     for (address, &value) in (address..).step_by(4).zip(&request.bound.site.inputs[2..]) {
+        let (source, target) = (request.pointer::<u32>(value), window.pointer(address, 0).cast());
         // SAFETY: local memory has each word for every lane, and so does the value.
         unsafe {
-            copy_lanes(request.pointer::<u32>(value), window.pointer(address, 0).cast(), request.mask())
-        };
+            match request.mask() {
+                u32::MAX => copy_row(source, target, WARP_SIZE as u32),
+                mask => copy_masked(source, target, mask),
+            }
+        }
     }
 }
 
-/// One value for each lane, as wide in the frame as in memory, and in one piece there.
-#[inline(always)]
-fn scatter<T: Copy>(request: Request) {
-    let values = request.pointer::<T>(request.bound.inputs[2]);
-    // SAFETY: the walk vouches for the target, and the values have every lane.
-    let copy = |lane, spot: Spot| unsafe { spot.pointer.cast::<T>().write(values.add(lane).read()) };
-    let refused = request.walk(request.mask(), copy);
-    if refused != 0 {
-        request.refuse(refused);
-    }
-}
-
-#[inline(never)]
-fn scatter_elements(request: Request, mask: u32) {
+/// Any store at all.
+fn scatter_elements(request: Request) {
+    let mask = request.mask();
     let (mut pointers, mut local) = ([std::ptr::null_mut(); WARP_SIZE], 0);
     let refused = request.walk(mask, |lane, spot| {
         pointers[lane] = spot.pointer;

@@ -1,58 +1,12 @@
 //! Finds and checks each lane's address, for every service that touches memory.
 
+use warpstep_lowering::Level;
 use warpstep_lowering::abi::{KNOWN_RANGES, MAX_SPAN, WARP_SIZE};
-use warpstep_lowering::service::{Access, Addressing, Service, Space};
-use warpstep_lowering::{Level, Sign};
+use warpstep_lowering::service::Space;
 
-use super::Request;
+use super::{Pattern, Request};
 use crate::machine::lanes;
 use crate::memory::{Window, interleaved};
-
-/// The addresses of a memory service, and the bytes that it touches around each.
-#[derive(Clone, Copy)]
-pub(super) struct Pattern {
-    pub addressing: Addressing,
-    /// The lowest offset, which must give an aligned address, and how many bytes follow it.
-    pub lowest: i64,
-    pub span: u64,
-    pub align: u32,
-}
-
-impl Pattern {
-    pub fn of(service: &Service) -> Self {
-        let single = |addressing, Access { offset, size }| Self {
-            addressing,
-            lowest: offset,
-            span: size.into(),
-            align: size,
-        };
-        match *service {
-            Service::Load(ref loads) | Service::Resolve(ref loads) => {
-                let (extent, align) = (loads.extent(), loads.elements[0].access.size);
-                Self {
-                    addressing: loads.addressing,
-                    lowest: extent.start,
-                    span: extent.end.abs_diff(extent.start),
-                    align,
-                }
-            }
-            Service::Store(addressing, access)
-            | Service::Atomic(addressing, access, ..)
-            | Service::TraceAccess(addressing, access, _) => single(addressing, access),
-            _ => single(Addressing::plain(Space::Generic), Access { offset: 0, size: 1 }),
-        }
-    }
-
-    /// The lowest address that a lane touches, given its operands and its number within its row.
-    #[inline(always)]
-    pub fn address(&self, base: u64, index: u32, lane_in_row: usize) -> u64 {
-        let Addressing { space, scale, sign, stride } = self.addressing;
-        let index = index.wrapping_add(stride.wrapping_mul(lane_in_row as i32) as u32);
-        let index = if sign == Sign::Signed { i64::from(index as i32) } else { index.into() };
-        let address = base.wrapping_add_signed(index.wrapping_mul(scale).wrapping_add(self.lowest));
-        if space.is_narrow() { address & 0xffff_ffff } else { address }
-    }
-}
 
 /// Where the lowest byte that a lane touches is.
 #[derive(Clone, Copy)]
@@ -79,12 +33,23 @@ impl Request<'_> {
     /// The lowest address that a lane touches.
     #[inline(always)]
     pub(super) fn address(self, lane: usize) -> u64 {
-        let [base, index, ..] = self.bound.inputs;
-        self.bound.pattern.address(
-            self.get(base, lane),
-            self.get(index, lane),
-            lane & (self.bound.geometry.row as usize - 1),
-        )
+        let ([base, index, ..], pattern) = (self.bound.inputs, &self.bound.pattern);
+        let in_row = lane & (self.bound.geometry.row as usize - 1);
+        pattern.address(self.get(base, lane), pattern.index(self.get(index, lane), in_row))
+    }
+
+    /// Where the host has `size` bytes, at most [`MAX_SPAN`], if they are shared or in the site's known range.
+    #[inline(always)]
+    pub(super) fn at_hand(self, address: u64, size: u64) -> Option<*mut u8> {
+        // SAFETY: the context is the step's.
+        let (shared, known) = unsafe { ((*self.context).shared, (*self.context).known[self.bound.slot % KNOWN_RANGES]) };
+        match self.bound.pattern.addressing.space {
+            Space::Shared => (address + size <= shared.limit).then(|| shared.base.wrapping_add(address as usize)),
+            Space::Global | Space::Generic if address.wrapping_sub(known.start) < known.count => {
+                Some(std::ptr::with_exposed_provenance_mut(address as usize))
+            }
+            _ => None,
+        }
     }
 
     /// The window that an address is aimed at, if it exists.
@@ -114,9 +79,8 @@ impl Request<'_> {
             if let Some(window) = self.window(self.address(mask.trailing_zeros() as usize % WARP_SIZE)) {
                 mask = match window.space {
                     Space::Local => self.walk_window(window, Space::Local, mask, &mut visit),
-                    _ => self.walk_window(window, Space::Global, mask, |lane, spot| {
-                        visit(lane, Spot { space: window.space, ..spot })
-                    }),
+                    Space::Global => self.walk_window(window, Space::Global, mask, &mut visit),
+ _ => self.walk_window(window, Space::Shared, mask, &mut visit),
                 };
             }
             refused |= mask & first;
@@ -125,7 +89,8 @@ impl Request<'_> {
         refused
     }
 
-    /// Visits the lanes that lie in one window, and gives the rest. `layout` tells only whether it is local.
+    /// Visits the lanes that lie in one window, and gives the rest. `layout` is its space as a constant;
+    /// the parameters count as shared memory.
     #[inline(always)]
     fn walk_window(
         self,
@@ -134,7 +99,7 @@ impl Request<'_> {
         mask: u32,
         mut visit: impl FnMut(usize, Spot),
     ) -> u32 {
-        let Pattern { addressing, lowest, span, align } = self.bound.pattern;
+        let Pattern { addressing, span, align, bias, offset, .. } = self.bound.pattern;
         let start = window.start.next_multiple_of(align.into());
         let Some(last) = window.length.checked_sub(start - window.start + span) else { return mask };
         let window = Window {
@@ -155,31 +120,24 @@ impl Request<'_> {
         };
 
         let [base, index, ..] = self.bound.inputs;
-        let offset = (lowest as u64).wrapping_sub(start);
+        let (offset, scale) = (offset.wrapping_sub(start), addressing.scale as u64);
         if base.level == Level::Lane {
             let pointers = self.pointer::<u64>(base);
             // SAFETY: a place at this level has every lane.
             each(mask, |lane| check(lane, unsafe { pointers.add(lane).read() }.wrapping_add(offset)));
         } else if base.level == Level::Warp && index.level == Level::Lane {
-            // Adding `bias` in 32 bits does the wrapping of a narrow space, or makes a signed index unsigned.
-            let (indices, scale) = (self.pointer::<u32>(index), addressing.scale as u64);
-            let bias = if addressing.sign == Sign::Signed { 1 << 31 } else { 0 };
-            let (bias, origin) = match addressing.space.is_narrow() {
-                true => (lowest as u32, 0),
-                false => (
-                    bias,
-                    self.get::<u64>(base, 0)
-                        .wrapping_add(offset)
-                        .wrapping_sub(scale.wrapping_mul(bias.into())),
-                ),
-            };
+            let (indices, origin) = (self.pointer::<u32>(index), self.get::<u64>(base, 0).wrapping_add(offset));
             each(mask, |lane| {
                 // SAFETY: a place at this level has every lane.
                 let index = unsafe { indices.add(lane).read() }.wrapping_add(bias);
                 check(lane, origin.wrapping_add(scale.wrapping_mul(index.into())));
             });
         } else {
-            lanes(mask).for_each(|lane| check(lane, self.address(lane).wrapping_sub(start)));
+            let (pattern, in_row) = (self.bound.pattern, self.bound.geometry.row as usize - 1);
+            for lane in lanes(mask) {
+                let index = pattern.index(self.get(index, lane), lane & in_row);
+                check(lane, pattern.address(self.get(base, lane), index).wrapping_sub(start));
+            }
         }
         left
     }
@@ -202,8 +160,10 @@ impl Request<'_> {
 #[inline(always)]
 pub(super) fn each(mask: u32, mut visit: impl FnMut(usize)) {
     if mask == u32::MAX {
-        for lane in 0..WARP_SIZE {
-            visit(lane);
+        for first in (0..WARP_SIZE).step_by(4) {
+            for lane in 0..4 {
+                visit(first + lane);
+            }
         }
     } else {
         for lane in lanes(mask) {

@@ -22,6 +22,7 @@ impl Ty {
     }
 
     /// The room that one lane takes in a frame.
+    #[inline]
     pub fn bytes(self) -> u32 {
         if self == Ty::B64 { 8 } else { 4 }
     }

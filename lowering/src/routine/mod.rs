@@ -48,7 +48,7 @@ pub fn with_host_vectors<R>(work: impl FnOnce() -> R) -> R {
 
 /// Gives its argument back. Only there can a closure be marked `#[inline(always)]`, which it needs in order to be
 /// compiled into, and vectorised with, [`with_host_vectors`].
-pub(crate) fn inlined<F>(closure: F) -> F {
+pub fn inlined<F>(closure: F) -> F {
     closure
 }
 

@@ -1,0 +1,55 @@
+//! The addresses of a memory service, in the form that is quickest to evaluate.
+
+use warpstep_lowering::Sign;
+use warpstep_lowering::service::{Access, Addressing, Service, Space};
+
+/// Where each lane's bytes start, and how many there are.
+#[derive(Clone, Copy)]
+pub(super) struct Pattern {
+    pub addressing: Addressing,
+    /// The lowest offset, which must give an aligned address, and how many bytes follow it.
+    pub lowest: i64,
+    pub span: u64,
+    pub align: u32,
+    /// Added to the index in 32 bits, this makes a signed one unsigned, or does the wrapping of a narrow space.
+    pub bias: u32,
+    /// What is left to add after that.
+    pub offset: u64,
+}
+
+impl Pattern {
+    pub fn of(service: &Service) -> Self {
+        let single = |addressing, Access { offset, size }| Self::new(addressing, offset, size.into(), size);
+        match *service {
+            Service::Load(ref loads) | Service::Resolve(ref loads) => {
+                let extent = loads.extent();
+                Self::new(loads.addressing, extent.start, extent.end.abs_diff(extent.start), loads.elements[0].access.size)
+            }
+            Service::Store(addressing, access)
+            | Service::Atomic(addressing, access, ..)
+            | Service::TraceAccess(addressing, access, _) => single(addressing, access),
+            _ => single(Addressing::plain(Space::Generic), Access { offset: 0, size: 1 }),
+        }
+    }
+
+    fn new(addressing: Addressing, lowest: i64, span: u64, align: u32) -> Self {
+        let (bias, offset) = match addressing.sign {
+            _ if addressing.space.is_narrow() => (lowest as u32, 0),
+            Sign::Signed => (1 << 31, lowest.wrapping_sub(addressing.scale << 31)),
+            Sign::Unsigned => (0, lowest),
+        };
+        Self { addressing, lowest, span, align, bias, offset: offset as u64 }
+    }
+
+    /// A lane's index as an unsigned number, given its operand and its number within its row.
+    #[inline(always)]
+    pub fn index(&self, index: u32, lane_in_row: usize) -> u32 {
+        index.wrapping_add(self.bias).wrapping_add((self.addressing.stride as u32).wrapping_mul(lane_in_row as u32))
+    }
+
+    /// The lowest address that a lane touches, given what [`Self::index`] made of its index.
+    #[inline(always)]
+    pub fn address(&self, base: u64, index: u32) -> u64 {
+        base.wrapping_add(self.offset).wrapping_add(u64::from(index).wrapping_mul(self.addressing.scale as u64))
+    }
+}
