@@ -15,6 +15,8 @@ use crate::machine::lanes;
 pub(super) fn entry_for(op: AtomicOp, ty: Type) -> Entry {
     match (op, ty) {
         (AtomicOp::Add, Type::U32 | Type::S32) => entry!(|request| atomic(request, AtomicOp::Add, Type::U32)),
+        (AtomicOp::Add, Type::U64 | Type::S64) => entry!(|request| atomic(request, AtomicOp::Add, Type::U64)),
+        (AtomicOp::Add, Type::F64) => entry!(|request| atomic(request, AtomicOp::Add, Type::F64)),
         (AtomicOp::Add, Type::F32) => entry!(|request| atomic(request, AtomicOp::Add, Type::F32)),
         _ => entry!(|request: Request| {
             if let Service::Atomic(_, _, op, ty) = request.bound.site.service {
@@ -121,7 +123,7 @@ fn prefetch_for_writing(pointer: *const u8) {
 #[inline(always)]
 fn atomic(request: Request, op: AtomicOp, ty: Type) {
     let ([_, _, operand, second], mut olds) = (request.bound.inputs, [0; WARP_SIZE]);
-    let value = |place, lane| if ty.bytes() == 8 { request.get(place, lane) } else { request.get::<u32>(place, lane).into() };
+    let value = inlined(#[inline(always)] |place, lane| if ty.bytes() == 8 { request.get(place, lane) } else { request.get::<u32>(place, lane).into() });
     let mut turn = inlined(
         #[inline(always)]
         |lane: usize, space: Space, old: u64| {
@@ -147,14 +149,16 @@ fn atomic(request: Request, op: AtomicOp, ty: Type) {
             }
             Space::Local => local |= 1 << lane,
             // SAFETY: the walk vouches for the pointer.
-            _ => unsafe { update(pointer, ty.bytes(), space, |old| turn(lane, space, old)) },
+            _ => unsafe { update(pointer, ty.bytes(), space, #[inline(always)] |old| turn(lane, space, old)) },
         },
     );
     for &(pointer, alike) in &groups[..count.into()] {
-        let change = |mut value| {
-            lanes(alike).for_each(|lane| value = turn(lane, Space::Global, value));
+        let change = inlined(#[inline(always)] |mut value| {
+            for lane in lanes(alike) {
+                value = turn(lane, Space::Global, value);
+            }
             value
-        };
+        });
         // SAFETY: the walk vouches for the pointer.
         unsafe { update(pointer, ty.bytes(), Space::Global, change) };
     }

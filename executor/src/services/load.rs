@@ -1,48 +1,45 @@
 //! The loads that a step function cannot make by itself.
 
-use warpstep_lowering::Sign;
+use warpstep_lowering::{Geometry, Sign};
 use warpstep_lowering::abi::{Context, WARP_SIZE};
 use warpstep_lowering::service::{Element, Loads, Service, Space};
 use warpstep_lowering::step::Site;
 
-use super::rows::{Row, copy_row, entry_by_kind, kind, kind_of};
+use super::rows::{self, Mover, Row};
 use super::walk::{Spot, each};
 use super::{Bound, Entry, Pattern, Request, entry};
 use crate::FaultKind;
 use crate::machine::lanes;
 
-pub(super) fn entry_for(site: &Site, loads: &Loads, pattern: &Pattern) -> Entry {
-    let kind = kind_of(site, pattern);
+pub(super) fn entry_for(site: &Site, loads: &Loads, pattern: &Pattern, geometry: Geometry) -> Entry {
     match loads.elements[..] {
-        [Element { width: 4, .. }] if pattern.span == 4 => entry_by_kind!(kind, load::<u32>),
+        [Element { width: 4, .. }] if pattern.span == 4 => rows::entry_for::<Load, u32>(site, pattern, geometry),
         // Local memory has no room for 64 bits in one piece.
         [Element { width: 8, .. }] if pattern.span == 8 && loads.addressing.space != Space::Generic => {
-            entry_by_kind!(kind, load::<u64>)
+            rows::entry_for::<Load, u64>(site, pattern, geometry)
         }
         _ => entry!(gather_elements),
     }
 }
 
-/// One value for each lane, as wide in the frame as in memory.
-#[inline(always)]
-fn load<T: Copy, const KIND: u8>(request: Request) {
-    let (output, lanes) = (request.pointer::<T>(request.bound.output), request.bound.geometry.row);
-    // SAFETY: the whole row exists, and the output has every lane.
-    let copy = |row: Row<T>| unsafe { copy_row(row.memory, output.add(row.start), lanes) };
-    let left = request.whole_rows::<T, KIND>(copy);
-    if left != 0 {
-        gather::<T>(request, left);
-    }
-}
+struct Load;
 
-#[inline(never)]
-fn gather<T: Copy>(request: Request, mask: u32) {
-    let output = request.pointer::<T>(request.bound.output);
-    // SAFETY: the walk vouches for the source, and the output has every lane.
-    let copy = move |lane, spot: Spot| unsafe { output.add(lane).write(spot.pointer.cast::<T>().read()) };
-    let refused = request.walk(mask, copy);
-    if refused != 0 {
-        one_by_one(request, refused);
+impl Mover for Load {
+    #[inline(always)]
+    fn row<T: Copy, const ROW: usize>(request: Request, row: Row<T>) {
+        // SAFETY: the whole row exists, and the output has every lane.
+        unsafe { request.pointer::<T>(request.bound.output).add(row.start).copy_from_nonoverlapping(row.memory, ROW) };
+    }
+
+    #[inline(never)]
+    fn lanes<T: Copy>(request: Request, mask: u32) {
+        let output = request.pointer::<T>(request.bound.output);
+        // SAFETY: the walk vouches for the source, and the output has every lane.
+        let copy = move |lane, spot: Spot| unsafe { output.add(lane).write(spot.pointer.cast::<T>().read()) };
+        let refused = request.walk(mask, copy);
+        if refused != 0 {
+            one_by_one(request, refused);
+        }
     }
 }
 

@@ -76,8 +76,8 @@ impl Bound {
         let call = |entry| Function { entry };
         let function = match &site.service {
             Service::Resolve(_) => Function { resolver: load::resolve },
-            Service::Load(loads) => call(load::entry_for(&site, loads, &pattern)),
-            Service::Store(..) => call(store::entry_for(&site, &pattern)),
+            Service::Load(loads) => call(load::entry_for(&site, loads, &pattern, geometry)),
+            Service::Store(..) => call(store::entry_for(&site, &pattern, geometry)),
             &Service::Atomic(_, _, op, ty) => call(atomic::entry_for(op, ty)),
             Service::Collective(_) => call(entry!(collective::collective)),
             Service::Routine(_) => call(entry!(routine)),

@@ -3,44 +3,76 @@
 //! Lowering proves that of many accesses. Of many others, such as a stencil's with clamped edges, it holds for
 //! nearly every row, and is quicker to test than to do without.
 
-use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_lowering::abi::{Context, WARP_SIZE};
 use warpstep_lowering::service::Space;
-use warpstep_lowering::{Level, with_host_vectors};
+use warpstep_lowering::step::Site;
+use warpstep_lowering::{Geometry, Level, with_host_vectors};
 
-use super::Request;
+use super::{Bound, Entry, Pattern, Request};
 
-/// What is known beforehand about a site's addresses, as a parameter of its entry.
-pub(super) mod kind {
+/// What is known beforehand about a site's addresses.
+mod kind {
     /// The lanes of each row are side by side, unless the index wraps.
     pub const ADJACENT: u8 = 0;
     /// Each row has a base, and each lane an index that counts whole values.
     pub const INDEXED: u8 = 1;
+    /// Each lane has a shared address.
+    pub const SHARED: u8 = 2;
     /// Each lane has a pointer.
-    pub const POINTERS: u8 = 2;
-    pub const SCATTERED: u8 = 3;
+    pub const POINTERS: u8 = 3;
 }
 
-/// Chooses the entry for a site's [`kind`].
-macro_rules! entry_by_kind {
-    ($kind:expr, $service:ident::<$ty:ty>) => {
-        match $kind {
-            kind::ADJACENT => entry!($service::<$ty, { kind::ADJACENT }>),
-            kind::INDEXED => entry!($service::<$ty, { kind::INDEXED }>),
-            kind::POINTERS => entry!($service::<$ty, { kind::POINTERS }>),
-            _ => entry!($service::<$ty, { kind::SCATTERED }>),
+/// A load or a store of one `T` for each lane.
+pub(super) trait Mover {
+    /// Moves a row of `ROW` lanes.
+    fn row<T: Copy, const ROW: usize>(request: Request, row: Row<T>);
+    /// Moves any lanes.
+    fn lanes<T: Copy>(request: Request, mask: u32);
+}
+
+/// The entry that is specialised on a site's addresses and on the length of a row.
+pub(super) fn entry_for<M: Mover, T: Copy>(site: &Site, pattern: &Pattern, geometry: Geometry) -> Entry {
+    fn sized<M: Mover, T: Copy, const KIND: u8>(row: u32) -> Entry {
+        match row {
+            32 => by_rows::<M, T, KIND, 32>,
+            16 => by_rows::<M, T, KIND, 16>,
+            8 => by_rows::<M, T, KIND, 8>,
+            _ => by_rows::<M, T, KIND, 4>,
         }
-    };
+    }
+    unsafe extern "C" fn by_lanes<M: Mover, T: Copy>(context: *mut Context, bound: &Bound, frame: *mut u8) {
+        let request = Request { context, bound, frame };
+        M::lanes::<T>(request, request.mask());
+    }
+    let (addressing, size) = (pattern.addressing, size_of::<T>() as i64);
+    match (addressing.space, site.inputs[0].level, site.inputs[1].level) {
+        (Space::Local | Space::Param, ..) => by_lanes::<M, T>,
+        (_, Level::Lane, _) => sized::<M, T, { kind::POINTERS }>(geometry.row),
+        (Space::Shared, _, Level::Lane) => sized::<M, T, { kind::SHARED }>(geometry.row),
+        (_, _, Level::Lane) if addressing.scale == size => sized::<M, T, { kind::INDEXED }>(geometry.row),
+        (_, _, Level::Warp | Level::Row) if addressing.step() == size => sized::<M, T, { kind::ADJACENT }>(geometry.row),
+        _ => by_lanes::<M, T>,
+    }
 }
-pub(super) use entry_by_kind;
 
-pub(super) fn kind_of(site: &warpstep_lowering::step::Site, pattern: &super::Pattern) -> u8 {
-    let (addressing, span) = (pattern.addressing, pattern.span as i64);
-    match (site.inputs[0].level, site.inputs[1].level) {
-        _ if addressing.space == Space::Local => kind::SCATTERED,
-        (Level::Lane, _) => kind::POINTERS,
-        (_, Level::Lane) if addressing.space.is_narrow() || addressing.scale == span => kind::INDEXED,
-        (_, Level::Warp | Level::Row) if addressing.step() == span => kind::ADJACENT,
-        _ => kind::SCATTERED,
+/// Moves whole rows until one cannot be, and then the rest lane by lane.
+unsafe extern "C" fn by_rows<M: Mover, T: Copy, const KIND: u8, const ROW: usize>(
+    context: *mut Context,
+    bound: &Bound,
+    frame: *mut u8,
+) {
+    let request = Request { context, bound, frame };
+    let mut mask = request.mask();
+    while mask != 0 {
+        let start = if ROW == WARP_SIZE { 0 } else { mask.trailing_zeros() as usize & (WARP_SIZE - ROW) };
+        let active = mask >> start & u32::MAX >> (WARP_SIZE - ROW);
+        let address = request.row_address::<T, KIND, ROW>(start, active);
+        let memory = address.and_then(|address| request.at_hand(address, (ROW * size_of::<T>()) as u64));
+        let Some(memory) = memory.map(<*mut u8>::cast::<T>).filter(|memory| memory.is_aligned()) else {
+            return M::lanes::<T>(request, mask);
+        };
+        M::row::<T, ROW>(request, Row { start, memory, active });
+        mask &= !(active << start);
     }
 }
 
@@ -67,14 +99,20 @@ const GROUP_MASKS: [[u32; 4]; 16] = {
 /// `WIDE`, two words make a lane. Four words at a time is how a step function has just stored them.
 #[inline(always)]
 fn follows<const WIDE: bool>(words: &[[u32; 4]], mut expected: [u32; 4], growth: [u32; 4], mut active: u32) -> bool {
-    let mut differences = [0; 4];
-    for group in words {
-        let mask = GROUP_MASKS[if WIDE { (active & 1) * 3 + (active & 2) * 6 } else { active & 15 } as usize];
+    let (mut differences, whole) = ([0; 4], active == u32::MAX >> (32 - words.len() * if WIDE { 2 } else { 4 }));
+    let mut compare = |group: &[u32; 4], mask: [u32; 4]| {
         for word in 0..4 {
             differences[word] |= (group[word] ^ expected[word]) & mask[word];
             expected[word] = expected[word].wrapping_add(growth[word]);
         }
-        active >>= if WIDE { 2 } else { 4 };
+    };
+    if whole {
+        words.iter().for_each(|group| compare(group, [u32::MAX; 4]));
+    } else {
+        for group in words {
+            compare(group, GROUP_MASKS[if WIDE { (active & 1) * 3 + (active & 2) * 6 } else { active & 15 } as usize]);
+            active >>= if WIDE { 2 } else { 4 };
+        }
     }
     differences == [0; 4]
 }
@@ -82,75 +120,39 @@ fn follows<const WIDE: bool>(words: &[[u32; 4]], mut expected: [u32; 4], growth:
 impl Request<'_> {
     /// The address of a row's first lane, if its active lanes lie side by side from there.
     #[inline(always)]
-    fn row_address<T, const KIND: u8>(self, start: usize, active: u32) -> Option<u64> {
+    fn row_address<T, const KIND: u8, const ROW: usize>(self, start: usize, active: u32) -> Option<u64> {
         let ([base, index, ..], pattern) = (self.bound.inputs, &self.bound.pattern);
-        let (row, size) = (self.bound.geometry.row as usize, size_of::<T>() as u32);
-        let (first, last) = (active.trailing_zeros(), active.ilog2());
+        let (first, last, size) = (active.trailing_zeros(), active.checked_ilog2()?, size_of::<T>() as u32);
+        // A single lane is quicker by itself.
+        if first == last {
+            return None;
+        }
         // SAFETY: the kind says that the place has every lane.
-        let groups = |place, words: usize| unsafe {
-            std::slice::from_raw_parts(self.pointer::<[u32; 4]>(place).add(start * words / 4), row * words / 4)
+        let row = |place, words: usize| unsafe {
+            std::slice::from_raw_parts(self.pointer::<u32>(place).add(start * words), ROW * words)
         };
         if KIND == kind::POINTERS {
             let [low, high] = [first, last].map(|lane| self.get::<u64>(base, start + lane as usize));
             let origin = low.wrapping_sub((first * size).into());
-            let (word, upper) = (origin as u32, (origin >> 32) as u32);
+            let (word, upper, groups) = (origin as u32, (origin >> 32) as u32, row(base, 2).as_chunks().0);
             let adjacent = high.wrapping_sub(origin) == (last * size).into()
-                && word.checked_add(size * row as u32).is_some()
-                && follows::<true>(groups(base, 2), [word, upper, word + size, upper], [2 * size, 0, 2 * size, 0], active);
+                && word.checked_add(size * ROW as u32).is_some()
+                && follows::<true>(groups, [word, upper, word + size, upper], [2 * size, 0, 2 * size, 0], active);
             return adjacent.then(|| pattern.address(origin, 0));
         }
-        let (origin, stride) = if KIND == kind::INDEXED {
-            let stride = if pattern.addressing.space.is_narrow() { size } else { 1 };
-            let [low, high] = [first, last].map(|lane| self.get::<u32>(index, start + lane as usize));
-            let origin = low.wrapping_sub(first * stride);
-            let expected = [0, 1, 2, 3].map(|lane| origin.wrapping_add(lane * stride));
-            let adjacent = high.wrapping_sub(origin) == last * stride && follows::<false>(groups(index, 1), expected, [4 * stride; 4], active);
-            (adjacent.then_some(origin)?, stride as i32)
-        } else {
+        let (origin, stride) = if KIND == kind::ADJACENT {
             (self.get(index, start), pattern.addressing.stride)
+        } else {
+            let (stride, words) = (if KIND == kind::SHARED { size } else { 1 }, row(index, 1));
+            let origin = words[first as usize % ROW].wrapping_sub(first * stride);
+            let expected = [0, 1, 2, 3].map(|lane| origin.wrapping_add(lane * stride));
+            let adjacent = words[last as usize % ROW].wrapping_sub(origin) == last * stride
+                && follows::<false>(words.as_chunks().0, expected, [4 * stride; 4], active);
+            (adjacent.then_some(origin)?, stride as i32)
         };
         let origin = pattern.index(origin, 0);
-        origin.checked_add_signed(stride * (row as i32 - 1))?;
-        Some(pattern.address(self.get(base, start), origin))
-    }
-
-    /// Calls `visit` for each row that can move in one piece, until one cannot. Gives the lanes that are left.
-    #[inline(always)]
-    pub(super) fn whole_rows<T, const KIND: u8>(self, mut visit: impl FnMut(Row<T>)) -> u32 {
-        let (geometry, mut mask) = (self.bound.geometry, self.mask());
-        // A few lanes are quicker one by one.
-        if KIND == kind::SCATTERED || mask & (mask - 1) == 0 {
-            return mask;
-        }
-        while mask != 0 {
-            let start = mask.trailing_zeros() as usize & (WARP_SIZE - geometry.row as usize);
-            let active = mask >> start & geometry.row_mask();
-            let Some(address) = self.row_address::<T, KIND>(start, active) else { break };
-            let Some(memory) = self.at_hand(address, u64::from(geometry.row) * size_of::<T>() as u64) else { break };
-            if !memory.cast::<T>().is_aligned() {
-                break;
-            }
-            visit(Row { start, memory: memory.cast(), active });
-            mask &= !(active << start);
-        }
-        mask
-    }
-}
-
-/// Copies a whole row of `lanes` lanes.
-///
-/// # Safety
-/// Both pointers must have that many values.
-#[inline(always)]
-pub(super) unsafe fn copy_row<T: Copy>(source: *const T, target: *mut T, lanes: u32) {
-    // SAFETY: the caller vouches for them.
-    unsafe {
-        match lanes {
-            32 => target.copy_from_nonoverlapping(source, 32),
-            16 => target.copy_from_nonoverlapping(source, 16),
-            8 => target.copy_from_nonoverlapping(source, 8),
-            _ => target.copy_from_nonoverlapping(source, 4),
-        }
+        origin.checked_add_signed(stride * (ROW as i32 - 1))?;
+        Some(if KIND == kind::SHARED { origin.into() } else { pattern.address(self.get(base, start), origin) })
     }
 }
 

@@ -3,22 +3,22 @@
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::service::Space;
 use warpstep_lowering::step::Site;
-use warpstep_lowering::{Level, Ty};
+use warpstep_lowering::{Geometry, Level, Ty};
 
-use super::rows::{Row, copy_masked, copy_row, entry_by_kind, kind, kind_of};
+use super::rows::{self, Mover, Row, copy_masked};
 use super::walk::{Spot, each};
 use super::{Entry, Pattern, Request, entry};
 use crate::machine::lanes;
 
-pub(super) fn entry_for(site: &Site, pattern: &Pattern) -> Entry {
-    let ((address, values), space, kind) = (site.inputs.split_at(2), pattern.addressing.space, kind_of(site, pattern));
+pub(super) fn entry_for(site: &Site, pattern: &Pattern, geometry: Geometry) -> Entry {
+    let ((address, values), space) = (site.inputs.split_at(2), pattern.addressing.space);
     let whole = u64::from(values[0].ty.bytes()) * values.len() as u64 == pattern.span;
     let uniform = address.iter().all(|place| place.level == Level::Warp) && pattern.addressing.step() == 0;
     match (values.len(), values[0].ty) {
         _ if whole && uniform && space == Space::Local => entry!(store_local_words),
-        (1, Ty::B32) if whole => entry_by_kind!(kind, store::<u32>),
+        (1, Ty::B32) if whole => rows::entry_for::<Store, u32>(site, pattern, geometry),
         // Local memory has no room for 64 bits in one piece.
-        (1, Ty::B64) if space != Space::Generic => entry_by_kind!(kind, store::<u64>),
+        (1, Ty::B64) if space != Space::Generic => rows::entry_for::<Store, u64>(site, pattern, geometry),
         (2, Ty::B32) if whole => entry!(store_vector::<u32, 2>),
         (4, Ty::B32) if whole => entry!(store_vector::<u32, 4>),
         (2, Ty::B64) if space != Space::Generic => entry!(store_vector::<u64, 2>),
@@ -26,21 +26,25 @@ pub(super) fn entry_for(site: &Site, pattern: &Pattern) -> Entry {
     }
 }
 
-/// One value for each lane, as wide in the frame as in memory.
-#[inline(always)]
-fn store<T: Copy, const KIND: u8>(request: Request) {
-    let (values, geometry) = (request.pointer::<T>(request.bound.inputs[2]), request.bound.geometry);
-    // SAFETY: the whole row exists, and the values have every lane.
-    let copy = |Row { start, memory, active }: Row<T>| unsafe {
-        if active == geometry.row_mask() {
-            copy_row(values.add(start), memory, geometry.row);
-        } else {
-            copy_masked(values, memory.wrapping_sub(start), active << start);
+struct Store;
+
+impl Mover for Store {
+    #[inline(always)]
+    fn row<T: Copy, const ROW: usize>(request: Request, Row { start, memory, active }: Row<T>) {
+        let values = request.pointer::<T>(request.bound.inputs[2]);
+        // SAFETY: the whole row exists, and the values have every lane.
+        unsafe {
+            if active == u32::MAX >> (WARP_SIZE - ROW) {
+                memory.copy_from_nonoverlapping(values.add(start), ROW);
+            } else {
+                copy_masked(values, memory.wrapping_sub(start), active << start);
+            }
         }
-    };
-    let left = request.whole_rows::<T, KIND>(copy);
-    if left != 0 {
-        scatter(request, [values], left);
+    }
+
+    #[inline(always)]
+    fn lanes<T: Copy>(request: Request, mask: u32) {
+        scatter(request, [request.pointer::<T>(request.bound.inputs[2])], mask);
     }
 }
 
@@ -75,7 +79,7 @@ fn store_local_words(request: Request) {
         // SAFETY: local memory has each word for every lane, and so does the value.
         unsafe {
             match request.mask() {
-                u32::MAX => copy_row(source, target, WARP_SIZE as u32),
+                u32::MAX => source.copy_to_nonoverlapping(target, WARP_SIZE),
                 mask => copy_masked(source, target, mask),
             }
         }

@@ -1,6 +1,6 @@
 //! Finds and checks each lane's address, for every service that touches memory.
 
-use warpstep_lowering::Level;
+use warpstep_lowering::{Level, inlined};
 use warpstep_lowering::abi::{KNOWN_RANGES, MAX_SPAN, WARP_SIZE};
 use warpstep_lowering::service::Space;
 
@@ -110,24 +110,24 @@ impl Request<'_> {
         // Rotating moves misaligned bits to the top, so that one comparison checks both.
         let (shift, mut left) = (align.trailing_zeros(), 0);
         let last = last >> shift;
-        let mut check = |lane: usize, position: u64| {
+        let mut check = inlined(#[inline(always)] |lane: usize, position: u64| {
             if position.rotate_right(shift) <= last {
                 visit(lane, Spot { pointer: window.pointer(position, lane), space: layout });
             } else {
                 std::hint::cold_path();
                 left |= 1 << lane;
             }
-        };
+        });
 
         let [base, index, ..] = self.bound.inputs;
         let (offset, scale) = (offset.wrapping_sub(start), addressing.scale as u64);
         if base.level == Level::Lane {
             let pointers = self.pointer::<u64>(base);
             // SAFETY: a place at this level has every lane.
-            each(mask, |lane| check(lane, unsafe { pointers.add(lane).read() }.wrapping_add(offset)));
+            each(mask, #[inline(always)] |lane| check(lane, unsafe { pointers.add(lane).read() }.wrapping_add(offset)));
         } else if base.level == Level::Warp && index.level == Level::Lane {
             let (indices, origin) = (self.pointer::<u32>(index), self.get::<u64>(base, 0).wrapping_add(offset));
-            each(mask, |lane| {
+            each(mask, #[inline(always)] |lane| {
                 // SAFETY: a place at this level has every lane.
                 let index = unsafe { indices.add(lane).read() }.wrapping_add(bias);
                 check(lane, origin.wrapping_add(scale.wrapping_mul(index.into())));

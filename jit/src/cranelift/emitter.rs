@@ -30,6 +30,8 @@ pub(super) struct Group {
     /// The first lane's number in its row and in the warp, in 64 bits.
     pub in_row: Value,
     pub in_warp: Value,
+    /// How many lanes further on the group is, where the loop is unrolled.
+    pub ahead: i32,
 }
 
 pub(super) struct Emitter<'a> {
@@ -81,6 +83,7 @@ pub(super) fn emit(code: &Code, function: &mut ir::Function) {
         resized: FxHashMap::default(),
     };
     emitter.at.insert_block(start);
+    (emitter.context, emitter.frame) = (emitter.copy(context), emitter.copy(frame));
     let resumes: Vec<_> =
         code.entries.iter().map(|&label| emitter.at.func.dfg.block_call(labels[label], &[])).collect();
     if resumes.len() == 1 {
@@ -220,30 +223,42 @@ impl Emitter<'_> {
         self.at.insert_block(body);
         let in_row = state[0];
         let in_warp = self.row.map_or(in_row, |row| self.at.ins().iadd(in_row, row));
-        self.group = Some(Group { in_row, in_warp });
-        let mut collected = state[1..].iter_mut();
-        for inst in insts {
-            match (inst.op == Op::Collect).then(|| collected.next()).flatten() {
-                Some(mask) => {
-                    let predicate = self.predicate(inst.args[0], Ty::B32)[0];
-                    let bits = self.at.ins().vhigh_bits(types::I32, predicate);
-                    let placed = self.at.ins().ishl(bits, in_row);
-                    *mask = self.at.ins().bor(*mask, placed);
-                    self.vars[inst.var as usize] = smallvec![*mask];
+        let groups = if self.constant(range.start).is_some() { self.unrolled(insts.len()) } else { 1 };
+        for ahead in (0..groups * GROUP).step_by(GROUP as usize) {
+            self.group = Some(Group { in_row, in_warp, ahead: ahead as i32 });
+            let mut collected = state[1..].iter_mut();
+            for inst in insts {
+                match (inst.op == Op::Collect).then(|| collected.next()).flatten() {
+                    Some(mask) => self.collect(inst, mask, in_row, ahead),
+                    None => self.inst(inst),
                 }
-                None => self.inst(inst),
             }
+            self.resized.clear();
         }
         self.group = None;
         self.addresses.clear();
-        self.resized.clear();
 
-        state[0] = self.at.ins().iadd_imm_u(in_row, i64::from(GROUP));
+        state[0] = self.at.ins().iadd_imm_u(in_row, i64::from(groups * GROUP));
         let next = self.at.ins().ireduce(types::I32, state[0]);
         let more = self.at.ins().icmp(IntCC::UnsignedLessThan, next, end);
         let state: SmallVec<[BlockArg; 4]> = state.into_iter().map(Into::into).collect();
         self.at.ins().brif(more, body, &state, done, &[]);
         self.at.insert_block(done);
+    }
+
+    /// How many groups a turn of a loop of this many instructions covers.
+    fn unrolled(&self, length: usize) -> u32 {
+        let budget: u32 = std::env::var("WS_U").map_or(0, |v| v.parse().unwrap());
+        1 << (budget / length as u32).clamp(1, self.geometry.row / GROUP).ilog2()
+    }
+
+    fn collect(&mut self, inst: &Inst, mask: &mut Value, lane: Value, ahead: u32) {
+        let predicate = self.predicate(inst.args[0], Ty::B32)[0];
+        let bits = self.at.ins().vhigh_bits(types::I32, predicate);
+        let bits = if ahead == 0 { bits } else { self.at.ins().ishl_imm_u(bits, i64::from(ahead)) };
+        let placed = self.at.ins().ishl(bits, lane);
+        *mask = self.at.ins().bor(*mask, placed);
+        self.vars[inst.var as usize] = smallvec![*mask];
     }
 
     fn constant(&self, var: Var) -> Option<i64> {
@@ -270,7 +285,7 @@ impl Emitter<'_> {
             }],
             Op::Context => smallvec![self.context],
             Op::Call(site) => {
-                self.call_site(site, self.call, &[self.frame]);
+                let frame = self.copy(self.frame); self.call_site(site, self.call, &[frame]);
                 return;
             }
             Op::Resolve(site) => smallvec![self.resolve(site, &inst.args)],
@@ -297,13 +312,19 @@ impl Emitter<'_> {
         smallvec![self.at.ins().splat(vector, scalar); ty.bytes() as usize / 4]
     }
 
+    /// The context and the frame live throughout. If calls tied them to argument registers, the register allocator
+    /// would split them again and again, in more than linear time.
+    fn copy(&mut self, pointer: Value) -> Value {
+        self.at.ins().iadd_imm_u(pointer, 0)
+    }
+
     fn call_site(&mut self, site: u32, signature: SigRef, operands: &[Value]) -> ir::Inst {
         let flags = MemFlagsData::trusted();
         let sites = self.at.ins().load(types::I64, flags, self.frame, offset_of!(FrameHeader, sites) as i32);
         let record = self.at.ins().load(types::I64, flags, sites, 8 * site as i32);
         let function = self.at.ins().load(types::I64, flags, record, 0);
         let args: SmallVec<[Value; 5]> =
-            [self.context, record].into_iter().chain(operands.iter().copied()).collect();
+            [self.copy(self.context), record].into_iter().chain(operands.iter().copied()).collect();
         self.at.ins().call_indirect(signature, function, &args)
     }
 

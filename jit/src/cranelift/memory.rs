@@ -27,14 +27,15 @@ impl Emitter<'_> {
         address
     }
 
-    fn address(&mut self, place: Place) -> Value {
-        let base = if place.area == Area::Frame { self.frame } else { self.context };
-        let lane = match place.level {
-            Level::Warp => None,
-            Level::Row => self.row,
-            Level::Lane => self.group.map(|group| group.in_warp),
+    /// A register and a displacement.
+    fn address(&mut self, place: Place) -> (Value, i32) {
+        let (base, size) = (if place.area == Area::Frame { self.frame } else { self.context }, place.ty.bytes() as i32);
+        let (lane, ahead) = match (place.level, self.group) {
+            (Level::Warp, _) => (None, 0),
+            (Level::Lane, Some(group)) => (Some(group.in_warp), group.ahead),
+            _ => (self.row, 0),
         };
-        lane.map_or(base, |lane| self.indexed(base, lane, place.ty.bytes() as i32))
+        (lane.map_or(base, |lane| self.indexed(base, lane, size)), place.offset as i32 + ahead * size)
     }
 
     fn read_vectors(
@@ -52,7 +53,7 @@ impl Emitter<'_> {
     }
 
     pub fn read(&mut self, place: Place, float: bool) -> Parts {
-        let (address, offset, flags) = (self.address(place), place.offset as i32, MemFlagsData::trusted());
+        let ((address, offset), flags) = (self.address(place), MemFlagsData::trusted());
         match place.level {
             Level::Lane => self.read_vectors(place.ty, float, flags, address, offset),
             _ => smallvec![self.at.ins().load(scalar_type(place.ty, float), flags, address, offset)],
@@ -64,8 +65,8 @@ impl Emitter<'_> {
             (Ty::Pred, Level::Lane) => self.predicate(var, Ty::B32),
             _ => self.parts(var),
         };
-        let address = self.address(place);
-        for (offset, part) in (place.offset as i32..).step_by(16).zip(parts) {
+        let (address, offset) = self.address(place);
+        for (offset, part) in (offset..).step_by(16).zip(parts) {
             self.at.ins().store(MemFlagsData::trusted(), part, address, offset);
         }
     }
@@ -88,6 +89,7 @@ impl Emitter<'_> {
             return if self.group.is_some() { self.splat(ty, scalar) } else { smallvec![scalar] };
         };
         let (address, signed) = (self.indexed(pointer, group.in_row, load.step), load.sign == Sign::Signed);
+        let load = HostLoad { offset: load.offset + group.ahead * load.step, ..load };
         match (load.width, load.step) {
             (4, 4) | (8, 8) => self.read_vectors(ty, float, UNALIGNED, address, load.offset),
             (2, 2) if signed => smallvec![self.at.ins().sload16x4(UNALIGNED, address, load.offset)],

@@ -53,15 +53,14 @@ impl From<ModuleError> for Error {
 
 /// Compiles a function for this host.
 pub fn compile(code: &Code) -> Result<Compiled, Error> {
-    let mut module = JITModule::new(JITBuilder::with_flags(FLAGS, default_libcall_names())?);
+    let ra = std::env::var("WS_RA").unwrap_or("backtracking".into()); let mut fl = FLAGS.to_vec(); fl.push(("regalloc_algorithm", &ra));
+    let mut module = JITModule::new(JITBuilder::with_flags(&fl, default_libcall_names())?);
     let mut context = module.make_context();
     context.func.signature.params = [types::I64, types::I64, types::I32].map(AbiParam::new).into();
     context.func.signature.returns.push(AbiParam::new(types::I32));
     let id = module.declare_anonymous_function(&context.func.signature)?;
     emitter::emit(code, &mut context.func);
-    if std::env::var_os("WS_ASM").is_some() {
-        context.set_disasm(true);
-    }
+    if std::env::var_os("WS_ASM").is_some() { context.set_disasm(true); eprintln!("{}", context.func); }
     module.define_function(id, &mut context)?;
     if let Some(text) = &context.compiled_code().unwrap().vcode {
         eprintln!("{text}");
