@@ -49,7 +49,8 @@ impl Block {
     pub fn start(&mut self, machine: &Machine, number: u64, sm: u32) {
         let launch = &machine.running().launch;
         (self.index, self.sm, self.threads) = (coordinates(number, launch.grid), sm, launch.threads());
-        self.shared_bytes = (launch.kernel.layout.dynamic_start + launch.dynamic_shared_bytes).next_multiple_of(SHARED_UNIT);
+        self.shared_bytes =
+            (launch.kernel.layout.dynamic_start + launch.dynamic_shared_bytes).next_multiple_of(SHARED_UNIT);
         self.shared.reserve(self.shared_bytes as usize + 2 * MARGIN);
         self.warps.resize_with(launch.warps(), || None);
         self.live = u32::MAX >> (32 - launch.warps());
@@ -61,7 +62,8 @@ impl Block {
     pub fn enter(&mut self, machine: &mut Machine) {
         let context = machine.context();
         (context.block_index, context.sm) = (self.index, self.sm);
-        context.shared = Region { base: self.shared.pointer().wrapping_add(MARGIN), limit: self.shared_bytes.into() };
+        context.shared =
+            Region { base: self.shared.pointer().wrapping_add(MARGIN), limit: self.shared_bytes.into() };
     }
 
     pub fn is_finished(&self) -> bool {

@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use warpstep_frontend::FunctionId;
 use warpstep_jit::Compiled;
-use warpstep_lowering::abi::StepFunction;
 use warpstep_lowering::service::Pause;
 use warpstep_lowering::step::PausePoint;
 use warpstep_lowering::{LocalLayout, Options, Source, Unsupported, lower};
@@ -14,7 +13,7 @@ use crate::services::Bound;
 
 pub(crate) struct Native {
     pub id: FunctionId,
-    pub step: StepFunction,
+    pub code: Compiled,
     pub pauses: Vec<PausePoint>,
     pub frame_bytes: usize,
     /// Where the frame's masks are.
@@ -23,7 +22,6 @@ pub(crate) struct Native {
     /// The address of each of `_sites`, as the frame's header wants them.
     pub site_table: Vec<usize>,
     _sites: Box<[Bound]>,
-    _code: Compiled,
 }
 
 impl Native {
@@ -41,14 +39,13 @@ impl Native {
         let sites: Box<[Bound]> = code.sites.into_iter().enumerate().map(bind).collect();
         Ok(Self {
             id: source.function,
-            step: compiled.function(),
+            code: compiled,
             pauses: code.pauses,
             frame_bytes: code.frame_bytes as usize,
             masks: code.masks.start as usize..code.masks.end as usize,
             locals,
             site_table: sites.iter().map(|site| std::ptr::from_ref(site).expose_provenance()).collect(),
             _sites: sites,
-            _code: compiled,
         })
     }
 

@@ -93,7 +93,7 @@ impl Warp {
         let (top, context) = (split.top(), machine.enter(self.number, self.alive, &mut self.local));
         // SAFETY: the frame was laid out for this function, the entry is 0 or one that it returned, and the
         // context describes this warp, its block and its launch.
-        let entry = unsafe { (top.function().step)(context, split.frame_pointer(), top.entry) };
+        let entry = unsafe { top.function().code.step(context, split.frame_pointer(), top.entry) };
         if machine.fault.is_some() {
             return Progress::Failed;
         }
@@ -131,23 +131,28 @@ impl Warp {
             &Pause::Yield { polls } => return self.take_turn(machine, polls),
             Pause::Ordered => Ok(()),
             Pause::Trap => Err((FaultKind::Trap, first)),
-            Pause::Exit => Ok(split.keep(!running)),
+            Pause::Exit => {
+                split.keep(!running);
+                Ok(())
+            }
             Pause::Call(call) => call::start(machine, split, &mut self.local, call, &point.operands),
             Pause::Meet => {
                 let meeting = machine.meeting.take().expect("the service leaves its operands");
-                Ok(self.wait(State::Meeting(meeting)))
+                self.wait(State::Meeting(meeting));
+                Ok(())
             }
             &Pause::Barrier { fixed, waits, counts } => {
                 let mut operand =
                     |index: usize| machine.operand(split.frame(), point.operands[index], first) as u32;
                 let (barrier, threads) = fixed.unwrap_or_else(|| (operand(0), operand(1)));
                 let votes = counts.then(|| operand(2) & running);
-                Ok(self.wait(State::Arriving(Arrival {
+                self.wait(State::Arriving(Arrival {
                     barrier: barrier as usize % BARRIERS,
                     threads,
                     waits,
                     votes,
-                })))
+                }));
+                Ok(())
             }
         };
         if let Err((kind, lane)) = outcome {

@@ -129,9 +129,3 @@ pub struct FrameHeader {
     /// Keeps the masks that follow next to `mask`, as one array.
     pub first_waiting: u32,
 }
-
-/// Runs a warp from `entry` until it pauses or ends.
-///
-/// Entry 0 is the function's start. The result is 0 if every lane has returned. Otherwise it is one more than
-/// an index into [`crate::step::Code::pauses`], and also the entry from which to go on.
-pub type StepFunction = unsafe extern "C" fn(context: *mut Context, frame: *mut u8, entry: u32) -> u32;

@@ -7,17 +7,29 @@ use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::service::{AtomicOp, Service, Space};
 use warpstep_lowering::{Format, Rounding, inlined};
 
-use super::walk::{Spot, each};
+use super::walk::each;
 use super::{Entry, Request, entry};
 use crate::FaultKind;
 use crate::machine::lanes;
 
 pub(super) fn entry_for(op: AtomicOp, ty: Type) -> Entry {
     match (op, ty) {
-        (AtomicOp::Add, Type::U32 | Type::S32) => entry!(|request| atomic(request, AtomicOp::Add, Type::U32)),
-        (AtomicOp::Add, Type::U64 | Type::S64) => entry!(|request| atomic(request, AtomicOp::Add, Type::U64)),
-        (AtomicOp::Add, Type::F64) => entry!(|request| atomic(request, AtomicOp::Add, Type::F64)),
-        (AtomicOp::Add, Type::F32) => entry!(|request| atomic(request, AtomicOp::Add, Type::F32)),
+        (AtomicOp::Add, Type::U32 | Type::S32) => entry!(
+            #[inline(always)]
+            |request| atomic(request, AtomicOp::Add, Type::U32)
+        ),
+        (AtomicOp::Add, Type::U64 | Type::S64) => entry!(
+            #[inline(always)]
+            |request| atomic(request, AtomicOp::Add, Type::U64)
+        ),
+        (AtomicOp::Add, Type::F64) => entry!(
+            #[inline(always)]
+            |request| atomic(request, AtomicOp::Add, Type::F64)
+        ),
+        (AtomicOp::Add, Type::F32) => entry!(
+            #[inline(always)]
+            |request| atomic(request, AtomicOp::Add, Type::F32)
+        ),
         _ => entry!(|request: Request| {
             if let Service::Atomic(_, _, op, ty) = request.bound.site.service {
                 atomic(request, op, ty);
@@ -122,51 +134,63 @@ fn prefetch_for_writing(pointer: *const u8) {
 
 #[inline(always)]
 fn atomic(request: Request, op: AtomicOp, ty: Type) {
+    let found = request.find_all(request.mask());
+    if found.refused != 0 {
+        return request.refuse(found.refused);
+    } else if let Some(lane) = lanes(found.local).next() {
+        return request.fail(FaultKind::IllegalAddress(request.address(lane)), lane, request.bound.site.line);
+    }
     let ([_, _, operand, second], mut olds) = (request.bound.inputs, [0; WARP_SIZE]);
-    let value = inlined(#[inline(always)] |place, lane| if ty.bytes() == 8 { request.get(place, lane) } else { request.get::<u32>(place, lane).into() });
     let mut turn = inlined(
         #[inline(always)]
         |lane: usize, space: Space, old: u64| {
-            olds[lane % WARP_SIZE] = old;
-            apply(op, ty, space, old, value(operand, lane), value(second, lane))
+            olds[lane] = old;
+            let (operand, second) = match ty.bytes() {
+                8 => (request.get(operand, lane), request.get(second, lane)),
+                _ => (request.get::<u32>(operand, lane).into(), request.get::<u32>(second, lane).into()),
+            };
+            apply(op, ty, space, old, operand, second)
         },
     );
-    // The lanes that go to global memory, in groups that share an address. Most are found by a hash of it.
-    let (mut groups, mut count, mut by_hash) = ([(std::ptr::null_mut(), 0); WARP_SIZE], 0, [0_u8; 256]);
-    let mut local = 0;
-    let refused = request.walk(
-        request.mask(),
-        #[inline(always)]
-        |lane, Spot { pointer, space }| match space {
-            Space::Global => {
-                let entry = &mut by_hash[(pointer.addr() as u32).wrapping_mul(0x9e37_79b1) as usize >> 24];
-                let known = groups[usize::from(*entry) % WARP_SIZE].0 == pointer;
-                *entry = if known { *entry } else { count };
-                count += u8::from(!known);
-                let group = &mut groups[usize::from(*entry) % WARP_SIZE];
-                *group = (pointer, group.1 | 1 << lane);
-                prefetch_for_writing(pointer);
-            }
-            Space::Local => local |= 1 << lane,
-            // SAFETY: the walk vouches for the pointer.
-            _ => unsafe { update(pointer, ty.bytes(), space, #[inline(always)] |old| turn(lane, space, old)) },
-        },
-    );
-    for &(pointer, alike) in &groups[..count.into()] {
-        let change = inlined(#[inline(always)] |mut value| {
-            for lane in lanes(alike) {
-                value = turn(lane, Space::Global, value);
-            }
-            value
-        });
-        // SAFETY: the walk vouches for the pointer.
-        unsafe { update(pointer, ty.bytes(), Space::Global, change) };
+    for lane in lanes(found.shared) {
+        // SAFETY: the pointer was checked.
+        unsafe {
+            update(
+                found.pointers[lane],
+                ty.bytes(),
+                Space::Shared,
+                #[inline(always)]
+                |old| turn(lane, Space::Shared, old),
+            )
+        };
     }
-    if refused != 0 {
-        request.refuse(refused);
-    } else if let Some(lane) = lanes(local).next() {
-        request.fail(FaultKind::IllegalAddress(request.address(lane)), lane, request.bound.site.line);
-    } else if !request.bound.site.outputs.is_empty() {
+
+    // Each lane's mask gathers the later lanes that have its address. Nearly all are found by a hash of it.
+    let (mut leaders, mut alike, mut by_hash) = (0_u32, [0_u32; WARP_SIZE], [0_u8; 256]);
+    for lane in lanes(request.mask() & !found.shared) {
+        let pointer = found.pointers[lane];
+        prefetch_for_writing(pointer);
+        let slot = &mut by_hash[(pointer.addr() as u32).wrapping_mul(0x9e37_79b1) as usize >> 24];
+        let earlier = usize::from(*slot) % WARP_SIZE;
+        let leader = std::hint::select_unpredictable(found.pointers[earlier] == pointer, earlier, lane);
+        *slot = leader as u8;
+        alike[leader] |= 1 << lane;
+        leaders |= 1 << leader;
+    }
+    for leader in lanes(leaders) {
+        let change = inlined(
+            #[inline(always)]
+            |mut value| {
+                for lane in lanes(alike[leader]) {
+                    value = turn(lane, Space::Global, value);
+                }
+                value
+            },
+        );
+        // SAFETY: the pointer was checked.
+        unsafe { update(found.pointers[leader], ty.bytes(), Space::Global, change) };
+    }
+    if !request.bound.site.outputs.is_empty() {
         each(request.mask(), |lane| request.put(request.bound.output, lane, olds[lane]));
     }
 }

@@ -1,19 +1,21 @@
 //! The loads that a step function cannot make by itself.
 
-use warpstep_lowering::{Geometry, Sign};
 use warpstep_lowering::abi::{Context, WARP_SIZE};
 use warpstep_lowering::service::{Element, Loads, Service, Space};
 use warpstep_lowering::step::Site;
+use warpstep_lowering::{Geometry, Sign};
 
 use super::rows::{self, Mover, Row};
-use super::walk::{Spot, each};
+use super::walk::{Found, Spot, each};
 use super::{Bound, Entry, Pattern, Request, entry};
 use crate::FaultKind;
 use crate::machine::lanes;
 
 pub(super) fn entry_for(site: &Site, loads: &Loads, pattern: &Pattern, geometry: Geometry) -> Entry {
     match loads.elements[..] {
-        [Element { width: 4, .. }] if pattern.span == 4 => rows::entry_for::<Load, u32>(site, pattern, geometry),
+        [Element { width: 4, .. }] if pattern.span == 4 => {
+            rows::entry_for::<Load, u32>(site, pattern, geometry)
+        }
         // Local memory has no room for 64 bits in one piece.
         [Element { width: 8, .. }] if pattern.span == 8 && loads.addressing.space != Space::Generic => {
             rows::entry_for::<Load, u64>(site, pattern, geometry)
@@ -28,7 +30,12 @@ impl Mover for Load {
     #[inline(always)]
     fn row<T: Copy, const ROW: usize>(request: Request, row: Row<T>) {
         // SAFETY: the whole row exists, and the output has every lane.
-        unsafe { request.pointer::<T>(request.bound.output).add(row.start).copy_from_nonoverlapping(row.memory, ROW) };
+        unsafe {
+            request
+                .pointer::<T>(request.bound.output)
+                .add(row.start)
+                .copy_from_nonoverlapping(row.memory, ROW)
+        };
     }
 
     #[inline(never)]
@@ -75,11 +82,7 @@ fn loads<'a>(request: Request<'a>) -> &'a Loads {
 }
 
 fn gather_elements(request: Request) {
-    let (mut pointers, mut local) = ([std::ptr::null_mut(); WARP_SIZE], 0);
-    let refused = request.walk(request.mask(), |lane, spot| {
-        pointers[lane] = spot.pointer;
-        local |= u32::from(spot.space == Space::Local) << lane;
-    });
+    let Found { pointers, local, refused, .. } = request.find_all(request.mask());
     let plain = request.mask() & !refused & !local;
     for (element, &output) in loads(request).elements.iter().zip(&request.bound.site.outputs) {
         let (distance, sign) = ((element.offset() - request.bound.pattern.lowest) as usize, element.sign);
@@ -140,7 +143,8 @@ pub(super) unsafe extern "C" fn resolve(
 ) -> *const u8 {
     let request = Request { context, bound, frame: std::ptr::null_mut() };
     let (pattern, row) = (&bound.pattern, bound.geometry.row as usize);
-    let (first, last, step) = (mask.trailing_zeros() as usize, mask.ilog2() as usize, pattern.addressing.step());
+    let (first, last, step) =
+        (mask.trailing_zeros() as usize, mask.ilog2() as usize, pattern.addressing.step());
     let address = |lane: usize| pattern.address(base, pattern.index(index, lane & (row - 1)));
     let distance = |lane: usize| step * (lane & (row - 1)) as i64;
     // The lanes lie in line unless the index wraps between them.

@@ -58,7 +58,7 @@ macro_rules! entry {
             bound: &$crate::services::Bound,
             frame: *mut u8,
         ) {
-            $service($crate::services::Request { context, bound, frame })
+            warpstep_lowering::inlined($service)($crate::services::Request { context, bound, frame })
         }
         entry as $crate::services::Entry
     }};

@@ -23,7 +23,12 @@ impl Pattern {
         match *service {
             Service::Load(ref loads) | Service::Resolve(ref loads) => {
                 let extent = loads.extent();
-                Self::new(loads.addressing, extent.start, extent.end.abs_diff(extent.start), loads.elements[0].access.size)
+                Self::new(
+                    loads.addressing,
+                    extent.start,
+                    extent.end.abs_diff(extent.start),
+                    loads.elements[0].access.size,
+                )
             }
             Service::Store(addressing, access)
             | Service::Atomic(addressing, access, ..)
@@ -44,12 +49,15 @@ impl Pattern {
     /// A lane's index as an unsigned number, given its operand and its number within its row.
     #[inline(always)]
     pub fn index(&self, index: u32, lane_in_row: usize) -> u32 {
-        index.wrapping_add(self.bias).wrapping_add((self.addressing.stride as u32).wrapping_mul(lane_in_row as u32))
+        index
+            .wrapping_add(self.bias)
+            .wrapping_add((self.addressing.stride as u32).wrapping_mul(lane_in_row as u32))
     }
 
     /// The lowest address that a lane touches, given what [`Self::index`] made of its index.
     #[inline(always)]
     pub fn address(&self, base: u64, index: u32) -> u64 {
-        base.wrapping_add(self.offset).wrapping_add(u64::from(index).wrapping_mul(self.addressing.scale as u64))
+        base.wrapping_add(self.offset)
+            .wrapping_add(u64::from(index).wrapping_mul(self.addressing.scale as u64))
     }
 }

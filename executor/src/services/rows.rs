@@ -50,7 +50,9 @@ pub(super) fn entry_for<M: Mover, T: Copy>(site: &Site, pattern: &Pattern, geome
         (_, Level::Lane, _) => sized::<M, T, { kind::POINTERS }>(geometry.row),
         (Space::Shared, _, Level::Lane) => sized::<M, T, { kind::SHARED }>(geometry.row),
         (_, _, Level::Lane) if addressing.scale == size => sized::<M, T, { kind::INDEXED }>(geometry.row),
-        (_, _, Level::Warp | Level::Row) if addressing.step() == size => sized::<M, T, { kind::ADJACENT }>(geometry.row),
+        (_, _, Level::Warp | Level::Row) if addressing.step() == size => {
+            sized::<M, T, { kind::ADJACENT }>(geometry.row)
+        }
         _ => by_lanes::<M, T>,
     }
 }
@@ -98,8 +100,14 @@ const GROUP_MASKS: [[u32; 4]; 16] = {
 /// Whether each active word is that of `expected`, which grows by `growth` from each four to the next. With
 /// `WIDE`, two words make a lane. Four words at a time is how a step function has just stored them.
 #[inline(always)]
-fn follows<const WIDE: bool>(words: &[[u32; 4]], mut expected: [u32; 4], growth: [u32; 4], mut active: u32) -> bool {
-    let (mut differences, whole) = ([0; 4], active == u32::MAX >> (32 - words.len() * if WIDE { 2 } else { 4 }));
+fn follows<const WIDE: bool>(
+    words: &[[u32; 4]],
+    mut expected: [u32; 4],
+    growth: [u32; 4],
+    mut active: u32,
+) -> bool {
+    let (mut differences, whole) =
+        ([0; 4], active == u32::MAX >> (32 - words.len() * if WIDE { 2 } else { 4 }));
     let mut compare = |group: &[u32; 4], mask: [u32; 4]| {
         for word in 0..4 {
             differences[word] |= (group[word] ^ expected[word]) & mask[word];
@@ -110,7 +118,10 @@ fn follows<const WIDE: bool>(words: &[[u32; 4]], mut expected: [u32; 4], growth:
         words.iter().for_each(|group| compare(group, [u32::MAX; 4]));
     } else {
         for group in words {
-            compare(group, GROUP_MASKS[if WIDE { (active & 1) * 3 + (active & 2) * 6 } else { active & 15 } as usize]);
+            compare(
+                group,
+                GROUP_MASKS[if WIDE { (active & 1) * 3 + (active & 2) * 6 } else { active & 15 } as usize],
+            );
             active >>= if WIDE { 2 } else { 4 };
         }
     }
@@ -137,7 +148,12 @@ impl Request<'_> {
             let (word, upper, groups) = (origin as u32, (origin >> 32) as u32, row(base, 2).as_chunks().0);
             let adjacent = high.wrapping_sub(origin) == (last * size).into()
                 && word.checked_add(size * ROW as u32).is_some()
-                && follows::<true>(groups, [word, upper, word + size, upper], [2 * size, 0, 2 * size, 0], active);
+                && follows::<true>(
+                    groups,
+                    [word, upper, word + size, upper],
+                    [2 * size, 0, 2 * size, 0],
+                    active,
+                );
             return adjacent.then(|| pattern.address(origin, 0));
         }
         let (origin, stride) = if KIND == kind::ADJACENT {
@@ -152,7 +168,11 @@ impl Request<'_> {
         };
         let origin = pattern.index(origin, 0);
         origin.checked_add_signed(stride * (ROW as i32 - 1))?;
-        Some(if KIND == kind::SHARED { origin.into() } else { pattern.address(self.get(base, start), origin) })
+        Some(if KIND == kind::SHARED {
+            origin.into()
+        } else {
+            pattern.address(self.get(base, start), origin)
+        })
     }
 }
 

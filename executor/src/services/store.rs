@@ -6,7 +6,7 @@ use warpstep_lowering::step::Site;
 use warpstep_lowering::{Geometry, Level, Ty};
 
 use super::rows::{self, Mover, Row, copy_masked};
-use super::walk::{Spot, each};
+use super::walk::{Found, Spot, each};
 use super::{Entry, Pattern, Request, entry};
 use crate::machine::lanes;
 
@@ -89,11 +89,7 @@ fn store_local_words(request: Request) {
 /// Any store at all.
 fn scatter_elements(request: Request) {
     let mask = request.mask();
-    let (mut pointers, mut local) = ([std::ptr::null_mut(); WARP_SIZE], 0);
-    let refused = request.walk(mask, |lane, spot| {
-        pointers[lane] = spot.pointer;
-        local |= u32::from(spot.space == Space::Local) << lane;
-    });
+    let Found { pointers, local, refused, .. } = request.find_all(mask);
     let (values, plain) = (&request.bound.site.inputs[2..], mask & !refused & !local);
     let width = request.bound.pattern.span as usize / values.len();
     for (distance, &value) in (0..).step_by(width).zip(values) {

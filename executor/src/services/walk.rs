@@ -1,8 +1,8 @@
 //! Finds and checks each lane's address, for every service that touches memory.
 
-use warpstep_lowering::{Level, inlined};
 use warpstep_lowering::abi::{KNOWN_RANGES, MAX_SPAN, WARP_SIZE};
 use warpstep_lowering::service::Space;
+use warpstep_lowering::{Level, inlined};
 
 use super::{Pattern, Request};
 use crate::machine::lanes;
@@ -29,6 +29,15 @@ impl Spot {
     }
 }
 
+/// The [`Spot`] of each lane, with the spaces as masks.
+pub(super) struct Found {
+    pub pointers: [*mut u8; WARP_SIZE],
+    pub shared: u32,
+    pub local: u32,
+    /// The lanes that have none.
+    pub refused: u32,
+}
+
 impl Request<'_> {
     /// The lowest address that a lane touches.
     #[inline(always)]
@@ -42,9 +51,12 @@ impl Request<'_> {
     #[inline(always)]
     pub(super) fn at_hand(self, address: u64, size: u64) -> Option<*mut u8> {
         // SAFETY: the context is the step's.
-        let (shared, known) = unsafe { ((*self.context).shared, (*self.context).known[self.bound.slot % KNOWN_RANGES]) };
+        let (shared, known) =
+            unsafe { ((*self.context).shared, (*self.context).known[self.bound.slot % KNOWN_RANGES]) };
         match self.bound.pattern.addressing.space {
-            Space::Shared => (address + size <= shared.limit).then(|| shared.base.wrapping_add(address as usize)),
+            Space::Shared => {
+                (address + size <= shared.limit).then(|| shared.base.wrapping_add(address as usize))
+            }
             Space::Global | Space::Generic if address.wrapping_sub(known.start) < known.count => {
                 Some(std::ptr::with_exposed_provenance_mut(address as usize))
             }
@@ -80,13 +92,29 @@ impl Request<'_> {
                 mask = match window.space {
                     Space::Local => self.walk_window(window, Space::Local, mask, &mut visit),
                     Space::Global => self.walk_window(window, Space::Global, mask, &mut visit),
- _ => self.walk_window(window, Space::Shared, mask, &mut visit),
+                    _ => self.walk_window(window, Space::Shared, mask, &mut visit),
                 };
             }
             refused |= mask & first;
             mask &= !first;
         }
         refused
+    }
+
+    /// Finds every lane of the mask at once.
+    #[inline(never)]
+    pub(super) fn find_all(self, mask: u32) -> Found {
+        let (mut pointers, mut shared, mut local) = ([std::ptr::null_mut(); WARP_SIZE], 0, 0);
+        let refused = self.walk(
+            mask,
+            #[inline(always)]
+            |lane, spot| {
+                pointers[lane] = spot.pointer;
+                shared |= u32::from(spot.space == Space::Shared) << lane;
+                local |= u32::from(spot.space == Space::Local) << lane;
+            },
+        );
+        Found { pointers, shared, local, refused }
     }
 
     /// Visits the lanes that lie in one window, and gives the rest. `layout` is its space as a constant;
@@ -97,7 +125,7 @@ impl Request<'_> {
         window: Window,
         layout: Space,
         mask: u32,
-        mut visit: impl FnMut(usize, Spot),
+        visit: &mut impl FnMut(usize, Spot),
     ) -> u32 {
         let Pattern { addressing, span, align, bias, offset, .. } = self.bound.pattern;
         let start = window.start.next_multiple_of(align.into());
@@ -110,28 +138,40 @@ impl Request<'_> {
         // Rotating moves misaligned bits to the top, so that one comparison checks both.
         let (shift, mut left) = (align.trailing_zeros(), 0);
         let last = last >> shift;
-        let mut check = inlined(#[inline(always)] |lane: usize, position: u64| {
-            if position.rotate_right(shift) <= last {
-                visit(lane, Spot { pointer: window.pointer(position, lane), space: layout });
-            } else {
-                std::hint::cold_path();
-                left |= 1 << lane;
-            }
-        });
+        let mut check = inlined(
+            #[inline(always)]
+            |lane: usize, position: u64| {
+                if position.rotate_right(shift) <= last {
+                    (*visit)(lane, Spot { pointer: window.pointer(position, lane), space: layout });
+                } else {
+                    std::hint::cold_path();
+                    left |= 1 << lane;
+                }
+            },
+        );
 
         let [base, index, ..] = self.bound.inputs;
         let (offset, scale) = (offset.wrapping_sub(start), addressing.scale as u64);
         if base.level == Level::Lane {
             let pointers = self.pointer::<u64>(base);
             // SAFETY: a place at this level has every lane.
-            each(mask, #[inline(always)] |lane| check(lane, unsafe { pointers.add(lane).read() }.wrapping_add(offset)));
+            each(
+                mask,
+                #[inline(always)]
+                |lane| check(lane, unsafe { pointers.add(lane).read() }.wrapping_add(offset)),
+            );
         } else if base.level == Level::Warp && index.level == Level::Lane {
-            let (indices, origin) = (self.pointer::<u32>(index), self.get::<u64>(base, 0).wrapping_add(offset));
-            each(mask, #[inline(always)] |lane| {
-                // SAFETY: a place at this level has every lane.
-                let index = unsafe { indices.add(lane).read() }.wrapping_add(bias);
-                check(lane, origin.wrapping_add(scale.wrapping_mul(index.into())));
-            });
+            let (indices, origin) =
+                (self.pointer::<u32>(index), self.get::<u64>(base, 0).wrapping_add(offset));
+            each(
+                mask,
+                #[inline(always)]
+                |lane| {
+                    // SAFETY: a place at this level has every lane.
+                    let index = unsafe { indices.add(lane).read() }.wrapping_add(bias);
+                    check(lane, origin.wrapping_add(scale.wrapping_mul(index.into())));
+                },
+            );
         } else {
             let (pattern, in_row) = (self.bound.pattern, self.bound.geometry.row as usize - 1);
             for lane in lanes(mask) {

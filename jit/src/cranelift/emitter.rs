@@ -12,13 +12,17 @@ use cranelift_codegen::ir::{
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use warpstep_lowering::abi::FrameHeader;
-use warpstep_lowering::step::{Block, Code, Exit, Inst, Op, Step, Var};
+use warpstep_lowering::step::{Block, Code, Exit, Inst, Label, Op, Step, Var};
 use warpstep_lowering::{Geometry, Ty};
 
 use super::arithmetic::reads_floats;
+use super::pieces::Piece;
 
 /// Lanes in a group: as many 32-bit values as Cranelift's vectors hold.
 pub(super) const GROUP: u32 = 4;
+
+/// Short loops are unrolled up to this many instructions. More would cost more time to compile than it saves.
+const UNROLLED_LENGTH: u32 = 16;
 
 /// A scalar, or the vectors that hold a group: two if its lanes have 64 bits. A predicate's lanes are all ones or
 /// all zeros, with either width; a scalar predicate is a byte, 0 or 1.
@@ -53,7 +57,7 @@ pub(super) struct Emitter<'a> {
     resized: FxHashMap<Var, Parts>,
 }
 
-pub(super) fn emit(code: &Code, function: &mut ir::Function) {
+pub(super) fn emit(code: &Code, piece: &Piece, function: &mut ir::Function) {
     use types::{I32, I64};
     let convention = function.signature.call_conv;
     let mut signature = |params: &[Type], returns: &[Type]| {
@@ -67,7 +71,12 @@ pub(super) fn emit(code: &Code, function: &mut ir::Function) {
     let (call, resolve) = (signature(&[I64; 3], &[]), signature(&[I64, I64, I64, I32, I32], &[I64]));
     let start = function.dfg.make_block();
     let [context, frame, entry] = [I64, I64, I32].map(|ty| function.dfg.append_block_param(start, ty));
-    let labels: Vec<ir::Block> = code.blocks.iter().map(|_| function.dfg.make_block()).collect();
+    let labels: FxHashMap<Label, ir::Block> = piece
+        .blocks
+        .iter()
+        .chain(piece.exits.keys())
+        .map(|&label| (label, function.dfg.make_block()))
+        .collect();
     let mut emitter = Emitter {
         at: FuncCursor::new(function),
         geometry: code.geometry,
@@ -84,20 +93,19 @@ pub(super) fn emit(code: &Code, function: &mut ir::Function) {
     };
     emitter.at.insert_block(start);
     (emitter.context, emitter.frame) = (emitter.copy(context), emitter.copy(frame));
-    let resumes: Vec<_> =
-        code.entries.iter().map(|&label| emitter.at.func.dfg.block_call(labels[label], &[])).collect();
-    if resumes.len() == 1 {
-        emitter.at.ins().jump(labels[code.entries[0]], &[]);
+    let entries: Vec<_> =
+        piece.entries.iter().map(|label| emitter.at.func.dfg.block_call(labels[label], &[])).collect();
+    if entries.len() < 2 {
+        emitter.at.ins().jump(labels[piece.entries.first().unwrap_or(&piece.blocks[0])], &[]);
     } else {
-        let table = emitter.at.func.create_jump_table(JumpTableData::new(resumes[0], &resumes));
+        let table = emitter.at.func.create_jump_table(JumpTableData::new(entries[0], &entries));
         emitter.at.ins().br_table(entry, table);
     }
-    for (block, &label) in code.blocks.iter().zip(&labels) {
-        emitter.at.insert_block(label);
-        if block.cold {
-            emitter.at.func.layout.set_cold(label);
-        }
-        emitter.block(block, &labels);
+    for &label in &piece.blocks {
+        emitter.block(label, &code.blocks[label], &labels);
+    }
+    for (&label, &number) in &piece.exits {
+        emitter.block(label, &Block { exit: Exit::Return(number), ..Block::default() }, &labels);
     }
 }
 
@@ -123,7 +131,11 @@ pub(super) fn vector_type(ty: Ty, float: bool) -> Type {
 }
 
 impl Emitter<'_> {
-    fn block(&mut self, block: &Block, labels: &[ir::Block]) {
+    fn block(&mut self, label: Label, block: &Block, labels: &FxHashMap<Label, ir::Block>) {
+        self.at.insert_block(labels[&label]);
+        if block.cold {
+            self.at.func.layout.set_cold(labels[&label]);
+        }
         self.vars.clear();
         self.vars.resize(block.vars as usize, Parts::new());
         self.floats.clear();
@@ -131,10 +143,10 @@ impl Emitter<'_> {
         self.find_floats(&block.steps);
         self.steps(&block.steps);
         match block.exit {
-            Exit::Jump(label) => self.at.ins().jump(labels[label], &[]),
+            Exit::Jump(label) => self.at.ins().jump(labels[&label], &[]),
             Exit::Branch(condition, yes, no) => {
                 let condition = self.integer(condition);
-                self.at.ins().brif(condition, labels[yes], &[], labels[no], &[])
+                self.at.ins().brif(condition, labels[&yes], &[], labels[&no], &[])
             }
             Exit::Return(result) => {
                 let result = self.at.ins().iconst(types::I32, i64::from(result));
@@ -248,8 +260,7 @@ impl Emitter<'_> {
 
     /// How many groups a turn of a loop of this many instructions covers.
     fn unrolled(&self, length: usize) -> u32 {
-        let budget: u32 = std::env::var("WS_U").map_or(0, |v| v.parse().unwrap());
-        1 << (budget / length as u32).clamp(1, self.geometry.row / GROUP).ilog2()
+        1 << (UNROLLED_LENGTH / length as u32).clamp(1, self.geometry.row / GROUP).ilog2()
     }
 
     fn collect(&mut self, inst: &Inst, mask: &mut Value, lane: Value, ahead: u32) {
@@ -285,7 +296,8 @@ impl Emitter<'_> {
             }],
             Op::Context => smallvec![self.context],
             Op::Call(site) => {
-                let frame = self.copy(self.frame); self.call_site(site, self.call, &[frame]);
+                let frame = self.copy(self.frame);
+                self.call_site(site, self.call, &[frame]);
                 return;
             }
             Op::Resolve(site) => smallvec![self.resolve(site, &inst.args)],

@@ -29,7 +29,8 @@ impl Emitter<'_> {
 
     /// A register and a displacement.
     fn address(&mut self, place: Place) -> (Value, i32) {
-        let (base, size) = (if place.area == Area::Frame { self.frame } else { self.context }, place.ty.bytes() as i32);
+        let (base, size) =
+            (if place.area == Area::Frame { self.frame } else { self.context }, place.ty.bytes() as i32);
         let (lane, ahead) = match (place.level, self.group) {
             (Level::Warp, _) => (None, 0),
             (Level::Lane, Some(group)) => (Some(group.in_warp), group.ahead),

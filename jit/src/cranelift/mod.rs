@@ -3,13 +3,14 @@
 mod arithmetic;
 mod emitter;
 mod memory;
+mod pieces;
 
 use std::mem::ManuallyDrop;
 
 use cranelift_codegen::ir::{AbiParam, types};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, ModuleError, default_libcall_names};
-use warpstep_lowering::abi::StepFunction;
+use warpstep_lowering::abi::Context;
 use warpstep_lowering::step::Code;
 
 use crate::Error;
@@ -22,9 +23,14 @@ const FLAGS: &[(&str, &str)] = &[
     ("unwind_info", "false"),
 ];
 
-/// A native step function, which lives as long as this does.
+/// Takes the context, the frame and one of its own entries.
+type PieceFunction = unsafe extern "C" fn(*mut Context, *mut u8, u32) -> u32;
+
+/// A native step function.
 pub struct Compiled {
-    function: StepFunction,
+    /// By entry: the piece to call, and its own number for the entry. Jumps between pieces follow the code's own.
+    entries: Vec<(PieceFunction, u32)>,
+    first_jump: u32,
     module: ManuallyDrop<JITModule>,
 }
 
@@ -32,15 +38,30 @@ pub struct Compiled {
 unsafe impl Sync for Compiled {}
 
 impl Compiled {
-    /// The function to call.
-    pub fn function(&self) -> StepFunction {
-        self.function
+    /// Runs a warp from `entry` until it pauses or ends.
+    ///
+    /// Entry 0 is the function's start. The result is 0 if every lane has returned. Otherwise it is one more than an
+    /// index into [`Code::pauses`], and also the entry from which to go on.
+    ///
+    /// # Safety
+    /// The frame must be laid out for this code, and be new if the entry is 0, or else as it was left when that
+    /// entry was returned. The context must describe the warp, its block and its launch.
+    #[inline(always)]
+    pub unsafe fn step(&self, context: *mut Context, frame: *mut u8, mut entry: u32) -> u32 {
+        loop {
+            let (function, own) = self.entries[entry as usize];
+            // SAFETY: the caller vouches for the arguments.
+            entry = unsafe { function(context, frame, own) };
+            if entry < self.first_jump {
+                return entry;
+            }
+        }
     }
 }
 
 impl Drop for Compiled {
     fn drop(&mut self) {
-        // SAFETY: the module is not used again, and callers keep `self` alive while they run its function.
+        // SAFETY: the module is not used again, and none of its functions is running.
         unsafe { ManuallyDrop::take(&mut self.module).free_memory() }
     }
 }
@@ -53,21 +74,23 @@ impl From<ModuleError> for Error {
 
 /// Compiles a function for this host.
 pub fn compile(code: &Code) -> Result<Compiled, Error> {
-    let ra = std::env::var("WS_RA").unwrap_or("backtracking".into()); let mut fl = FLAGS.to_vec(); fl.push(("regalloc_algorithm", &ra));
-    let mut module = JITModule::new(JITBuilder::with_flags(&fl, default_libcall_names())?);
-    let mut context = module.make_context();
-    context.func.signature.params = [types::I64, types::I64, types::I32].map(AbiParam::new).into();
-    context.func.signature.returns.push(AbiParam::new(types::I32));
-    let id = module.declare_anonymous_function(&context.func.signature)?;
-    emitter::emit(code, &mut context.func);
-    if std::env::var_os("WS_ASM").is_some() { context.set_disasm(true); eprintln!("{}", context.func); }
-    module.define_function(id, &mut context)?;
-    if let Some(text) = &context.compiled_code().unwrap().vcode {
-        eprintln!("{text}");
+    let mut module = JITModule::new(JITBuilder::with_flags(FLAGS, default_libcall_names())?);
+    let (mut context, mut signature) = (module.make_context(), module.make_signature());
+    signature.params = [types::I64, types::I64, types::I32].map(AbiParam::new).into();
+    signature.returns.push(AbiParam::new(types::I32));
+    let ((pieces, entries), mut ids) = (pieces::cut(code), Vec::new());
+    for piece in &pieces {
+        let id = module.declare_anonymous_function(&signature)?;
+        context.clear();
+        context.func.signature = signature.clone();
+        emitter::emit(code, piece, &mut context.func);
+        module.define_function(id, &mut context)?;
+        ids.push(id);
     }
     module.finalize_definitions()?;
-    // SAFETY: the function was emitted with this signature, in the host's C calling convention.
+    // SAFETY: each was emitted with this signature, in the host's C calling convention.
     let function =
-        unsafe { std::mem::transmute::<*const u8, StepFunction>(module.get_finalized_function(id)) };
-    Ok(Compiled { function, module: ManuallyDrop::new(module) })
+        |id| unsafe { std::mem::transmute::<*const u8, PieceFunction>(module.get_finalized_function(id)) };
+    let entries = entries.into_iter().map(|(piece, own)| (function(ids[piece]), own)).collect();
+    Ok(Compiled { entries, first_jump: code.entries.len() as u32, module: ManuallyDrop::new(module) })
 }

@@ -31,11 +31,12 @@ pub(crate) fn assemble(mut function: Classified, liveness: &Liveness, options: O
         flow.tests.push(test);
         flow.bodies.push(body);
     }
-    flow.finish = flow.add(Block::default());
+    flow.finish = flow.add(Block { position: function.blocks.len() - 1, ..Block::default() });
 
     let (mut sites, mut pauses, mut entries, mut checks) = (Vec::new(), Vec::new(), vec![flow.bodies[0]], 0);
     for (id, block) in function.blocks.iter_mut().enumerate() {
         let frontier = &function.frontiers[id];
+        let first_added = flow.blocks.len();
         flow.write_test(id, frontier);
         coalesce(block, geometry, &mut checks);
         let mut body = Body::write(block, &frame, geometry, !frontier.is_empty(), &mut sites);
@@ -76,6 +77,9 @@ pub(crate) fn assemble(mut function: Classified, liveness: &Liveness, options: O
         };
         body.set_scalars();
         flow.blocks[flow.bodies[id]] = body.writer.finish(exit);
+        for label in (first_added..flow.blocks.len()).chain([flow.bodies[id]]).chain(flow.tests[id]) {
+            flow.blocks[label].position = id;
+        }
         block.graph = ir::Graph::default();
     }
     let blocks = flow.blocks;

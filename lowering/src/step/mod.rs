@@ -51,6 +51,8 @@ pub struct Block {
     pub exit: Exit,
     /// Whether it seldom runs.
     pub cold: bool,
+    /// Blocks that run together have positions that are close.
+    pub position: usize,
 }
 
 /// The end of a block.
@@ -62,6 +64,18 @@ pub enum Exit {
     Branch(Var, Label, Label),
     /// Returns from the step function.
     Return(u32),
+}
+
+impl Exit {
+    /// The blocks that it can go to.
+    pub fn targets(self) -> impl Iterator<Item = Label> {
+        let targets = match self {
+            Exit::Jump(next) => [Some(next), None],
+            Exit::Branch(_, yes, no) => [Some(yes), Some(no)],
+            Exit::Return(_) => [None, None],
+        };
+        targets.into_iter().flatten()
+    }
 }
 
 impl Default for Exit {

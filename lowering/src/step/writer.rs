@@ -76,6 +76,6 @@ impl Writer {
     }
 
     pub fn finish(self, exit: Exit) -> Block {
-        Block { steps: self.warp, vars: self.vars, exit, cold: false }
+        Block { steps: self.warp, vars: self.vars, exit, ..Block::default() }
     }
 }
