@@ -93,7 +93,7 @@ impl Block {
         let progress = warp.step(machine);
         match progress {
             Progress::Arrived(arrival) => {
-                let voters = warp.threads();
+                let voters = if arrival.votes.is_some() { warp.threads() } else { 0 };
                 self.arrive(number, arrival, voters);
             }
             Progress::Finished => {

@@ -17,7 +17,7 @@ use crate::kernel::{Callee, Program};
 use crate::launch::coordinates;
 use crate::memory::{Buffer, Window};
 use crate::native::Native;
-use crate::services::Meeting;
+use crate::services::{Meeting, Routes};
 use crate::warp::Warp;
 use crate::{Fault, FaultKind, Launch, MemoryMap, Outcome};
 
@@ -90,6 +90,7 @@ pub(crate) struct Machine {
     pub compile_time: Duration,
     /// The operands of a collective operation that has to wait.
     pub meeting: Option<Box<Meeting>>,
+    pub routes: Box<Routes>,
     /// Copies that stand in for memory when a row cannot read it directly, by group and row.
     pub stand_ins: Vec<Buffer>,
     /// Warps that have finished, kept for their memory.
@@ -118,6 +119,7 @@ impl Machine {
             fault: None,
             compile_time: Duration::ZERO,
             meeting: None,
+            routes: Box::default(),
             stand_ins: Vec::new(),
             spare_warps: Vec::new(),
             elapsed: 0,

@@ -121,8 +121,11 @@ impl Split {
         self.stack[self.stack.len() - 1]
     }
 
-    pub fn frame_pointer(&mut self) -> *mut u8 {
-        self.memory.pointer().wrapping_add(self.top().frame)
+    #[inline(always)]
+    pub fn top_and_frame(&mut self) -> (&mut Activation, *mut u8) {
+        let top = self.stack.last_mut().expect("a split that runs has a function");
+        let frame = self.memory.pointer().wrapping_add(top.frame);
+        (top, frame)
     }
 
     pub fn frame(&self) -> &[u32] {

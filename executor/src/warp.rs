@@ -1,7 +1,6 @@
 //! Runs a warp's splits, and deals with the reasons for which they pause.
 
-use smallvec::SmallVec;
-use warpstep_lowering::abi::{Lanes, WARP_SIZE};
+use warpstep_lowering::abi::{FrameHeader, Lanes, WARP_SIZE};
 use warpstep_lowering::service::Pause;
 use warpstep_lowering::step::PausePoint;
 
@@ -36,7 +35,7 @@ pub(crate) enum Progress {
 pub(crate) struct Warp {
     number: usize,
     /// The first is the one to run. None is empty.
-    splits: SmallVec<[Split; 1]>,
+    splits: Vec<Split>,
     /// Its lanes, among which some may have finished.
     alive: u32,
     local: LocalMemory,
@@ -90,27 +89,27 @@ impl Warp {
             machine.context().exchange = **results;
             split.state = State::Ready;
         }
-        let (top, context) = (split.top(), machine.enter(self.number, self.alive, &mut self.local));
+        let (depth, context) = (split.stack.len(), machine.enter(self.number, self.alive, &mut self.local));
+        let (top, frame) = split.top_and_frame();
         // SAFETY: the frame was laid out for this function, the entry is 0 or one that it returned, and the
-        // context describes this warp, its block and its launch.
-        let entry = unsafe { top.function().code.step(context, split.frame_pointer(), top.entry) };
+        // context describes this warp, its block and its launch. A frame starts with its header.
+        let (entry, running) = unsafe {
+            (top.function().code.step(context, frame, top.entry), (*frame.cast::<FrameHeader>()).mask)
+        };
+        top.entry = entry;
         if machine.fault.is_some() {
             return Progress::Failed;
         }
         let Some(point) = entry.checked_sub(1).map(|index| &top.function().pauses[index as usize]) else {
-            if split.stack.len() == 1 && self.splits.len() == 1 {
+            if depth == 1 && self.splits.len() == 1 {
                 self.splits[0].pop();
                 return Progress::Finished;
             }
             call::finish(&mut self.splits[0], &mut self.local);
             return self.settle();
         };
-        let depth = split.stack.len();
-        split.stack[depth - 1].entry = entry;
         match point.pause {
-            Pause::Barrier { fixed: Some((barrier, threads)), waits, .. }
-                if self.alive == split.running() =>
-            {
+            Pause::Barrier { fixed: Some((barrier, threads)), waits, .. } if self.alive == running => {
                 Progress::Arrived(Arrival {
                     barrier: barrier as usize % BARRIERS,
                     threads,
@@ -208,6 +207,12 @@ impl Warp {
             while split.stack.last().is_some_and(|&top| split.within(top) == 0) {
                 call::finish(split, &mut self.local);
             }
+        }
+        if let [only @ Split { state: State::Ready, .. }] = &self.splits[..]
+            && !only.stack.is_empty()
+        {
+            self.alive = only.lanes;
+            return Progress::Ready;
         }
         self.splits.retain(|split| !split.stack.is_empty());
         self.alive = self.splits.iter().fold(0, |alive, split| alive | split.lanes);

@@ -214,7 +214,7 @@ pub enum Service {
     /// Called with a row's `base`, `index` and active lanes when the inline check fails. Gives a pointer that stands
     /// for the first lane's address: from it, the row can read each element at the usual distances.
     Resolve(Loads),
-    /// `(base, index, values...)`; each value fills an equal part of the access.
+    /// `(base, index, values...)`; each value fills an equal part of the access. Only a single one can be narrow.
     Store(Addressing, Access),
     /// `(base, index, operand, second operand)` gives the old value, if anything reads it.
     Atomic(Addressing, Access, AtomicOp, Type),

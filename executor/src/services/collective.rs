@@ -1,5 +1,7 @@
 //! Shuffles, votes, matches and reductions: at once if every lane is there, else when the rest have come.
 
+use std::hint::select_unpredictable;
+
 use warpstep_frontend::Type;
 use warpstep_lowering::abi::{Lanes, WARP_SIZE};
 use warpstep_lowering::service::{Collective, Service, Shuffle};
@@ -50,17 +52,25 @@ pub(super) fn collective(request: Request) {
             let voters = present & wanted;
             *exchange = [request.get::<u32>(value, 0) & voters, voters].map(|mask| Lanes([mask; WARP_SIZE]));
         }
-        (Collective::Shuffle(mode), _) if !waits => with_host_vectors(
-            #[inline(always)]
-            || {
-                shuffle(
-                    mode,
-                    present,
-                    [&request.words(value), &request.words(lane), &request.words(control)],
-                    exchange,
-                )
-            },
-        ),
+        (Collective::Shuffle(mode), _) if !waits => {
+            let operands = [value, lane, control];
+            if operands.map(|place| place.level) == [Level::Lane, Level::Warp, Level::Warp]
+                && present == u32::MAX
+            {
+                // SAFETY: a place at this level has every lane.
+                let values = unsafe { &*request.pointer::<Words>(value) };
+                let route =
+                    request.machine().routes.find(mode, request.get(lane, 0), request.get(control, 0));
+                exchange[1].0 = route.in_range;
+                for (results, sources) in
+                    exchange[0].0.as_chunks_mut::<4>().0.iter_mut().zip(route.sources.as_chunks::<4>().0)
+                {
+                    *results = sources.map(|source| values[source as usize % WARP_SIZE]);
+                }
+            } else {
+                shuffle(mode, present, operands.map(|place| request.words(place)).each_ref(), exchange);
+            }
+        }
         _ => {
             let mut operands = [value, lane, control].map(|place| request.words(place));
             operands[1] = match kind {
@@ -77,32 +87,67 @@ pub(super) fn collective(request: Request) {
     }
 }
 
-#[inline(always)]
+/// Which lane each lane of a shuffle reads, and whether that is the one that it asked for.
+#[derive(Clone, Copy, Default)]
+struct Route {
+    sources: Words,
+    in_range: Words,
+}
+
+impl Route {
+    fn of(mode: Shuffle, lanes: &Words, controls: &Words) -> Self {
+        let mut route = Route::default();
+        with_host_vectors(
+            #[inline(always)]
+            || {
+                for own in 0..WARP_SIZE {
+                    let (lane, other, control) = (own as i32, lanes[own] as i32 & 31, controls[own] as i32);
+                    let segment = control >> 8 & 31;
+                    let limit = lane & segment | control & 31 & !segment;
+                    let source =
+                        [lane - other, lane + other, lane ^ other, lane & segment | other & !segment];
+                    let along = select_unpredictable(mode == Shuffle::Up, source[0], source[1]);
+                    let across = select_unpredictable(mode == Shuffle::Bfly, source[2], source[3]);
+                    let source =
+                        select_unpredictable(matches!(mode, Shuffle::Up | Shuffle::Down), along, across);
+                    let in_range =
+                        select_unpredictable(mode == Shuffle::Up, source >= limit, source <= limit);
+                    route.sources[own] = if in_range { source } else { lane } as u32 & 31;
+                    route.in_range[own] = in_range.into();
+                }
+            },
+        );
+        route
+    }
+}
+
+/// The routes of recent shuffles whose operands were the same in every lane, as most are.
+#[derive(Default)]
+pub(crate) struct Routes([[(Option<u32>, Route); WARP_SIZE]; 4]);
+
+impl Routes {
+    #[inline(always)]
+    fn find(&mut self, mode: Shuffle, lane: u32, control: u32) -> &Route {
+        let (known, route) = &mut self.0[mode as usize][lane as usize % WARP_SIZE];
+        if known.replace(control) != Some(control) {
+            *route = Route::of(mode, &[lane; WARP_SIZE], &[control; WARP_SIZE]);
+        }
+        route
+    }
+}
+
 fn shuffle(
     mode: Shuffle,
     present: u32,
     [values, lanes, controls]: [&Words; 3],
     results: &mut [Lanes<u32>; 2],
 ) {
-    let mut sources = [0; WARP_SIZE];
-    for own in 0..WARP_SIZE {
-        let (lane, other, control) = (own as i32, lanes[own] as i32 & 31, controls[own] as i32);
-        let segment = control >> 8 & 31;
-        let limit = lane & segment | control & 31 & !segment;
-        let source = match mode {
-            Shuffle::Up => lane - other,
-            Shuffle::Down => lane + other,
-            Shuffle::Bfly => lane ^ other,
-            Shuffle::Idx => lane & segment | other & !segment,
-        };
-        let in_range = if mode == Shuffle::Up { source >= limit } else { source <= limit };
-        (sources[own], results[1].0[own]) =
-            (if in_range { source } else { lane } as u32 & 31, in_range.into());
-    }
-    for (result, source) in results[0].0.iter_mut().zip(sources) {
-        // A lane that is not there reads as 0.
-        *result = values[source as usize % WARP_SIZE] & (present >> source & 1).wrapping_neg();
-    }
+    let route = Route::of(mode, lanes, controls);
+    // A lane that is not there reads as 0.
+    results[0].0 = route
+        .sources
+        .map(|source| values[source as usize % WARP_SIZE] & (present >> source & 1).wrapping_neg());
+    results[1].0 = route.in_range;
 }
 
 impl Meeting {

@@ -1,48 +1,51 @@
 //! The loads that a step function cannot make by itself.
 
+use std::marker::PhantomData;
+
 use warpstep_lowering::abi::{Context, WARP_SIZE};
 use warpstep_lowering::service::{Element, Loads, Service, Space};
 use warpstep_lowering::step::Site;
 use warpstep_lowering::{Geometry, Sign};
 
-use super::rows::{self, Mover, Row};
+use super::rows::{self, Mover, Row, Scalar};
 use super::walk::{Found, Spot, each};
 use super::{Bound, Entry, Pattern, Request, entry};
 use crate::FaultKind;
 use crate::machine::lanes;
 
 pub(super) fn entry_for(site: &Site, loads: &Loads, pattern: &Pattern, geometry: Geometry) -> Entry {
-    match loads.elements[..] {
-        [Element { width: 4, .. }] if pattern.span == 4 => {
-            rows::entry_for::<Load, u32>(site, pattern, geometry)
-        }
-        // Local memory has no room for 64 bits in one piece.
-        [Element { width: 8, .. }] if pattern.span == 8 && loads.addressing.space != Space::Generic => {
-            rows::entry_for::<Load, u64>(site, pattern, geometry)
-        }
-        _ => entry!(gather_elements),
-    }
+    let entry = match loads.elements[..] {
+        [Element { width, sign, .. }] if pattern.span == width.into() => match (width, sign) {
+            (1, Sign::Signed) => rows::entry_for::<Load<i8>>,
+            (1, _) => rows::entry_for::<Load<u8>>,
+            (2, Sign::Signed) => rows::entry_for::<Load<i16>>,
+            (2, _) => rows::entry_for::<Load<u16>>,
+            (4, _) => rows::entry_for::<Load<u32>>,
+            _ => rows::entry_for::<Load<u64>>,
+        },
+        _ => return entry!(gather_elements),
+    };
+    entry(site, pattern, geometry)
 }
 
-struct Load;
+/// One `T` for each lane.
+struct Load<T>(PhantomData<T>);
 
-impl Mover for Load {
+impl<T: Scalar> Mover for Load<T> {
+    const SIZE: usize = size_of::<T>();
+
     #[inline(always)]
-    fn row<T: Copy, const ROW: usize>(request: Request, row: Row<T>) {
+    fn row<const ROW: usize>(request: Request, row: Row) {
+        let output = request.pointer::<T::Lane>(request.bound.output).wrapping_add(row.start);
         // SAFETY: the whole row exists, and the output has every lane.
-        unsafe {
-            request
-                .pointer::<T>(request.bound.output)
-                .add(row.start)
-                .copy_from_nonoverlapping(row.memory, ROW)
-        };
+        unsafe { output.cast::<[T::Lane; ROW]>().write(row.memory.cast::<[T; ROW]>().read().map(T::widen)) };
     }
 
     #[inline(never)]
-    fn lanes<T: Copy>(request: Request, mask: u32) {
-        let output = request.pointer::<T>(request.bound.output);
+    fn lanes(request: Request, mask: u32) {
+        let output = request.pointer::<T::Lane>(request.bound.output);
         // SAFETY: the walk vouches for the source, and the output has every lane.
-        let copy = move |lane, spot: Spot| unsafe { output.add(lane).write(spot.pointer.cast::<T>().read()) };
+        let copy = move |lane, spot: Spot| unsafe { output.add(lane).write(spot.read::<T>(0).widen()) };
         let refused = request.walk(mask, copy);
         if refused != 0 {
             one_by_one(request, refused);
@@ -56,20 +59,15 @@ impl Mover for Load {
 /// The element's bytes must exist and be aligned.
 #[inline(always)]
 unsafe fn read(spot: Spot, distance: usize, width: u32, sign: Sign) -> u64 {
-    let pointer = spot.at(distance);
     // SAFETY: the caller vouches for the bytes.
     unsafe {
         match (width, sign) {
-            (1, Sign::Signed) => pointer.cast::<i8>().read() as u64,
-            (1, _) => pointer.read().into(),
-            (2, Sign::Signed) => pointer.cast::<i16>().read() as u64,
-            (2, _) => pointer.cast::<u16>().read().into(),
-            (4, _) => pointer.cast::<u32>().read().into(),
-            _ if spot.space != Space::Local => pointer.cast::<u64>().read(),
-            _ => {
-                u64::from(pointer.cast::<u32>().read())
-                    | u64::from(spot.at(distance + 4).cast::<u32>().read()) << 32
-            }
+            (1, Sign::Signed) => spot.read::<i8>(distance) as u64,
+            (1, _) => spot.read::<u8>(distance).into(),
+            (2, Sign::Signed) => spot.read::<i16>(distance) as u64,
+            (2, _) => spot.read::<u16>(distance).into(),
+            (4, _) => spot.read::<u32>(distance).into(),
+            _ => spot.read(distance),
         }
     }
 }

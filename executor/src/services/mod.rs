@@ -19,7 +19,7 @@ use warpstep_lowering::service::{Clock, Service};
 use warpstep_lowering::step::{Area, Place, Site};
 use warpstep_lowering::{Geometry, Level, Ty};
 
-pub(crate) use self::collective::Meeting;
+pub(crate) use self::collective::{Meeting, Routes};
 use self::pattern::Pattern;
 use crate::FaultKind;
 use crate::machine::{Machine, lanes};

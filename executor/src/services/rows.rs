@@ -22,43 +22,69 @@ mod kind {
     pub const POINTERS: u8 = 3;
 }
 
-/// A load or a store of one `T` for each lane.
+/// A type in memory, and the type that holds it in a frame.
+pub(super) trait Scalar: Copy {
+    type Lane: Copy;
+    fn widen(self) -> Self::Lane;
+    fn narrow(lane: Self::Lane) -> Self;
+}
+
+macro_rules! scalars {
+    ($($memory:ty: $lane:ty),*) => {$(
+        impl Scalar for $memory {
+            type Lane = $lane;
+            #[inline(always)]
+            fn widen(self) -> $lane {
+                self as $lane
+            }
+            #[inline(always)]
+            fn narrow(lane: $lane) -> Self {
+                lane as Self
+            }
+        }
+    )*};
+}
+scalars!(u8: u32, i8: u32, u16: u32, i16: u32, u32: u32, u64: u64);
+
+/// A load or a store.
 pub(super) trait Mover {
+    /// The bytes that it moves for each lane.
+    const SIZE: usize;
     /// Moves a row of `ROW` lanes.
-    fn row<T: Copy, const ROW: usize>(request: Request, row: Row<T>);
+    fn row<const ROW: usize>(request: Request, row: Row);
     /// Moves any lanes.
-    fn lanes<T: Copy>(request: Request, mask: u32);
+    fn lanes(request: Request, mask: u32);
 }
 
 /// The entry that is specialised on a site's addresses and on the length of a row.
-pub(super) fn entry_for<M: Mover, T: Copy>(site: &Site, pattern: &Pattern, geometry: Geometry) -> Entry {
-    fn sized<M: Mover, T: Copy, const KIND: u8>(row: u32) -> Entry {
+pub(super) fn entry_for<M: Mover>(site: &Site, pattern: &Pattern, geometry: Geometry) -> Entry {
+    fn sized<M: Mover, const KIND: u8>(row: u32) -> Entry {
         match row {
-            32 => by_rows::<M, T, KIND, 32>,
-            16 => by_rows::<M, T, KIND, 16>,
-            8 => by_rows::<M, T, KIND, 8>,
-            _ => by_rows::<M, T, KIND, 4>,
+            32 => by_rows::<M, KIND, 32>,
+            16 => by_rows::<M, KIND, 16>,
+            8 => by_rows::<M, KIND, 8>,
+            _ => by_lanes::<M>,
         }
     }
-    unsafe extern "C" fn by_lanes<M: Mover, T: Copy>(context: *mut Context, bound: &Bound, frame: *mut u8) {
+    unsafe extern "C" fn by_lanes<M: Mover>(context: *mut Context, bound: &Bound, frame: *mut u8) {
         let request = Request { context, bound, frame };
-        M::lanes::<T>(request, request.mask());
+        M::lanes(request, request.mask());
     }
-    let (addressing, size) = (pattern.addressing, size_of::<T>() as i64);
+    let (addressing, size) = (pattern.addressing, M::SIZE as i64);
     match (addressing.space, site.inputs[0].level, site.inputs[1].level) {
-        (Space::Local | Space::Param, ..) => by_lanes::<M, T>,
-        (_, Level::Lane, _) => sized::<M, T, { kind::POINTERS }>(geometry.row),
-        (Space::Shared, _, Level::Lane) => sized::<M, T, { kind::SHARED }>(geometry.row),
-        (_, _, Level::Lane) if addressing.scale == size => sized::<M, T, { kind::INDEXED }>(geometry.row),
+        (Space::Local | Space::Param, ..) => by_lanes::<M>,
+        (_, Level::Lane, _) => sized::<M, { kind::POINTERS }>(geometry.row),
+        (Space::Shared, _, Level::Lane) => sized::<M, { kind::SHARED }>(geometry.row),
+        (_, _, Level::Lane) if addressing.scale == size => sized::<M, { kind::INDEXED }>(geometry.row),
         (_, _, Level::Warp | Level::Row) if addressing.step() == size => {
-            sized::<M, T, { kind::ADJACENT }>(geometry.row)
+            sized::<M, { kind::ADJACENT }>(geometry.row)
         }
-        _ => by_lanes::<M, T>,
+        _ => by_lanes::<M>,
     }
 }
 
 /// Moves whole rows until one cannot be, and then the rest lane by lane.
-unsafe extern "C" fn by_rows<M: Mover, T: Copy, const KIND: u8, const ROW: usize>(
+unsafe extern "C" fn by_rows<M: Mover, const KIND: u8, const ROW: usize>(
     context: *mut Context,
     bound: &Bound,
     frame: *mut u8,
@@ -68,21 +94,21 @@ unsafe extern "C" fn by_rows<M: Mover, T: Copy, const KIND: u8, const ROW: usize
     while mask != 0 {
         let start = if ROW == WARP_SIZE { 0 } else { mask.trailing_zeros() as usize & (WARP_SIZE - ROW) };
         let active = mask >> start & u32::MAX >> (WARP_SIZE - ROW);
-        let address = request.row_address::<T, KIND, ROW>(start, active);
-        let memory = address.and_then(|address| request.at_hand(address, (ROW * size_of::<T>()) as u64));
-        let Some(memory) = memory.map(<*mut u8>::cast::<T>).filter(|memory| memory.is_aligned()) else {
-            return M::lanes::<T>(request, mask);
+        let address = request.row_address::<M, KIND, ROW>(start, active);
+        let memory = address.and_then(|address| request.at_hand(address, (ROW * M::SIZE) as u64));
+        let Some(memory) = memory.filter(|memory| memory.addr() % M::SIZE == 0) else {
+            return M::lanes(request, mask);
         };
-        M::row::<T, ROW>(request, Row { start, memory, active });
+        M::row::<ROW>(request, Row { start, memory, active });
         mask &= !(active << start);
     }
 }
 
 /// A row whose lanes all exist in memory, whether active or not.
-pub(super) struct Row<T> {
+pub(super) struct Row {
     /// Its first lane, and where that lane's value is.
     pub start: usize,
-    pub memory: *mut T,
+    pub memory: *mut u8,
     /// Its active lanes, counted from its start.
     pub active: u32,
 }
@@ -131,9 +157,13 @@ fn follows<const WIDE: bool>(
 impl Request<'_> {
     /// The address of a row's first lane, if its active lanes lie side by side from there.
     #[inline(always)]
-    fn row_address<T, const KIND: u8, const ROW: usize>(self, start: usize, active: u32) -> Option<u64> {
+    fn row_address<M: Mover, const KIND: u8, const ROW: usize>(
+        self,
+        start: usize,
+        active: u32,
+    ) -> Option<u64> {
         let ([base, index, ..], pattern) = (self.bound.inputs, &self.bound.pattern);
-        let (first, last, size) = (active.trailing_zeros(), active.checked_ilog2()?, size_of::<T>() as u32);
+        let (first, last, size) = (active.trailing_zeros(), active.checked_ilog2()?, M::SIZE as u32);
         // A single lane is quicker by itself.
         if first == last {
             return None;

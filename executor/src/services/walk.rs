@@ -1,9 +1,12 @@
 //! Finds and checks each lane's address, for every service that touches memory.
 
+use std::mem::transmute_copy;
+
 use warpstep_lowering::abi::{KNOWN_RANGES, MAX_SPAN, WARP_SIZE};
 use warpstep_lowering::service::Space;
 use warpstep_lowering::{Level, inlined};
 
+use super::rows::Scalar;
 use super::{Pattern, Request};
 use crate::machine::lanes;
 use crate::memory::{Window, interleaved};
@@ -18,13 +21,45 @@ pub(super) struct Spot {
 impl Spot {
     /// Where the byte at a distance from it is.
     #[inline(always)]
-    pub fn at(self, distance: usize) -> *mut u8 {
+    fn at(self, distance: usize) -> *mut u8 {
         if self.space == Space::Local {
             // Local memory is aligned, so the pointer tells the position within the word.
             let within = self.pointer.addr() & 3;
             self.pointer.wrapping_sub(within).wrapping_add(interleaved((within + distance) as u64, 0))
         } else {
             self.pointer.wrapping_add(distance)
+        }
+    }
+
+    /// Reads a value at a distance from it.
+    ///
+    /// # Safety
+    /// The value's bytes must exist and be aligned.
+    #[inline(always)]
+    pub unsafe fn read<T: Scalar>(self, distance: usize) -> T {
+        // SAFETY: the caller vouches for the bytes, and any bits are a scalar.
+        unsafe {
+            if self.space == Space::Local && size_of::<T>() == 8 {
+                return transmute_copy(&[0, 4].map(|word| self.at(distance + word).cast::<u32>().read()));
+            }
+            self.at(distance).cast::<T>().read()
+        }
+    }
+
+    /// Writes a value at a distance from it.
+    ///
+    /// # Safety
+    /// As for [`Self::read`].
+    #[inline(always)]
+    pub unsafe fn write<T: Scalar>(self, distance: usize, value: T) {
+        // SAFETY: the caller vouches for the bytes.
+        unsafe {
+            if self.space == Space::Local && size_of::<T>() == 8 {
+                let [low, high]: [u32; 2] = transmute_copy(&value);
+                self.at(distance).cast::<u32>().write(low);
+                return self.at(distance + 4).cast::<u32>().write(high);
+            }
+            self.at(distance).cast::<T>().write(value);
         }
     }
 }

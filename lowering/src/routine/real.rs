@@ -184,6 +184,42 @@ pub(crate) fn to_single(value: f64, rounding: Rounding) -> u32 {
     nearest.to_bits().wrapping_add((short & outwards).into()).wrapping_sub((long & !outwards).into())
 }
 
+/// How much larger the exponent's bias is in single precision than in half, in place.
+const HALF_REBIAS: u32 = 112 << 23;
+/// The smallest normal half, and a single whose last bit is worth the smallest subnormal one.
+const HALF_NORMAL: f32 = 1.0 / 16384.0;
+const HALF_UNITS: f32 = 0.5;
+
+/// A quicker [`Format::decode`] for `f16`.
+#[inline(always)]
+pub(crate) fn half_to_single(bits: u32) -> u32 {
+    let magnitude = bits & 0x7fff;
+    let subnormal = (f32::from_bits(HALF_UNITS.to_bits() + magnitude) - HALF_UNITS).to_bits();
+    let normal = (magnitude << 13) + if magnitude < 0x7c00 { HALF_REBIAS } else { 2 * HALF_REBIAS };
+    (bits & 0x8000) << 16 | if magnitude < 0x400 { subnormal } else { normal }
+}
+
+/// Drops the low bits of a number, rounding to nearest.
+#[inline(always)]
+fn shift_to_nearest(bits: u32, by: u32) -> u32 {
+    bits.wrapping_add((1 << (by - 1)) - 1 + (bits >> by & 1)) >> by
+}
+
+/// A quicker [`Format::encode`] for `f16`, to nearest.
+#[inline(always)]
+pub(crate) fn single_to_half(value: f32) -> u32 {
+    let subnormal = (value.abs() + HALF_UNITS).to_bits().wrapping_sub(HALF_UNITS.to_bits());
+    let normal = shift_to_nearest(value.abs().to_bits().wrapping_sub(HALF_REBIAS), 13).min(0x7c00);
+    let bits = value.to_bits() >> 16 & 0x8000 | if value.abs() < HALF_NORMAL { subnormal } else { normal };
+    if value.is_nan() { 0x7fff } else { bits }
+}
+
+/// A quicker [`Format::encode`] for `bf16`, to nearest.
+#[inline(always)]
+pub(crate) fn single_to_brain(value: f32) -> u32 {
+    if value.is_nan() { 0x7fff } else { shift_to_nearest(value.to_bits(), 16) }
+}
+
 /// Applies a software operation to doubles, for the directed roundings that have no cheap error term.
 pub(crate) fn in_software<const N: usize>(
     operands: [f64; N],

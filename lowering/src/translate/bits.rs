@@ -224,13 +224,30 @@ const PERMUTE_MODES: &[(&str, [u32; 4])] = &[
 
 fn permute(t: &mut Translator, s: &Syntax) -> Built {
     let mode = s.choose(PERMUTE_MODES);
-    let permute = move |low: u32, high: u32, operand: u32| {
-        let selectors = mode.map_or(operand, |mode| mode[operand as usize % 4]);
-        (0..4).fold(0, |result, position| {
+    let [low, high, operand] = t.sources(s)?;
+    let selectors = move |operand: u32| mode.map_or(operand, |mode| mode[operand as usize % 4]);
+    let mut bytes = [operand; 4];
+    if let Some(operand) = t.g.as_constant(operand) {
+        for (position, byte) in bytes.iter_mut().enumerate() {
+            let selector = selectors(operand as u32) >> (4 * position);
+            let (source, start) = (if selector & 4 == 0 { low } else { high }, 8 * (selector & 3));
+            *byte = match selector & 8 {
+                0 => t.g.imm(Pure::Shr(Sign::Unsigned), source, start.into()),
+                _ => t.g.extract(source, start + 7, 1, Sign::Signed),
+            };
+        }
+        let value = t.g.pack(&bytes, 8, Ty::B32);
+        return t.result(s, value);
+    }
+    let operand = if mode.is_some() { t.g.apply(Routine::unary(selectors), &[operand]) } else { operand };
+    let permute = |low: u32, high: u32, selectors: u32| {
+        let byte = |position: u32| {
             let selector = selectors >> (4 * position);
             let byte = if selector & 4 == 0 { low } else { high } >> (8 * (selector & 3)) & 0xff;
-            result | if selector & 8 == 0 { byte } else { (byte >> 7) * 0xff } << (8 * position)
-        })
+            (if selector & 8 == 0 { byte } else { (byte >> 7) * 0xff }) << (8 * position)
+        };
+        byte(0) | byte(1) | byte(2) | byte(3)
     };
-    routine::<3>(t, s, Routine::ternary(permute))
+    let value = t.g.apply(Routine::ternary(permute), &[low, high, operand]);
+    t.result(s, value)
 }

@@ -3,7 +3,7 @@
 use warpstep_frontend::Type;
 
 use super::float::{flush_if, is_number, saturate};
-use super::half::{Limits, read_singles};
+use super::half::{Limits, from_single, read_singles};
 use super::operands::{sign, width};
 use super::syntax::Syntax;
 use super::{Built, Family, NotBuilt, Translator};
@@ -75,17 +75,17 @@ fn from_integer(t: &mut Translator, s: &Syntax) -> Built<Value> {
     let ([value], g) = (t.numbers(s)?, &mut t.g);
     s.ignore(&["ftz"]);
     let single = to == Type::F32 && rounding == Rounding::Nearest;
-    let double = match (width(from), sign(from)) {
-        (Ty::B32, sign) if single => {
-            let value = g.typed(Pure::IntToFloat(sign), Ty::B32, &[value]);
-            return Ok(if s.has("sat") { saturate(g, value) } else { value });
-        }
+    let real = match (width(from), sign(from)) {
+        (Ty::B32, sign) if single => g.typed(Pure::IntToFloat(sign), Ty::B32, &[value]),
         (Ty::B32, sign) => g.typed(Pure::IntToFloat(sign), Ty::B64, &[value]),
-        (_, Sign::Signed) if to == Type::F64 && rounding == Rounding::Nearest => {
-            g.apply(Routine::unary(|a: i64| a as f64), &[value])
-        }
-        (_, Sign::Unsigned) if to == Type::F64 && rounding == Rounding::Nearest => {
-            g.apply(Routine::unary(|a: u64| a as f64), &[value])
+        (_, sign) if single || to == Type::F64 && rounding == Rounding::Nearest => {
+            let routine = match (sign, single) {
+                (Sign::Signed, true) => Routine::unary(|a: i64| a as f32),
+                (Sign::Unsigned, true) => Routine::unary(|a: u64| a as f32),
+                (Sign::Signed, false) => Routine::unary(|a: i64| a as f64),
+                (Sign::Unsigned, false) => Routine::unary(|a: u64| a as f64),
+            };
+            g.apply(routine, &[value])
         }
         (_, sign) => {
             let convert = move |bits: u64| {
@@ -96,7 +96,7 @@ fn from_integer(t: &mut Translator, s: &Syntax) -> Built<Value> {
             g.apply(Routine::unary(convert), &[value])
         }
     };
-    narrow(g, s, double, false)
+    narrow(g, s, real, false)
 }
 
 /// The source's elements in single or double precision, lowest first, and rounded to whole numbers if asked.
@@ -172,6 +172,12 @@ fn narrow(g: &mut Graph, s: &Syntax, value: Value, ftz: bool) -> Built<Value> {
     }
     let format = Format::of(to).ok_or_else(NotBuilt::default)?;
     let (limits, finite, ties_away) = (Limits::of(s), s.has("satfinite"), s.has("rna"));
+    if matches!(format, Format::HALF | Format::BRAIN)
+        && rounding == Rounding::Nearest
+        && !(is_double || ftz || finite || limits.any())
+    {
+        return Ok(from_single(g, value, format));
+    }
     let largest = if finite { format.decode(format.largest()) } else { f64::INFINITY };
     let position = if to == Type::Tf32 { 13 } else { 0 };
     let encode = inlined(

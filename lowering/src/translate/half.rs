@@ -7,7 +7,7 @@ use super::float::{exactly, extreme, fused_operands};
 use super::syntax::Syntax;
 use super::{Built, Family, NotBuilt, Translator};
 use crate::ir::{Graph, Pure, Rounding, Sign, Ty, Value};
-use crate::routine::inlined;
+use crate::routine::{inlined, real};
 use crate::{Format, Routine};
 
 pub(super) const FAMILY: Family = Family {
@@ -88,9 +88,44 @@ fn elementwise(
 fn arithmetic(t: &mut Translator, s: &Syntax, op: Pure) -> Built {
     s.ignore(&["rn"]);
     let (op, operands) = fused_operands(t, s, op, |g, value| g.imm(Pure::Xor, value, 0x8000_8000))?;
-    let value =
-        t.g.apply(elementwise(s, move |operands| exactly(op, operands, Rounding::Nearest))?, &operands);
+    let format = format(s)?;
+    if s.has("ftz") || Limits::of(s).any() {
+        let routine = elementwise(s, move |operands| exactly(op, operands, Rounding::Nearest))?;
+        let value = t.g.apply(routine, &operands);
+        return t.result(s, value);
+    }
+    // Single precision has over twice the bits, so that rounding twice is harmless for one operation.
+    let mut results = Vec::new();
+    for start in (0..s.ty().bits()).step_by(16) {
+        let mut elements = Vec::new();
+        for &operand in &operands {
+            let element = t.g.imm(Pure::Shr(Sign::Unsigned), operand, start.into());
+            elements.push(to_single(&mut t.g, element, format, false));
+        }
+        let single = match op {
+            Pure::FAdd | Pure::FSub => t.g.op(op, &elements),
+            Pure::FMul if format == Format::HALF => t.g.op(op, &elements),
+            Pure::FMul => t.g.apply(
+                Routine::binary(|a: f32, b: f32| single_to_odd(f64::from(a) * f64::from(b))),
+                &elements,
+            ),
+            _ => t.g.apply(Routine::ternary(fused_to_odd), &elements),
+        };
+        results.push(from_single(&mut t.g, single, format));
+    }
+    let value = if let [only] = results[..] { only } else { t.g.pack(&results, 16, Ty::B32) };
     t.result(s, value)
+}
+
+#[inline(always)]
+fn single_to_odd(value: f64) -> u32 {
+    let truncated = real::to_single(value, Rounding::Zero);
+    truncated | u32::from(f64::from(f32::from_bits(truncated)).abs() < value.abs())
+}
+
+#[inline(always)]
+fn fused_to_odd(a: f32, b: f32, c: f32) -> u32 {
+    single_to_odd(exactly(Pure::Fma, [a.into(), b.into(), c.into()], Rounding::Nearest))
 }
 
 fn unary(t: &mut Translator, s: &Syntax, function: fn(f32) -> f32) -> Built {
@@ -102,10 +137,20 @@ fn unary(t: &mut Translator, s: &Syntax, function: fn(f32) -> f32) -> Built {
 
 /// The element in the low bits of a value, as a single-precision float.
 pub(super) fn to_single(g: &mut Graph, value: Value, format: Format, ftz: bool) -> Value {
-    if format == Format::BRAIN && !ftz {
-        return g.imm(Pure::Shl, value, 16);
+    match format {
+        Format::BRAIN if !ftz => g.imm(Pure::Shl, value, 16),
+        Format::HALF if !ftz => g.apply(Routine::unary(real::half_to_single), &[value]),
+        _ => g.apply(Routine::unary(move |bits| format.read(bits, ftz) as f32), &[value]),
     }
-    g.apply(Routine::unary(move |bits| format.read(bits, ftz) as f32), &[value])
+}
+
+/// A single-precision float, rounded to the nearest `f16` or `bf16`.
+pub(super) fn from_single(g: &mut Graph, value: Value, format: Format) -> Value {
+    let half = format == Format::HALF;
+    g.apply(
+        if half { Routine::unary(real::single_to_half) } else { Routine::unary(real::single_to_brain) },
+        &[value],
+    )
 }
 
 /// Each element of an operand as a single-precision float, lowest first.
@@ -123,9 +168,7 @@ fn min_max(t: &mut Translator, s: &Syntax) -> Built {
     let mut results = Vec::new();
     for (a, b) in read_singles(t, &s[1], s.ty(), ftz)?.into_iter().zip(read_singles(t, &s[2], s.ty(), ftz)?) {
         let value = extreme(&mut t.g, s, a, b);
-        results.push(
-            t.g.apply(Routine::unary(move |x: f32| format.encode(x.into(), Rounding::Nearest)), &[value]),
-        );
+        results.push(from_single(&mut t.g, value, format));
     }
     let value = t.g.pack(&results, 16, Ty::B32);
     t.result(s, value)

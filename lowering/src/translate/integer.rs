@@ -133,28 +133,22 @@ fn quotient(a: f64, b: f64) -> u32 {
 
 /// Division by zero gives all ones, as it does in hardware.
 fn divide(t: &mut Translator, s: &Syntax) -> Built {
-    let remainder = s.opcode() == "rem";
-    let finish = move |a: u32, b: u32, quotient: u32| match b {
-        0 => u32::MAX,
-        _ if remainder => a.wrapping_sub(quotient.wrapping_mul(b)),
-        _ => quotient,
-    };
     let routine = match (width(s.ty()), sign(s.ty())) {
-        (Ty::B64, Sign::Signed) => Routine::binary(move |a: i64, b: i64| match b {
-            0 => -1,
-            _ if remainder => a.wrapping_rem(b),
-            _ => a.wrapping_div(b),
-        }),
-        (Ty::B64, _) => Routine::binary(move |a: u64, b| {
-            if remainder { a.checked_rem(b) } else { a.checked_div(b) }.unwrap_or(u64::MAX)
-        }),
-        (_, Sign::Signed) => {
-            Routine::binary(move |a: i32, b: i32| finish(a as u32, b as u32, quotient(a.into(), b.into())))
+        (Ty::B64, Sign::Signed) => {
+            Routine::binary(|a: i64, b: i64| if b == 0 { 0 } else { a.wrapping_div(b) })
         }
-        _ => Routine::binary(move |a: u32, b: u32| finish(a, b, quotient(a.into(), b.into()))),
+        (Ty::B64, _) => Routine::binary(|a: u64, b| a.checked_div(b).unwrap_or(0)),
+        (_, Sign::Signed) => Routine::binary(|a: i32, b: i32| quotient(a.into(), b.into())),
+        _ => Routine::binary(|a: u32, b: u32| quotient(a.into(), b.into())),
     };
-    let operands: [Value; 2] = t.numbers(s)?;
-    let value = t.g.apply(routine, &operands);
+    let [a, b] = t.numbers(s)?;
+    let mut value = t.g.apply(routine, &[a, b]);
+    if s.opcode() == "rem" {
+        let multiple = t.g.op(Pure::Mul, &[value, b]);
+        value = t.g.op(Pure::Sub, &[a, multiple]);
+    }
+    let (defined, ones) = (t.g.nonzero(b), t.g.constant(width(s.ty()), u64::MAX));
+    let value = t.g.select(defined, value, ones);
     t.result(s, value)
 }
 

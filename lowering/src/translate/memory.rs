@@ -188,6 +188,12 @@ fn shape(s: &Syntax, operand: &Operand) -> Built<(Type, u32)> {
     }
 }
 
+/// A vector of narrow elements moves as words. Gives their type, and how many elements each holds.
+fn in_words(ty: Type, count: u32) -> Option<(Type, u32)> {
+    let word = if count * ty.bytes() == 2 { Type::U16 } else { Type::U32 };
+    (count > 1 && ty.bytes() < 4).then(|| (word, word.bytes() / ty.bytes()))
+}
+
 fn load(t: &mut Translator, s: &Syntax) -> Built {
     let ((ty, count), address) = (shape(s, &s[0])?, t.address(s, &s[1])?);
     let (read_only, (_, acquires)) = (s.has("nc") || s.has("const"), ordering(s));
@@ -201,7 +207,19 @@ fn load(t: &mut Translator, s: &Syntax) -> Built {
         starts.map(|start| t.parameter(offset + start as usize, ty)).collect()
     } else {
         let access = t.access(address, count * ty.bytes());
-        starts.map(|start| t.load(address, access, start, ty, read_only)).collect()
+        match in_words(ty, count) {
+            Some((word, per_word)) => {
+                let mut values = Vec::new();
+                for start in (0..access.size).step_by(4) {
+                    let word = t.load(address, access, start, word, read_only);
+                    values.extend(
+                        (0..per_word).map(|index| t.g.extract(word, index * ty.bits(), ty.bits(), sign(ty))),
+                    );
+                }
+                values
+            }
+            None => starts.map(|start| t.load(address, access, start, ty, read_only)).collect(),
+        }
     };
     if acquires {
         t.call(Service::Fence(Ordering::Acquire), &[]);
@@ -222,6 +240,12 @@ fn store(t: &mut Translator, s: &Syntax) -> Built {
     let values: Vec<Value> = match s.ty() {
         Type::B128 => t.halves(&s[1])?.map(|half| t.get(half)).into(),
         _ => elements(&s[1]).iter().map(|source| t.read(source, ty)).collect::<Built<_>>()?,
+    };
+    let values = match in_words(ty, count) {
+        Some((_, per_word)) => {
+            values.chunks(per_word as usize).map(|word| t.g.pack(word, ty.bits(), Ty::B32)).collect()
+        }
+        None => values,
     };
     if ordering(s).0 {
         t.call(Service::Fence(Ordering::Release), &[]);
