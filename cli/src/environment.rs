@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use warpstep_device::Settings;
 
 use crate::options::Options;
 
@@ -23,7 +24,7 @@ pub struct Env {
 
 impl Env {
     pub fn execute(self) -> Result<ExitCode> {
-        for (name, value) in variables(self.options)? {
+        for (name, value) in variables(&self.options.prepare()?)? {
             let value = shlex::bytes::try_quote(value.as_encoded_bytes())?;
             io::stdout().write_all(&[b"export ", name.as_bytes(), b"=", &value, b"\n"].concat())?;
         }
@@ -32,7 +33,7 @@ impl Env {
 }
 
 /// What to change in this process's environment.
-pub fn variables(options: Options) -> Result<Vec<(&'static str, OsString)>> {
+pub fn variables(settings: &Settings) -> Result<Vec<(&'static str, OsString)>> {
     let folder = library_folder()?;
     // LD_PRELOAD splits at spaces. A bare name is looked up in LD_LIBRARY_PATH, which does not.
     let preload = if contains(&folder, b" ") { LIBRARY.into() } else { folder.join(LIBRARY) };
@@ -41,7 +42,7 @@ pub fn variables(options: Options) -> Result<Vec<(&'static str, OsString)>> {
         // A sanitizer's runtime must stay first.
         ("LD_PRELOAD", join([env::var_os("LD_PRELOAD"), Some(preload.into())])),
     ];
-    Ok(loader.into_iter().chain(options.prepare()?.to_environment()).collect())
+    Ok(loader.into_iter().chain(settings.to_environment()).collect())
 }
 
 fn library_folder() -> Result<PathBuf> {

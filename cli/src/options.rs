@@ -53,7 +53,7 @@ impl Selection {
         settings.gpu = self.gpu.or(settings.gpu);
         settings.overrides.extend(self.set);
         settings.max_capability = self.max_capability.or(settings.max_capability);
-        Ok(settings)
+        Ok(settings.with_configured_loading()?)
     }
 }
 

@@ -7,9 +7,12 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
+use warpstep_device::GPGPUSIM_CONFIG;
 
 use crate::environment;
 use crate::options::Options;
+
+const DEFAULT_GPU: &str = "h100";
 
 /// Run an unmodified CUDA program
 #[derive(clap::Args)]
@@ -26,7 +29,17 @@ impl Run {
     /// Returns only if the program cannot be started, with the code that a shell would give.
     pub fn execute(self) -> Result<ExitCode> {
         let (program, arguments) = self.command.split_first().context("no program is named")?;
-        let error = Command::new(program).args(arguments).envs(environment::variables(self.options)?).exec();
+        let mut settings = self.options.prepare()?;
+        if settings.gpu.is_none() {
+            // Naming the default keeps the library from reading a file that happens to be where the program runs.
+            settings.gpu = Some(DEFAULT_GPU.into());
+            if Path::new(GPGPUSIM_CONFIG).exists() {
+                eprintln!(
+                    "warpstep: simulating {DEFAULT_GPU}; to use the file here, add --gpu {GPGPUSIM_CONFIG}"
+                );
+            }
+        }
+        let error = Command::new(program).args(arguments).envs(environment::variables(&settings)?).exec();
         let (is_missing, path) = (error.kind() == ErrorKind::NotFound, Path::new(program));
         let is_here = is_missing && path.file_name() == Some(program) && path.is_file();
         let hint = if is_here { format!("; did you mean ./{}?", path.display()) } else { String::new() };

@@ -63,6 +63,12 @@ pub enum Error {
     Fault(Arc<Fault>),
 }
 
+impl From<warpstep_timing::OptionError> for Error {
+    fn from(error: warpstep_timing::OptionError) -> Self {
+        Self::Settings(error.to_string())
+    }
+}
+
 /// Fails with [`Error::InvalidValue`] unless `condition` holds.
 pub(crate) fn require(condition: bool) -> Result<()> {
     if condition { Ok(()) } else { Err(Error::InvalidValue) }

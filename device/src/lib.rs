@@ -38,7 +38,7 @@ pub use gpu::{Gpu, WARP_SIZE};
 pub use launch::Shape;
 pub use limits::Limit;
 pub use memory::{Address, Allocation, Extent, Kind, Pattern, Rows};
-pub use settings::{Engine, Settings};
+pub use settings::{Engine, Extractor, GPGPUSIM_CONFIG, Settings};
 pub use stats::start_statistics;
 pub use stream::Stream;
 pub use tensor_map::TensorMap;

@@ -4,8 +4,10 @@ use std::env;
 use std::ffi::OsString;
 use std::fmt::Display;
 use std::num::NonZeroUsize;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::str::FromStr;
+
+use warpstep_timing::OptionFile;
 
 use crate::{Error, Gpu, Result};
 
@@ -15,12 +17,18 @@ const SET: &str = "WARPSTEP_SET";
 const ENGINE: &str = "WARPSTEP_ENGINE";
 const THREADS: &str = "WARPSTEP_THREADS";
 const MAX_CAPABILITY: &str = "WARPSTEP_MAX_CAPABILITY";
+const EXTRACTOR: &str = "WARPSTEP_EXTRACTOR";
+const CDP: &str = "WARPSTEP_CDP";
 const STATS: &str = "WARPSTEP_STATS";
 
 // GPGPU-Sim's names for the PTX override, and the values that its set-up script leaves in its users' shells.
 const USE_KERNEL_FILE: &str = "PTX_SIM_USE_PTX_FILE";
 pub(crate) const KERNEL_FILE: &str = "PTX_SIM_KERNELFILE";
 const PLACEHOLDERS: (&str, &str) = ("1.ptx", "_1.ptx");
+
+const FUNCTIONAL: &str = "PTX_SIM_MODE_FUNC";
+/// The configuration that GPGPU-Sim reads from the working directory.
+pub const GPGPUSIM_CONFIG: &str = "gpgpusim.config";
 
 const MAX_THREADS: usize = 4096;
 
@@ -34,6 +42,16 @@ pub enum Engine {
     Cranelift,
     /// LLVM.
     Llvm,
+}
+
+/// What reads the PTX out of a program.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Extractor {
+    /// warpstep's own reader.
+    Builtin,
+    /// NVIDIA's tool.
+    Cuobjdump,
 }
 
 /// The settings of one device. `None` and empty values mean the default.
@@ -51,6 +69,12 @@ pub struct Settings {
     pub threads: Option<NonZeroUsize>,
     /// The highest PTX target to select, or 0 for no cap; the default is the GPU's capability.
     pub max_capability: Option<u32>,
+    /// What reads embedded PTX; the default is the built-in reader, unless a variable asks for cuobjdump.
+    pub extractor: Option<Extractor>,
+    /// Whether cuobjdump and ptxas get their flags for dynamic parallelism even where no module needs them.
+    pub cdp: bool,
+    /// The target that ptxas is asked about; the default is the GPU's capability.
+    pub occupancy_target: Option<u32>,
     /// The JSON file that launches are added to.
     pub stats: Option<PathBuf>,
     /// A PTX file whose kernels replace the program's own of the same names.
@@ -61,15 +85,51 @@ impl Settings {
     /// Reads the `WARPSTEP_*` variables and GPGPU-Sim's. An empty one counts as unset.
     pub fn from_environment() -> Result<Self> {
         Ok(Self {
-            timing: parse::<u8>(TIMING)?.is_some_and(|value| value != 0),
+            timing: chosen_timing()?.unwrap_or(false),
             gpu: parse(GPU)?,
             overrides: parse::<String>(SET)?.iter().flat_map(|text| text.lines()).map(Into::into).collect(),
             engine: parse(ENGINE)?,
             threads: parse(THREADS)?,
             max_capability: parse(MAX_CAPABILITY)?,
+            extractor: parse(EXTRACTOR)?,
+            cdp: switch(CDP)?.unwrap_or(false),
+            occupancy_target: None,
             stats: variable(STATS).map(PathBuf::from),
             kernel_file: kernel_file(),
         })
+    }
+
+    /// The settings of a program that loads the library. Where no GPU is named, GPGPU-Sim's file in the working
+    /// directory describes it, and also decides between the modes.
+    pub fn of_program() -> Result<Self> {
+        let mut settings = Self::from_environment()?;
+        if settings.gpu.is_none() && Path::new(GPGPUSIM_CONFIG).exists() {
+            let functional = OptionFile::read(GPGPUSIM_CONFIG.as_ref())?.flag("-gpgpu_ptx_sim_mode")?;
+            settings.timing = chosen_timing()?.unwrap_or(functional != Some(true));
+            settings.gpu = Some(GPGPUSIM_CONFIG.into());
+        }
+        settings.with_configured_loading()
+    }
+
+    /// If the GPU is a `gpgpusim.config`, takes from it the rules for loading that are not chosen already.
+    pub fn with_configured_loading(mut self) -> Result<Self> {
+        const PTXPLUS: &str = "-gpgpu_ptx_convert_to_ptxplus";
+        let Some(path) = self.gpgpusim_config() else { return Ok(self) };
+        let file = OptionFile::read(path)?;
+        if file.flag(PTXPLUS)? == Some(true) {
+            let problem =
+                "PTXPlus needs a target below 2.0, which no supported toolkit can build; set it to 0";
+            return Err(file.refuse(PTXPLUS, problem).into());
+        }
+        self.max_capability = self.max_capability.or(file.get("-gpgpu_ptx_force_max_capability")?);
+        self.cdp |= file.flag("-gpgpu_cdp_enabled")? == Some(true);
+        let target = file.get("-gpgpu_occupancy_sm_number")?.filter(|&target| target != 0);
+        self.occupancy_target = self.occupancy_target.or(target);
+        Ok(self)
+    }
+
+    fn gpgpusim_config(&self) -> Option<&Path> {
+        self.gpu.as_deref().map(Path::new).filter(|path| OptionFile::is_named_as_one(path))
     }
 
     /// The variables from which [`Settings::from_environment`] gives these settings back.
@@ -84,6 +144,8 @@ impl Settings {
             (ENGINE, text(self.engine)),
             (THREADS, text(self.threads)),
             (MAX_CAPABILITY, text(self.max_capability)),
+            (EXTRACTOR, text(self.extractor)),
+            (CDP, text(self.cdp.then_some(1))),
             (STATS, self.stats.clone().map(Into::into)),
             (USE_KERNEL_FILE, text(self.kernel_file.as_ref().map(|_| 1))),
             (KERNEL_FILE, self.kernel_file.clone().map(Into::into)),
@@ -97,7 +159,9 @@ impl Settings {
         let gpu = Gpu::h100();
         let refusal = if self.timing {
             "this build has no timing model; leave out --timing".into()
-        } else if let Some(name) = self.gpu.as_ref().filter(|&name| *name != gpu.preset) {
+        } else if let Some(name) =
+            self.gpu.as_ref().filter(|&name| *name != gpu.preset && self.gpgpusim_config().is_none())
+        {
             format!("--gpu {name}: this build simulates only `{}`", gpu.preset)
         } else if let Some(change) = self.overrides.first() {
             format!("--set {change}: this build has no configuration values to change")
@@ -121,6 +185,14 @@ fn kernel_file() -> Option<PathBuf> {
     let (switch, path) = (variable(USE_KERNEL_FILE)?, PathBuf::from(variable(KERNEL_FILE)?));
     let is_placeholder = switch == PLACEHOLDERS.0 && path.as_os_str() == PLACEHOLDERS.1 && !path.exists();
     (!is_placeholder).then(|| path::absolute(&path).unwrap_or(path))
+}
+
+fn chosen_timing() -> Result<Option<bool>> {
+    Ok(switch(TIMING)?.or(switch(FUNCTIONAL)?.map(|functional| !functional)))
+}
+
+fn switch(name: &str) -> Result<Option<bool>> {
+    Ok(parse::<u8>(name)?.map(|value| value != 0))
 }
 
 fn parse<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {

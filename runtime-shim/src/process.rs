@@ -28,7 +28,7 @@ unsafe extern "C" {
 
 /// The device, created now if need be.
 pub fn start() -> Result<&'static Arc<Device>> {
-    DEVICE.get_or_init(|| Device::new(&Settings::from_environment()?, Arc::new(ProgramConsole)));
+    DEVICE.get_or_init(|| Device::new(&Settings::of_program()?, Arc::new(ProgramConsole)));
     started()
 }
 

@@ -1,0 +1,150 @@
+//! The syntax of GPGPU-Sim's configuration files: `-option value` pairs and `#` comments.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+use std::str::FromStr;
+
+/// The largest file that is read. GPGPU-Sim's own have about 10 KB.
+const MAX_BYTES: u64 = 1 << 20;
+/// How much of a word a message quotes.
+const QUOTED_CHARS: usize = 40;
+
+/// Why a file or one of its values cannot be used. The message starts with the place.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct OptionError(String);
+
+/// The options of a `gpgpusim.config`, by their names with the dash. Of two with one name, the later counts.
+#[derive(Clone, Debug, Default)]
+pub struct OptionFile {
+    name: String,
+    options: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Debug)]
+struct Value {
+    text: String,
+    line: usize,
+}
+
+impl OptionFile {
+    /// Whether a file's name says that it has this syntax.
+    pub fn is_named_as_one(path: &Path) -> bool {
+        path.extension().is_some_and(|extension| extension == "config")
+    }
+
+    /// Reads a file.
+    pub fn read(path: &Path) -> Result<Self, OptionError> {
+        let (name, mut bytes) = (path.display().to_string(), Vec::new());
+        File::open(path)
+            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| OptionError(format!("{name}: {error}")))?;
+        if bytes.len() as u64 > MAX_BYTES {
+            return Err(OptionError(format!("{name}: a configuration has at most {MAX_BYTES} bytes")));
+        }
+        Self::parse(name, &String::from_utf8_lossy(&bytes))
+    }
+
+    /// Reads text. A value in double quotes can span lines, and each run of white space in it becomes one space.
+    pub fn parse(name: String, text: &str) -> Result<Self, OptionError> {
+        let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
+        let words = (1..).zip(lines).flat_map(|(number, line)| {
+            line.split('#').take(1).flat_map(str::split_whitespace).map(move |word| (number, word))
+        });
+        let (mut words, mut options) = (words.peekable(), BTreeMap::new());
+        while let Some((line, option)) = words.next() {
+            let refuse = |problem: String| OptionError(format!("{name}:{line}: {problem}"));
+            if !is_option(option) {
+                let word: String = option.chars().take(QUOTED_CHARS).collect();
+                return Err(refuse(format!("{word:?} is not an option; write `-option value`, in UTF-8")));
+            }
+            let mut text = words.next_if(|(_, word)| !is_option(word)).map_or("", |word| word.1).to_owned();
+            if text.starts_with('"') {
+                while text.len() == 1 || !text.ends_with('"') {
+                    let open = || refuse(format!("the value of {option} has no closing quote"));
+                    text.extend([" ", words.next().ok_or_else(open)?.1]);
+                }
+                text = text[1..text.len() - 1].trim().to_owned();
+            }
+            options.insert(option.to_owned(), Value { text, line });
+        }
+        Ok(Self { name, options })
+    }
+
+    /// The options that it has, in alphabetical order.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.options.keys().map(String::as_str)
+    }
+
+    /// An option's value as written, without quotes.
+    pub fn text(&self, option: &str) -> Option<&str> {
+        self.options.get(option).map(|value| value.text.as_str())
+    }
+
+    /// An option's value, converted.
+    pub fn get<T: FromStr<Err: Display>>(&self, option: &str) -> Result<Option<T>, OptionError> {
+        let convert = |text: &str| text.parse().map_err(|error| self.refuse(option, error));
+        self.text(option).map(convert).transpose()
+    }
+
+    /// A switch: 0 or 1, or no value for 1.
+    pub fn flag(&self, option: &str) -> Result<Option<bool>, OptionError> {
+        match self.text(option) {
+            None => Ok(None),
+            Some("0") => Ok(Some(false)),
+            Some("1" | "") => Ok(Some(true)),
+            Some(_) => Err(self.refuse(option, "it must be 0 or 1")),
+        }
+    }
+
+    /// An error that quotes an option and gives its place.
+    pub fn refuse(&self, option: &str, problem: impl Display) -> OptionError {
+        OptionError(match self.options.get(option) {
+            Some(Value { text, line }) => format!("{}:{line}: `{option} {text}`: {problem}", self.name),
+            None => format!("{}: {option}: {problem}", self.name),
+        })
+    }
+}
+
+/// A dash before a digit starts a negative number.
+fn is_option(word: &str) -> bool {
+    word.strip_prefix('-').is_some_and(|name| {
+        name.starts_with(|first: char| first.is_ascii_alphabetic())
+            && name.chars().all(|next| next.is_ascii_alphanumeric() || "_:-".contains(next))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<OptionFile, String> {
+        OptionFile::parse("a.config".into(), text).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn line_ends_comments_and_quotes_do_not_change_values() {
+        let text = "\u{feff}-a 1 # -a 2\n\n-t \"x=1:  # why\n\ty=2\"\n-on\n-cache:dl1\t-3 -b 4\n-b 5";
+        for end in ["\n", "\r\n", "\r"] {
+            let file = parse(&text.replace('\n', end)).unwrap();
+            assert_eq!(
+                [file.get("-a"), file.get("-b"), file.get("-cache:dl1")],
+                [1, 5, -3].map(|n| Ok(Some(n)))
+            );
+            assert_eq!(file.text("-t"), Some("x=1: y=2"));
+            assert_eq!([file.flag("-on"), file.flag("-off")], [Ok(Some(true)), Ok(None)]);
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_reported_with_its_line() {
+        assert!(parse("-a 1\n-b 2 3").unwrap_err().starts_with("a.config:2: \"3\" is not an option"));
+        assert!(parse("-a=1").unwrap_err().starts_with("a.config:1: \"-a=1\" is not an option"));
+        assert_eq!(parse("\n-a \"1\n-b 2").unwrap_err(), "a.config:2: the value of -a has no closing quote");
+        let error = parse("-a 1\n-a x").unwrap().get::<u32>("-a").unwrap_err();
+        assert!(error.to_string().starts_with("a.config:2: `-a x`: invalid digit"));
+    }
+}
