@@ -30,7 +30,6 @@ struct Worker {
 }
 
 /// Workers that no thread is using: those of callers, and those of helpers, so that each stays in one cache.
-#[expect(clippy::vec_box, reason = "workers move in and out at each launch")]
 type Workers = [Mutex<Vec<Box<Worker>>>; 2];
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
