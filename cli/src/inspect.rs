@@ -4,11 +4,13 @@ use std::fs;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use warpstep_device::{KernelSurvey, ModuleSurvey, survey};
 
 use crate::options::Selection;
+use crate::terminal::Terminal;
 
 /// Show a binary's modules, their targets and kernels, and which PTX is selected
 #[derive(clap::Args)]
@@ -30,7 +32,7 @@ impl Inspect {
     pub fn execute(self) -> Result<ExitCode> {
         let name = self.file.display().to_string();
         let bytes = fs::read(&self.file).with_context(|| format!("cannot read {name}"))?;
-        let modules = survey(&name, &bytes, &self.selection.settings()?)?;
+        let modules = survey(&self.file, &bytes, &self.selection.settings()?, Arc::new(Terminal::default()))?;
         let mut out = BufWriter::new(io::stdout().lock());
         if self.json {
             writeln!(out, "{:#}", serde_json::json!({ "format": 1, "modules": modules }))?;

@@ -5,13 +5,13 @@ use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use warpstep_device::{Console, Context, Device, Error, Function, Kind, Library, Module, Shape, Stream};
+use warpstep_device::{Context, Device, Error, Function, Kind, Library, Module, Shape, Stream};
 
 use crate::argument::{self, Argument, Output};
 use crate::options::Options;
+use crate::terminal::Terminal;
 
 /// Run one kernel from a PTX file
 #[derive(clap::Args)]
@@ -69,7 +69,7 @@ impl Launch {
         }
         buffers.iter().try_for_each(|buffer| deliver(&stream, buffer))?;
         context.device().finish();
-        Ok(if terminal.has_failed.load(Ordering::Relaxed) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(terminal.exit_code())
     }
 }
 
@@ -148,22 +148,4 @@ fn print_line(values: impl Iterator<Item = String>) -> io::Result<()> {
     }
     writeln!(out)?;
     out.flush()
-}
-
-#[derive(Default)]
-struct Terminal {
-    has_failed: AtomicBool,
-}
-
-impl Console for Terminal {
-    fn print(&self, text: &[u8]) {
-        if let Err(error) = io::stdout().write_all(text) {
-            self.fail(&format!("cannot print the kernel's output: {error}"));
-        }
-    }
-
-    fn fail(&self, message: &str) {
-        self.has_failed.store(true, Ordering::Relaxed);
-        self.warn(message);
-    }
 }

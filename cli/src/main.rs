@@ -7,6 +7,7 @@ mod inspect;
 mod launch;
 mod options;
 mod run;
+mod terminal;
 
 use std::process::ExitCode;
 

@@ -2,11 +2,12 @@
 
 use std::num::NonZeroUsize;
 use std::path::{self, PathBuf};
+use std::str::FromStr;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
-use warpstep_device::{Engine, Settings, start_statistics};
+use warpstep_device::{Engine, Extractor, Settings, start_statistics};
 
 /// The options that decide which GPU is simulated and which PTX it gets.
 #[derive(clap::Args)]
@@ -21,6 +22,12 @@ pub struct Selection {
     /// The highest PTX target to select, as in 80; 0 for no cap [default: the GPU's own]
     #[arg(long, value_name = "N")]
     max_capability: Option<u32>,
+    /// What reads embedded PTX [default: builtin]
+    #[arg(long, value_parser = by_name::<Extractor>())]
+    extractor: Option<Extractor>,
+    /// Give cuobjdump and ptxas their flags for dynamic parallelism [default: when the program needs them]
+    #[arg(long)]
+    cdp: bool,
 }
 
 /// The options of a simulation.
@@ -31,7 +38,7 @@ pub struct Options {
     #[arg(long)]
     timing: bool,
     /// The code generator [default: auto]
-    #[arg(long, value_parser = engine_parser())]
+    #[arg(long, value_parser = by_name::<Engine>())]
     engine: Option<Engine>,
     /// Host threads [default: all cores]
     #[arg(long, value_name = "N")]
@@ -43,8 +50,11 @@ pub struct Options {
     selection: Selection,
 }
 
-fn engine_parser() -> impl TypedValueParser<Value = Engine> {
-    PossibleValuesParser::new(Engine::VARIANTS).try_map(|name| name.parse())
+fn by_name<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse())
 }
 
 impl Selection {
@@ -53,6 +63,8 @@ impl Selection {
         settings.gpu = self.gpu.or(settings.gpu);
         settings.overrides.extend(self.set);
         settings.max_capability = self.max_capability.or(settings.max_capability);
+        settings.extractor = self.extractor.or(settings.extractor);
+        settings.cdp |= self.cdp;
         Ok(settings.with_configured_loading()?)
     }
 }

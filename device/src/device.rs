@@ -7,7 +7,7 @@ use std::thread::available_parallelism;
 
 use warpstep_executor::Executor;
 
-use crate::code::{Edit, Selector};
+use crate::code::{Edit, Loader};
 use crate::memory::Memory;
 use crate::stats::{Entry, Statistics};
 use crate::{Allocation, Gpu, Result, Settings};
@@ -32,7 +32,7 @@ pub trait Console: Send + Sync {
 /// A simulated GPU.
 pub struct Device {
     gpu: Gpu,
-    pub(crate) selector: Selector,
+    pub(crate) loader: Arc<Loader>,
     pub(crate) edit: Option<Edit>,
     pub(crate) memory: Memory,
     pub(crate) executor: Executor,
@@ -44,11 +44,11 @@ impl Device {
     /// Creates a GPU. That starts no thread and touches no memory.
     pub fn new(settings: &Settings, console: Arc<dyn Console>) -> Result<Arc<Self>> {
         let gpu = settings.resolve()?;
-        let selector = Selector::new(settings, &gpu);
+        let loader = Loader::new(settings, &gpu, console.clone());
         let threads = settings.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         Ok(Arc::new(Self {
-            edit: settings.kernel_file.as_deref().map(|path| Edit::read(path, selector)).transpose()?,
-            selector,
+            edit: settings.kernel_file.as_deref().map(|path| Edit::read(path, &loader)).transpose()?,
+            loader,
             memory: Memory::new(gpu.memory_bytes)?,
             executor: Executor::new(threads),
             console,

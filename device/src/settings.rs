@@ -26,6 +26,13 @@ const USE_KERNEL_FILE: &str = "PTX_SIM_USE_PTX_FILE";
 pub(crate) const KERNEL_FILE: &str = "PTX_SIM_KERNELFILE";
 const PLACEHOLDERS: (&str, &str) = ("1.ptx", "_1.ptx");
 
+// Its names for where PTX and the tools come from. Its script leaves a value for the first, too.
+pub(crate) const DUMP_FILE: &str = "CUOBJDUMP_SIM_FILE";
+const DUMP_PLACEHOLDER: &str = "jj";
+pub(crate) const DUMPED_BINARY: &str = "PYTORCH_BIN";
+const TOOLKIT: &str = "CUDA_INSTALL_PATH";
+const PTXAS_TOOLKIT: &str = "PTXAS_CUDA_INSTALL_PATH";
+
 const FUNCTIONAL: &str = "PTX_SIM_MODE_FUNC";
 /// The configuration that GPGPU-Sim reads from the working directory.
 pub const GPGPUSIM_CONFIG: &str = "gpgpusim.config";
@@ -75,6 +82,14 @@ pub struct Settings {
     pub cdp: bool,
     /// The target that ptxas is asked about; the default is the GPU's capability.
     pub occupancy_target: Option<u32>,
+    /// Saved output of cuobjdump, to read instead of running it.
+    pub dump_file: Option<PathBuf>,
+    /// The binary that cuobjdump is run on, in place of the one that holds a module.
+    pub dumped_binary: Option<PathBuf>,
+    /// The toolkit in which cuobjdump and ptxas are looked for before `PATH`.
+    pub toolkit: Option<PathBuf>,
+    /// The toolkit in which ptxas is looked for before that.
+    pub ptxas_toolkit: Option<PathBuf>,
     /// The JSON file that launches are added to.
     pub stats: Option<PathBuf>,
     /// A PTX file whose kernels replace the program's own of the same names.
@@ -94,6 +109,10 @@ impl Settings {
             extractor: parse(EXTRACTOR)?,
             cdp: switch(CDP)?.unwrap_or(false),
             occupancy_target: None,
+            dump_file: file(DUMP_FILE).filter(|_| !is_placeholder(DUMP_FILE, DUMP_PLACEHOLDER)),
+            dumped_binary: file(DUMPED_BINARY),
+            toolkit: file(TOOLKIT),
+            ptxas_toolkit: file(PTXAS_TOOLKIT),
             stats: variable(STATS).map(PathBuf::from),
             kernel_file: kernel_file(),
         })
@@ -147,6 +166,8 @@ impl Settings {
             (EXTRACTOR, text(self.extractor)),
             (CDP, text(self.cdp.then_some(1))),
             (STATS, self.stats.clone().map(Into::into)),
+            (DUMP_FILE, self.dump_file.clone().map(Into::into)),
+            (DUMPED_BINARY, self.dumped_binary.clone().map(Into::into)),
             (USE_KERNEL_FILE, text(self.kernel_file.as_ref().map(|_| 1))),
             (KERNEL_FILE, self.kernel_file.clone().map(Into::into)),
         ]
@@ -181,10 +202,18 @@ fn variable(name: &str) -> Option<OsString> {
 }
 
 /// It is made absolute, since the program may change its working directory before it starts CUDA.
+fn file(name: &str) -> Option<PathBuf> {
+    variable(name).map(|value| path::absolute(&value).unwrap_or(value.into()))
+}
+
+fn is_placeholder(name: &str, value: &str) -> bool {
+    variable(name).is_some_and(|found| found == value) && !Path::new(value).exists()
+}
+
 fn kernel_file() -> Option<PathBuf> {
-    let (switch, path) = (variable(USE_KERNEL_FILE)?, PathBuf::from(variable(KERNEL_FILE)?));
-    let is_placeholder = switch == PLACEHOLDERS.0 && path.as_os_str() == PLACEHOLDERS.1 && !path.exists();
-    (!is_placeholder).then(|| path::absolute(&path).unwrap_or(path))
+    let is_unset =
+        variable(USE_KERNEL_FILE)? == PLACEHOLDERS.0 && is_placeholder(KERNEL_FILE, PLACEHOLDERS.1);
+    file(KERNEL_FILE).filter(|_| !is_unset)
 }
 
 fn chosen_timing() -> Result<Option<bool>> {

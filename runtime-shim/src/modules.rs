@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use warpstep_device::{Context, Function, Library};
+use warpstep_device::{Context, Device, Function, Library};
 
 use crate::call::Call;
 use crate::contexts::CONTEXTS;
@@ -33,6 +33,7 @@ struct Names {
     kernels: FxHashMap<String, Handle>,
     managed: Vec<ManagedPointer>,
     is_managed_in_use: bool,
+    has_kernels: bool,
 }
 
 /// The host pointer through which the program reaches a `__managed__` variable.
@@ -79,7 +80,16 @@ impl Module {
     }
 
     pub fn add_kernel(self: Arc<Self>, host_function: Handle, name: String) {
-        self.add(&KERNELS, &mut self.names.lock(), host_function, name);
+        let mut names = self.names.lock();
+        names.has_kernels = true;
+        self.add(&KERNELS, &mut names, host_function, name);
+    }
+
+    /// Warns if it has registered kernels that the device could not launch.
+    pub fn review(&self, device: &Device) {
+        if self.names.lock().has_kernels {
+            self.library.review(device);
+        }
     }
 
     pub fn add_variable(self: Arc<Self>, host_variable: Handle, name: String) {
@@ -143,6 +153,13 @@ impl Call {
 
     pub fn function(self, handle: Handle) -> Result<Arc<Function>> {
         self.function_in(&*self.context()?, handle)
+    }
+
+    /// A kernel whose registers and memory sizes are about to be reported to the program.
+    pub fn measured_function(self, handle: Handle) -> Result<Arc<Function>> {
+        let function = self.function(handle)?;
+        function.measure(self.device()?.gpu());
+        Ok(function)
     }
 
     /// The device addresses of the variable that has this host address.

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use warpstep_device::{Console, Device, Settings};
 
 use crate::error::{Code, Result};
+use crate::modules::MODULES;
 
 /// What the exit code becomes, in place of 0, when something could not be simulated.
 const FAILURE: c_int = 1;
@@ -17,7 +18,8 @@ const FAILURE: c_int = 1;
 const MAX_MESSAGES: usize = 1000;
 
 static DEVICE: OnceLock<warpstep_device::Result<Arc<Device>>> = OnceLock::new();
-static HAS_FAILED: AtomicBool = AtomicBool::new(false);
+/// The id of the process in which something could not be simulated. A child inherits the value and not the blame.
+static FAILED_IN: AtomicU32 = AtomicU32::new(0);
 /// Whether this is a child forked after the device was created. As on hardware, it cannot use the device.
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -28,7 +30,11 @@ unsafe extern "C" {
 
 /// The device, created now if need be.
 pub fn start() -> Result<&'static Arc<Device>> {
-    DEVICE.get_or_init(|| Device::new(&Settings::of_program()?, Arc::new(ProgramConsole)));
+    DEVICE.get_or_init(|| {
+        let device = Device::new(&Settings::of_program()?, Arc::new(ProgramConsole))?;
+        MODULES.all().iter().for_each(|module| module.review(&device));
+        Ok(device)
+    });
     started()
 }
 
@@ -51,7 +57,7 @@ pub fn warn(message: &str) {
 
 /// Tells the user what could not be simulated, and keeps the exit code from being 0.
 pub fn fail(message: &str) {
-    HAS_FAILED.store(true, Ordering::Relaxed);
+    FAILED_IN.store(std::process::id(), Ordering::Relaxed);
     say(message, 2 * MAX_MESSAGES);
 }
 
@@ -99,17 +105,53 @@ extern "C" fn install_handlers() {
 
 extern "C" fn in_forked_child() {
     IS_FORKED.store(DEVICE.get().is_some(), Ordering::Relaxed);
-    HAS_FAILED.store(false, Ordering::Relaxed);
 }
 
-extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+fn finish() {
     if let Ok(device) = started() {
         device.finish();
     }
-    if status & 0xff == 0 && HAS_FAILED.load(Ordering::Relaxed) {
-        let message = format!("warpstep: the run is incomplete (see above), so its exit code is {FAILURE}\n");
-        ProgramConsole.print_error(message.as_bytes());
+}
+
+/// The status to end with in place of the program's. It takes no lock, so a signal handler can call it.
+fn final_status(status: c_int) -> c_int {
+    const MESSAGE: &[u8] = b"warpstep: the run is incomplete (see above), so its exit code is 1\n";
+    if status & 0xff != 0 || FAILED_IN.load(Ordering::Relaxed) != std::process::id() {
+        return status;
+    }
+    // SAFETY: the message is readable.
+    unsafe { libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len()) };
+    FAILURE
+}
+
+extern "C" fn at_exit(status: c_int, _: *mut c_void) {
+    finish();
+    if final_status(status) != status {
         // SAFETY: glibc lets a handler call `exit`. It runs the remaining handlers and uses the later status.
         unsafe { libc::exit(FAILURE) };
     }
+}
+
+// These three take the place of the C library's, which run no exit handlers.
+
+#[unsafe(no_mangle)]
+extern "C" fn _exit(status: c_int) -> ! {
+    loop {
+        // SAFETY: the call touches no memory, and ends the process.
+        unsafe { libc::syscall(libc::SYS_exit_group, final_status(status)) };
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn _Exit(status: c_int) -> ! {
+    _exit(status)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn quick_exit(status: c_int) -> ! {
+    finish();
+    // SAFETY: the name is a C string, and the C library's function of that name has this signature.
+    let original: Option<extern "C" fn(c_int) -> !> =
+        unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"quick_exit".as_ptr())) };
+    original.map_or_else(|| _exit(status), |original| original(final_status(status)))
 }

@@ -1,13 +1,19 @@
 //! Finds the PTX to run, and what machine code says about it, in a module's bytes.
 
 use std::borrow::Cow;
+use std::path::Path;
+use std::slice;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use warpstep_frontend::fatbin::{self, Cubin, Fatbin, Kind};
-use warpstep_frontend::{Module, link, parse};
+use warpstep_frontend::fatbin::{self, Cubin, Embedded, Entry, Fatbin, Kind};
+use warpstep_frontend::{LinkError, Module, link, parse};
 
-use super::needs::{Needs, Origin};
-use super::selection::{Selector, Target};
+use super::loader::Loader;
+use super::names::{is_device_runtime, kernels_in_fatbin};
+use super::needs::{Needs, Origin, kernels};
+use super::selection::Target;
+use super::tools::Source;
 use crate::{Error, Result};
 
 /// The major version of the newest PTX that the simulated driver knows.
@@ -19,24 +25,59 @@ pub(super) struct Contents {
     pub ptx: std::result::Result<Module, String>,
     /// By kernel, what the machine code for the same target says.
     pub needs: FxHashMap<String, Needs>,
+    /// By kernel, the text that ptxas can be asked about.
+    pub sources: FxHashMap<String, Arc<Source>>,
+    /// The kernels of linked objects that have no suitable PTX, each with a phrase as for `ptx`.
+    pub left_out: FxHashMap<String, String>,
+}
+
+impl Contents {
+    pub fn without_ptx(reason: String) -> Self {
+        let (needs, sources, left_out) = Default::default();
+        Self { ptx: Err(reason), needs, sources, left_out }
+    }
+
+    /// Links parsed texts, of which there is at least one.
+    fn of(parts: Vec<Part>, is_relocatable: bool) -> std::result::Result<Self, LinkError> {
+        let (mut modules, mut sources) = (Vec::new(), FxHashMap::default());
+        for Part { module, text } in parts {
+            let source = Source::new(text, Target::new(module.target, module.target_suffix), is_relocatable);
+            sources.extend(kernels(&module).map(|(_, kernel)| (kernel.name.clone(), source.clone())));
+            modules.push(module);
+        }
+        let ptx = Ok(if modules.len() == 1 { modules.remove(0) } else { link(modules)? });
+        Ok(Self { ptx, sources, needs: FxHashMap::default(), left_out: FxHashMap::default() })
+    }
+}
+
+/// The PTX of one source file.
+struct Part {
+    module: Module,
+    text: String,
 }
 
 pub(super) struct Reader<'a> {
     /// What messages call the module.
     pub name: &'a str,
-    pub selector: Selector,
+    /// The executable or library that it is embedded in.
+    pub binary: Option<&'a Path>,
+    pub loader: &'a Loader,
 }
 
 impl Reader<'_> {
     /// Reads a fatbin with its separately compiled objects, a cubin, or PTX text.
     pub fn read(&self, image: &[u8], objects: &[Cow<[u8]>]) -> Result<Contents> {
-        if image.starts_with(&fatbin::MAGIC) {
-            let objects = objects.iter().map(|bytes| self.intact(Fatbin::parse(bytes)));
-            self.read_fatbins(&self.intact(Fatbin::parse(image))?, &objects.collect::<Result<Vec<_>>>()?)
+        if self.binary.is_some() || image.starts_with(&fatbin::MAGIC) {
+            let open =
+                |bytes, relocatable| Ok(Embedded { fatbin: self.intact(Fatbin::parse(bytes))?, relocatable });
+            let objects = objects.iter().map(|bytes| open(bytes, true)).collect::<Result<Vec<_>>>()?;
+            self.read_fatbins(&open(image, false)?, objects)
         } else if image.starts_with(b"\x7fELF") {
             self.read_cubin(&self.intact(Cubin::parse(image))?)
         } else {
-            Ok(Contents { ptx: Ok(self.read_text(image)?), needs: FxHashMap::default() })
+            let part =
+                Part { module: self.read_text(image)?, text: String::from_utf8_lossy(image).into_owned() };
+            Contents::of(vec![part], false).map_err(|error| self.unreadable(&error))
         }
     }
 
@@ -54,51 +95,83 @@ impl Reader<'_> {
             return Err(Error::NewerPtx(message));
         }
         let target = Target::new(module.target, module.target_suffix);
-        if !self.selector.allows(target) {
-            return Err(Error::NoPtx(format!("{name} {}", self.selector.explain(&[target], &[]))));
+        if !self.loader.selector.allows(target) {
+            return Err(Error::NoPtx(format!("{name} {}", self.loader.selector.explain(&[target], &[]))));
         }
         Ok(module)
     }
 
     fn read_cubin(&self, cubin: &Cubin) -> Result<Contents> {
         let texts = cubin.all_ptx().map(|text| Ok((self.name.to_owned(), self.intact(text)?)));
-        let ptx = self.compile(texts)?.ok_or("is a cubin without PTX; build it with -lineinfo or -ptx");
-        Ok(Contents { ptx: ptx.map_err(Into::into), needs: measure(cubin).unwrap_or_default() })
+        let otherwise =
+            || Contents::without_ptx("is a cubin without PTX; build it with -lineinfo or -ptx".into());
+        let contents = self.compile(texts, false)?.unwrap_or_else(otherwise);
+        Ok(Contents { needs: measure(cubin).unwrap_or_default(), ..contents })
     }
 
-    pub fn read_fatbins(&self, image: &Fatbin, objects: &[Fatbin]) -> Result<Contents> {
-        let sources = if objects.is_empty() { std::slice::from_ref(image) } else { objects };
-        let texts = sources.iter().filter_map(|source| self.selector.select(source)).map(|entry| {
-            let source = if entry.identifier.is_empty() { self.name } else { &entry.identifier };
-            Ok((format!("{source}.sm_{}.ptx", Target::of(entry)), self.intact(entry.text())?))
+    /// With `objects`, those have the PTX and `image` has the machine code that was linked from them.
+    pub fn read_fatbins(&self, image: &Embedded, mut objects: Vec<Embedded>) -> Result<Contents> {
+        let (selector, mut left_out) = (self.loader.selector, FxHashMap::default());
+        objects.retain(|object| {
+            let kernels = kernels_in_fatbin(&object.fatbin).unwrap_or_default();
+            let is_own = !kernels.iter().any(|kernel| is_device_runtime(kernel));
+            if is_own && selector.select(&object.fatbin).is_none() {
+                let reason = self.explain(slice::from_ref(object));
+                left_out.extend(kernels.into_iter().map(|kernel| (kernel, reason.clone())));
+            }
+            is_own
         });
-        let ptx = self.compile(texts)?.ok_or_else(|| {
-            self.selector.explain(&targets(sources, Kind::Ptx), &targets(sources, Kind::Cubin))
+        let sources = if objects.is_empty() { slice::from_ref(image) } else { &objects };
+        let texts = sources.iter().filter_map(|source| Some((source, selector.select(&source.fatbin)?)));
+        let texts = texts.map(|(source, entry)| {
+            let name = if entry.identifier.is_empty() { self.name } else { &entry.identifier };
+            Ok((format!("{name}.sm_{}.ptx", Target::of(entry)), self.text(source, entry)?))
         });
+        let contents = match self.compile(texts, sources[0].relocatable)? {
+            Some(contents) => Contents { left_out, ..contents },
+            None => Contents::without_ptx(self.explain(sources)),
+        };
 
         // Without PTX, any machine code can still answer a question about a kernel's attributes.
-        let suits = |number| ptx.as_ref().ok().is_none_or(|module| module.target == number);
-        let cubins =
-            image.entries.iter().filter(|entry| entry.kind == Kind::Cubin && suits(entry.architecture));
-        let cubin = cubins.max_by_key(|entry| Target::of(entry));
+        let suits = |number| contents.ptx.as_ref().ok().is_none_or(|module| module.target == number);
+        let cubins = image.fatbin.entries.iter().filter(|entry| entry.kind == Kind::Cubin);
+        let cubin = cubins.filter(|entry| suits(entry.architecture)).max_by_key(|entry| Target::of(entry));
         let needs = cubin.and_then(|entry| measure(&Cubin::parse(&entry.decompress().ok()?).ok()?));
-        Ok(Contents { ptx, needs: needs.unwrap_or_default() })
+        Ok(Contents { needs: needs.unwrap_or_default(), ..contents })
     }
 
-    /// Parses and links named PTX texts. A compiler made them, so any fault is warpstep's.
-    fn compile(&self, texts: impl Iterator<Item = Result<(String, String)>>) -> Result<Option<Module>> {
-        let unreadable = |error: &dyn std::error::Error| {
-            Error::Unsupported(format!("the PTX in {} cannot be read: {error}", self.name))
-        };
-        let mut modules = Vec::new();
-        for named in texts {
+    /// The text of a module's PTX entry, by way of the chosen extractor.
+    pub fn text(&self, module: &Embedded, entry: &Entry) -> Result<String> {
+        match self.loader.cuobjdump.as_ref().zip(self.binary) {
+            Some((cuobjdump, binary)) => cuobjdump.text(binary, module, entry, &*self.loader.console),
+            None => self.intact(entry.text()),
+        }
+    }
+
+    /// Why none of these has suitable PTX.
+    pub fn explain(&self, modules: &[Embedded]) -> String {
+        self.loader.selector.explain(&targets(modules, Kind::Ptx), &targets(modules, Kind::Cubin))
+    }
+
+    /// Parses and links named PTX texts, if there are any.
+    fn compile(
+        &self,
+        texts: impl Iterator<Item = Result<(String, String)>>,
+        is_relocatable: bool,
+    ) -> Result<Option<Contents>> {
+        let parts = texts.map(|named| {
             let (name, text) = named?;
-            modules.push(parse(&name, &text).map_err(|error| unreadable(&error))?);
-        }
-        if modules.len() <= 1 {
-            return Ok(modules.pop());
-        }
-        link(modules).map(Some).map_err(|error| unreadable(&error))
+            Ok(Part { module: parse(&name, &text).map_err(|error| self.unreadable(&error))?, text })
+        });
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let is_relocatable = is_relocatable || parts.len() > 1;
+        let contents = (!parts.is_empty()).then(|| Contents::of(parts, is_relocatable));
+        contents.transpose().map_err(|error| self.unreadable(&error))
+    }
+
+    /// A compiler made the text, so the fault is warpstep's.
+    fn unreadable(&self, error: &dyn std::error::Error) -> Error {
+        Error::Unsupported(format!("the PTX in {} cannot be read: {error}", self.name))
     }
 
     pub fn intact<T>(&self, read: std::result::Result<T, fatbin::Error>) -> Result<T> {
@@ -109,12 +182,13 @@ impl Reader<'_> {
 /// Machine code is never run, so a cubin that cannot be read is as good as none.
 fn measure(cubin: &Cubin) -> Option<FxHashMap<String, Needs>> {
     let needs = |resources| Needs { resources, origin: Origin::Cubin, target: cubin.architecture() };
-    Some(cubin.kernels().ok()?.into_iter().map(|kernel| (kernel.name, needs(kernel.resources))).collect())
+    let kernels = cubin.kernels().ok()?.into_iter().filter(|kernel| !is_device_runtime(&kernel.name));
+    Some(kernels.map(|kernel| (kernel.name, needs(kernel.resources))).collect())
 }
 
 /// The different targets that entries of one kind have, lowest first.
-pub(super) fn targets(fatbins: &[Fatbin], kind: Kind) -> Vec<Target> {
-    let entries = fatbins.iter().flat_map(|fatbin| &fatbin.entries).filter(|entry| entry.kind == kind);
+pub(super) fn targets(modules: &[Embedded], kind: Kind) -> Vec<Target> {
+    let entries = modules.iter().flat_map(|module| &module.fatbin.entries).filter(|entry| entry.kind == kind);
     let mut targets: Vec<_> = entries.map(Target::of).collect();
     targets.sort();
     targets.dedup();

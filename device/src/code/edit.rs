@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use warpstep_frontend::Module;
 
 use super::contents::{Contents, Reader};
+use super::loader::Loader;
 use super::needs::{Needs, kernels};
-use super::selection::Selector;
 use crate::settings::KERNEL_FILE;
 use crate::{Console, Device, Error, Result};
 
@@ -23,12 +23,13 @@ pub(crate) struct Edit {
 }
 
 impl Edit {
-    pub fn read(path: &Path, selector: Selector) -> Result<Self> {
+    pub fn read(path: &Path, loader: &Loader) -> Result<Self> {
         let name = path.display().to_string();
         let label = format!("{KERNEL_FILE}={name}");
         let refuse = |error: &dyn std::fmt::Display| Error::Settings(format!("{label}: {error}"));
         let bytes = fs::read(path).map_err(|error| refuse(&error))?;
-        let module = Reader { name: &name, selector }.read_text(&bytes).map_err(|error| refuse(&error))?;
+        let module =
+            Reader { name: &name, binary: None, loader }.read_text(&bytes).map_err(|error| refuse(&error))?;
         let kernels: BTreeSet<_> = kernels(&module).map(|(_, kernel)| kernel.name.clone()).collect();
         if kernels.is_empty() {
             return Err(refuse(&"the file has no kernel"));
@@ -38,7 +39,7 @@ impl Edit {
 
     /// Replaces the kernels of a module that is being loaded. They keep the original's registers and memory
     /// sizes, so that an edit does not move occupancy.
-    pub(super) fn apply(&self, device: &Device, Contents { ptx, needs }: &mut Contents) -> Result<()> {
+    pub(super) fn apply(&self, device: &Device, Contents { ptx, needs, .. }: &mut Contents) -> Result<()> {
         let is_edited = |name: &str| self.kernels.contains(name);
         let replaced = match ptx {
             Ok(module) if kernels(module).any(|(_, kernel)| is_edited(&kernel.name)) => {

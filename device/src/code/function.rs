@@ -8,7 +8,9 @@ use warpstep_executor::{Image, Kernel};
 use warpstep_frontend::fatbin::Resources;
 use warpstep_frontend::{FunctionId, LaunchBounds};
 
+use super::loader::Loader;
 use super::needs::{Needs, Origin, declared_threads};
+use super::tools::Source;
 use crate::error::require;
 use crate::system::MALLOC;
 use crate::{Error, Gpu, Result};
@@ -36,6 +38,14 @@ pub struct Attributes {
     pub shared_carveout: i32,
     /// The cluster that it was compiled for.
     pub cluster: Option<[u32; 3]>,
+    /// How its registers and memory sizes are known.
+    pub origin: Origin,
+}
+
+/// How to ask ptxas about a kernel that has no machine code.
+pub(super) struct SecondOpinion {
+    pub loader: Arc<Loader>,
+    pub source: Arc<Source>,
 }
 
 /// A kernel of a [`Module`](crate::Module).
@@ -44,14 +54,21 @@ pub struct Function {
     /// The error is the message for a kernel without PTX.
     kernel: std::result::Result<Arc<Kernel>, String>,
     bounds: LaunchBounds,
-    origin: Origin,
+    /// The estimate, until ptxas has been asked.
+    unmeasured: Mutex<Option<(Needs, SecondOpinion)>>,
     uses_heap: bool,
     attributes: Mutex<Attributes>,
 }
 
 impl Function {
     /// Without `needs`, they are estimated.
-    pub(super) fn new(gpu: &Gpu, image: Arc<Image>, id: FunctionId, needs: Option<Needs>) -> Self {
+    pub(super) fn new(
+        gpu: &Gpu,
+        image: Arc<Image>,
+        id: FunctionId,
+        needs: Option<Needs>,
+        ptxas: Option<SecondOpinion>,
+    ) -> Self {
         let (module, kernel) = (&image.module, Kernel::new(image.clone(), id));
         let warpstep_frontend::Function { name, bounds, .. } = &module.functions[id.0 as usize];
         let needs = needs.unwrap_or_else(|| Needs::estimate(gpu, module, id, &kernel));
@@ -60,7 +77,7 @@ impl Function {
             attributes: Mutex::new(Attributes::new(gpu, needs, bounds)),
             kernel: Ok(kernel),
             bounds: bounds.clone(),
-            origin: needs.origin,
+            unmeasured: Mutex::new(ptxas.map(|ptxas| (needs, ptxas))),
             uses_heap: module.find_function(MALLOC).is_some(),
         }
     }
@@ -74,7 +91,7 @@ impl Function {
             name: name.into(),
             kernel: Err(message),
             bounds,
-            origin: needs.origin,
+            unmeasured: Mutex::default(),
             uses_heap: false,
             attributes,
         }
@@ -83,6 +100,20 @@ impl Function {
     /// Its mangled name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// Replaces estimated attributes with ptxas's. Call it where they decide a result: a functional launch does
+    /// not need it.
+    pub fn measure(&self, gpu: &Gpu) {
+        let mut unmeasured = self.unmeasured.lock();
+        let Some((estimate, SecondOpinion { loader, source })) = unmeasured.take() else { return };
+        let needs = loader.ptxas.measure((&source, &self.name), true, estimate, &*loader.console);
+        let (measured, mut attributes) = (Attributes::new(gpu, needs, &self.bounds), self.attributes.lock());
+        let Attributes { mut max_dynamic_shared_bytes, shared_carveout, .. } = *attributes;
+        if max_dynamic_shared_bytes == Attributes::new(gpu, estimate, &self.bounds).max_dynamic_shared_bytes {
+            max_dynamic_shared_bytes = measured.max_dynamic_shared_bytes;
+        }
+        *attributes = Attributes { max_dynamic_shared_bytes, shared_carveout, ..measured };
     }
 
     /// Its attributes, as they are now.
@@ -124,8 +155,8 @@ impl Function {
     /// Registers for each thread in a block of this size. An estimate is never the reason that a launch
     /// fails.
     pub(crate) fn registers_for(&self, gpu: &Gpu, threads: u32) -> u32 {
-        let registers = self.attributes().registers;
-        if self.origin == Origin::Estimate { registers.min(gpu.register_budget(threads)) } else { registers }
+        let Attributes { registers, origin, .. } = self.attributes();
+        if origin == Origin::Estimate { registers.min(gpu.register_budget(threads)) } else { registers }
     }
 
     pub(crate) fn kernel(&self) -> Result<&Arc<Kernel>> {
@@ -142,7 +173,7 @@ impl Function {
     }
 
     pub(crate) fn origin(&self) -> Origin {
-        self.origin
+        self.attributes().origin
     }
 
     /// Whether it may call `malloc`.
@@ -154,7 +185,8 @@ impl Function {
 impl Attributes {
     fn new(gpu: &Gpu, Needs { resources, origin, target }: Needs, bounds: &LaunchBounds) -> Self {
         let narrow = |bytes: u64| bytes.try_into().unwrap_or(u32::MAX);
-        let by_registers = gpu.largest_block(if origin == Origin::Cubin { resources.registers } else { 0 });
+        let by_registers =
+            gpu.largest_block(if origin == Origin::Estimate { 0 } else { resources.registers });
         Self {
             max_threads: by_registers.min(declared_threads(bounds).unwrap_or(u32::MAX)),
             registers: resources.registers,
@@ -166,6 +198,7 @@ impl Attributes {
             max_dynamic_shared_bytes: gpu.shared_per_block.saturating_sub(narrow(resources.shared)),
             shared_carveout: -1,
             cluster: bounds.cluster,
+            origin,
         }
     }
 }

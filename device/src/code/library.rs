@@ -1,11 +1,14 @@
 //! Device code as the program brings it.
 
 use std::borrow::Cow;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use warpstep_frontend::fatbin::{Embedded, Fatbin};
+
 use super::contents::{Contents, Reader};
-use super::selection::Selector;
-use crate::Result;
+use super::loader::Loader;
+use crate::{Device, Result};
 
 type Bytes = Cow<'static, [u8]>;
 
@@ -13,6 +16,8 @@ type Bytes = Cow<'static, [u8]>;
 pub struct Library {
     id: u64,
     name: String,
+    /// The executable or shared library that it is part of.
+    binary: Option<PathBuf>,
     image: Bytes,
     /// For separately compiled code, each object's fatbin. The linked `image` has only machine code.
     objects: Vec<Bytes>,
@@ -27,7 +32,27 @@ impl Library {
     /// The fatbin of a program built with `-rdc`, and those of its objects.
     pub fn linked(name: String, image: Bytes, objects: Vec<Bytes>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), name, image, objects }
+        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), name, binary: None, image, objects }
+    }
+
+    /// Marks its fatbins as part of the file at this absolute path, which is what cuobjdump reads.
+    pub fn embedded_in(self, binary: PathBuf) -> Self {
+        Self { binary: Some(binary), ..self }
+    }
+
+    /// Gives the warning that loading it would give if it has no suitable PTX. Only its headers are read.
+    pub fn review(&self, device: &Device) {
+        if self.objects.is_empty()
+            && let Ok(fatbin) = Fatbin::parse(&self.image)
+            && device.loader.selector.select(&fatbin).is_none()
+        {
+            let reason = self.reader(&device.loader).explain(&[Embedded { fatbin, relocatable: false }]);
+            self.warn(device, &reason);
+        }
+    }
+
+    pub(super) fn warn(&self, device: &Device, reason: &str) {
+        device.console.warn(&format!("a module in {} {reason}", self.name));
     }
 
     pub(crate) fn id(&self) -> u64 {
@@ -38,7 +63,11 @@ impl Library {
         &self.name
     }
 
-    pub(super) fn read(&self, selector: Selector) -> Result<Contents> {
-        Reader { name: &self.name, selector }.read(&self.image, &self.objects)
+    pub(super) fn read(&self, loader: &Loader) -> Result<Contents> {
+        self.reader(loader).read(&self.image, &self.objects)
+    }
+
+    fn reader<'a>(&'a self, loader: &'a Loader) -> Reader<'a> {
+        Reader { name: &self.name, binary: self.binary.as_deref(), loader }
     }
 }

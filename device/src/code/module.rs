@@ -1,5 +1,6 @@
 //! A library loaded into a context: its variables in memory, and its kernels by name.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -9,7 +10,10 @@ use warpstep_executor::{Image, function_address};
 use warpstep_frontend::{Linkage, Space, Symbol, Variable};
 
 use super::contents::Contents;
-use super::needs::{Needs, kernels};
+use super::function::SecondOpinion;
+use super::loader::Loader;
+use super::needs::{Needs, Origin, kernels};
+use super::tools::Source;
 use crate::memory::{ALIGNMENT, Memory};
 use crate::{Context, Device, Error, Function, Gpu, Kind, Library, Result};
 
@@ -21,6 +25,10 @@ pub struct Module {
     image: std::result::Result<Arc<Image>, String>,
     /// By kernel, where they are not to be estimated.
     needs: FxHashMap<String, Needs>,
+    /// As in [`Contents`].
+    sources: FxHashMap<String, Arc<Source>>,
+    left_out: FxHashMap<String, String>,
+    loader: Arc<Loader>,
     allocations: Vec<u64>,
     functions: Mutex<FxHashMap<String, Arc<Function>>>,
 }
@@ -28,11 +36,17 @@ pub struct Module {
 impl Module {
     pub(crate) fn load(context: &Context, library: &Library) -> Result<Self> {
         let (device, name) = (context.device(), library.name().to_owned());
-        let mut contents = library.read(device.selector)?;
+        let mut contents = library.read(&device.loader)?;
         if let Some(edit) = &device.edit {
             edit.apply(device, &mut contents)?;
         }
-        let Contents { ptx, needs } = contents;
+        let Contents { ptx, needs, mut sources, left_out } = contents;
+        sources.retain(|kernel, _| needs.get(kernel).is_none_or(|needs| needs.origin == Origin::Estimate));
+        left_out
+            .values()
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .for_each(|reason| library.warn(device, reason));
         let mut allocations = Vec::new();
         let image = match ptx {
             Ok(module) => {
@@ -43,11 +57,12 @@ impl Module {
                 }))
             }
             Err(reason) => {
-                device.console.warn(&format!("a module in {name} {reason}"));
+                library.warn(device, &reason);
                 Err(reason)
             }
         };
-        Ok(Self { name, gpu: device.gpu().clone(), image, needs, allocations, functions: Mutex::default() })
+        let (gpu, loader, functions) = (device.gpu().clone(), device.loader.clone(), Mutex::default());
+        Ok(Self { name, gpu, image, needs, sources, left_out, loader, allocations, functions })
     }
 
     pub(crate) fn free_variables(&self, device: &Device) {
@@ -73,7 +88,14 @@ impl Module {
         let function = match &self.image {
             Err(reason) => without_ptx(reason.as_str()),
             Ok(image) => match kernels(&image.module).find(|(_, kernel)| kernel.name == name) {
-                Some((id, _)) => Function::new(&self.gpu, image.clone(), id, needs),
+                Some((id, _)) => {
+                    let ask = |source: &Arc<Source>| SecondOpinion {
+                        loader: self.loader.clone(),
+                        source: source.clone(),
+                    };
+                    Function::new(&self.gpu, image.clone(), id, needs, self.sources.get(name).map(ask))
+                }
+                None if self.left_out.contains_key(name) => without_ptx(&self.left_out[name]),
                 None if needs.is_some() => without_ptx("has only machine code for it; build it with PTX"),
                 None => return Err(Error::NotFound(name.into())),
             },

@@ -15,6 +15,8 @@ use crate::Gpu;
 pub enum Origin {
     /// The binary's own machine code.
     Cubin,
+    /// ptxas, asked about the PTX.
+    Ptxas,
     /// warpstep's reading of the PTX.
     Estimate,
 }

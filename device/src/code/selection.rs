@@ -38,6 +38,11 @@ impl Target {
         Self::new(entry.architecture, entry.suffix)
     }
 
+    /// What its PTX is assembled for on a GPU of this capability: it keeps its suffix where that suits.
+    pub fn assembled_for(self, capability: u32) -> Self {
+        Self { number: capability, scope: if self.runs_on(capability) { self.scope } else { Scope::Onward } }
+    }
+
     fn runs_on(self, capability: u32) -> bool {
         match self.scope {
             Scope::Onward => self.number <= capability,

@@ -1,13 +1,18 @@
 //! What device code a binary holds, and which of it would be run.
 
+use std::path::{self, Path};
+use std::sync::Arc;
+
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 use warpstep_frontend::fatbin::{self, Embedded, Fatbin, Kind};
 
 use super::contents::{Contents, Reader, targets};
+use super::loader::Loader;
+use super::names::{is_device_runtime, kernels_in_fatbin};
 use super::needs::{Needs, Origin};
-use super::selection::{Selector, Target};
-use crate::{Gpu, Result, Settings};
+use super::selection::Target;
+use crate::{Console, Gpu, Result, Settings};
 
 /// One fatbin: the device code of one source file, or the machine code linked from several.
 #[derive(Debug, Serialize)]
@@ -58,16 +63,31 @@ pub struct KernelSurvey {
 }
 
 /// The modules of an executable, shared library, object file or fatbin. Those with neither PTX nor kernels,
-/// of which every executable has one, are left out.
-pub fn survey(name: &str, file: &[u8], settings: &Settings) -> Result<Vec<ModuleSurvey>> {
+/// of which every executable has one, are left out, and so is NVIDIA's device runtime.
+pub fn survey(
+    path: &Path,
+    file: &[u8],
+    settings: &Settings,
+    console: Arc<dyn Console>,
+) -> Result<Vec<ModuleSurvey>> {
     let gpu = settings.resolve()?;
-    let reader = Reader { name, selector: Selector::new(settings, &gpu) };
+    let (name, binary) = (path.display().to_string(), path::absolute(path).ok());
+    let reader =
+        Reader { name: &name, binary: binary.as_deref(), loader: &Loader::new(settings, &gpu, console) };
     let found = if file.starts_with(&fatbin::MAGIC) {
         vec![Embedded { fatbin: reader.intact(Fatbin::parse(file))?, relocatable: false }]
     } else {
         reader.intact(fatbin::find_in_elf(file))?
     };
-    let mut modules = found.iter().map(|found| describe(&reader, &gpu, found)).collect::<Result<Vec<_>>>()?;
+    let is_own = |found: &&Embedded| {
+        !found.relocatable
+            || !kernels_in_fatbin(&found.fatbin).iter().flatten().any(|name| is_device_runtime(name))
+    };
+    let mut modules = found
+        .iter()
+        .filter(is_own)
+        .map(|found| describe(&reader, &gpu, found))
+        .collect::<Result<Vec<_>>>()?;
     modules.retain(|module| !module.ptx.is_empty() || !module.kernels.is_empty());
     // The linked module of an `-rdc` build has only machine code, and runs from its objects' PTX.
     let objects = modules.iter().filter(|module| module.relocatable && module.problem.is_none());
@@ -79,26 +99,30 @@ pub fn survey(name: &str, file: &[u8], settings: &Settings) -> Result<Vec<Module
     Ok(modules)
 }
 
-fn describe(reader: &Reader, gpu: &Gpu, Embedded { fatbin, relocatable }: &Embedded) -> Result<ModuleSurvey> {
-    let (alone, selected) = (std::slice::from_ref(fatbin), reader.selector.select(fatbin));
+fn describe(reader: &Reader, gpu: &Gpu, found: &Embedded) -> Result<ModuleSurvey> {
+    let (Embedded { fatbin, relocatable }, Loader { selector, ptxas, console, .. }) = (found, reader.loader);
+    let (alone, selected) = (std::slice::from_ref(found), selector.select(fatbin));
     let describe_ptx = |target: Target| {
         let is_selected = selected.map(Target::of) == Some(target);
         let otherwise = if is_selected { "the highest that is allowed" } else { "a higher one is allowed" };
-        let reason = reader.selector.objection(target).unwrap_or_else(|| otherwise.into());
+        let reason = selector.objection(target).unwrap_or_else(|| otherwise.into());
         PtxSurvey { target: target.to_string(), selected: is_selected, reason }
     };
-    // PTX that cannot be read is reported, and can still be extracted.
-    let Contents { ptx, mut needs } = reader.read_fatbins(fatbin, &[]).unwrap_or_else(|error| Contents {
-        ptx: Err(format!("fails to load: {error}")),
-        needs: Default::default(),
-    });
+    let text =
+        selected.map(|entry| reader.text(found, entry).map(|text| (Target::of(entry).to_string(), text)));
+    let text = text.transpose()?;
+    // PTX that cannot be parsed is reported, and can still be extracted.
+    let Contents { ptx, mut needs, sources, .. } = reader
+        .read_fatbins(found, Vec::new())
+        .unwrap_or_else(|error| Contents::without_ptx(format!("fails to load: {error}")));
     if let Ok(module) = &ptx {
-        needs.extend(Needs::estimate_each(gpu, module, |name| !needs.contains_key(name)));
+        for (name, estimate) in Needs::estimate_each(gpu, module, |name| !needs.contains_key(name)) {
+            let measured = ptxas.measure((&sources[&name], &name), false, estimate, &**console);
+            needs.insert(name, measured);
+        }
     }
     let mut kernels: Vec<_> = needs.into_iter().map(|(name, needs)| describe_kernel(name, needs)).collect();
     kernels.sort_by(|a, b| a.name.cmp(&b.name));
-    let text =
-        selected.map(|entry| reader.intact(entry.text()).map(|text| (Target::of(entry).to_string(), text)));
     Ok(ModuleSurvey {
         source: fatbin
             .entries
@@ -110,7 +134,7 @@ fn describe(reader: &Reader, gpu: &Gpu, Embedded { fatbin, relocatable }: &Embed
         machine_code: targets(alone, Kind::Cubin).iter().map(Target::to_string).collect(),
         kernels,
         problem: ptx.err().map(|reason| format!("it {reason}")),
-        selected: text.transpose()?,
+        selected: text,
     })
 }
 

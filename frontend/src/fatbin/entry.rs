@@ -30,7 +30,7 @@ pub enum Kind {
 }
 
 /// One image in a fatbin.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Entry<'a> {
     /// What it holds.
     pub kind: Kind,

@@ -51,7 +51,7 @@ export!(
     #[names(cudaFuncGetAttributes)]
     fn get_attributes(call: Call, to: Out<RuntimeAttributes>, kernel: Handle) -> Result<()> {
         let [max_threads, shared, constant, local, rest @ ..] =
-            numbered(&call.function(kernel)?.attributes());
+            numbered(&call.measured_function(kernel)?.attributes());
         to.set(RuntimeAttributes {
             sizes: [shared, constant, local].map(|size| size as u64),
             max_threads,
@@ -61,7 +61,7 @@ export!(
 
     #[names(cuFuncGetAttribute)]
     fn get_attribute(call: Call, value: Out<i32>, attribute: u32, kernel: Handle) -> Result<()> {
-        let values = numbered(&call.function(kernel)?.attributes());
+        let values = numbered(&call.measured_function(kernel)?.attributes());
         value.set(*values.get(attribute as usize).ok_or(Code::InvalidValue)?)
     }
 
@@ -124,7 +124,11 @@ export!(
         shared: u64,
     ) -> Result<()> {
         require(threads > 0)?;
-        blocks.set(call.function(kernel)?.resident_blocks(call.device()?.gpu(), threads as u32, shared))
+        blocks.set(call.measured_function(kernel)?.resident_blocks(
+            call.device()?.gpu(),
+            threads as u32,
+            shared,
+        ))
     }
 
     /// Suggests the largest block among those that keep the most threads resident.
@@ -138,7 +142,7 @@ export!(
         shared: u64,
         limit: i32,
     ) -> Result<()> {
-        let (function, gpu) = (call.function(kernel)?, call.device()?.gpu());
+        let (function, gpu) = (call.measured_function(kernel)?, call.device()?.gpu());
         require(limit >= 0)?;
         let largest = function.attributes().max_threads.min(if limit == 0 { u32::MAX } else { limit as u32 });
         let sizes = (1..=largest.div_ceil(WARP_SIZE)).map(|warps| largest.min(warps * WARP_SIZE));

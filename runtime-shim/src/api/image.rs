@@ -1,7 +1,7 @@
 //! Finds the extent of the device code that a program points to. CUDA's calls pass no length.
 
 use std::borrow::Cow;
-use std::{env, slice};
+use std::{env, path, slice};
 
 use warpstep_device::{Error as DeviceError, Library};
 use warpstep_frontend::fatbin;
@@ -27,26 +27,34 @@ struct Wrapper {
 
 /// A library with its own copy of a wrapper's fatbins, a fatbin, a cubin or PTX text.
 pub fn copy(image: In<u8>) -> Result<Library> {
-    read(image, "the loaded module".into(), |bytes| bytes.to_vec().into())
+    const NAME: &str = "the loaded module";
+    read(image, NAME.into(), |image| Ok(image.slice(length(image, NAME)?)?.to_vec().into()))
 }
 
-/// A library that reads the image where it lies.
+/// A library that reads the fatbins of a wrapper where they lie. Damage to them shows when it is loaded.
 ///
 /// # Safety
-/// The image must stay mapped and unchanged for as long as the library is used.
-pub unsafe fn borrow(image: In<u8>) -> Result<Library> {
-    let path = object_at(image.address() as u64).and_then(|object| object.path);
-    let path = path.or_else(|| env::args_os().next().map(Into::into)).unwrap_or_default();
-    read(image, path.display().to_string(), |bytes| {
+/// They must stay mapped and unchanged for as long as the library is used.
+pub unsafe fn borrow(wrapper: In<u8>) -> Result<Library> {
+    let Some(object) = object_at(wrapper.address() as u64) else { return copy(wrapper) };
+    let name = object.path.clone().or_else(|| env::args_os().next().map(Into::into)).unwrap_or_default();
+    let binary = object.path.map_or_else(env::current_exe, path::absolute).unwrap_or_else(|_| name.clone());
+    let library = read(wrapper, name.display().to_string(), |image| {
+        let claimed =
+            fatbin::total_length(image.slice(fatbin::HEADER_BYTES)?).unwrap_or(fatbin::HEADER_BYTES);
+        // A fatbin's claim about its size must not lead outside the file.
+        let room =
+            object_at(image.address() as u64).map(|object| object.segment.end as usize - image.address());
+        let bytes = image.slice(claimed.min(room.unwrap_or(usize::MAX)))?;
         // SAFETY: the caller promises that the bytes outlive their use.
-        unsafe { slice::from_raw_parts(bytes.as_ptr(), bytes.len()) }.into()
-    })
+        Ok(unsafe { slice::from_raw_parts(bytes.as_ptr(), bytes.len()) }.into())
+    });
+    Ok(library?.embedded_in(binary))
 }
 
-fn read(image: In<u8>, name: String, keep: impl Fn(&[u8]) -> Cow<'static, [u8]>) -> Result<Library> {
-    let take = |image: In<u8>| -> Result<_> { Ok(keep(image.slice(length(image, &name)?)?)) };
+fn read(image: In<u8>, name: String, take: impl Fn(In<u8>) -> Result<Cow<'static, [u8]>>) -> Result<Library> {
     if !starts_with(image, WRAPPER_MAGIC)? {
-        return Ok(Library::new(name.clone(), take(image)?));
+        return Ok(Library::new(name, take(image)?));
     }
     let wrapper = image.cast::<Wrapper>().get()?;
     let mut objects = Vec::new();
@@ -56,7 +64,7 @@ fn read(image: In<u8>, name: String, keep: impl Fn(&[u8]) -> Cow<'static, [u8]>)
     {
         objects.push(take(object)?);
     }
-    Ok(Library::linked(name.clone(), take(wrapper.fatbin)?, objects))
+    Ok(Library::linked(name, take(wrapper.fatbin)?, objects))
 }
 
 /// Reads no further than the first byte that differs, since the image may be a very short string.

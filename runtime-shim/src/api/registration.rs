@@ -45,8 +45,16 @@ export!(
         Ok(())
     }
 
+    /// A module that comes before the device is reviewed when that starts.
+    #[names(__cudaRegisterFatBinaryEnd)]
+    fn finish_module(_: Call, module: Handle) -> Result<()> {
+        let module = MODULES.get(module)?;
+        process::started().into_iter().for_each(|device| module.review(device));
+        Ok(())
+    }
+
     /// Texture and surface references do nothing until they are bound, which is refused by name.
-    #[names(__cudaRegisterFatBinaryEnd, __cudaRegisterTexture, __cudaRegisterSurface)]
+    #[names(__cudaRegisterTexture, __cudaRegisterSurface)]
     fn check_module(_: Call, module: Handle) -> Result<()> {
         MODULES.get(module).map(drop)
     }

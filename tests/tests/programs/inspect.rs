@@ -18,7 +18,7 @@ fn each_target_is_explained_and_the_selected_one_is_extracted() {
         .shows("compute_100: not selected, above the cap of 90");
 
     let folder = tempfile::tempdir().unwrap();
-    for (cap, origin) in [("80", "cubin"), ("75", "estimate")] {
+    for (cap, origin) in [("80", "cubin"), ("75", "ptxas")] {
         let mut command =
             warpstep(&["inspect", "--json", "--extract", "new/\"ptx\" files", "--max-capability", cap]);
         let finished = finish(command.arg(&object).current_dir(&folder));

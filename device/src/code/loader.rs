@@ -1,0 +1,28 @@
+//! One device's rules for reading modules.
+
+use std::sync::Arc;
+
+use super::selection::Selector;
+use super::tools::{Cuobjdump, Ptxas};
+use crate::{Console, Extractor, Gpu, Settings};
+
+pub(crate) struct Loader {
+    pub(super) selector: Selector,
+    /// `None` for the built-in reader.
+    pub(super) cuobjdump: Option<Cuobjdump>,
+    pub(super) ptxas: Ptxas,
+    pub(super) console: Arc<dyn Console>,
+}
+
+impl Loader {
+    pub fn new(settings: &Settings, gpu: &Gpu, console: Arc<dyn Console>) -> Arc<Self> {
+        let is_implied = settings.dump_file.is_some() || settings.dumped_binary.is_some();
+        let uses_cuobjdump = settings.extractor.map_or(is_implied, |chosen| chosen == Extractor::Cuobjdump);
+        Arc::new(Self {
+            selector: Selector::new(settings, gpu),
+            cuobjdump: uses_cuobjdump.then(|| Cuobjdump::new(settings)),
+            ptxas: Ptxas::new(settings, gpu),
+            console,
+        })
+    }
+}

@@ -1,0 +1,32 @@
+//! Finds the names of a module's kernels without parsing it.
+
+use std::collections::BTreeSet;
+
+use warpstep_frontend::fatbin::{Cubin, Fatbin, Kind};
+
+/// What the names of the kernels in NVIDIA's device runtime, libcudadevrt, have in them.
+const DEVICE_RUNTIME: &str = "_cuda_device_runtime_cu_";
+
+/// The kernels that a compiler's PTX defines.
+pub(super) fn kernels_in_text(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().filter_map(|line| {
+        let mut words = line.split([' ', '\t', '(']).filter(|word| !word.is_empty());
+        words.find(|word| !matches!(*word, ".visible" | ".weak")).filter(|&word| word == ".entry")?;
+        words.next()
+    })
+}
+
+/// The kernels in a fatbin's first PTX, or else in its machine code; `None` if that cannot be read.
+pub(super) fn kernels_in_fatbin(fatbin: &Fatbin) -> Option<BTreeSet<String>> {
+    let first = |kind| fatbin.entries.iter().find(|entry| entry.kind == kind);
+    if let Some(ptx) = first(Kind::Ptx) {
+        return Some(kernels_in_text(&ptx.text().ok()?).map(Into::into).collect());
+    }
+    let kernels = Cubin::parse(&first(Kind::Cubin)?.decompress().ok()?).ok()?.kernels().ok()?;
+    Some(kernels.into_iter().map(|kernel| kernel.name).collect())
+}
+
+/// Whether a kernel is one of libcudadevrt's, whose functions the device has natively.
+pub(super) fn is_device_runtime(kernel: &str) -> bool {
+    kernel.contains(DEVICE_RUNTIME)
+}

@@ -1,0 +1,60 @@
+//! NVIDIA's tools. They run with no shell, in a folder of their own that is removed afterwards.
+
+mod cuobjdump;
+mod ptxas;
+
+use std::ffi::OsStr;
+use std::path::{self, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+pub(super) use cuobjdump::Cuobjdump;
+pub(super) use ptxas::{Ptxas, Source};
+
+/// One of the toolkit's programs.
+struct Tool {
+    name: &'static str,
+    /// The toolkits to look in before `PATH`.
+    toolkits: Vec<PathBuf>,
+}
+
+/// What a tool that succeeded wrote.
+struct Output {
+    results: String,
+    messages: String,
+}
+
+impl Tool {
+    fn find(&self) -> Option<PathBuf> {
+        let search_path = env::var_os("PATH").unwrap_or_default();
+        let folders = self.toolkits.iter().map(|root| root.join("bin")).chain(env::split_paths(&search_path));
+        path::absolute(folders.map(|folder| folder.join(self.name)).find(|path| path.is_file())?).ok()
+    }
+
+    /// Runs it beside these named files. The error has its command line and its own words.
+    fn run(&self, arguments: &[impl AsRef<OsStr>], files: &[(&str, &str)]) -> Result<Output, String> {
+        let found = self.find();
+        let mut command = Command::new(found.as_deref().unwrap_or(self.name.as_ref()));
+        let line = format!("{:?}", command.args(arguments));
+        if found.is_none() {
+            return Err(format!(
+                "cannot run {line}: {} is not in $CUDA_INSTALL_PATH/bin or on PATH; set CUDA_INSTALL_PATH to a toolkit",
+                self.name
+            ));
+        }
+        let output = run_in_scratch(command, files).map_err(|error| format!("cannot run {line}: {error}"))?;
+        let [results, messages] =
+            [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        if !output.status.success() {
+            let words = if messages.trim().is_empty() { &results } else { &messages };
+            return Err(format!("{line} failed ({}): {}", output.status, words.trim()));
+        }
+        Ok(Output { results, messages })
+    }
+}
+
+fn run_in_scratch(mut command: Command, files: &[(&str, &str)]) -> io::Result<std::process::Output> {
+    let folder = tempfile::tempdir()?;
+    files.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
+    command.current_dir(&folder).env_remove("LD_PRELOAD").output()
+}
