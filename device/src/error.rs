@@ -40,6 +40,9 @@ pub enum Error {
     /// One block needs more registers than an SM has.
     #[error("{0}")]
     OutOfResources(String),
+    /// A cluster is too large, does not divide the grid, or is not the one that the kernel requires.
+    #[error("the cluster does not suit the grid, the kernel or the GPU")]
+    InvalidClusterSize,
     /// PTX that the caller supplied as text is malformed.
     #[error("{0}")]
     InvalidPtx(String),

@@ -61,6 +61,7 @@ impl CheckedLaunch {
                 kernel,
                 grid: shape.grid,
                 block: shape.block,
+                cluster: shape.cluster.or(function.bounds().cluster),
                 dynamic_shared_bytes: shape.shared_bytes as u32,
                 stack_bytes,
                 registers,
@@ -96,6 +97,9 @@ impl CheckedLaunch {
         Ok(())
     }
 }
+
+/// The most blocks in a cluster, with sizes that are not portable allowed.
+const LARGEST_CLUSTER: u32 = 16;
 
 /// Returns the threads in a block.
 fn check_shape(gpu: &Gpu, shape: &Shape) -> Result<u32> {
@@ -133,8 +137,13 @@ fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, threads: u32) -
              memory, do not fit on an SM"
         )));
     }
-    if shape.cluster.or(bounds.cluster).is_some_and(|cluster| cluster != [1; 3]) {
-        return Err(Error::Unsupported(format!("{name} is launched in clusters, which are not supported")));
+    if let Some(cluster) = shape.cluster.or(bounds.cluster) {
+        let blocks = cluster.into_iter().fold(1, u32::saturating_mul);
+        let divides = (0..3).all(|axis| shape.grid[axis].checked_rem(cluster[axis]) == Some(0));
+        let largest = if gpu.capability >= 90 { LARGEST_CLUSTER } else { 1 };
+        if !divides || blocks > largest || bounds.cluster.is_some_and(|required| required != cluster) {
+            return Err(Error::InvalidClusterSize);
+        }
     }
     Ok(())
 }

@@ -25,7 +25,6 @@ mod settings;
 mod stats;
 mod stream;
 mod system;
-mod tensor_map;
 
 pub use code::{
     Attributes, Function, KernelSurvey, Library, Module, ModuleSurvey, Origin, PtxSurvey, survey,
@@ -41,5 +40,4 @@ pub use memory::{Address, Allocation, Extent, Kind, Pattern, Rows};
 pub use settings::{Engine, Extractor, GPGPUSIM_CONFIG, Settings};
 pub use stats::start_statistics;
 pub use stream::Stream;
-pub use tensor_map::TensorMap;
-pub use warpstep_executor::{Fault, FaultKind};
+pub use warpstep_executor::{Fault, FaultKind, TensorMap};

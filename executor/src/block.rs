@@ -1,9 +1,11 @@
 //! A thread block: its warps, its shared memory and its barriers.
 
+use std::sync::Arc;
+
 use warpstep_lowering::abi::{MAX_SPAN, Region, WARP_SIZE};
 
 use crate::FaultKind;
-use crate::launch::coordinates;
+use crate::cluster::Cluster;
 use crate::machine::{Machine, lanes};
 use crate::memory::Buffer;
 use crate::native::Native;
@@ -14,7 +16,7 @@ use crate::warp::{BARRIERS, Progress, Warp};
 const SHARED_UNIT: u32 = 128;
 
 /// Room on both sides of shared memory for the inactive lanes of a row to read.
-const MARGIN: usize = MAX_SPAN as usize;
+pub(crate) const MARGIN: usize = MAX_SPAN as usize;
 
 #[derive(Clone, Copy, Default)]
 struct Barrier {
@@ -31,6 +33,9 @@ pub(crate) struct Block {
     index: [u32; 3],
     sm: u32,
     threads: usize,
+    /// Its cluster, which then holds its shared memory, and its rank there.
+    cluster: Option<Arc<Cluster>>,
+    rank: u32,
     shared: Buffer,
     shared_bytes: u32,
     /// By number: the warps that have started and not finished.
@@ -45,25 +50,33 @@ pub(crate) struct Block {
 }
 
 impl Block {
-    /// Makes a new or finished block the one with this number in the machine's launch.
-    pub fn start(&mut self, machine: &Machine, number: u64, sm: u32) {
+    /// Makes a new or finished block the one with this number in the machine's launch. The blocks of a cluster
+    /// must start in order on one machine.
+    pub fn start(&mut self, machine: &mut Machine, number: u64, sm: u32) {
         let launch = &machine.running().launch;
-        (self.index, self.sm, self.threads) = (coordinates(number, launch.grid), sm, launch.threads());
+        ((self.index, self.rank), self.sm, self.threads) = (launch.block_at(number), sm, launch.threads());
         self.shared_bytes =
             (launch.kernel.layout.dynamic_start + launch.dynamic_shared_bytes).next_multiple_of(SHARED_UNIT);
-        self.shared.reserve(self.shared_bytes as usize + 2 * MARGIN);
         self.warps.resize_with(launch.warps(), || None);
         self.live = u32::MAX >> (32 - launch.warps());
         lanes(std::mem::take(&mut self.in_use))
             .for_each(|barrier| self.barriers[barrier] = Barrier::default());
+        let bytes = self.shared_bytes as usize + 2 * MARGIN;
+        if launch.cluster.is_none() && !launch.kernel.has_cluster_barrier {
+            self.shared.reserve(bytes);
+        } else if self.rank == 0 {
+            machine.newest_cluster = Some(Arc::new(Cluster::new(launch, bytes)));
+        }
+        self.cluster.clone_from(&machine.newest_cluster);
     }
 
     /// Points the context at this block. It must be the last to have done so whenever one of its warps steps.
     pub fn enter(&mut self, machine: &mut Machine) {
+        machine.cluster.clone_from(&self.cluster);
+        let memory = self.cluster.as_ref().map_or(self.shared.pointer(), |cluster| cluster.memory(self.rank));
         let context = machine.context();
-        (context.block_index, context.sm) = (self.index, self.sm);
-        context.shared =
-            Region { base: self.shared.pointer().wrapping_add(MARGIN), limit: self.shared_bytes.into() };
+        (context.block_index, context.cluster_rank, context.sm) = (self.index, self.rank, self.sm);
+        context.shared = Region { base: memory.wrapping_add(MARGIN), limit: self.shared_bytes.into() };
     }
 
     pub fn is_finished(&self) -> bool {
@@ -99,6 +112,7 @@ impl Block {
             Progress::Finished => {
                 machine.spare_warps.extend(self.warps[number].take());
                 self.live &= !(1 << number);
+                self.cluster.iter().for_each(|cluster| cluster.update(self.rank, number, 0, 0));
                 lanes(self.in_use).for_each(|barrier| self.release_if_complete(barrier, 0));
             }
             Progress::Stuck => self.blocked |= 1 << number,

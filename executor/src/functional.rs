@@ -132,7 +132,9 @@ impl Work for Job {
 impl Job {
     fn claim(&self) -> Range<u64> {
         let left = self.blocks.saturating_sub(self.next.load(Ordering::Relaxed));
-        let count = (left / self.claims).clamp(1, LARGEST_CLAIM);
+        let count = (left / self.claims)
+            .clamp(1, LARGEST_CLAIM)
+            .next_multiple_of(self.running.launch.cluster_blocks().into());
         let start = self.next.fetch_add(count, Ordering::SeqCst);
         start..(start + count).min(self.blocks)
     }
@@ -158,12 +160,13 @@ impl Job {
         (outcome, started)
     }
 
-    /// One block at a time, unless they seem to be waiting for others: then as many as the GPU would hold.
+    /// One block or cluster at a time, unless they seem to be waiting for others: then as many as the GPU would hold.
     fn run_blocks(&self, worker: &mut Worker, kernel: &Native, mut between: impl FnMut()) -> u64 {
         let (Worker { machine, blocks }, launch) = (worker, &self.running.launch);
-        let capacity = (launch.sms as usize * launch.blocks_per_sm as usize).max(1);
+        let fewest = launch.cluster_blocks() as usize;
+        let capacity = (launch.sms as usize * launch.blocks_per_sm as usize).max(fewest);
         let (mut claimed, mut started) = (0..0, 0);
-        let (mut resident, mut wanted, mut stalls) = (0, 1, 0);
+        let (mut resident, mut wanted, mut stalls) = (0, fewest, 0);
         while !self.failed.load(Ordering::Relaxed) {
             between();
             while resident < wanted {
@@ -188,7 +191,7 @@ impl Job {
                 if machine.fault.is_some() {
                     return started;
                 } else if blocks[index].is_finished() {
-                    (resident, wanted, stalls) = (resident - 1, (wanted - 1).max(1), 0);
+                    (resident, wanted, stalls) = (resident - 1, (wanted - 1).max(fewest), 0);
                     if index < resident {
                         blocks.swap(index, resident);
                     }

@@ -40,6 +40,7 @@ pub struct Kernel {
     id: FunctionId,
     optimise: bool,
     pub(crate) layout: KernelLayout,
+    pub(crate) has_cluster_barrier: bool,
     parameters: Vec<Range<usize>>,
     resources: Resources,
     reachable: Vec<FunctionId>,
@@ -74,12 +75,17 @@ impl Kernel {
         };
         let parameters =
             layout.parameters.iter().map(|place| place.start as usize..place.end as usize).collect();
+        let mut instructions =
+            reachable.iter().flat_map(|id| module.functions[id.0 as usize].body.iter().flatten());
+        let has_cluster_barrier = instructions
+            .any(|instruction| instruction.opcode == "barrier" && instruction.modifiers.contains(&"cluster"));
         let (programs, picoseconds_per_warp) = Default::default();
         Arc::new(Self {
             image,
             id,
             optimise,
             layout,
+            has_cluster_barrier,
             parameters,
             resources,
             reachable,

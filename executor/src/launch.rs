@@ -15,6 +15,8 @@ pub struct Launch {
     pub grid: [u32; 3],
     /// Threads along each axis of a block.
     pub block: [u32; 3],
+    /// Blocks along each axis of a cluster, if it has clusters. The grid is a whole number of them.
+    pub cluster: Option<[u32; 3]>,
     /// Shared memory beyond the kernel's own variables.
     pub dynamic_shared_bytes: u32,
     /// `cudaLimitStackSize`.

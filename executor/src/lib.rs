@@ -6,6 +6,7 @@
 
 mod block;
 mod call;
+mod cluster;
 mod fault;
 mod float_mode;
 mod functional;
@@ -17,6 +18,7 @@ mod native;
 mod services;
 mod split;
 mod team;
+mod tensor_map;
 mod warp;
 
 pub use fault::{Fault, FaultKind};
@@ -24,4 +26,5 @@ pub use functional::Executor;
 pub use kernel::{Image, Kernel, Resources};
 pub use launch::{Launch, Outcome, System, Thread};
 pub use memory::MemoryMap;
+pub use tensor_map::TensorMap;
 pub use warpstep_lowering::abi::{function_address, function_at};

@@ -6,13 +6,15 @@ use std::time::Duration;
 use memmap2::MmapMut;
 use warpstep_frontend::FunctionId;
 use warpstep_lowering::abi::{
-    Context, KnownRange, LOCAL_BYTES, Lanes, MAX_SPAN, PARAM_BYTES, POLL_COST, Region, ThreadIndices,
-    WARP_SIZE,
+    Context, KnownRange, LOCAL_BYTES, Lanes, MAX_SPAN, PARAM_BYTES, POLL_COST, RANK_SHIFT, Region,
+    SHARED_WINDOW, ThreadIndices, WARP_SIZE,
 };
 use warpstep_lowering::service::Space;
 use warpstep_lowering::step::{Area, Place};
-use warpstep_lowering::{Ty, Unsupported};
+use warpstep_lowering::{Ty, Unsupported, Workspace};
 
+use crate::block::MARGIN;
+use crate::cluster::Cluster;
 use crate::kernel::{Callee, Program};
 use crate::launch::coordinates;
 use crate::memory::{Buffer, Window};
@@ -91,6 +93,10 @@ pub(crate) struct Machine {
     /// The operands of a collective operation that has to wait.
     pub meeting: Option<Box<Meeting>>,
     pub routes: Box<Routes>,
+    pub workspace: Option<Box<Workspace>>,
+    /// The cluster of the running block, and that of the block that started last.
+    pub cluster: Option<Arc<Cluster>>,
+    pub newest_cluster: Option<Arc<Cluster>>,
     /// Copies that stand in for memory when a row cannot read it directly, by group and row.
     pub stand_ins: Vec<Buffer>,
     /// Warps that have finished, kept for their memory.
@@ -119,6 +125,9 @@ impl Machine {
             fault: None,
             compile_time: Duration::ZERO,
             meeting: None,
+            workspace: None,
+            cluster: None,
+            newest_cluster: None,
             routes: Box::default(),
             stand_ins: Vec::new(),
             spare_warps: Vec::new(),
@@ -157,6 +166,8 @@ impl Machine {
         let context = self.context();
         (context.block_size, context.grid_size) = (launch.block, launch.grid);
         (context.dynamic_shared, context.sms, context.fuel) = (launch.dynamic_shared_bytes, launch.sms, FUEL);
+        (context.cluster_size, context.explicit_cluster) =
+            (launch.cluster.unwrap_or([1; 3]), launch.cluster.is_some().into());
         let length = launch.parameters.len().min(PARAM_BYTES);
         context.parameters[..length].copy_from_slice(&launch.parameters[..length]);
         self.running = Some(running);
@@ -164,7 +175,7 @@ impl Machine {
 
     /// What this thread did since [`Self::begin`].
     pub fn end(&mut self) -> Outcome {
-        self.running = None;
+        (self.running, self.cluster, self.newest_cluster) = (None, None, None);
         let context = self.context();
         let counts = [&mut context.warp_instructions, &mut context.thread_instructions].map(std::mem::take);
         self.elapsed += counts[0];
@@ -222,6 +233,21 @@ impl Machine {
     pub fn window(&mut self, space: Space, address: u64, slot: usize) -> Option<Window> {
         // SAFETY: this is a reference to the context.
         unsafe { Window::narrow(self.context(), space, address) }.or_else(|| {
+            if space == Space::Shared || space == Space::Generic && address & !0xffff_ffff == SHARED_WINDOW {
+                let (rank, length) = ((address as u32 >> RANK_SHIFT) - 1, self.context().shared.limit);
+                let host = self
+                    .cluster
+                    .as_ref()
+                    .filter(|cluster| rank < cluster.blocks)?
+                    .memory(rank)
+                    .wrapping_add(MARGIN);
+                return Some(Window {
+                    space: Space::Shared,
+                    start: address >> RANK_SHIFT << RANK_SHIFT,
+                    length,
+                    host,
+                });
+            }
             let range = self.running().launch.memory.range_at(address)?;
             let count = (range.end - range.start + 1).saturating_sub(MAX_SPAN);
             self.context().known[slot] = KnownRange { start: range.start, count };

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use warpstep_lowering::abi::{Context, LOCAL_WINDOW, PARAM_BYTES, PARAM_WINDOW, SHARED_WINDOW, WARP_SIZE};
+use warpstep_lowering::abi::{
+    Context, LOCAL_WINDOW, PARAM_BYTES, PARAM_WINDOW, RANK_SHIFT, SHARED_WINDOW, WARP_SIZE,
+};
 use warpstep_lowering::service::Space;
 
 /// The host memory that kernels may touch. A device address is the host address of the same byte.
@@ -61,7 +63,7 @@ impl Window {
         Self { space: Space::Global, start: range.start, length: range.end - range.start, host }
     }
 
-    /// The shared, local or parameter window that an address of `space` is aimed at, if any.
+    /// The window of the block's shared memory, local memory or the parameters that an address is aimed at, if any.
     ///
     /// # Safety
     /// `context` must be valid.
@@ -74,6 +76,9 @@ impl Window {
             (Space::Generic | Space::Global, _) => return None,
             (narrow, _) => (narrow, 0),
         };
+        if space == Space::Shared && address as u32 >> RANK_SHIFT != 0 {
+            return None;
+        }
         // SAFETY: the caller vouches for the context.
         let (host, length) = unsafe {
             match space {

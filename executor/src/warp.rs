@@ -1,6 +1,6 @@
 //! Runs a warp's splits, and deals with the reasons for which they pause.
 
-use warpstep_lowering::abi::{FrameHeader, Lanes, WARP_SIZE};
+use warpstep_lowering::abi::{FrameHeader, Lanes, NAMED_BARRIERS, WARP_SIZE};
 use warpstep_lowering::service::Pause;
 use warpstep_lowering::step::PausePoint;
 
@@ -11,7 +11,7 @@ use crate::split::{Arrival, Split, State};
 use crate::{FaultKind, call};
 
 /// How many barriers a block has.
-pub(crate) const BARRIERS: usize = 16;
+pub(crate) const BARRIERS: usize = 2 * NAMED_BARRIERS;
 
 /// What came of a step.
 #[derive(Clone, Copy)]

@@ -12,6 +12,13 @@ pub const LOCAL_WINDOW: u64 = 0x0f01_0000_0000;
 /// Where it shows the kernel's parameters.
 pub const PARAM_WINDOW: u64 = 0x0f02_0000_0000;
 
+/// In a shared address, the bits from this one up are 0 for the block's own memory, else one more than the rank of
+/// a block of its cluster.
+pub const RANK_SHIFT: u32 = 24;
+
+/// The barriers that a block's threads can name. One more for each group of four warps follows them.
+pub const NAMED_BARRIERS: usize = 16;
+
 /// The first shared address that variables get. The driver keeps what lies below, as it does since Ampere.
 pub const SHARED_START: u32 = 1024;
 /// The most that a kernel's parameters may take.
@@ -80,6 +87,12 @@ pub struct Context {
     pub block_size: [u32; 3],
     /// `%nctaid`
     pub grid_size: [u32; 3],
+    /// `%cluster_nctaid`
+    pub cluster_size: [u32; 3],
+    /// `%cluster_ctarank`
+    pub cluster_rank: u32,
+    /// `%is_explicit_cluster`
+    pub explicit_cluster: u32,
     /// `%dynamic_smem_size`
     pub dynamic_shared: u32,
     /// `%smid`

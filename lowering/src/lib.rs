@@ -12,6 +12,7 @@ pub mod abi;
 mod geometry;
 mod ir;
 mod layout;
+pub mod mbarrier;
 mod passes;
 mod routine;
 pub mod service;
@@ -24,6 +25,8 @@ pub use geometry::Geometry;
 pub use ir::{FloatTest, IntTest, Level, Pure, Rounding, Sign, Ty};
 pub use layout::{KernelLayout, LocalLayout, reachable_functions};
 pub use routine::real::Format;
+pub use routine::tiles::swizzled;
+pub use routine::whole::{Refusal, WarpRoutine, Workspace};
 pub use routine::{Routine, inlined, with_host_vectors};
 pub use translate::estimate_registers;
 

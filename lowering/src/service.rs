@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use warpstep_frontend::{FunctionId, Type};
 
-use crate::{Routine, Sign};
+use crate::{Routine, Sign, WarpRoutine};
 
 /// The address space of an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -165,6 +165,8 @@ pub enum AtomicOp {
     Dec,
     Exch,
     Cas,
+    /// See [`crate::mbarrier::advance`]. The operand has the arrivals and then the bytes; the second, the drops.
+    Advance,
 }
 
 /// Which lane a shuffle reads.
@@ -192,6 +194,25 @@ pub enum Collective {
     Reduce(AtomicOp, Sign),
 }
 
+/// A bulk or tensor copy.
+#[derive(Clone, Copy, Debug)]
+pub struct Bulk {
+    /// The space of the target.
+    pub to: Space,
+    /// The space of the source.
+    pub from: Space,
+    /// Whether the global end is the generic address of a tensor map, with coordinates.
+    pub is_tensor: bool,
+    /// How elements are combined with those at the target, if they are. A tensor's type comes from its map.
+    pub reduction: Option<(AtomicOp, Type)>,
+    /// Whether it tells an `mbarrier` how many bytes it has moved.
+    pub signals: bool,
+    /// Whether it goes to several blocks of the cluster.
+    pub multicast: bool,
+    /// The index of its instruction.
+    pub instruction: u32,
+}
+
 /// A time that a thread can read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clock {
@@ -209,6 +230,8 @@ pub enum Clock {
 pub enum Service {
     /// A pure function of its operands, which all have the level of its output.
     Routine(Routine),
+    /// A function of 32-bit operands that needs every lane of the warp.
+    Warp(WarpRoutine),
     /// `(base, index)` gives one output for each element.
     Load(Loads),
     /// Called with a row's `base`, `index` and active lanes when the inline check fails. Gives a pointer that stands
@@ -218,6 +241,14 @@ pub enum Service {
     Store(Addressing, Access),
     /// `(base, index, operand, second operand)` gives the old value, if anything reads it.
     Atomic(Addressing, Access, AtomicOp, Type),
+    /// `(base, index, target, length)` copies to a shared address. What the length leaves of the access is zeroed.
+    Copy(Addressing, Access),
+    /// `(target, source, size, barrier, mask of blocks, coordinates...)`
+    Bulk(Bulk),
+    /// The active lanes arrive at the cluster's barrier.
+    ArriveInCluster,
+    /// Gives 1 if any active lane has arrived at a cluster barrier that is not complete.
+    PollCluster,
     /// Leaves its results in the context. Gives 0, or 1 if it must wait for other lanes in [`Pause::Meet`].
     Collective(Collective),
     /// Orders this thread's accesses for other host threads.
@@ -237,12 +268,18 @@ pub enum Service {
 impl Service {
     /// Whether it must run, and in order, even if nothing reads its outputs.
     pub(crate) fn has_effect(&self) -> bool {
-        !matches!(self, Service::Routine(_) | Service::Load(_) | Service::Resolve(_) | Service::IsConstant)
+        match self {
+            Service::Warp(routine) => routine.effects.1 != effects::NONE,
+            Service::Routine(_) | Service::Load(_) | Service::Resolve(_) | Service::IsConstant => false,
+            _ => true,
+        }
     }
 
     pub(crate) fn reads(&self) -> u8 {
         match self {
             Service::Load(loads) | Service::Resolve(loads) => loads.reads(),
+            Service::Warp(routine) => routine.effects.0,
+            Service::Copy(..) => effects::GLOBAL,
             _ => effects::NONE,
         }
     }
@@ -250,7 +287,14 @@ impl Service {
     pub(crate) fn writes(&self) -> u8 {
         match self {
             Service::Store(addressing, _) | Service::Atomic(addressing, ..) => addressing.space.effects(),
-            Service::Collective(_) | Service::Fence(_) | Service::Reserve => effects::ALL,
+            Service::Warp(routine) => routine.effects.1,
+            Service::Copy(..) => effects::SHARED,
+            Service::Collective(_)
+            | Service::Fence(_)
+            | Service::Reserve
+            | Service::Bulk(_)
+            | Service::ArriveInCluster
+            | Service::PollCluster => effects::ALL,
             _ => effects::NONE,
         }
     }
@@ -261,6 +305,7 @@ impl Service {
             Service::Load(loads) | Service::Resolve(loads) => Some(&mut loads.addressing),
             Service::Store(addressing, _)
             | Service::Atomic(addressing, ..)
+            | Service::Copy(addressing, _)
             | Service::TraceAccess(addressing, ..) => Some(addressing),
             _ => None,
         }

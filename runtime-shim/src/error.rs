@@ -44,6 +44,7 @@ pub enum Code {
     InvalidPc = 718,
     LaunchFailure = 719,
     NotSupported = 801,
+    InvalidClusterSize = 912,
     Unknown = 999,
 }
 
@@ -110,6 +111,7 @@ impl Error {
             DeviceError::AlreadyRegistered => Code::AlreadyRegistered,
             DeviceError::NotRegistered => Code::NotRegistered,
             DeviceError::OutOfResources(_) => Code::OutOfResources,
+            DeviceError::InvalidClusterSize => Code::InvalidClusterSize,
             DeviceError::InvalidPtx(_) => Code::InvalidPtx,
             DeviceError::NewerPtx(_) => Code::UnsupportedPtxVersion,
             DeviceError::InvalidImage(_) => Code::InvalidImage,

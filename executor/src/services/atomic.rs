@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 use warpstep_frontend::Type;
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::service::{AtomicOp, Service, Space};
-use warpstep_lowering::{Format, Rounding, inlined};
+use warpstep_lowering::{Format, Rounding, inlined, mbarrier};
 
 use super::walk::each;
 use super::{Entry, Request, entry};
@@ -55,6 +55,7 @@ pub(super) fn on_integers(op: AtomicOp, ty: Type, old: u64, operand: u64, second
         AtomicOp::Dec if order(old) == 0 || order(old) > order(operand) => operand,
         AtomicOp::Dec => old - 1,
         AtomicOp::Exch => operand,
+        AtomicOp::Advance => mbarrier::advance(old, operand as u32, (operand >> 32) as i32, second as u32),
         AtomicOp::Cas if order(old) == order(operand) => second,
         AtomicOp::Min | AtomicOp::Max | AtomicOp::Cas => old,
     }
@@ -119,6 +120,15 @@ unsafe fn update(pointer: *mut u8, size: u32, space: Space, mut change: impl FnM
         4 => update!(AtomicU32, u32),
         _ => update!(AtomicU64, u64),
     }
+}
+
+/// One element of a bulk reduction, which keeps subnormals as shared memory does.
+///
+/// # Safety
+/// As for [`update`].
+pub(super) unsafe fn reduce(pointer: *mut u8, space: Space, op: AtomicOp, ty: Type, operand: u64) {
+    // SAFETY: the caller vouches for the pointer.
+    unsafe { update(pointer, ty.bytes(), space, |old| apply(op, ty, Space::Shared, old, operand, 0)) };
 }
 
 /// Asks for a cache line in order to write it. Host atomics wait for one another, but these do not.

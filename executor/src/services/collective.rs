@@ -5,8 +5,7 @@ use std::hint::select_unpredictable;
 use warpstep_frontend::Type;
 use warpstep_lowering::abi::{Lanes, WARP_SIZE};
 use warpstep_lowering::service::{Collective, Service, Shuffle};
-use warpstep_lowering::step::Place;
-use warpstep_lowering::{Level, Sign, Ty, with_host_vectors};
+use warpstep_lowering::{Level, Sign, with_host_vectors};
 
 use super::Request;
 use super::atomic::on_integers;
@@ -23,18 +22,6 @@ pub(crate) struct Meeting {
     pub members: Words,
     /// A 64-bit value has its upper half as the second operand.
     pub operands: [Words; 3],
-}
-
-impl Request<'_> {
-    #[inline(always)]
-    fn words(self, place: Place) -> Words {
-        match (place.level, place.ty) {
-            (Level::Warp, Ty::B32) => [self.get(place, 0); WARP_SIZE],
-            // SAFETY: a place at this level has every lane.
-            (Level::Lane, Ty::B32) => unsafe { self.pointer::<Words>(place).read() },
-            _ => std::array::from_fn(|lane| self.bits(place, lane) as u32),
-        }
-    }
 }
 
 pub(super) fn collective(request: Request) {

@@ -5,16 +5,18 @@
 
 mod atomic;
 mod collective;
+mod copies;
 mod load;
 mod pattern;
 mod rows;
 mod store;
 mod walk;
+mod whole;
 
 use std::sync::atomic::{Ordering, fence};
 
 use warpstep_frontend::FunctionId;
-use warpstep_lowering::abi::{Context, FrameHeader, KNOWN_RANGES};
+use warpstep_lowering::abi::{Context, FrameHeader, KNOWN_RANGES, WARP_SIZE};
 use warpstep_lowering::service::{Clock, Service};
 use warpstep_lowering::step::{Area, Place, Site};
 use warpstep_lowering::{Geometry, Level, Ty};
@@ -80,6 +82,9 @@ impl Bound {
             Service::Store(..) => call(store::entry_for(&site, &pattern, geometry)),
             &Service::Atomic(_, _, op, ty) => call(atomic::entry_for(op, ty)),
             Service::Collective(_) => call(entry!(collective::collective)),
+            Service::Warp(_) => call(entry!(whole::whole)),
+            Service::Copy(..) => call(entry!(copies::per_thread)),
+            Service::Bulk(_) => call(entry!(copies::bulk)),
             Service::Routine(_) => call(entry!(routine)),
             _ => call(entry!(rare)),
         };
@@ -139,6 +144,17 @@ impl Request<'_> {
         if place.ty == Ty::B64 { self.get(place, lane) } else { self.get::<u32>(place, lane).into() }
     }
 
+    /// The low 32 bits of each lane's value.
+    #[inline(always)]
+    fn words(self, place: Place) -> [u32; WARP_SIZE] {
+        match (place.level, place.ty) {
+            (Level::Warp, Ty::B32) => [self.get(place, 0); WARP_SIZE],
+            // SAFETY: a place at this level has every lane.
+            (Level::Lane, Ty::B32) => unsafe { self.pointer::<[u32; WARP_SIZE]>(place).read() },
+            _ => std::array::from_fn(|lane| self.bits(place, lane) as u32),
+        }
+    }
+
     /// Sets a lane's value at one of the site's outputs.
     #[inline(always)]
     fn put(self, place: Place, lane: usize, bits: u64) {
@@ -190,6 +206,18 @@ fn rare(request: Request) {
             if let Err(kind) = unsafe { request.machine().reserve_local(top) } {
                 request.fail(kind, first, site.line);
             }
+        }
+        Service::ArriveInCluster | Service::PollCluster => {
+            let arriving = if matches!(site.service, Service::ArriveInCluster) { request.mask() } else { 0 };
+            let machine = request.machine();
+            let (rank, alive) = (machine.context().cluster_rank, machine.context().alive);
+            let waiting = machine.cluster.as_ref().map_or(0, |cluster| {
+                cluster.update(rank, machine.warp, alive, arriving);
+                cluster.waiting(rank, machine.warp)
+            });
+            site.outputs
+                .iter()
+                .for_each(|&output| request.put(output, first, (waiting & request.mask() != 0).into()));
         }
         Service::IsConstant => {
             for lane in lanes(request.mask()) {

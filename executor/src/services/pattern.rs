@@ -32,6 +32,7 @@ impl Pattern {
             }
             Service::Store(addressing, access)
             | Service::Atomic(addressing, access, ..)
+            | Service::Copy(addressing, access)
             | Service::TraceAccess(addressing, access, _) => single(addressing, access),
             _ => single(Addressing::plain(Space::Generic), Access { offset: 0, size: 1 }),
         }

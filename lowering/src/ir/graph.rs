@@ -247,6 +247,15 @@ impl Graph {
         whole
     }
 
+    /// A value as 32-bit words, lowest first.
+    pub fn words(&mut self, value: Value) -> SmallVec<[Value; 2]> {
+        let words = (0..self[value].ty.bits()).step_by(32).map(|start| {
+            let word = self.imm(Pure::Shr(Sign::Unsigned), value, start.into());
+            self.resize(word, Ty::B32, Sign::Unsigned)
+        });
+        words.collect()
+    }
+
     pub fn add_service(&mut self, service: Service, line: u32) -> u32 {
         self.services.push((service, line));
         self.services.len() as u32 - 1

@@ -167,7 +167,7 @@ impl Rewriter<'_> {
         let (level, raise) = match &service {
             Service::Routine(_) => (self.forms.graph.level_of(&operands), true),
             Service::Load(loads) => return self.load(loads.clone(), [operands[0], operands[1]]),
-            Service::Collective(_) | Service::Clock(_) => (Level::Warp, false),
+            Service::Collective(_) | Service::Clock(_) | Service::PollCluster => (Level::Warp, false),
             Service::Store(..) => (Level::Lane, true),
             _ => (Level::Lane, false),
         };

@@ -1,6 +1,9 @@
 //! Pure operations that are rare or large: written once in Rust, and applied to a whole warp per call.
 
+pub(crate) mod matrix;
 pub(crate) mod real;
+pub(crate) mod tiles;
+pub(crate) mod whole;
 
 use std::sync::Arc;
 

@@ -152,7 +152,7 @@ impl<'a> Body<'a> {
             Op::Host(load, _) => self.writer.push(level, StepOp::Load(load), inst.ty, &args),
             Op::Resolve(id) => {
                 args.push(if level == Level::Row { self.active_in_row() } else { self.mask() });
-                let site = self.site(id, Vec::new(), Vec::new());
+                let site = self.site(id, Vec::new(), &[]);
                 self.writer.push(level, StepOp::Resolve(site), inst.ty, &args)
             }
             Op::RowStart => self.row_start(),
@@ -279,9 +279,13 @@ impl<'a> Body<'a> {
         self.writer.update(Level::Row, home, Pure::Or, placed);
     }
 
-    fn site(&mut self, id: u32, inputs: Vec<Place>, outputs: Vec<Place>) -> u32 {
+    fn site(&mut self, id: u32, inputs: Vec<Place>, outputs: &[Value]) -> u32 {
         let (service, line) = self.graph.services[id as usize].clone();
-        self.sites.push(Site { service, inputs, outputs, line });
+        let number =
+            |&output: &Value| if let Op::Output(number) = self.graph[output].op { number } else { 0 };
+        let output_numbers = outputs.iter().map(number).collect();
+        let outputs = outputs.iter().map(|&output| self.new_home(output)).collect();
+        self.sites.push(Site { service, inputs, outputs, output_numbers, line });
         self.sites.len() as u32 - 1
     }
 
@@ -300,7 +304,6 @@ impl<'a> Body<'a> {
 
     fn call(&mut self, call: Value, id: u32, outputs: &[Value]) {
         let inputs = self.graph[call].args.iter().map(|&arg| self.pass(arg, false)).collect();
-        let outputs = outputs.iter().map(|&output| self.new_home(output)).collect();
         let site = self.site(id, inputs, outputs);
         self.writer.push(Level::Warp, StepOp::Call(site), Ty::B32, &[]);
     }

@@ -187,8 +187,10 @@ pub struct Site {
     pub service: Service,
     /// Where its operands are.
     pub inputs: Vec<Place>,
-    /// Where its results go; empty if nothing reads them.
+    /// Where those of its results go that something reads.
     pub outputs: Vec<Place>,
+    /// Which of its results those are.
+    pub output_numbers: Vec<u32>,
     /// Its PTX line.
     pub line: u32,
 }

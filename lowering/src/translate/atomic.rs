@@ -26,7 +26,7 @@ pub(super) const OPERATIONS: &[(&str, AtomicOp)] = &[
     ("cas", AtomicOp::Cas),
 ];
 
-fn atomic(t: &mut Translator, s: &Syntax) -> Built {
+pub(super) fn atomic(t: &mut Translator, s: &Syntax) -> Built {
     let (ty, op, first) = (s.ty(), s.require(OPERATIONS)?, usize::from(s.opcode() == "atom"));
     let (address, (releases, acquires)) = (t.address(s, &s[first])?, ordering(s));
     s.ignore(&["noftz"]);

@@ -41,7 +41,7 @@ impl Translator<'_> {
         let block = &mut self.function.blocks[self.block];
         (block.graph, block.end, block.line) = (std::mem::take(&mut self.g), end, self.line);
         self.function.blocks[next].rank = self.function.blocks[self.block].rank + 1;
-        (self.block, self.trace) = (next, None);
+        (self.block, self.trace, self.converged) = (next, None, false);
     }
 
     /// Ends the current block. What follows is reached only through a label.
@@ -51,8 +51,9 @@ impl Translator<'_> {
     }
 
     pub fn cut(&mut self) {
-        let next = self.new_block();
+        let (next, converged) = (self.new_block(), self.converged);
         self.end(End::Jump(next), next);
+        self.converged = converged;
     }
 
     /// Pauses, always or `when` a uniform value is not zero, and goes on in a new block.

@@ -10,7 +10,7 @@ use super::syntax::{Syntax, elements};
 use super::{Built, Family, NotBuilt, Translator, special};
 use crate::Variant;
 use crate::abi::{Context, LOCAL_WINDOW, PARAM_BYTES, PARAM_WINDOW, SHARED_WINDOW};
-use crate::ir::{Pure, Sign, Ty, Value};
+use crate::ir::{IntTest, Op, Pure, Sign, Ty, Value};
 use crate::service::{Access, Addressing, Element, Loads, Service, Space};
 use crate::step::Area;
 
@@ -71,7 +71,9 @@ pub(super) fn exposes_locals(instruction: &Instruction) -> bool {
 pub(super) fn depends_on_order(instruction: &Instruction) -> bool {
     let reads_clock =
         |operand: &Operand| matches!(operand, Operand::Special(name) if special::clock(name).is_some());
-    matches!(instruction.opcode, "atom" | "red" | "membar" | "fence" | "nanosleep")
+    matches!(instruction.opcode, "atom" | "red" | "membar" | "fence" | "nanosleep" | "mbarrier")
+        || instruction.opcode == "barrier" && instruction.modifiers.contains(&"cluster")
+        || instruction.modifiers.iter().any(|modifier| modifier.starts_with("mbarrier"))
         || instruction.modifiers.iter().any(|modifier| STRONG.contains(modifier))
         || instruction.operands.iter().any(reads_clock)
 }
@@ -93,14 +95,30 @@ pub(super) struct Address {
 }
 
 impl Translator<'_> {
+    /// An address in the space that the instruction names.
     pub fn address(&mut self, s: &Syntax, operand: &Operand) -> Built<Address> {
+        let is_local = !self.ptx.is_kernel && !s.has("param::entry");
+        self.address_in(if space(s) == Space::Param && is_local { Space::Local } else { space(s) }, operand)
+    }
+
+    /// Like [`Self::address`], for an instruction whose generic addresses must be those of shared memory.
+    pub fn shared_address(&mut self, s: &Syntax, operand: &Operand) -> Built<Address> {
+        space(s);
+        self.address_in(Space::Shared, operand)
+    }
+
+    /// The generic address that a register holds or a symbol has.
+    pub fn generic_address(&mut self, operand: &Operand) -> Built<Value> {
+        let start =
+            if let &Operand::Symbol(symbol, _) = operand { window(self.space_of(symbol)) } else { None };
+        let address = self.read(operand, Type::U64)?;
+        Ok(self.g.imm(Pure::Add, address, start.unwrap_or(0)))
+    }
+
+    pub fn address_in(&mut self, space: Space, operand: &Operand) -> Built<Address> {
         let Operand::Address(base, offset) = operand else { return Err(NotBuilt::default()) };
-        let space = match (space(s), &**base) {
-            // A symbol says where it is, also in a generic access.
-            (_, &Operand::Symbol(symbol, _)) => self.space_of(symbol),
-            (Space::Param, _) if !self.ptx.is_kernel && !s.has("param::entry") => Space::Local,
-            (space, _) => space,
-        };
+        // A symbol says where it is, also in a generic access.
+        let space = if let Operand::Symbol(symbol, _) = **base { self.space_of(symbol) } else { space };
         let base = self.read(base, if space.is_narrow() { Type::U32 } else { Type::U64 })?;
         // Keeping offsets small lets them be added and compared without a thought for overflow.
         let small = i64::from(*offset as i32);
@@ -136,6 +154,17 @@ impl Translator<'_> {
         access
     }
 
+    /// Like [`Self::access`] in shared memory, where only the first `lanes` lanes give an address.
+    pub fn access_by(&mut self, address: Address, size: u32, lanes: u32) {
+        if self.variant == Variant::Traced {
+            // The others are sent to an address that does not exist, which is not reported.
+            let (lane, nowhere) = (self.g.leaf(Op::LaneId, Ty::B32), self.g.word(1 << 23));
+            let takes_part = self.g.imm(Pure::Compare(IntTest::Less(Sign::Unsigned)), lane, lanes.into());
+            let base = self.g.select(takes_part, address.base, nowhere);
+            self.access(Address { base, ..address }, size);
+        }
+    }
+
     /// Reads `width` bytes from `start` within an access.
     pub fn load(&mut self, address: Address, access: Access, start: u32, ty: Type, read_only: bool) -> Value {
         if address.space == Space::Local && ty.bits() == 64 {
@@ -154,11 +183,9 @@ impl Translator<'_> {
     pub fn store(&mut self, address: Address, access: Access, values: &[Value]) {
         let mut args = vec![address.base];
         for &value in values {
-            if address.space == Space::Local && self.g[value].ty == Ty::B64 {
-                let high = self.g.imm(Pure::Shr(Sign::Unsigned), value, 32);
-                args.extend([value, high].map(|word| self.g.op(Pure::Truncate, &[word])));
-            } else {
-                args.push(value);
+            match address.space {
+                Space::Local => args.extend(self.g.words(value)),
+                _ => args.push(value),
             }
         }
         self.call(Service::Store(Addressing::plain(address.space), access), &args);
@@ -231,7 +258,7 @@ fn load(t: &mut Translator, s: &Syntax) -> Built {
     elements(&s[0]).iter().zip(values).try_for_each(|(target, value)| t.write(target, value, ty))
 }
 
-fn store(t: &mut Translator, s: &Syntax) -> Built {
+pub(super) fn store(t: &mut Translator, s: &Syntax) -> Built {
     let ((ty, count), mut address) = (shape(s, &s[1])?, t.address(s, &s[0])?);
     if address.space == Space::Param {
         // A kernel's own parameters cannot be written, so this is an argument of a call.

@@ -5,13 +5,17 @@ mod atomic;
 mod bits;
 mod blocks;
 mod call;
+mod cluster;
 mod compare;
 mod control;
 mod convert;
+mod copies;
 mod float;
 mod fusion;
 mod half;
 mod integer;
+mod matrix;
+mod mbarrier;
 mod memory;
 mod moves;
 mod operands;
@@ -19,6 +23,8 @@ mod special;
 mod syntax;
 mod usage;
 mod warp;
+mod wgmma;
+mod wmma;
 
 use std::sync::LazyLock;
 
@@ -63,6 +69,12 @@ const FAMILIES: &[Family] = &[
     warp::FAMILY,
     control::FAMILY,
     call::FAMILY,
+    matrix::FAMILY,
+    wmma::FAMILY,
+    wgmma::FAMILY,
+    copies::FAMILY,
+    mbarrier::FAMILY,
+    cluster::FAMILY,
 ];
 
 fn meaning(instruction: &ptx::Instruction) -> Option<(Meaning, bool)> {
@@ -77,7 +89,12 @@ fn meaning(instruction: &ptx::Instruction) -> Option<(Meaning, bool)> {
         index
     });
     let takes = |family: &Family| instruction.types.last().is_none_or(|&ty| (family.takes)(ty));
-    let &(meaning, family) = INDEX.get(instruction.opcode)?.iter().find(|(_, family)| takes(family))?;
+    let name = match (instruction.opcode, instruction.modifiers.contains(&"async")) {
+        ("st", true) => "st.async",
+        ("red", true) => "red.async",
+        (opcode, _) => opcode,
+    };
+    let &(meaning, family) = INDEX.get(name)?.iter().find(|(_, family)| takes(family))?;
     Some((meaning, family.pure))
 }
 
@@ -109,6 +126,8 @@ struct Translator<'a> {
     g: Graph,
     /// The registers that it has set so far.
     values: FxHashMap<Reg, Value>,
+    /// Whether all lanes of the warp are known to be running together.
+    converged: bool,
     /// The call that traces it.
     trace: Option<Value>,
     /// The index and line of the instruction being translated.
@@ -152,6 +171,7 @@ pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function
         block: 0,
         g: Graph::default(),
         values: FxHashMap::default(),
+        converged: false,
         trace: None,
         index: 0,
         line: 0,

@@ -6,7 +6,7 @@ use super::memory::{space, window};
 use super::operands::width;
 use super::syntax::{Syntax, elements};
 use super::{Built, Family, NotBuilt, Translator};
-use crate::abi::{LOCAL_WINDOW, PARAM_WINDOW, SHARED_WINDOW};
+use crate::abi::{LOCAL_WINDOW, PARAM_WINDOW, RANK_SHIFT, SHARED_WINDOW};
 use crate::ir::{IntTest, Pure, Sign, Ty, Value};
 use crate::service::{Service, Space};
 
@@ -84,7 +84,7 @@ fn is_in_space(t: &mut Translator, s: &Syntax) -> Built {
         t.g.imm(Pure::Compare(IntTest::Less(Sign::Unsigned)), offset, length)
     };
     let holds = if let Some(start) = window(space(s)) {
-        within(t, start, 1 << 32)
+        within(t, start, if s.has("shared::cluster") { 1 << 32 } else { 1 << RANK_SHIFT })
     } else if s.has("const") {
         let constant = t.ask(Service::IsConstant, &[address], Ty::B32);
         t.g.nonzero(constant)

@@ -28,13 +28,17 @@ pub(super) fn read(t: &mut Translator, name: &str) -> Built<Value> {
     }
     let (register, element) = name.split_once('.').unwrap_or((name, "x"));
     let axis = ["x", "y", "z"].iter().position(|&axis| axis == element);
+    let Some(axis) = axis else { return Ok(t.g.word(0)) };
+    if let Some(value) =
+        register.contains("cluster").then(|| super::cluster::special(t, register, axis)).flatten()
+    {
+        return Ok(value);
+    }
     let g = &mut t.g;
-    let Some(axis) = axis else { return Ok(g.word(0)) };
     let mut context = |offset: usize| g.field(Area::Context, offset + 4 * axis, Ty::B32);
     Ok(match register {
-        // Without clusters, each block is a cluster of its own.
-        "ctaid" | "clusterid" => context(offset_of!(Context, block_index)),
-        "nctaid" | "nclusterid" => context(offset_of!(Context, grid_size)),
+        "ctaid" => context(offset_of!(Context, block_index)),
+        "nctaid" => context(offset_of!(Context, grid_size)),
         "ntid" => context(offset_of!(Context, block_size)),
         "smid" => context(offset_of!(Context, sm)),
         "nsmid" => context(offset_of!(Context, sms)),
@@ -43,9 +47,6 @@ pub(super) fn read(t: &mut Translator, name: &str) -> Built<Value> {
             let dynamic = context(offset_of!(Context, dynamic_shared));
             g.imm(Pure::Add, dynamic, t.source.kernel.static_shared.into())
         }
-        "cluster_ctaid" | "cluster_ctarank" => g.word(0),
-        "cluster_nctaid" | "cluster_nctarank" => g.word(1),
-        "is_explicit_cluster" => g.constant(Ty::Pred, 0),
         "tid" => g.leaf(Op::Thread(axis as u8), Ty::B32),
         "laneid" => g.leaf(Op::LaneId, Ty::B32),
         "warpid" => g.field(Area::Frame, offset_of!(FrameHeader, warp), Ty::B32),

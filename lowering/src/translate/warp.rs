@@ -5,7 +5,8 @@ use warpstep_frontend::{Operand, Type};
 use super::atomic::OPERATIONS;
 use super::operands::sign;
 use super::syntax::{Syntax, pair};
-use super::{Built, Family, NotBuilt, Translator};
+use super::{Built, Family, Translator};
+use crate::abi::NAMED_BARRIERS;
 use crate::ir::{IntTest, Op, Pure, Ty, Value};
 use crate::service::{Collective, Pause, Service, Shuffle};
 
@@ -46,6 +47,18 @@ fn meet(
     let waits = t.ask(Service::Collective(collective), &args, Ty::B32);
     t.pause(Pause::Meet, Vec::new(), Some(waits));
     Ok(exchanged(t, uniform))
+}
+
+impl Translator<'_> {
+    /// Waits for all lanes of the warp, as an instruction on all their registers must.
+    pub fn converge(&mut self) {
+        if !self.converged {
+            let everyone = self.g.word(u32::MAX);
+            let waits = self.ask(Service::Collective(Collective::Sync), &[everyone], Ty::B32);
+            self.pause(Pause::Meet, Vec::new(), Some(waits));
+            self.converged = true;
+        }
+    }
 }
 
 fn shuffle(t: &mut Translator, s: &Syntax) -> Built {
@@ -113,12 +126,13 @@ fn barrier(t: &mut Translator, s: &Syntax) -> Built {
         return meet(t, s, Collective::Sync, &[], false).map(drop);
     }
     if s.instruction.modifiers.contains(&"cluster") {
-        return Err(NotBuilt::default());
+        return super::cluster::barrier(t, s);
     }
     s.ignore(&["cta", "aligned", "sync"]);
     let (counts, waits) = (s.has("red"), !s.has("arrive"));
     let first = usize::from(counts);
     let barrier = t.read(&s[first], Type::U32)?;
+    let barrier = t.g.imm(Pure::And, barrier, NAMED_BARRIERS as u64 - 1);
     let threads =
         if s.operand_count() > 2 * first + 1 { t.read(&s[first + 1], Type::U32)? } else { t.g.word(0) };
     let votes = if counts { ballot(t, &s[s.operand_count() - 1])? } else { t.g.word(0) };

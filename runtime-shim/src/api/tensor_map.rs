@@ -45,7 +45,7 @@ export!(
         read_into(&mut map.strides, strides, rank.saturating_sub(1))?;
         read_into(&mut map.box_sizes, box_sizes, rank)?;
         read_into(&mut map.steps, steps, rank)?;
-        map.check()?;
+        require(map.is_valid())?;
         to.set(map)
     }
 );

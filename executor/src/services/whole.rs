@@ -1,0 +1,51 @@
+//! Runs the routines that take a whole warp's registers as one operand.
+
+use warpstep_lowering::Refusal;
+use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_lowering::service::Service;
+use warpstep_lowering::step::Site;
+
+use super::Request;
+use crate::FaultKind;
+
+pub(super) fn whole(request: Request) {
+    let Site { service: Service::Warp(routine), inputs, outputs, output_numbers, line } = &request.bound.site
+    else {
+        return;
+    };
+    if request.mask() != u32::MAX {
+        let problem = "a matrix instruction that only some threads of a warp execute is not supported";
+        return request.fail(
+            FaultKind::Unsupported(problem.into()),
+            request.mask().trailing_zeros() as usize,
+            *line,
+        );
+    }
+    // SAFETY: the block's shared memory has this size, and nothing else uses it during the call.
+    let shared = unsafe {
+        let region = (*request.context).shared;
+        std::slice::from_raw_parts_mut(region.base, region.limit as usize)
+    };
+    let (number, mut workspace) =
+        (request.machine().warp, request.machine().workspace.take().unwrap_or_default());
+    workspace.inputs.clear();
+    workspace.inputs.extend(inputs.iter().map(|&place| request.words(place)));
+    match routine.run(&mut workspace, number, shared) {
+        Ok(()) => {
+            for (&place, &number) in outputs.iter().zip(output_numbers) {
+                // SAFETY: an output has every lane.
+                unsafe {
+                    request.pointer::<[u32; WARP_SIZE]>(place).write(workspace.outputs[number as usize])
+                };
+            }
+        }
+        Err(Refusal::Address(lane, at)) if at % 16 == 0 => {
+            request.fail(FaultKind::IllegalAddress(at.into()), lane, *line)
+        }
+        Err(Refusal::Address(lane, at)) => request.fail(FaultKind::MisalignedAddress(at.into()), lane, *line),
+        Err(Refusal::Unsupported(what)) => {
+            request.fail(FaultKind::Unsupported(format!("{what} is not supported")), 0, *line)
+        }
+    }
+    request.machine().workspace = Some(workspace);
+}

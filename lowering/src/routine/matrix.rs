@@ -1,0 +1,313 @@
+//! Matrix products on the fragments that a warp holds.
+//!
+//! Nearly all shapes are built from the same tiles of eight rows, in which lane `4 g + t` holds part of row `g`:
+//!
+//! - A register of A holds the `t`th quarter of 128 bits of the row. The tiles go down the matrix, and then across.
+//! - B is held like A's transpose, but its tiles go along k first.
+//! - Two elements of C hold columns `2 t` and `2 t + 1` of an 8x8 tile. The tiles go down, and then across.
+
+use super::real::{half_to_single, single_to_half};
+use super::whole::{Warp, Words};
+use crate::abi::WARP_SIZE;
+use crate::{Format, Sign, with_host_vectors};
+
+/// The type of A's or B's elements.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Element {
+    Half,
+    Brain,
+    /// A single whose low 13 bits are ignored.
+    Tensor,
+    Eight(Format),
+    Double,
+    Integer(u32, Sign),
+}
+
+impl Element {
+    pub fn bits(self) -> u32 {
+        match self {
+            Element::Half | Element::Brain => 16,
+            Element::Tensor => 32,
+            Element::Eight(_) => 8,
+            Element::Double => 64,
+            Element::Integer(bits, _) => bits,
+        }
+    }
+}
+
+/// The type of C's or D's elements.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Sum {
+    Half,
+    Single,
+    Double,
+    Integer,
+}
+
+impl Sum {
+    /// The words that a lane has of one tile.
+    pub fn words(self) -> usize {
+        match self {
+            Sum::Half => 1,
+            Sum::Single | Sum::Integer => 2,
+            Sum::Double => 4,
+        }
+    }
+}
+
+/// `D = A * B + C`
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Product {
+    /// How many tiles there are along m, n and k.
+    pub tiles: [usize; 3],
+    pub a: Element,
+    pub b: Element,
+    pub c: Sum,
+    pub d: Sum,
+    /// Whether an integer result saturates.
+    pub saturates: bool,
+    /// Whether single bits are combined by exclusive or, and not multiplied.
+    pub differs: bool,
+    /// Whether `A * B` is subtracted.
+    pub negated: bool,
+}
+
+/// One element from each lane.
+type Plane<T> = [T; WARP_SIZE];
+
+/// Room for the operands' elements, kept from one product to the next.
+#[derive(Default)]
+pub(crate) struct Planes {
+    singles: [Vec<Plane<f32>>; 3],
+    doubles: [Vec<Plane<f64>>; 3],
+    integers: [Vec<Plane<i32>>; 3],
+}
+
+/// Appends each element of each register, lowest first.
+#[inline(always)]
+fn unpack<T: Copy + Default>(
+    planes: &mut Vec<Plane<T>>,
+    registers: &[Words],
+    bits: u32,
+    decode: impl Fn(u32) -> T,
+) {
+    planes.resize(registers.len() * (32 / bits) as usize, [T::default(); WARP_SIZE]);
+    for (planes, register) in planes.chunks_exact_mut((32 / bits) as usize).zip(registers) {
+        for (plane, start) in planes.iter_mut().zip((0..32).step_by(bits as usize)) {
+            for lane in 0..WARP_SIZE {
+                plane[lane] = decode(register[lane] >> start);
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn unpack_singles(planes: &mut Vec<Plane<f32>>, registers: &[Words], element: Element) {
+    match element {
+        Element::Half => unpack(planes, registers, 16, |bits| f32::from_bits(half_to_single(bits))),
+        Element::Brain => unpack(planes, registers, 16, |bits| f32::from_bits(bits << 16)),
+        Element::Eight(format) => unpack(planes, registers, 8, |bits| format.decode(bits) as f32),
+        _ => unpack(planes, registers, 32, |bits| f32::from_bits(bits & !0x1fff)),
+    }
+}
+
+#[inline(always)]
+fn unpack_integers(planes: &mut Vec<Plane<i32>>, registers: &[Words], element: Element) {
+    let unused = 32 - element.bits();
+    match element {
+        Element::Integer(bits, Sign::Signed) => {
+            unpack(planes, registers, bits, |word| (word << unused) as i32 >> unused)
+        }
+        _ => unpack(planes, registers, element.bits(), |word| (word << unused >> unused) as i32),
+    }
+}
+
+fn unpack_doubles(planes: &mut Vec<Plane<f64>>, registers: &[Words]) {
+    planes.clear();
+    let join = |[low, high]: &[Words; 2]| {
+        std::array::from_fn(|lane| f64::from_bits(u64::from(high[lane]) << 32 | u64::from(low[lane])))
+    };
+    planes.extend(registers.as_chunks().0.iter().map(join));
+}
+
+impl Product {
+    /// The words that a lane has of A and of B.
+    pub fn words(&self) -> [usize; 2] {
+        let ([m, n, k], each) = (self.tiles, self.a.bits().div_ceil(32) as usize);
+        [m * k * each, n * k * each]
+    }
+
+    /// The words that a lane has of C or D.
+    pub fn sum_words(&self, sum: Sum) -> usize {
+        self.tiles[0] * self.tiles[1] * sum.words()
+    }
+
+    /// Adds the product to the sums, in the order of k within each register.
+    #[inline(always)]
+    fn accumulate<T: Copy + Default>(
+        &self,
+        [a, b, sums]: &mut [Vec<Plane<T>>; 3],
+        step: impl Fn(T, T, T) -> T,
+    ) {
+        let [m, n, k] = self.tiles;
+        let (per_register, depth) = (a.len() / (m * k), b.len() / n);
+        for (b, sums) in b.chunks_exact(depth).zip(sums.chunks_exact_mut(2 * m)) {
+            // Rows of B, with the even columns first as in the sums. No shape has more than 64 planes along k.
+            let mut rows = [const { std::mem::MaybeUninit::<[[T; 8]; 4]>::uninit() }; 64];
+            let rows: smallvec::SmallVec<[&mut [[T; 8]; 4]; 8]> = (rows.iter_mut().zip(b))
+                .map(|(row, plane)| {
+                    row.write(std::array::from_fn(|t| {
+                        std::array::from_fn(|at| plane[at % 4 * 8 + at / 4 * 4 + t])
+                    }))
+                })
+                .collect();
+            for (tile, sums) in sums.as_chunks_mut::<2>().0.iter_mut().enumerate() {
+                let mut totals: [[T; 8]; 8] =
+                    std::array::from_fn(|g| std::array::from_fn(|at| sums[at / 4][4 * g + at % 4]));
+                for (register, rows) in rows.chunks_exact(per_register).enumerate() {
+                    for (plane, rows) in a[(register * m + tile) * per_register..].iter().zip(rows) {
+                        for t in 0..4 {
+                            let row = std::hint::black_box(&rows[t]);
+                            for g in 0..8 {
+                                for at in 0..8 {
+                                    totals[g][at] = step(plane[4 * g + t], row[at], totals[g][at]);
+                                }
+                            }
+                        }
+                    }
+                }
+                for g in 0..8 {
+                    for at in 0..8 {
+                        sums[at / 4][4 * g + at % 4] = totals[g][at];
+                    }
+                }
+            }
+        }
+    }
+
+    /// Computes the registers of D.
+    pub fn run(&self, [a, b, c]: [&[Words]; 3], d: &mut [Words], planes: &mut Planes) {
+        with_host_vectors(
+            #[inline(always)]
+            || match self.d {
+                Sum::Half | Sum::Single => {
+                    let planes = &mut planes.singles;
+                    unpack_singles(&mut planes[0], a, self.a);
+                    unpack_singles(&mut planes[1], b, self.b);
+                    read_singles(&mut planes[2], c, self.c);
+                    if self.negated {
+                        planes[0].iter_mut().flatten().for_each(|element| *element = -*element);
+                    }
+                    self.accumulate(planes, f32::mul_add);
+                    write_singles(&planes[2], d, self.d);
+                }
+                Sum::Double => {
+                    let planes = &mut planes.doubles;
+                    planes
+                        .iter_mut()
+                        .zip([a, b, c])
+                        .for_each(|(planes, registers)| unpack_doubles(planes, registers));
+                    self.accumulate(planes, f64::mul_add);
+                    for (halves, sums) in d.as_chunks_mut::<2>().0.iter_mut().zip(&planes[2]) {
+                        *halves = [0, 32].map(|start| sums.map(|sum| (sum.to_bits() >> start) as u32));
+                    }
+                }
+                Sum::Integer => {
+                    let planes = &mut planes.integers;
+                    unpack_integers(&mut planes[0], a, self.a);
+                    unpack_integers(&mut planes[1], b, self.b);
+                    // The product alone cannot overflow, and only the final sum saturates.
+                    unpack(&mut planes[2], c, 32, |_| 0);
+                    match self.differs {
+                        true => self.accumulate(planes, |a, b, sum: i32| sum.wrapping_add(a ^ b)),
+                        false => {
+                            self.accumulate(planes, |a, b, sum: i32| sum.wrapping_add(a.wrapping_mul(b)))
+                        }
+                    }
+                    for ((d, c), product) in
+                        d.iter_mut().flatten().zip(c.as_flattened()).zip(planes[2].as_flattened())
+                    {
+                        *d = if self.saturates {
+                            product.saturating_add(*c as i32)
+                        } else {
+                            product.wrapping_add(*c as i32)
+                        } as u32;
+                    }
+                }
+            },
+        );
+    }
+}
+
+#[inline(always)]
+fn read_singles(planes: &mut Vec<Plane<f32>>, registers: &[Words], sum: Sum) {
+    match sum {
+        Sum::Half => unpack_singles(planes, registers, Element::Half),
+        _ => unpack(planes, registers, 32, f32::from_bits),
+    }
+}
+
+#[inline(always)]
+fn write_singles(planes: &[Plane<f32>], registers: &mut [Words], sum: Sum) {
+    if sum == Sum::Half {
+        for (register, [low, high]) in registers.iter_mut().zip(planes.as_chunks().0) {
+            for lane in 0..WARP_SIZE {
+                register[lane] = single_to_half(low[lane]) | single_to_half(high[lane]) << 16;
+            }
+        }
+    } else {
+        registers.iter_mut().zip(planes).for_each(|(register, plane)| *register = plane.map(f32::to_bits));
+    }
+}
+
+/// Volta's `m8n8k4`: four separate products, each on lanes `4 p` to `4 p + 3` and the same lanes 16 further on.
+/// `along_k` tells for A and B whether a lane's elements run along k.
+pub(crate) fn quad_pairs(warp: Warp, along_k: [bool; 2], c: Sum, d: Sum) {
+    let ([a, b, sums], (factors, addends)) = (&mut warp.planes.singles, warp.inputs.split_at(4));
+    unpack_singles(a, &factors[..2], Element::Half);
+    unpack_singles(b, &factors[2..], Element::Half);
+    read_singles(sums, addends, c);
+    let cell = |sum: Sum, lane: usize, element: usize| match sum {
+        Sum::Half => (lane % 4 + lane / 16 * 4, element),
+        _ => (lane % 2 + (element & 2) + lane / 16 * 4, (element & 5) + (lane & 2)),
+    };
+    let mut results = [[[0.0; 8]; 8]; 4];
+    for (lane, element) in (0..WARP_SIZE).flat_map(|lane| (0..8).map(move |element| (lane, element))) {
+        let ((row, column), pair) = (cell(c, lane, element), lane / 4 % 4);
+        let factor = |planes: &[Plane<f32>], along_k: bool, line: usize, k: usize| {
+            let first = 4 * pair + line / 4 * 16;
+            if along_k { planes[k][first + line % 4] } else { planes[line % 4][first + k] }
+        };
+        let step =
+            |sum: f32, k: usize| factor(a, along_k[0], row, k).mul_add(factor(b, along_k[1], column, k), sum);
+        results[pair][row][column] = (0..4).fold(sums[element][lane], step);
+    }
+    for (element, plane) in sums.iter_mut().enumerate() {
+        *plane = std::array::from_fn(|lane| {
+            let (row, column) = cell(d, lane, element);
+            results[lane / 4 % 4][row][column]
+        });
+    }
+    write_singles(sums, warp.outputs, d);
+}
+
+/// Spreads a sparse A of 16 rows out into a dense one. It has two of each four `unit`s of 8 or 16 bits, and the last
+/// input has two bits for each that say which, in the lanes of each quad that `selector` chooses.
+pub(crate) fn spread_sparse(warp: Warp, unit: u32, selector: usize) {
+    let Some((metadata, stored)) = warp.inputs.split_last() else { return };
+    let (per_word, lanes_used) = (32 / unit as usize, stored.len() * 8 / unit as usize);
+    warp.outputs.fill([0; WARP_SIZE]);
+    for (register, words) in stored.iter().enumerate() {
+        for (lane, part) in (0..WARP_SIZE).flat_map(|lane| (0..per_word).map(move |part| (lane, part))) {
+            let (quad, lower) = (lane & !3, register % 2);
+            // Each register's row has `8 per_word` bits of metadata, which follow each other in the same order.
+            let bit = (register * 4 + lane % 4) * 2 * per_word + 2 * part;
+            let choice = metadata[quad + (selector * lanes_used + bit / 32) % 4] >> (bit % 32) & 3;
+            let column = ((register / 2 * 4 + lane % 4) * per_word + part) / 2 * 4 + choice as usize;
+            let value = words[lane] >> (part as u32 * unit) & ((1 << unit) - 1);
+            let word = column / per_word;
+            warp.outputs[word / 4 * 2 + lower][quad + word % 4] |=
+                value << ((column % per_word) as u32 * unit);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Operations in which all 32 lanes' registers form one operand, such as a matrix.
+
+use std::sync::Arc;
+
+use super::matrix::Planes;
+use crate::abi::WARP_SIZE;
+
+/// One register of each lane.
+pub(crate) type Words = [u32; WARP_SIZE];
+
+/// Memory that a host thread keeps for these operations.
+#[derive(Default)]
+pub struct Workspace {
+    /// The operands of the next one.
+    pub inputs: Vec<Words>,
+    /// The results of the latest.
+    pub outputs: Vec<Words>,
+    fetched: Vec<Words>,
+    planes: Planes,
+}
+
+/// What such an operation works on.
+pub(crate) struct Warp<'a> {
+    pub inputs: &'a [Words],
+    pub outputs: &'a mut [Words],
+    /// The warp's number in its block, and the block's shared memory.
+    pub number: usize,
+    pub shared: &'a mut [u8],
+    /// Room for registers' worth of shared memory.
+    pub fetched: &'a mut Vec<Words>,
+    pub planes: &'a mut Planes,
+}
+
+/// Why it could not be done.
+#[derive(Debug)]
+pub enum Refusal {
+    /// A lane's shared address is out of range or misaligned, for an access of 16 bytes.
+    Address(usize, u32),
+    /// A feature that is not built.
+    Unsupported(&'static str),
+}
+
+type Run = dyn Fn(Warp<'_>) -> Result<(), Refusal> + Send + Sync;
+
+/// A function from the warp's registers, and perhaps shared memory, to other registers.
+#[derive(Clone)]
+pub struct WarpRoutine {
+    run: Arc<Run>,
+    outputs: usize,
+    /// What it reads and writes in memory.
+    pub(crate) effects: (u8, u8),
+}
+
+impl std::fmt::Debug for WarpRoutine {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("WarpRoutine")
+    }
+}
+
+impl WarpRoutine {
+    pub(crate) fn new(
+        outputs: usize,
+        effects: (u8, u8),
+        run: impl Fn(Warp<'_>) -> Result<(), Refusal> + Send + Sync + 'static,
+    ) -> Self {
+        Self { run: Arc::new(run), outputs, effects }
+    }
+
+    pub(crate) fn outputs(&self) -> usize {
+        self.outputs
+    }
+
+    /// Computes the workspace's outputs from its inputs, for the warp with this number.
+    pub fn run(&self, workspace: &mut Workspace, number: usize, shared: &mut [u8]) -> Result<(), Refusal> {
+        let Workspace { inputs, outputs, fetched, planes } = workspace;
+        if outputs.len() < self.outputs {
+            outputs.resize(self.outputs, [0; WARP_SIZE]);
+        }
+        (self.run)(Warp { inputs, outputs: &mut outputs[..self.outputs], number, shared, fetched, planes })
+    }
+}

@@ -1,0 +1,108 @@
+//! Asynchronous copies. Each is made at once, so there is never anything to wait for.
+
+use warpstep_frontend::{Operand, Type};
+
+use super::atomic::OPERATIONS;
+use super::mbarrier::COUNTS_BYTES;
+use super::memory::{Address, ordering};
+use super::syntax::{Syntax, elements};
+use super::{Built, Family, NotBuilt, Translator};
+use crate::ir::{Pure, Sign, Ty, Value};
+use crate::service::{Access, Addressing, Bulk, Service, Space};
+
+pub(super) const FAMILY: Family = Family { takes: |_| true, pure: false, instructions: &[("cp", copy)] };
+
+fn copy(t: &mut Translator, s: &Syntax) -> Built {
+    s.ignore(&["async"]);
+    ordering(s);
+    if ["commit_group", "wait_group", "wait_all", "prefetch"].iter().any(|name| s.has(name)) {
+        s.has_any(|_| true);
+        Ok(())
+    } else if s.has("mbarrier") && s.has("arrive") {
+        // Without `.noinc`, it would add an arrival for the barrier to wait for, and then make it.
+        let (barrier, [zero, one]) = (t.address(s, &s[0])?, [0, 1].map(|count| t.g.word(count)));
+        t.advance_barrier(barrier, [if s.has("noinc") { one } else { zero }, zero, zero]);
+        Ok(())
+    } else if s.has("bulk") {
+        bulk(t, s)
+    } else {
+        per_thread(t, s)
+    }
+}
+
+/// The spaces of the target and the source.
+fn spaces(s: &Syntax) -> Built<[Space; 2]> {
+    let space = |modifier: &str| match modifier {
+        "global" => Some(Space::Global),
+        _ => modifier.starts_with("shared").then_some(Space::Shared),
+    };
+    s.has_any(|modifier| space(modifier).is_some());
+    let spaces: Vec<Space> = s.instruction.modifiers.iter().filter_map(|modifier| space(modifier)).collect();
+    spaces.try_into().map_err(|_| NotBuilt::default())
+}
+
+fn whole(t: &mut Translator, address: Address) -> Value {
+    let sum = t.g.imm(Pure::Add, address.base, address.offset as u64);
+    t.g.resize(sum, Ty::B64, Sign::Unsigned)
+}
+
+fn per_thread(t: &mut Translator, s: &Syntax) -> Built {
+    let ([to, from], &Operand::Integer(size @ (4 | 8 | 16))) = (spaces(s)?, &s[2]) else {
+        return Err(NotBuilt::default());
+    };
+    let (target, source) = (t.address_in(to, &s[0])?, t.address_in(from, &s[1])?);
+    let all = t.g.word(size as u32);
+    let length = match &s[3] {
+        _ if s.operand_count() - usize::from(s.has("L2::cache_hint")) < 4 => all,
+        Operand::Register(register) if t.ptx.registers[register.0 as usize] != Type::Pred => {
+            t.read(&s[3], Type::U32)?
+        }
+        Operand::Integer(_) => t.read(&s[3], Type::U32)?,
+        ignores => {
+            let (ignores, none) = (t.read(ignores, Type::Pred)?, t.g.word(0));
+            t.g.select(ignores, none, all)
+        }
+    };
+    let access: Access = t.access(source, size as u32);
+    let target = t.g.imm(Pure::Add, target.base, target.offset as u64);
+    t.call(Service::Copy(Addressing::plain(from), access), &[source.base, target, length]);
+    Ok(())
+}
+
+fn bulk(t: &mut Translator, s: &Syntax) -> Built {
+    s.ignore(&["tile", "bulk_group", "noftz", "reduce"]);
+    let ([to, from], rank) = (spaces(s)?, s.choose(&[("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), ("5d", 5)]));
+    let (mut ends, mut coordinates) = (Vec::new(), Vec::new());
+    for (space, operand) in [(to, &s[0]), (from, &s[1])] {
+        ends.push(match operand {
+            Operand::Tuple(parts) if s.has("tensor") && parts.len() == 2 => {
+                coordinates =
+                    elements(&parts[1]).iter().map(|at| t.read(at, Type::S32)).collect::<Built<_>>()?;
+                t.generic_address(&parts[0])?
+            }
+            _ => t.address_in(space, operand).map(|address| whole(t, address))?,
+        });
+    }
+    (coordinates.len() == rank.unwrap_or(0)).then_some(()).ok_or_else(NotBuilt::default)?;
+    let (mut rest, zero) = (s.instruction.operands.iter().skip(2), t.g.word(0));
+    let mut next = |wanted: bool| wanted.then(|| rest.next()).flatten();
+    let size = next(rank.is_none()).map_or(Ok(zero), |size| t.read(size, Type::U32))?;
+    let barrier = match next(s.has(COUNTS_BYTES)) {
+        Some(barrier) => t.address_in(Space::Shared, barrier).map(|address| whole(t, address))?,
+        None => zero,
+    };
+    let multicast = s.has("multicast::cluster");
+    let blocks = next(multicast).map_or(Ok(zero), |blocks| t.read(blocks, Type::B16))?;
+    let reduction = s.choose(OPERATIONS).map(|op| (op, s.ty()));
+    let bulk = Bulk {
+        to,
+        from,
+        is_tensor: rank.is_some(),
+        reduction,
+        signals: s.has(COUNTS_BYTES),
+        multicast,
+        instruction: t.index,
+    };
+    t.call(Service::Bulk(bulk), &[ends, vec![size, barrier, blocks], coordinates].concat());
+    Ok(())
+}

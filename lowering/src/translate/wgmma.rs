@@ -1,0 +1,74 @@
+//! `wgmma`: four warps multiply 16 rows each by the same matrix in shared memory. The result is there at once.
+
+use std::mem::offset_of;
+
+use warpstep_frontend::{Operand, Type};
+
+use super::matrix::{product, shape};
+use super::syntax::Syntax;
+use super::{Built, Family, NotBuilt, Translator};
+use crate::abi::{FrameHeader, NAMED_BARRIERS};
+use crate::ir::{Pure, Sign, Ty};
+use crate::routine::matrix::{Product, Sum};
+use crate::routine::tiles::Descriptor;
+use crate::routine::whole::{Warp, WarpRoutine};
+use crate::service::{Pause, effects};
+use crate::step::Area;
+
+pub(super) const FAMILY: Family = Family { takes: |_| true, pure: false, instructions: &[("wgmma", wgmma)] };
+
+const WARPS_IN_GROUP: u32 = 4;
+
+fn wgmma(t: &mut Translator, s: &Syntax) -> Built {
+    s.ignore(&["sync", "aligned", "fence", "commit_group"]);
+    if s.has("wait_group") {
+        // One thread may now free the operands' memory for the whole group, so all its warps must have read them.
+        let warp = t.g.field(Area::Frame, offset_of!(FrameHeader, warp), Ty::B32);
+        let group = t.g.imm(Pure::Shr(Sign::Unsigned), warp, WARPS_IN_GROUP.ilog2().into());
+        let operands = vec![
+            t.g.imm(Pure::Add, group, NAMED_BARRIERS as u64),
+            t.g.word(32 * WARPS_IN_GROUP),
+            t.g.word(0),
+        ];
+        t.pause(Pause::Barrier { fixed: None, waits: true, counts: false }, operands, None);
+    }
+    if s.has("mma_async") { multiply(t, s) } else { Ok(()) }
+}
+
+fn multiply(t: &mut Translator, s: &Syntax) -> Built {
+    t.converge();
+    let ([_, n, k], a_in_registers) = (shape(s)?, matches!(s[1], Operand::Vector(_)));
+    // The two signs, and then whether each matrix that is in memory is transposed.
+    let option = |index: usize| if let Operand::Integer(value) = s[4 + index] { value } else { 0 };
+    let transposed = if a_in_registers { [false, option(2) == 1] } else { [option(2) == 1, option(3) == 1] };
+    let product = Product { negated: (option(0) < 0) != (option(1) < 0), ..product(s, [16, n, k])? };
+    let ([a_words, _], sum_words) = (product.words(), product.sum_words(product.d));
+    (product.tiles[2] == 2 && product.d != Sum::Double).then_some(()).ok_or_else(NotBuilt::default)?;
+
+    let (adds, zero) = (t.read(&s[3], Type::Pred)?, t.g.word(0));
+    let sums = t.fragment(&s[0], sum_words)?.into_iter().map(|word| t.g.select(adds, word, zero)).collect();
+    let inputs = [sums, t.fragment(&s[2], 2)?, t.fragment(&s[1], if a_in_registers { a_words } else { 2 })?];
+    let run = move |warp: Warp| {
+        let (c, (b, a)) = (&warp.inputs[..sum_words], warp.inputs[sum_words..].split_at(2));
+        warp.fetched.clear();
+        let descriptor = Descriptor::new(b[0][0], b[1][0], transposed[1])?;
+        for tile in 0..n / 4 {
+            warp.fetched.push(descriptor.tile(warp.shared, tile / 2, tile % 2)?);
+        }
+        if !a_in_registers {
+            let (descriptor, first) = (
+                Descriptor::new(a[0][0], a[1][0], transposed[0])?,
+                warp.number % WARPS_IN_GROUP as usize * 2,
+            );
+            for tile in 0..a_words {
+                warp.fetched.push(descriptor.tile(warp.shared, first + tile % 2, tile / 2)?);
+            }
+        }
+        let (b, fetched_a) = warp.fetched.split_at(n / 4);
+        product.run([if a_in_registers { a } else { fetched_a }, b, c], warp.outputs, warp.planes);
+        Ok(())
+    };
+    let results =
+        t.on_warp(WarpRoutine::new(sum_words, (effects::SHARED, effects::NONE), run), &inputs.concat());
+    t.write_fragment(&s[0], &results)
+}
