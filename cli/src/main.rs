@@ -3,6 +3,7 @@
 mod argument;
 mod element;
 mod environment;
+mod gpus;
 mod inspect;
 mod launch;
 mod options;
@@ -20,6 +21,7 @@ enum Command {
     Run(run::Run),
     Launch(launch::Launch),
     Inspect(inspect::Inspect),
+    Gpus(gpus::Gpus),
     Env(environment::Env),
 }
 
@@ -28,6 +30,7 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Launch(launch) => launch.execute(),
         Command::Inspect(inspect) => inspect.execute(),
+        Command::Gpus(gpus) => gpus.execute(),
         Command::Env(env) => env.execute(),
     };
     result.unwrap_or_else(|error| {

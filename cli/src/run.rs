@@ -7,12 +7,10 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
-use warpstep_device::GPGPUSIM_CONFIG;
+use warpstep_device::{DEFAULT_PRESET, GPGPUSIM_CONFIG};
 
 use crate::environment;
 use crate::options::Options;
-
-const DEFAULT_GPU: &str = "h100";
 
 /// Run an unmodified CUDA program
 #[derive(clap::Args)]
@@ -32,10 +30,10 @@ impl Run {
         let mut settings = self.options.prepare()?;
         if settings.gpu.is_none() {
             // Naming the default keeps the library from reading a file that happens to be where the program runs.
-            settings.gpu = Some(DEFAULT_GPU.into());
+            settings.gpu = Some(DEFAULT_PRESET.into());
             if Path::new(GPGPUSIM_CONFIG).exists() {
                 eprintln!(
-                    "warpstep: simulating {DEFAULT_GPU}; to use the file here, add --gpu {GPGPUSIM_CONFIG}"
+                    "warpstep: simulating {DEFAULT_PRESET}; to use the file here, add --gpu {GPGPUSIM_CONFIG}"
                 );
             }
         }

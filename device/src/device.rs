@@ -5,9 +5,12 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::thread::available_parallelism;
 
+use parking_lot::Mutex;
 use warpstep_executor::Executor;
 
+use crate::clock::Clock;
 use crate::code::{Edit, Loader};
+use crate::drop_in::{self, Totals};
 use crate::memory::Memory;
 use crate::stats::{Entry, Statistics};
 use crate::{Allocation, Gpu, Result, Settings};
@@ -27,6 +30,10 @@ pub trait Console: Send + Sync {
     }
     /// A message from warpstep after which the run must not count as a success.
     fn fail(&self, message: &str);
+    /// Ends the process, which must not go on with the results of a kernel that was cut short.
+    fn end_program(&self) -> ! {
+        std::process::exit(1)
+    }
 }
 
 /// A simulated GPU.
@@ -36,8 +43,11 @@ pub struct Device {
     pub(crate) edit: Option<Edit>,
     pub(crate) memory: Memory,
     pub(crate) executor: Executor,
+    pub(crate) clock: Clock,
     pub(crate) console: Arc<dyn Console>,
     statistics: Option<Statistics>,
+    /// `None` unless GPGPU-Sim's statistics are being printed.
+    drop_in: Mutex<Option<Totals>>,
 }
 
 impl Device {
@@ -46,11 +56,20 @@ impl Device {
         let gpu = settings.resolve()?;
         let loader = Loader::new(settings, &gpu, console.clone());
         let threads = settings.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get);
+        if settings.timing && !gpu.unmodelled.is_empty() {
+            console.warn(&format!("{}: not modelled: {}", gpu.preset, gpu.unmodelled.join(", ")));
+        }
+        let prints = settings.drop_in && settings.timing;
+        if prints {
+            console.print(drop_in::OPENING.as_bytes());
+        }
         Ok(Arc::new(Self {
+            drop_in: Mutex::new(prints.then(Totals::new)),
             edit: settings.kernel_file.as_deref().map(|path| Edit::read(path, &loader)).transpose()?,
             loader,
             memory: Memory::new(gpu.memory_bytes)?,
             executor: Executor::new(threads),
+            clock: Clock::new(&gpu, settings.timing),
             console,
             statistics: settings.stats.as_deref().map(|path| Statistics::new(path, &gpu)).transpose()?,
             gpu,
@@ -76,14 +95,33 @@ impl Device {
     /// device does this too. It can still be used afterwards.
     pub fn finish(&self) {
         self.with_statistics(Statistics::finish);
+        if self.drop_in.lock().take().is_some() {
+            self.console.print(drop_in::CLOSING.as_bytes());
+        }
         if let Some(edit) = &self.edit {
             edit.report_unused(&*self.console);
         }
     }
 
-    /// Adds a launch to the statistics, if they are wanted.
+    /// Adds a launch to the statistics, if they are wanted. One that has reached a limit ends the program.
     pub(crate) fn record<'a>(&self, entry: impl FnOnce() -> Entry<'a>) {
-        self.with_statistics(|statistics| statistics.add(&entry()));
+        if self.statistics.is_none() && matches!(self.clock, Clock::Host(_)) {
+            return;
+        }
+        let entry = entry();
+        self.with_statistics(|statistics| statistics.add(&entry));
+        let Some(report) = entry.timing else { return };
+        if let Some(totals) = &mut *self.drop_in.lock() {
+            self.console.print(totals.after(&self.gpu, &entry, report).as_bytes());
+        }
+        if report.stopped_at_limit {
+            self.console.fail(&format!(
+                "stopping in {}: a limit of cycles, instructions or blocks is reached",
+                entry.name
+            ));
+            self.finish();
+            self.console.end_program();
+        }
     }
 
     fn with_statistics(&self, action: impl FnOnce(&Statistics) -> Result<()>) {

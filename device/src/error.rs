@@ -66,8 +66,8 @@ pub enum Error {
     Fault(Arc<Fault>),
 }
 
-impl From<warpstep_timing::OptionError> for Error {
-    fn from(error: warpstep_timing::OptionError) -> Self {
+impl From<warpstep_timing::ConfigError> for Error {
+    fn from(error: warpstep_timing::ConfigError) -> Self {
         Self::Settings(error.to_string())
     }
 }

@@ -1,6 +1,6 @@
 //! Markers in a stream.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -10,7 +10,7 @@ use crate::{Error, Result, Stream};
 pub struct Event {
     timed: bool,
     /// Where and when it was last reached.
-    reached: Mutex<Option<(Stream, Instant)>>,
+    reached: Mutex<Option<(Stream, Duration)>>,
 }
 
 impl Event {
@@ -25,17 +25,18 @@ impl Event {
         reached.map_or(Ok(()), |(stream, _)| stream.synchronize())
     }
 
-    /// The milliseconds of host time from `start` to this event; negative if this one came first.
+    /// The milliseconds from `start` to this event; negative if this one came first. In a timed run they are
+    /// simulated, and otherwise the host's.
     pub fn milliseconds_since(&self, start: &Event) -> Result<f32> {
         let (start, end) = (start.time()?, self.time()?);
-        Ok(1e3 * ((end - start).as_secs_f32() - (start - end).as_secs_f32()))
+        Ok(1e3 * (end.saturating_sub(start).as_secs_f32() - start.saturating_sub(end).as_secs_f32()))
     }
 
     pub(crate) fn reach(&self, stream: &Stream) {
-        *self.reached.lock() = Some((stream.clone(), Instant::now()));
+        *self.reached.lock() = Some((stream.clone(), stream.context().device().now()));
     }
 
-    fn time(&self) -> Result<Instant> {
+    fn time(&self) -> Result<Duration> {
         self.synchronize()?;
         self.reached.lock().as_ref().filter(|_| self.timed).map(|&(_, time)| time).ok_or(Error::UntimedEvent)
     }

@@ -57,7 +57,7 @@ impl CheckedLaunch {
         let stack_bytes = context.limit(Limit::Stack) as u32;
         let registers = function.registers_for(gpu, threads);
         let outcome = device.memory.with_map(|memory| {
-            device.executor.run(Launch {
+            device.run_launch(Launch {
                 kernel,
                 grid: shape.grid,
                 block: shape.block,
@@ -88,6 +88,7 @@ impl CheckedLaunch {
             warp_instructions: outcome.warp_instructions,
             thread_instructions: outcome.thread_instructions,
             cycles: outcome.cycles,
+            timing: outcome.report.as_deref(),
             host_seconds: start.elapsed().as_secs_f64(),
             compile_seconds: outcome.compile_time.as_secs_f64(),
         });

@@ -11,16 +11,16 @@
 //! - Nothing is decompressed, parsed or compiled before it is needed.
 //! - Memory use does not grow with the number of calls.
 
+mod clock;
 mod code;
 mod context;
 mod device;
+mod drop_in;
 mod error;
 mod event;
-mod gpu;
 mod launch;
 mod limits;
 mod memory;
-mod occupancy;
 mod settings;
 mod stats;
 mod stream;
@@ -33,7 +33,6 @@ pub use context::Context;
 pub use device::{Console, Device};
 pub use error::{Error, Result};
 pub use event::Event;
-pub use gpu::{Gpu, WARP_SIZE};
 pub use launch::Shape;
 pub use limits::Limit;
 pub use memory::{Address, Allocation, Extent, Kind, Pattern, Rows};
@@ -41,3 +40,5 @@ pub use settings::{Engine, Extractor, GPGPUSIM_CONFIG, Settings};
 pub use stats::start_statistics;
 pub use stream::Stream;
 pub use warpstep_executor::{Fault, FaultKind, TensorMap};
+pub use warpstep_timing::config::{DEFAULT_PRESET, preset_names};
+pub use warpstep_timing::{Gpu, WARP_SIZE};

@@ -47,7 +47,7 @@ impl Limits {
             Limit::SyncDepth => (24, 1),
             Limit::PendingLaunches => (u32::MAX.into(), 1),
             Limit::L2FetchGranularity => (128, 1),
-            Limit::PersistingL2 => (gpu.l2_bytes.into(), 1),
+            Limit::PersistingL2 => (gpu.l2.cache.bytes.into(), 1),
         };
         require(value <= maximum)?;
         self.0[limit as usize] = value.next_multiple_of(grain);

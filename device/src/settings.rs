@@ -8,6 +8,7 @@ use std::path::{self, Path, PathBuf};
 use std::str::FromStr;
 
 use warpstep_timing::OptionFile;
+use warpstep_timing::config::{DEFAULT_PRESET, preset_names};
 
 use crate::{Error, Gpu, Result};
 
@@ -94,6 +95,8 @@ pub struct Settings {
     pub stats: Option<PathBuf>,
     /// A PTX file whose kernels replace the program's own of the same names.
     pub kernel_file: Option<PathBuf>,
+    /// Whether the program runs in place of GPGPU-Sim, and so prints its statistics.
+    pub drop_in: bool,
 }
 
 impl Settings {
@@ -115,6 +118,7 @@ impl Settings {
             ptxas_toolkit: file(PTXAS_TOOLKIT),
             stats: variable(STATS).map(PathBuf::from),
             kernel_file: kernel_file(),
+            drop_in: false,
         })
     }
 
@@ -125,7 +129,7 @@ impl Settings {
         if settings.gpu.is_none() && Path::new(GPGPUSIM_CONFIG).exists() {
             let functional = OptionFile::read(GPGPUSIM_CONFIG.as_ref())?.flag("-gpgpu_ptx_sim_mode")?;
             settings.timing = chosen_timing()?.unwrap_or(functional != Some(true));
-            settings.gpu = Some(GPGPUSIM_CONFIG.into());
+            (settings.gpu, settings.drop_in) = (Some(GPGPUSIM_CONFIG.into()), true);
         }
         settings.with_configured_loading()
     }
@@ -158,7 +162,7 @@ impl Settings {
         }
         [
             (TIMING, text(self.timing.then_some(1))),
-            (GPU, text(self.gpu.as_ref())),
+            (GPU, self.gpu.as_deref().map(portable_source)),
             (SET, text((!self.overrides.is_empty()).then(|| self.overrides.join("\n")))),
             (ENGINE, text(self.engine)),
             (THREADS, text(self.threads)),
@@ -177,16 +181,9 @@ impl Settings {
 
     /// The GPU that these settings describe, or why this build cannot honour them.
     pub fn resolve(&self) -> Result<Gpu> {
-        let gpu = Gpu::h100();
-        let refusal = if self.timing {
-            "this build has no timing model; leave out --timing".into()
-        } else if let Some(name) =
-            self.gpu.as_ref().filter(|&name| *name != gpu.preset && self.gpgpusim_config().is_none())
-        {
-            format!("--gpu {name}: this build simulates only `{}`", gpu.preset)
-        } else if let Some(change) = self.overrides.first() {
-            format!("--set {change}: this build has no configuration values to change")
-        } else if self.engine == Some(Engine::Llvm) {
+        let changes: Vec<&str> = self.overrides.iter().map(String::as_str).collect();
+        let gpu = Gpu::load(self.gpu.as_deref().unwrap_or(DEFAULT_PRESET), &changes)?;
+        let refusal = if self.engine == Some(Engine::Llvm) {
             "this build does not have the LLVM engine; use --engine cranelift".into()
         } else if self.threads.is_some_and(|threads| threads.get() > MAX_THREADS) {
             format!("--threads is at most {MAX_THREADS}")
@@ -195,6 +192,12 @@ impl Settings {
         };
         Err(Error::Settings(refusal))
     }
+}
+
+/// A preset's name as it is, and a file's path from the root: the program may change its working directory.
+fn portable_source(gpu: &str) -> OsString {
+    let is_preset = preset_names().any(|name| name == gpu);
+    path::absolute(gpu).ok().filter(|_| !is_preset).map_or_else(|| gpu.into(), Into::into)
 }
 
 fn variable(name: &str) -> Option<OsString> {

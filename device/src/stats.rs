@@ -4,13 +4,15 @@
 //! file is whole JSON between batches, memory use is flat, and all the processes of one run can share it.
 
 use std::fs::{File, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use serde::Serialize;
+use serde_json::json;
+use warpstep_executor::Report;
 
 use crate::code::Origin;
 use crate::{Error, Gpu, Result};
@@ -34,17 +36,21 @@ pub(crate) struct Entry<'a> {
     pub cycles: Option<u64>,
     pub host_seconds: f64,
     pub compile_seconds: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timing: Option<&'a Report>,
 }
 
 /// Replaces the file at `path` with statistics that have no launches yet.
 pub fn start_statistics(path: &Path, gpu: &Gpu) -> Result<()> {
-    File::create(path).and_then(|file| append(&file, &gpu.preset, b"")).map_err(|error| explain(path, error))
+    File::create(path)
+        .and_then(|file| append(&file, &opening(gpu), b""))
+        .map_err(|error| explain(path, error))
 }
 
 pub(crate) struct Statistics {
     /// Absolute, since the program may change its working directory.
     path: PathBuf,
-    gpu: String,
+    opening: String,
     batch: Mutex<Batch>,
 }
 
@@ -60,7 +66,7 @@ impl Statistics {
     pub fn new(path: &Path, gpu: &Gpu) -> Result<Self> {
         let statistics = Self {
             path: path::absolute(path).map_err(|error| explain(path, error))?,
-            gpu: gpu.preset.clone(),
+            opening: opening(gpu),
             batch: Mutex::new(Batch { text: Vec::new(), started: Instant::now(), period: BATCH_PERIOD }),
         };
         statistics.write(&mut statistics.batch.lock())?;
@@ -84,20 +90,26 @@ impl Statistics {
     fn write(&self, batch: &mut Batch) -> Result<()> {
         // No descriptor is kept open, because the program may close or inherit it.
         let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&self.path);
-        let result = file.and_then(|file| append(&file, &self.gpu, &batch.text));
+        let result = file.and_then(|file| append(&file, &self.opening, &batch.text));
         batch.text.clear();
         batch.started = Instant::now();
         result.map_err(|error| explain(&self.path, error))
     }
 }
 
-fn append(file: &File, gpu: &str, entries: &[u8]) -> io::Result<()> {
+/// What a file starts with.
+fn opening(gpu: &Gpu) -> String {
+    let (name, version, configuration) = (json!(gpu.preset), json!(env!("CARGO_PKG_VERSION")), json!(gpu));
+    format!(r#"{{"format":1,"gpu":{name},"version":{version},"configuration":{configuration},"kernels":["#)
+}
+
+fn append(file: &File, opening: &str, entries: &[u8]) -> io::Result<()> {
     // Some cluster file systems have no locks. One process alone needs none.
     let _ = file.lock();
     let mut text = Vec::new();
     let (offset, is_first) = match file.metadata()?.len() {
         0 => {
-            write!(text, r#"{{"format":1,"gpu":{},"kernels":["#, serde_json::Value::from(gpu))?;
+            text.extend(opening.bytes());
             (0, true)
         }
         length => {

@@ -115,7 +115,7 @@ impl Stream {
         let is_running = self.context.is_running()?;
         match work {
             Work::Launch(launch) if is_running => launch.run(self)?,
-            Work::Transfer(transfer) if is_running => transfer.run(&self.context.device().executor),
+            Work::Transfer(transfer) if is_running => self.context.device().run_transfer(&transfer),
             Work::Launch(_) | Work::Transfer(_) => {}
             Work::Record(event) => event.reach(self),
             Work::Host(function) => function(self.context.synchronize()),

@@ -88,9 +88,16 @@ impl Block {
         self.live & !self.blocked
     }
 
-    /// Steps a warp that is ready. A warp takes its memory only now, so that those that never wait all use the same.
+    /// Steps a warp that is ready.
     #[inline(always)]
     pub fn step(&mut self, machine: &mut Machine, kernel: &Native, number: usize) -> Progress {
+        let progress = self.run(machine, kernel, number);
+        self.conclude(machine, kernel, number, progress)
+    }
+
+    /// The first half of a step. A warp takes its memory only now, so that those that never wait all use the same.
+    #[inline(always)]
+    pub fn run(&mut self, machine: &mut Machine, kernel: &Native, number: usize) -> Progress {
         let warp = match &mut self.warps[number] {
             Some(warp) => warp,
             empty => {
@@ -103,10 +110,22 @@ impl Block {
                 warp
             }
         };
-        let progress = warp.step(machine);
+        warp.step(machine)
+    }
+
+    /// The second half: the other warps learn that this one has come to a barrier or to its end.
+    #[inline(always)]
+    pub fn conclude(
+        &mut self,
+        machine: &mut Machine,
+        kernel: &Native,
+        number: usize,
+        progress: Progress,
+    ) -> Progress {
         match progress {
             Progress::Arrived(arrival) => {
-                let voters = if arrival.votes.is_some() { warp.threads() } else { 0 };
+                let voters =
+                    arrival.votes.and_then(|_| self.warps[number].as_deref()).map_or(0, Warp::threads);
                 self.arrive(number, arrival, voters);
             }
             Progress::Finished => {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use warpstep_frontend::{Function, FunctionId, Module};
+use warpstep_lowering::machine::Listing;
 use warpstep_lowering::{
     Geometry, KernelLayout, LocalLayout, Options, Source, Unsupported, Variant, estimate_registers,
     reachable_functions,
@@ -110,6 +111,11 @@ impl Kernel {
 
     pub(crate) fn function(&self, id: FunctionId) -> &Function {
         &self.image.module.functions[id.0 as usize]
+    }
+
+    /// Its machine code, for the timing model.
+    pub(crate) fn listing(&self) -> Listing {
+        Listing::of(&self.image.module, self.id)
     }
 
     /// The code for blocks of this size.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use warpstep_lowering::abi::WARP_SIZE;
 
-use crate::{Fault, FaultKind, Kernel, MemoryMap};
+use crate::{Fault, FaultKind, Kernel, MemoryMap, Report};
 
 /// One launch, already validated against the GPU's limits.
 pub struct Launch {
@@ -88,6 +88,8 @@ pub struct Outcome {
     pub thread_instructions: u64,
     /// SM cycles; `None` in a functional run.
     pub cycles: Option<u64>,
+    /// What else the timing model found.
+    pub report: Option<Box<Report>>,
     /// The time spent lowering and compiling.
     pub compile_time: Duration,
     /// Why it stopped early.

@@ -19,6 +19,7 @@ mod services;
 mod split;
 mod team;
 mod tensor_map;
+mod timed;
 mod warp;
 
 pub use fault::{Fault, FaultKind};
@@ -27,4 +28,5 @@ pub use kernel::{Image, Kernel, Resources};
 pub use launch::{Launch, Outcome, System, Thread};
 pub use memory::MemoryMap;
 pub use tensor_map::TensorMap;
+pub use timed::{Line, Report, Timer};
 pub use warpstep_lowering::abi::{function_address, function_at};

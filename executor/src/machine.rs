@@ -20,6 +20,7 @@ use crate::launch::coordinates;
 use crate::memory::{Buffer, Window};
 use crate::native::Native;
 use crate::services::{Meeting, Routes};
+use crate::timed::Recorder;
 use crate::warp::Warp;
 use crate::{Fault, FaultKind, Launch, MemoryMap, Outcome};
 
@@ -104,6 +105,8 @@ pub(crate) struct Machine {
     pub spare_warps: Vec<Box<Warp>>,
     /// Instructions of earlier launches, from which a functional run's clocks count on.
     pub elapsed: u64,
+    /// In a timed run, what traced code reports to.
+    pub recorder: Option<Recorder>,
 }
 
 // SAFETY: its pointers, and those in its context, are set anew before each step.
@@ -132,6 +135,7 @@ impl Machine {
             stand_ins: Vec::new(),
             spare_warps: Vec::new(),
             elapsed: 0,
+            recorder: None,
         };
         machine.context().lane_bit = Lanes(std::array::from_fn(|lane| 1 << lane));
         machine
@@ -182,9 +186,9 @@ impl Machine {
         Outcome {
             warp_instructions: counts[0],
             thread_instructions: counts[1],
-            cycles: None,
             compile_time: std::mem::take(&mut self.compile_time),
             fault: self.fault.take(),
+            ..Outcome::default()
         }
     }
 

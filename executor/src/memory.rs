@@ -36,6 +36,10 @@ impl MemoryMap {
         self.origin
     }
 
+    pub(crate) fn ranges(&self) -> &[Range<u64>] {
+        &self.ranges
+    }
+
     pub(crate) fn range_at(&self, address: u64) -> Option<Range<u64>> {
         let after = self.ranges.partition_point(|range| range.start <= address);
         self.ranges[..after].last().filter(|range| range.contains(&address)).cloned()

@@ -12,6 +12,7 @@ pub mod abi;
 mod geometry;
 mod ir;
 mod layout;
+pub mod machine;
 pub mod mbarrier;
 mod passes;
 mod routine;

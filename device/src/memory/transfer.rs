@@ -159,6 +159,16 @@ impl Transfer {
         Ok(Self { to, from: Source::Pattern(pattern), extent, overlaps: false })
     }
 
+    /// How many bytes it moves, and the addresses that its source, if it has one, and its destination span.
+    pub fn footprint(&self) -> (u64, Vec<Range<u64>>) {
+        let Extent { width, height, depth } = self.extent;
+        let corner = [width, height.saturating_sub(1), depth.saturating_sub(1)];
+        let span =
+            |rows: Rows| Some(rows.start.value..rows.address(corner).filter(|_| !self.extent.is_empty())?);
+        let from = if let Source::Rows(from) = self.from { span(from) } else { None };
+        (width.saturating_mul(height).saturating_mul(depth), from.into_iter().chain(span(self.to)).collect())
+    }
+
     pub fn run(&self, executor: &Executor) {
         if self.extent.is_empty() {
             return;
@@ -232,7 +242,7 @@ impl Device {
     }
 
     fn copy_now(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
-        Transfer::copy(&self.memory, to.into(), from.into(), Extent::row(bytes as u64))?.run(&self.executor);
+        self.run_transfer(&Transfer::copy(&self.memory, to.into(), from.into(), Extent::row(bytes as u64))?);
         Ok(())
     }
 }

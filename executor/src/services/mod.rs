@@ -10,6 +10,7 @@ mod load;
 mod pattern;
 mod rows;
 mod store;
+mod trace;
 mod walk;
 mod whole;
 
@@ -17,7 +18,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use warpstep_frontend::FunctionId;
 use warpstep_lowering::abi::{Context, FrameHeader, KNOWN_RANGES, WARP_SIZE};
-use warpstep_lowering::service::{Clock, Service};
+use warpstep_lowering::service::Service;
 use warpstep_lowering::step::{Area, Place, Site};
 use warpstep_lowering::{Geometry, Level, Ty};
 
@@ -86,6 +87,8 @@ impl Bound {
             Service::Copy(..) => call(entry!(copies::per_thread)),
             Service::Bulk(_) => call(entry!(copies::bulk)),
             Service::Routine(_) => call(entry!(routine)),
+            Service::TraceBlock(_) => call(entry!(trace::block)),
+            Service::TraceAccess(..) => call(entry!(trace::access)),
             _ => call(entry!(rare)),
         };
         let slot = match &site.service {
@@ -192,10 +195,11 @@ fn rare(request: Request) {
     match site.service {
         Service::Fence(Ordering::Relaxed) => {}
         Service::Fence(ordering) => fence(ordering),
-        Service::Clock(Clock::Cycles | Clock::Nanoseconds) => {
+        Service::Clock(clock) => {
             // Without a timing model, an instruction takes one cycle and one nanosecond.
             let machine = request.machine();
-            let now = machine.elapsed + machine.context().warp_instructions;
+            let counted = machine.elapsed + machine.context().warp_instructions;
+            let now = machine.recorder.as_ref().map_or(counted, |recorder| recorder.time(clock));
             machine.elapsed += 1;
             site.outputs.iter().for_each(|&output| request.put(output, first, now));
         }
@@ -226,6 +230,6 @@ fn rare(request: Request) {
                 request.put(request.bound.output, lane, constant.into());
             }
         }
-        _ => request.fail(FaultKind::Unsupported("tracing is not supported".into()), first, site.line),
+        _ => unreachable!("the other services have entries of their own"),
     }
 }

@@ -8,7 +8,7 @@ use crate::ir::{BlockId, End, Graph, Level, Op, Reg, Ty, Value};
 use crate::service::{Pause, Service};
 
 /// The index of each instruction that a branch leads to, perhaps more than once.
-pub(super) fn labels(body: &[Instruction]) -> impl Iterator<Item = u32> {
+pub(crate) fn labels(body: &[Instruction]) -> impl Iterator<Item = u32> {
     let operands = body.iter().flat_map(|instruction| &instruction.operands);
     let labels = operands.flat_map(|operand| match operand {
         Operand::Label(label) => std::slice::from_ref(label),

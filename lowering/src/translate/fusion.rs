@@ -12,7 +12,7 @@ use super::usage::visit_registers;
 
 /// How a sum uses a product.
 #[derive(Clone, Copy)]
-pub(super) struct Use {
+pub(crate) struct Use {
     /// The index of the `mul`.
     pub product: u32,
     /// Which of the sum's two terms it is.
@@ -21,7 +21,7 @@ pub(super) struct Use {
 }
 
 #[derive(Default)]
-pub(super) struct Fusion {
+pub(crate) struct Fusion {
     /// By index of the sum.
     pub sums: FxHashMap<u32, Use>,
     pub products: FxHashSet<u32>,

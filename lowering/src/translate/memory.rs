@@ -68,7 +68,7 @@ pub(super) fn exposes_locals(instruction: &Instruction) -> bool {
 }
 
 /// Whether an instruction's result or effect depends on when it runs.
-pub(super) fn depends_on_order(instruction: &Instruction) -> bool {
+pub(crate) fn depends_on_order(instruction: &Instruction) -> bool {
     let reads_clock =
         |operand: &Operand| matches!(operand, Operand::Special(name) if special::clock(name).is_some());
     matches!(instruction.opcode, "atom" | "red" | "membar" | "fence" | "nanosleep" | "mbarrier")

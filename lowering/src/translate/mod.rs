@@ -33,8 +33,11 @@ use warpstep_frontend::{self as ptx, Type};
 
 pub use usage::estimate_registers;
 
-use self::fusion::Fusion;
+pub(crate) use self::blocks::labels;
+pub(crate) use self::fusion::Fusion;
+pub(crate) use self::memory::depends_on_order;
 use self::syntax::Syntax;
+pub(crate) use self::usage::visit_registers;
 use crate::ir::{BlockId, End, Function, Graph, Reg, Ty, Value};
 use crate::service::Pause;
 use crate::{LocalLayout, Source, Unsupported, Variant};

@@ -20,7 +20,7 @@ fn registers(operand: &Operand, visit: &mut impl FnMut(RegisterId)) {
 }
 
 /// Visits the registers that an instruction reads, then those that it writes (with `true`).
-pub(super) fn visit_registers(instruction: &Instruction, mut visit: impl FnMut(RegisterId, bool)) {
+pub(crate) fn visit_registers(instruction: &Instruction, mut visit: impl FnMut(RegisterId, bool)) {
     let writes = match instruction.operands.first() {
         None | Some(Operand::Address(..) | Operand::Tuple(_)) => false,
         _ if matches!(instruction.opcode, "bar" | "barrier") => instruction.modifiers.contains(&"red"),

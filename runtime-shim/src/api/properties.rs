@@ -103,9 +103,9 @@ fn for_each_field(gpu: &Gpu, mut visit: impl FnMut(Field, u32, u32)) {
     row(Int,    &[33, 34, 50], &[1, 0, 0]);                          // pciBusID, pciDeviceID, pciDomainID
     row(Int,    &[35],         &[0]);                                // tccDriver
     row(Int,    &[40, 41],     &[3, 1]);                             // asyncEngineCount, unifiedAddressing
-    row(Old,    &[36],         &[gpu.memory_clock_khz]);             // memoryClockRate
-    row(Int,    &[37],         &[gpu.memory_bus_bits]);              // memoryBusWidth
-    row(Int,    &[38, 108],    &[gpu.l2_bytes, 0]);                  // l2CacheSize, persistingL2CacheMaxSize
+    row(Old,    &[36],         &[gpu.dram.clock_khz]);               // memoryClockRate
+    row(Int,    &[37],         &[gpu.memory_bus_bits()]);            // memoryBusWidth
+    row(Int,    &[38, 108],    &[gpu.l2.cache.bytes, 0]);            // l2CacheSize, persistingL2CacheMaxSize
     row(Int,    &[39],         &[gpu.threads_per_sm]);               // maxThreadsPerMultiProcessor
     row(Int,    &[78],         &[1]);                                // streamPrioritiesSupported
     row(Int,    &[79, 80],     &[1, 1]);                             // globalL1CacheSupported, localL1CacheSupported

@@ -2,20 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 use std::str::FromStr;
 
-/// The largest file that is read. GPGPU-Sim's own have about 10 KB.
-const MAX_BYTES: u64 = 1 << 20;
+use super::{ConfigError, read_file};
+
 /// How much of a word a message quotes.
 const QUOTED_CHARS: usize = 40;
-
-/// Why a file or one of its values cannot be used. The message starts with the place.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct OptionError(String);
 
 /// The options of a `gpgpusim.config`, by their names with the dash. Of two with one name, the later counts.
 #[derive(Clone, Debug, Default)]
@@ -37,26 +30,19 @@ impl OptionFile {
     }
 
     /// Reads a file.
-    pub fn read(path: &Path) -> Result<Self, OptionError> {
-        let (name, mut bytes) = (path.display().to_string(), Vec::new());
-        File::open(path)
-            .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| OptionError(format!("{name}: {error}")))?;
-        if bytes.len() as u64 > MAX_BYTES {
-            return Err(OptionError(format!("{name}: a configuration has at most {MAX_BYTES} bytes")));
-        }
-        Self::parse(name, &String::from_utf8_lossy(&bytes))
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        Self::parse(path.display().to_string(), &read_file(path)?)
     }
 
     /// Reads text. A value in double quotes can span lines, and each run of white space in it becomes one space.
-    pub fn parse(name: String, text: &str) -> Result<Self, OptionError> {
+    pub fn parse(name: String, text: &str) -> Result<Self, ConfigError> {
         let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
         let words = (1..).zip(lines).flat_map(|(number, line)| {
             line.split('#').take(1).flat_map(str::split_whitespace).map(move |word| (number, word))
         });
         let (mut words, mut options) = (words.peekable(), BTreeMap::new());
         while let Some((line, option)) = words.next() {
-            let refuse = |problem: String| OptionError(format!("{name}:{line}: {problem}"));
+            let refuse = |problem: String| ConfigError::new(format!("{name}:{line}"), problem);
             if !is_option(option) {
                 let word: String = option.chars().take(QUOTED_CHARS).collect();
                 return Err(refuse(format!("{word:?} is not an option; write `-option value`, in UTF-8")));
@@ -85,13 +71,13 @@ impl OptionFile {
     }
 
     /// An option's value, converted.
-    pub fn get<T: FromStr<Err: Display>>(&self, option: &str) -> Result<Option<T>, OptionError> {
+    pub fn get<T: FromStr<Err: Display>>(&self, option: &str) -> Result<Option<T>, ConfigError> {
         let convert = |text: &str| text.parse().map_err(|error| self.refuse(option, error));
         self.text(option).map(convert).transpose()
     }
 
     /// A switch: 0 or 1, or no value for 1.
-    pub fn flag(&self, option: &str) -> Result<Option<bool>, OptionError> {
+    pub fn flag(&self, option: &str) -> Result<Option<bool>, ConfigError> {
         match self.text(option) {
             None => Ok(None),
             Some("0") => Ok(Some(false)),
@@ -101,11 +87,21 @@ impl OptionFile {
     }
 
     /// An error that quotes an option and gives its place.
-    pub fn refuse(&self, option: &str, problem: impl Display) -> OptionError {
-        OptionError(match self.options.get(option) {
-            Some(Value { text, line }) => format!("{}:{line}: `{option} {text}`: {problem}", self.name),
-            None => format!("{}: {option}: {problem}", self.name),
-        })
+    pub fn refuse(&self, option: &str, problem: impl Display) -> ConfigError {
+        ConfigError::new(self.quote(option), problem.to_string())
+    }
+
+    /// The file and line of an option.
+    pub(super) fn place(&self, option: &str) -> String {
+        self.options
+            .get(option)
+            .map_or_else(|| self.name.clone(), |value| format!("{}:{}", self.name, value.line))
+    }
+
+    /// The same, and the option as it is written there.
+    pub(super) fn quote(&self, option: &str) -> String {
+        let written = self.text(option).map_or_else(|| option.into(), |text| format!("`{option} {text}`"));
+        format!("{}: {written}", self.place(option))
     }
 }
 

@@ -1,0 +1,102 @@
+//! The statistics that GPGPU-Sim prints after each kernel, in its words and units, for the scripts that read them.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use warpstep_executor::Report;
+use warpstep_timing::counters::{Kind, Lookups};
+
+use crate::Gpu;
+use crate::stats::Entry;
+
+pub(crate) const OPENING: &str =
+    concat!("warpstep in place of GPGPU-Sim [build warpstep-", env!("CARGO_PKG_VERSION"), "]\n");
+pub(crate) const CLOSING: &str = "GPGPU-Sim: *** exit detected ***\n";
+const AT_LIMIT: &str = "GPGPU-Sim: ** break due to reaching the maximum cycles (or instructions) **\n";
+
+/// What has added up since the program started.
+pub(crate) struct Totals {
+    started: Instant,
+    /// By the name of its line.
+    sums: BTreeMap<String, u64>,
+}
+
+fn access_type(kind: Kind) -> &'static str {
+    match kind {
+        Kind::GlobalRead | Kind::Atomic => "GLOBAL_ACC_R",
+        Kind::GlobalWrite => "GLOBAL_ACC_W",
+        Kind::LocalRead => "LOCAL_ACC_R",
+        Kind::LocalWrite => "LOCAL_ACC_W",
+        Kind::Constant => "CONST_ACC_R",
+        Kind::Instruction => "INST_ACC_R",
+    }
+}
+
+impl Totals {
+    pub fn new() -> Self {
+        Self { started: Instant::now(), sums: BTreeMap::new() }
+    }
+
+    fn add(&mut self, name: &str, amount: u64) -> u64 {
+        let sum = self.sums.entry(name.into()).or_default();
+        *sum += amount;
+        *sum
+    }
+
+    /// Adds a launch, and gives the text that follows it.
+    pub fn after(&mut self, gpu: &Gpu, entry: &Entry, report: &Report) -> String {
+        let (counters, instructions) = (&report.counters, entry.thread_instructions);
+        for (cache, kinds) in [("Total_core_cache", &counters.l1), ("L2_cache", &counters.l2)] {
+            for (kind, lookups @ &Lookups { hits, pending, misses }) in kinds {
+                let outcomes = [
+                    ("HIT", hits),
+                    ("HIT_RESERVED", pending),
+                    ("MSHR_HIT", pending),
+                    ("MISS", misses),
+                    ("TOTAL_ACCESS", lookups.total()),
+                ];
+                for (outcome, count) in outcomes {
+                    self.add(&format!("\t{cache}_stats_breakdown[{}][{outcome}]", access_type(kind)), count);
+                }
+            }
+        }
+        self.add("gpgpu_n_tot_w_icount", entry.warp_instructions);
+        self.add("gpgpu_n_shmem_bkconflict", counters.shared_conflicts);
+        self.add("gpgpu_n_l1cache_bkconflict", counters.l1_conflicts);
+        self.add("total dram reads", counters.dram.read_sectors);
+        self.add("total dram writes", counters.dram.write_sectors);
+        self.add("gpu_tot_issued_cta", counters.blocks);
+        self.add("kernel_launch_uid", 1);
+        let all_cycles = self.add("gpu_tot_sim_cycle", counters.cycles).max(1) as f64;
+        let all_instructions = self.add("gpu_tot_sim_insn", instructions) as f64;
+
+        let l2_bytes = 32 * counters.l2.values().map(Lookups::total).sum::<u64>();
+        let l2_rate = l2_bytes as f64 / gpu.nanoseconds(counters.cycles).max(1) as f64;
+        let elapsed = self.started.elapsed().as_secs_f64();
+        // GPGPU-Sim's time is in whole seconds, and never 0.
+        let (seconds, cycle_rate) = ((elapsed as u64).max(1), all_cycles / elapsed);
+        let [days, hours, minutes] = [seconds / 86400, seconds / 3600 % 24, seconds / 60 % 60];
+        let own = [
+            format!("kernel_name = {}", entry.name),
+            format!("kernel_stream_id = {}", entry.stream),
+            format!("gpu_sim_cycle = {}", counters.cycles),
+            format!("gpu_sim_insn = {instructions}"),
+            format!("gpu_ipc = {:12.4}", report.ipc),
+            format!("gpu_tot_ipc = {:12.4}", all_instructions / all_cycles),
+            format!("gpu_occupancy = {:.4}%", 100.0 * report.occupancy),
+            format!("L2_BW = {l2_rate:12.4} GB/Sec"),
+        ];
+        let rates = [
+            format!(
+                "gpgpu_simulation_time = {days} days, {hours} hrs, {minutes} min, {} sec ({seconds} sec)",
+                seconds % 60
+            ),
+            format!("gpgpu_simulation_rate = {:.0} (inst/sec)", all_instructions / elapsed),
+            format!("gpgpu_simulation_rate = {cycle_rate:.0} (cycle/sec)"),
+            format!("gpgpu_silicon_slowdown = {:.0}x", f64::from(gpu.sm_clock_khz) * 1000.0 / cycle_rate),
+        ];
+        let sums = self.sums.iter().rev().map(|(name, sum)| format!("{name} = {sum}"));
+        let lines: Vec<String> = own.into_iter().chain(sums).chain(rates).collect();
+        format!("\n{}\n{}", lines.join("\n"), if report.stopped_at_limit { AT_LIMIT } else { "" })
+    }
+}

@@ -1,0 +1,47 @@
+//! The probes of traced code, which tell the recorder of a timed run what a warp does.
+
+use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_lowering::service::{Service, Space};
+use warpstep_timing::Space as Timed;
+
+use super::Request;
+use crate::machine::lanes;
+use crate::memory::interleaved;
+
+pub(super) fn block(request: Request) {
+    let (machine, bound) = (request.machine(), request.bound);
+    if let (Service::TraceBlock(instructions), Some(recorder)) = (&bound.site.service, &mut machine.recorder)
+        && !recorder.block(bound.owner, instructions.clone())
+    {
+        machine.context().fuel = -1;
+    }
+}
+
+/// Lanes whose address does not exist are left out: the access itself will fault.
+pub(super) fn access(request: Request) {
+    let Service::TraceAccess(_, access, index) = request.bound.site.service else { return };
+    let (mut left, mut addresses) = (request.mask(), [0; WARP_SIZE]);
+    while let Some(first) = lanes(left).next() {
+        let Some(window) = request.window(request.address(first)) else { return };
+        let mut count = 0;
+        for lane in lanes(left) {
+            let position = request.address(lane).wrapping_sub(window.start);
+            if position < window.length {
+                let is_local = window.space == Space::Local;
+                addresses[count % WARP_SIZE] =
+                    if is_local { interleaved(position, lane) as u64 } else { position };
+                (count, left) = (count + 1, left & !(1 << lane));
+            }
+        }
+        left &= !(1 << first);
+        let Some(recorder) = &mut request.machine().recorder else { return };
+        let (space, start) = match window.space {
+            Space::Shared => (Timed::Shared, 0),
+            Space::Local => (Timed::Local, 0),
+            Space::Param => (Timed::Global, crate::timed::PARAMETERS),
+            Space::Global | Space::Generic => (Timed::Global, recorder.memory.timed_address(window.start)),
+        };
+        addresses[..count].iter_mut().for_each(|address| *address += start);
+        recorder.access(request.bound.owner, index, space, access.size, &addresses[..count]);
+    }
+}

@@ -1,0 +1,54 @@
+//! Sets of the sectors of a cache line.
+
+use std::ops::BitOr;
+
+pub(crate) const LINE_BYTES: u64 = 128;
+pub(crate) const SECTOR_BYTES: u64 = 32;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Sectors(u8);
+
+impl Sectors {
+    pub const NONE: Self = Self(0);
+    pub const ALL: Self = Self(0b1111);
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+
+    pub fn count(self) -> u64 {
+        const COUNTS: [u8; 16] = [0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4];
+        COUNTS[usize::from(self.0 & Self::ALL.0)].into()
+    }
+
+    pub fn bytes(self) -> u64 {
+        self.count() * SECTOR_BYTES
+    }
+
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    /// These, and the others of their aligned groups of 1, 2 or 4.
+    pub fn widened(self, group: u32) -> Self {
+        match group {
+            2 => Self(self.0 | (self.0 & 0b0101) << 1 | (self.0 & 0b1010) >> 1),
+            4 if !self.is_empty() => Self::ALL,
+            _ => self,
+        }
+    }
+}
+
+impl From<[bool; 4]> for Sectors {
+    fn from(members: [bool; 4]) -> Self {
+        Self(members.into_iter().rev().fold(0, |mask, member| mask << 1 | u8::from(member)))
+    }
+}
+
+impl BitOr for Sectors {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}

@@ -1,0 +1,108 @@
+//! Which configurations are valid. The model runs every one that passes.
+
+use std::ops::RangeInclusive;
+
+use toml::Value;
+
+use super::Gpu;
+use crate::WARP_SIZE;
+use crate::cache::LINE_BYTES;
+use crate::sm::MOST_WARPS;
+
+/// The range of a number that is not listed below: mostly latencies.
+const USUAL: RangeInclusive<i64> = 0..=1_000_000;
+
+/// By whole key, or by its last part. The first that matches counts.
+const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
+    (&["capability"], 10..=999),
+    (&["sms", "channels"], 1..=1024),
+    (&["sm_clock_khz", "clock_khz"], 10_000..=100_000_000),
+    (&["memory_bytes"], 1 << 20..=1 << 40),
+    (&["max_grid"], 1..=i32::MAX as i64),
+    (&["max_block", "threads_per_block"], 1..=1024),
+    (&["threads_per_sm"], 32..=8192),
+    (&["registers_per_sm"], 1024..=1 << 24),
+    (&["constant_bytes", "shared_per_sm", "shared_per_block", "carveouts"], 0..=1 << 24),
+    (&["l2.cache.bytes"], 128..=1 << 30),
+    (&["bytes", "interleave_bytes", "row_bytes"], 128..=1 << 24),
+    (&["blocks_per_sm", "register_banks", "bank_ports"], 1..=256),
+    (&["sub_cores", "slices_per_channel", "banks", "bank_groups", "active_warps"], 1..=64),
+    (&["transfers_per_cycle", "sectors_per_cycle"], 1..=64),
+    (&["channel_bits"], 8..=4096),
+    (&["fetch_sectors"], 1..=4),
+    (&["prefetch_lines"], 1..=256),
+    (&["ways", "misses", "merges", "queue", "requests_per_sm"], 1..=1 << 20),
+    (&["interval", "warp_interval", "request_flit_bytes", "response_flit_bytes"], 1..=4096),
+    (&["link_mb_per_second"], 1..=100_000_000),
+    (&["limits.cycles", "limits.instructions", "limits.blocks"], 0..=i64::MAX),
+];
+
+/// Checks a number, or each number of a list.
+pub(super) fn range(key: &str, value: &Value) -> Result<(), String> {
+    let last = key.rsplit('.').next().unwrap_or(key);
+    let listed = RANGES.iter().find(|(keys, _)| keys.contains(&key) || keys.contains(&last));
+    let range = listed.map_or(&USUAL, |(_, range)| range);
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    match items.iter().filter_map(Value::as_integer).find(|number| !range.contains(number)) {
+        Some(number) => {
+            Err(format!("`{key}` must be from {} to {}, not {number}", range.start(), range.end()))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The first rule that values break, and their keys.
+pub(super) fn first_conflict(gpu: &Gpu) -> Option<(&'static [&'static str], &'static str)> {
+    let in_lines = |bytes: u32| u64::from(bytes).is_multiple_of(LINE_BYTES);
+    let caches = [gpu.instruction_cache, gpu.constant_cache, gpu.l1.cache, gpu.l2.cache];
+    let largest_carveout = gpu.l1.carveouts.iter().max();
+    let rules: [(bool, &[&str], &str); 9] = [
+        (
+            gpu.threads_per_sm / WARP_SIZE <= gpu.sub_cores * MOST_WARPS as u32,
+            &["threads_per_sm", "sub_cores"],
+            "`threads_per_sm` must give each of the `sub_cores` at most 64 warps",
+        ),
+        (
+            gpu.reserved_shared_per_block <= gpu.shared_per_sm,
+            &["reserved_shared_per_block", "shared_per_sm"],
+            "`reserved_shared_per_block` must be at most `shared_per_sm`",
+        ),
+        (
+            largest_carveout.is_none_or(|&largest| largest >= gpu.shared_per_sm),
+            &["l1.carveouts", "shared_per_sm"],
+            "`l1.carveouts` must be empty, or have one as large as `shared_per_sm`",
+        ),
+        (
+            gpu.l1.carveouts.iter().min().is_none_or(|&smallest| smallest < gpu.l1.cache.bytes),
+            &["l1.carveouts", "l1.cache.bytes"],
+            "`l1.cache.bytes` must be more than the smallest of `l1.carveouts`",
+        ),
+        (
+            u64::from(gpu.l2.cache.bytes / gpu.l2_slices()) >= LINE_BYTES,
+            &["l2.cache.bytes", "l2.slices_per_channel", "dram.channels"],
+            "`l2.cache.bytes` must give each slice at least 128 bytes",
+        ),
+        (
+            in_lines(gpu.l2.interleave_bytes),
+            &["l2.interleave_bytes"],
+            "`l2.interleave_bytes` must be a multiple of 128",
+        ),
+        (in_lines(gpu.dram.row_bytes), &["dram.row_bytes"], "`dram.row_bytes` must be a multiple of 128"),
+        (
+            gpu.dram.bank_groups <= gpu.dram.banks,
+            &["dram.bank_groups", "dram.banks"],
+            "`dram.bank_groups` must be at most `dram.banks`",
+        ),
+        (
+            caches.iter().all(|cache| cache.fetch_sectors.is_power_of_two()),
+            &[
+                "instruction_cache.fetch_sectors",
+                "constant_cache.fetch_sectors",
+                "l1.cache.fetch_sectors",
+                "l2.cache.fetch_sectors",
+            ],
+            "`fetch_sectors` must be 1, 2 or 4",
+        ),
+    ];
+    rules.into_iter().find(|(holds, ..)| !holds).map(|(_, keys, rule)| (keys, rule))
+}

@@ -1,0 +1,110 @@
+//! Describes a GPU from GPGPU-Sim's options.
+//!
+//! Each option is mapped to keys, in `core` and `memory`, or is listed in `unmapped.txt`. Where GPGPU-Sim's own
+//! files leave an option out, its default is GPGPU-Sim's. For any other, the default preset's value stays.
+
+mod core;
+mod memory;
+
+use std::collections::BTreeSet;
+
+use toml::Value;
+
+use super::{ConfigError, DEFAULT_PRESET, Draft, OptionFile};
+
+type Mapped<T = ()> = Result<T, ConfigError>;
+
+const UNMAPPED: &str = include_str!("unmapped.txt");
+
+struct Mapper<'a> {
+    file: &'a OptionFile,
+    draft: Draft,
+    /// Every option that has been asked for, and the latest, which the keys that are set come from.
+    known: BTreeSet<&'static str>,
+    current: &'static str,
+}
+
+pub(super) fn draft(name: &str, file: &OptionFile) -> Mapped<Draft> {
+    let mut draft = Draft::load(DEFAULT_PRESET)?;
+    draft.name = name.into();
+    let mut mapper = Mapper { file, draft, known: BTreeSet::new(), current: "" };
+    core::map(&mut mapper)?;
+    memory::map(&mut mapper)?;
+
+    let rows = UNMAPPED.lines().filter(|line| line.starts_with('-'));
+    let rows: Vec<(&str, &str)> = rows.map(|row| row.split_once(' ').unwrap_or((row, ""))).collect();
+    for option in file.names().filter(|option| !mapper.known.contains(option)) {
+        let names = |pattern: &str| {
+            pattern.strip_suffix('*').map_or(pattern == option, |start| option.starts_with(start))
+        };
+        let Some((_, harmless)) = rows.iter().find(|(pattern, _)| names(pattern)) else {
+            let known = mapper.known.iter().copied().chain(rows.iter().map(|row| row.0));
+            return Err(ConfigError::unknown(&file.place(option), "option", option, known));
+        };
+        let value = file.text(option).unwrap_or_default();
+        if !harmless.is_empty() && !harmless.split(' ').any(|harmless| harmless == value) {
+            mapper.draft.unmodelled.push(format!("{option} {value}"));
+        }
+    }
+    Ok(mapper.draft)
+}
+
+impl<'a> Mapper<'a> {
+    fn text(&mut self, option: &'static str) -> Option<&'a str> {
+        self.known.insert(option);
+        self.current = option;
+        self.file.text(option)
+    }
+
+    fn number(&mut self, option: &'static str) -> Mapped<Option<i64>> {
+        self.text(option);
+        Ok(self.file.get::<u32>(option)?.map(i64::from))
+    }
+
+    fn flag(&mut self, option: &'static str) -> Mapped<Option<bool>> {
+        self.text(option);
+        self.file.flag(option)
+    }
+
+    /// At least `count` numbers, between colons or commas.
+    fn numbers(&mut self, option: &'static str, count: usize) -> Mapped<Option<Vec<i64>>> {
+        let Some(text) = self.text(option) else { return Ok(None) };
+        let numbers: Vec<i64> = text.split([':', ',']).map(|part| self.parse(part)).collect::<Mapped<_>>()?;
+        if numbers.len() < count {
+            return Err(self.refuse(&format!("it needs {count} numbers")));
+        }
+        Ok(Some(numbers))
+    }
+
+    /// A number within the current option's value.
+    fn parse(&self, part: &str) -> Mapped<i64> {
+        part.trim()
+            .parse::<u32>()
+            .map(i64::from)
+            .map_err(|_| self.refuse(&format!("`{part}` is not a whole number")))
+    }
+
+    fn refuse(&self, problem: &str) -> ConfigError {
+        self.file.refuse(self.current, problem)
+    }
+
+    /// Notes that a part of the current option's value has no counterpart.
+    fn note(&mut self, part: &str) {
+        self.draft.unmodelled.push(format!("{part} in {}", self.current));
+    }
+
+    fn set(&mut self, key: &str, value: impl Into<Value>) -> Mapped {
+        self.draft.set(key, value.into(), &self.file.quote(self.current))
+    }
+
+    /// Sets keys to an option's number, if the file has it.
+    fn copy(&mut self, option: &'static str, keys: &[&str]) -> Mapped {
+        let Some(number) = self.number(option)? else { return Ok(()) };
+        keys.iter().try_for_each(|key| self.set(key, number))
+    }
+
+    /// The number that a key has now.
+    fn get(&self, key: &str) -> i64 {
+        self.draft.get(key).and_then(Value::as_integer).unwrap_or(0)
+    }
+}

@@ -1,0 +1,281 @@
+//! The description of a GPU: what programs can learn about it, and how it is timed.
+//!
+//! The `h100` preset has every key, with what it means. Other presets and files change some of them.
+
+mod check;
+mod draft;
+mod error;
+mod gpgpusim;
+mod occupancy;
+mod option_file;
+mod presets;
+
+use enum_map::{Enum, EnumMap};
+use serde::{Deserialize, Serialize};
+use warpstep_machine_code::Class;
+
+use self::draft::{Draft, read_file};
+pub use self::error::ConfigError;
+pub use self::option_file::OptionFile;
+pub use self::presets::{DEFAULT_PRESET, preset_names};
+use crate::policy::{
+    AddressHash, BlockScheduler, Choice, DramScheduler, Prefetcher, Replacement, WarpScheduler,
+};
+use crate::time::Tick;
+
+/// A GPU. [`Gpu::load`] gives only valid ones.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Gpu {
+    /// The preset or file that it came from, as in the statistics.
+    #[serde(skip)]
+    pub preset: String,
+    /// The options of a `gpgpusim.config` that would change results there, and do not here.
+    #[serde(skip)]
+    pub unmodelled: Vec<String>,
+    pub name: String,
+    pub capability: u32,
+    pub sms: u32,
+    pub sm_clock_khz: u32,
+    pub memory_bytes: u64,
+    pub constant_bytes: u32,
+    pub max_grid: [u32; 3],
+    pub max_block: [u32; 3],
+    pub threads_per_block: u32,
+    pub threads_per_sm: u32,
+    pub blocks_per_sm: u32,
+    pub registers_per_sm: u32,
+    pub sub_cores: u32,
+    pub shared_per_sm: u32,
+    pub shared_per_block: u32,
+    pub reserved_shared_per_block: u32,
+    pub launch: Launching,
+    pub core: Core,
+    pub operations: EnumMap<Class, Operation>,
+    pub instruction_cache: Cache,
+    pub constant_cache: Cache,
+    pub l1: L1,
+    pub crossbar: Crossbar,
+    pub l2: L2,
+    pub dram: Dram,
+    pub copy: Copying,
+    pub limits: Limits,
+    pub statistics: Statistics,
+}
+
+/// How launches and blocks start.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Launching {
+    pub latency: u32,
+    pub block_latency: u32,
+    pub block_interval: u32,
+    pub block_scheduler: Choice<dyn BlockScheduler>,
+}
+
+/// How a sub-core issues.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Core {
+    pub scheduler: Choice<dyn WarpScheduler>,
+    pub active_warps: u32,
+    pub warp_interval: u32,
+    pub jump_latency: u32,
+    pub register_banks: u32,
+    pub bank_ports: u32,
+}
+
+/// The pipes of a sub-core. `Shared` and `Global` lead to the SM's load/store unit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[expect(missing_docs, reason = "a pipe does whatever the configuration sends to it")]
+pub enum Pipe {
+    Int,
+    Multiply,
+    Fp32,
+    Fp64,
+    Sfu,
+    Tensor,
+    Uniform,
+    Control,
+    Shared,
+    Global,
+}
+
+/// The timing of one class of micro-operations.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Operation {
+    pub pipe: Pipe,
+    pub latency: u32,
+    pub interval: u32,
+}
+
+/// What every cache has.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Cache {
+    pub bytes: u32,
+    pub ways: u32,
+    pub fetch_sectors: u32,
+    pub misses: u32,
+    pub merges: u32,
+    pub set_hash: Choice<dyn AddressHash>,
+    pub replacement: Choice<dyn Replacement>,
+    pub prefetcher: Choice<dyn Prefetcher>,
+    pub prefetch_lines: u32,
+    pub perfect: bool,
+}
+
+/// What a store does to the L1 cache on its way to the L2.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WritePolicy {
+    /// The sectors that it fills can be read there afterwards.
+    Through,
+    /// The sectors that it touches cannot.
+    Evict,
+}
+
+/// An SM's data cache and load/store unit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct L1 {
+    pub carveouts: Vec<u32>,
+    pub queue: u32,
+    pub global_loads: bool,
+    pub write_policy: WritePolicy,
+    pub local_write_back: bool,
+    pub cache: Cache,
+}
+
+/// The network between SMs and L2 slices.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Crossbar {
+    pub clock_khz: u32,
+    pub latency: u32,
+    pub request_flit_bytes: u32,
+    pub response_flit_bytes: u32,
+    pub requests_per_sm: u32,
+}
+
+/// The L2 cache.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct L2 {
+    pub clock_khz: u32,
+    pub latency: u32,
+    pub slices_per_channel: u32,
+    pub interleave_bytes: u32,
+    pub slice_hash: Choice<dyn AddressHash>,
+    pub sectors_per_cycle: u32,
+    pub atomic_interval: u32,
+    pub cache: Cache,
+}
+
+/// Device memory.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Dram {
+    pub clock_khz: u32,
+    pub channels: u32,
+    pub channel_bits: u32,
+    pub transfers_per_cycle: u32,
+    pub latency: u32,
+    pub banks: u32,
+    pub bank_groups: u32,
+    pub row_bytes: u32,
+    pub bank_hash: Choice<dyn AddressHash>,
+    pub scheduler: Choice<dyn DramScheduler>,
+    pub queue: u32,
+    pub timing: DramTiming,
+}
+
+/// DRAM's timing constraints, in its own cycles.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct DramTiming {
+    pub cl: u32,
+    pub wl: u32,
+    pub rcd: u32,
+    pub rp: u32,
+    pub ras: u32,
+    pub rc: u32,
+    pub rrd: u32,
+    pub ccd: u32,
+    pub ccdl: u32,
+    pub rtp: u32,
+    pub wr: u32,
+    pub wtr: u32,
+    pub rtw: u32,
+}
+
+/// Copies and fills.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Copying {
+    pub latency: u32,
+    pub link_mb_per_second: u32,
+    pub fills_l2: bool,
+}
+
+/// When to stop a timed program early.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Limits {
+    pub cycles: u64,
+    pub instructions: u64,
+    pub blocks: u64,
+}
+
+/// Which optional statistics to keep.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Statistics {
+    pub lines: bool,
+}
+
+impl Gpu {
+    /// A preset, a TOML file or a `gpgpusim.config`, with `KEY=VALUE` changes.
+    pub fn load(source: &str, changes: &[&str]) -> Result<Self, ConfigError> {
+        let mut draft = match OptionFile::is_named_as_one(source.as_ref()) {
+            true => gpgpusim::draft(source, &OptionFile::read(source.as_ref())?)?,
+            false => Draft::load(source)?,
+        };
+        changes.iter().try_for_each(|change| draft.change(change))?;
+        draft.finish()
+    }
+
+    /// Every value, as a TOML file that loads as the same GPU.
+    pub fn to_toml(&self) -> String {
+        toml::to_string(self).expect("every value came from TOML")
+    }
+
+    /// The slices of the L2 cache.
+    pub fn l2_slices(&self) -> u32 {
+        self.dram.channels * self.l2.slices_per_channel
+    }
+
+    /// The width of all DRAM channels together.
+    pub fn memory_bus_bits(&self) -> u32 {
+        self.dram.channels * self.dram.channel_bits
+    }
+
+    /// The peak bandwidth of DRAM.
+    pub fn dram_bytes_per_second(&self) -> u64 {
+        let transfers = u64::from(self.dram.clock_khz) * 1000 * u64::from(self.dram.transfers_per_cycle);
+        transfers * u64::from(self.memory_bus_bits() / 8)
+    }
+
+    /// How long this many SM cycles take.
+    pub fn nanoseconds(&self, cycles: u64) -> u64 {
+        (u128::from(cycles) * 1_000_000 / u128::from(self.sm_clock_khz)) as u64
+    }
+
+    /// How long some cycles of another clock take.
+    pub(crate) fn ticks(&self, clock_khz: u32, cycles: u32) -> u64 {
+        let period = (Tick::PER_CYCLE * u64::from(self.sm_clock_khz)).div_ceil(clock_khz.into());
+        period * u64::from(cycles)
+    }
+}

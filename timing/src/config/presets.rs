@@ -1,0 +1,21 @@
+//! The GPUs that are built in.
+
+/// The preset that has every key, and that is used when no other is named.
+pub const DEFAULT_PRESET: &str = "h100";
+
+const PRESETS: &[(&str, &str)] = &[
+    ("v100", include_str!("../../presets/v100.toml")),
+    ("rtx2060", include_str!("../../presets/rtx2060.toml")),
+    ("rtx3070", include_str!("../../presets/rtx3070.toml")),
+    ("a100", include_str!("../../presets/a100.toml")),
+    (DEFAULT_PRESET, include_str!("../../presets/h100.toml")),
+];
+
+/// The names of the presets, oldest GPU first.
+pub fn preset_names() -> impl Iterator<Item = &'static str> {
+    PRESETS.iter().map(|&(name, _)| name)
+}
+
+pub(super) fn text(name: &str) -> Option<&'static str> {
+    PRESETS.iter().find(|preset| preset.0 == name).map(|&(_, text)| text)
+}

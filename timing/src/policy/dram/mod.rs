@@ -1,0 +1,35 @@
+//! Which of its waiting requests a DRAM bank serves next.
+
+mod first_come;
+mod first_ready;
+
+use std::collections::VecDeque;
+
+use super::{Named, Policy};
+use crate::cache::Sectors;
+
+/// A read or write of some sectors of one line.
+#[derive(Clone, Copy, Debug)]
+pub struct DramRequest {
+    /// The row of the bank.
+    pub row: u64,
+    /// Whether it writes.
+    pub writes: bool,
+    /// The line, among those of the channel.
+    pub(crate) line: u64,
+    pub(crate) sectors: Sectors,
+}
+
+/// Each channel has one.
+pub trait DramScheduler: Send {
+    /// Chooses a position in a bank's queue, which is oldest first and not empty.
+    fn pick(&mut self, queue: &VecDeque<DramRequest>, open_row: Option<u64>) -> usize;
+}
+
+impl Policy for dyn DramScheduler {
+    type Settings = ();
+    const ALL: &'static [Named<Self>] = &[
+        ("fcfs", |()| Box::new(first_come::FirstCome)),
+        ("fr-fcfs", |()| Box::new(first_ready::FirstReady)),
+    ];
+}

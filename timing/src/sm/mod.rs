@@ -1,0 +1,309 @@
+//! A streaming multiprocessor: its resident blocks, and the loop that issues their warps' micro-operations.
+
+mod load_store;
+mod sub_core;
+mod uplink;
+mod warp;
+
+use std::collections::VecDeque;
+
+use warpstep_machine_code::Class;
+
+use self::load_store::{Event, Issued, LoadStore};
+pub(crate) use self::sub_core::MOST_WARPS;
+use self::sub_core::{SubCore, Wait};
+use self::warp::Warp;
+use crate::launch::{Op, Run};
+use crate::memory::{Memory, Request};
+use crate::time::Tick;
+use crate::{Counters, Cycle, End, Gpu, bits};
+
+/// A place for a block, with masks of that block's warps.
+#[derive(Clone, Copy, Default)]
+struct Seat {
+    live: u32,
+    at_barrier: u32,
+}
+
+pub(crate) struct Sm {
+    number: usize,
+    /// The latest cycle that it has worked in, and the next in which it has work.
+    now: Cycle,
+    next: Cycle,
+    sub_cores: Vec<SubCore>,
+    /// The sub-core that goes first in a cycle: the one after the latest to use the load/store unit.
+    first: usize,
+    /// A seat's warps are next to each other, and are dealt to the sub-cores in turn.
+    warps: Vec<Warp>,
+    seats: Vec<Seat>,
+    /// The blocks that are on their way, each with its start.
+    starting: VecDeque<(Cycle, u64)>,
+    resident: u32,
+    active_since: Cycle,
+    /// How many blocks have ended since [`Self::advance`] last returned.
+    ended: u32,
+    load_store: LoadStore,
+}
+
+impl Sm {
+    pub fn new(gpu: &Gpu, number: usize) -> Self {
+        Self {
+            number,
+            now: Cycle(0),
+            next: Cycle::NEVER,
+            sub_cores: (0..gpu.sub_cores).map(|_| SubCore::new(&gpu.core)).collect(),
+            first: 0,
+            warps: Vec::new(),
+            seats: Vec::new(),
+            starting: VecDeque::new(),
+            resident: 0,
+            active_since: Cycle(0),
+            ended: 0,
+            load_store: LoadStore::new(gpu, number),
+        }
+    }
+
+    /// Gets ready for a launch.
+    pub fn begin(&mut self, now: Cycle, run: &Run) {
+        self.now = now;
+        self.seats.resize(run.launch.blocks_per_sm as usize, Seat::default());
+        self.sub_cores.iter_mut().for_each(|sub_core| sub_core.begin(now));
+        self.load_store.begin(run);
+    }
+
+    /// Counts what is left of a launch that ends at `end`.
+    pub fn finish(&mut self, end: Cycle, counters: &mut Counters) {
+        self.sub_cores.iter_mut().for_each(|sub_core| sub_core.count(end, counters));
+    }
+
+    pub fn now(&self) -> Cycle {
+        self.now
+    }
+
+    pub fn next(&self) -> Cycle {
+        self.next
+    }
+
+    /// Whether it has no block and expects no answer.
+    pub fn is_idle(&self) -> bool {
+        self.resident == 0 && self.starting.is_empty() && self.load_store.is_idle()
+    }
+
+    /// Takes an answer that reaches its port at a later cycle than it has worked in.
+    pub fn deliver(&mut self, arrival: Tick, answer: Request) {
+        self.load_store.uplink.deliver(arrival, answer);
+        self.next = self.next.min(arrival.cycle());
+    }
+
+    /// Takes a block for which it has room, to start no sooner than those that it took before.
+    pub fn admit(&mut self, block: u64, start: Cycle) {
+        self.starting.push_back((start.max(self.now + 1), block));
+        self.plan();
+    }
+
+    fn start(&mut self, block: u64, run: &mut Run) {
+        let (start, count) = (self.now, run.launch.warps as usize);
+        let Some(seat) = self.seats.iter().position(|seat| seat.live == 0) else { return };
+        self.seats[seat] = Seat { live: u32::MAX >> (32 - count), at_barrier: 0 };
+        if self.resident == 0 {
+            self.active_since = start;
+        }
+        self.resident += 1;
+        run.counters.blocks += 1;
+        run.workload.start(self.first_seat() + seat, block, self.number as u32);
+        if self.warps.len() < (seat + 1) * count {
+            self.warps.resize_with((seat + 1) * count, Warp::default);
+        }
+        for (number, index) in (seat * count..(seat + 1) * count).enumerate() {
+            let (warp, sub_cores) = (&mut self.warps[index], self.sub_cores.len());
+            (warp.sub_core, warp.position) = (index % sub_cores, index / sub_cores);
+            (warp.seat, warp.number) = (seat, number);
+            warp.start(start, run.registers);
+            let sub_core = &mut self.sub_cores[warp.sub_core];
+            sub_core.count(start, &mut run.counters);
+            sub_core.arrive(warp.position);
+            self.prepare(index, run);
+        }
+    }
+
+    /// Works through the cycles before `end`, but stops after one in which blocks end. Tells how many did.
+    pub fn advance(&mut self, end: Cycle, run: &mut Run, memory: &mut Memory) -> u32 {
+        while self.next < end && self.ended == 0 && !run.faulted {
+            let now = self.next;
+            self.now = now;
+            if self.load_store.uplink.next() <= now {
+                self.receive(run);
+            }
+            while let Some((_, block)) = self.starting.pop_front_if(|(start, _)| *start <= now) {
+                self.start(block, run);
+            }
+            let (count, mut turn) = (self.sub_cores.len(), self.first);
+            for _ in 0..count {
+                let sub_core = &mut self.sub_cores[turn];
+                if sub_core.next <= now
+                    && let Some(position) = sub_core.select(now, self.load_store.gates(), &mut run.counters)
+                {
+                    self.issue(position * count + turn, run);
+                }
+                turn = if turn + 1 == count { 0 } else { turn + 1 };
+            }
+            self.plan();
+        }
+        self.load_store.uplink.flush(memory);
+        std::mem::take(&mut self.ended)
+    }
+
+    #[inline]
+    fn plan(&mut self) {
+        let start = self.starting.front().map_or(Cycle::NEVER, |&(start, _)| start);
+        let outside = start.min(self.load_store.uplink.next());
+        self.next = self.sub_cores.iter().map(|sub_core| sub_core.next).fold(outside, Cycle::min);
+    }
+
+    fn first_seat(&self) -> usize {
+        self.number * self.seats.len()
+    }
+
+    #[inline]
+    fn issue(&mut self, index: usize, run: &mut Run) {
+        let (now, warp) = (self.now, &mut self.warps[index]);
+        let (op, counters) = (run.ops[warp.op as usize], &mut run.counters);
+        self.sub_cores[warp.sub_core].issue(now, warp.position, op.pipe, op.interval, counters);
+        counters.mix[op.class] += 1;
+        counters.register_conflicts += u64::from(op.conflicts);
+        if let Some(profile) = counters.profile.get_mut(warp.op as usize) {
+            profile.issued += 1;
+            profile.stalled += now - warp.stalled_since;
+        }
+        (warp.op, warp.stalled_since) = (warp.op + 1, now + 1);
+        warp.earliest = now + if op.class.holds_warp() { op.latency } else { run.gpu.core.warp_interval };
+        if op.class.accesses_memory() || op.class == Class::Shuffle {
+            self.access(index, &op, run);
+        } else {
+            warp.write(op.target, now + op.latency);
+        }
+        self.prepare(index, run);
+    }
+
+    fn access(&mut self, index: usize, op: &Op, run: &mut Run) {
+        let warp = &mut self.warps[index];
+        self.first = (warp.sub_core + 1) % self.sub_cores.len();
+        let Issued { ready, stores } =
+            self.load_store.issue(self.now, index, op, &warp.trace, warp.step(), run);
+        warp.write(op.target, ready.unwrap_or(Cycle::NEVER));
+        warp.loads += u32::from(ready.is_none());
+        warp.stores += stores;
+    }
+
+    /// Takes the answers that are due, and wakes the warps that waited for them.
+    fn receive(&mut self, run: &mut Run) {
+        if self.load_store.receive(self.now, run) {
+            self.sub_cores.iter_mut().for_each(|sub_core| sub_core.rouse(self.now));
+        }
+        while let Some((index, event)) = self.load_store.events.pop_front() {
+            let warp = &mut self.warps[index];
+            match event {
+                Event::Loaded(register, at) => {
+                    warp.write(register, at);
+                    warp.loads -= 1;
+                    self.resume(index, Wait::Memory, self.now, run);
+                }
+                Event::Stored => {
+                    warp.stores -= 1;
+                    if warp.stores == 0 {
+                        self.resume(index, Wait::Memory, self.now, run);
+                    }
+                }
+                Event::Fetched(at) => self.resume(index, Wait::Fetch, at, run),
+                Event::FetchAgain => {
+                    warp.fetched = None;
+                    self.resume(index, Wait::Fetch, self.now, run);
+                }
+            }
+        }
+    }
+
+    /// Lets a warp go on from `at`, if this is what it waits for.
+    fn resume(&mut self, index: usize, reason: Wait, at: Cycle, run: &mut Run) {
+        let warp = &mut self.warps[index];
+        let sub_core = &mut self.sub_cores[warp.sub_core];
+        sub_core.count(self.now, &mut run.counters);
+        if sub_core.stop_waiting(warp.position, reason) {
+            warp.earliest = warp.earliest.max(at);
+            self.prepare(index, run);
+        }
+    }
+
+    /// Finds a warp's next micro-operation, and tells its sub-core what that waits for.
+    #[inline(always)]
+    fn prepare(&mut self, index: usize, run: &mut Run) {
+        if !self.warps[index].has_op(run) && !self.follow_trace(index, run) {
+            return;
+        }
+        let warp = &mut self.warps[index];
+        let (sub_core, op) = (&mut self.sub_cores[warp.sub_core], &run.ops[warp.op as usize]);
+        let (pipe, ready, line) = (op.pipe, warp.ready_at(op), run.code_line(warp.op));
+        if warp.fetched.replace(line) != Some(line) && !self.load_store.fetch(self.now, index, line, run) {
+            return sub_core.wait(warp.position, Wait::Fetch);
+        }
+        match ready {
+            Some(at) => sub_core.schedule(warp.position, pipe, at),
+            None => sub_core.wait(warp.position, Wait::Memory),
+        }
+    }
+
+    /// Does what the end of a warp's trace calls for. Tells whether the warp then has a micro-operation.
+    #[inline(never)]
+    fn follow_trace(&mut self, index: usize, run: &mut Run) -> bool {
+        let first_seat = self.first_seat();
+        loop {
+            let warp = &mut self.warps[index];
+            let (sub_core, seat) = (&mut self.sub_cores[warp.sub_core], &mut self.seats[warp.seat]);
+            match warp.trace.end {
+                End::More => {}
+                End::Polling => sub_core.arrive(warp.position),
+                End::Fault => break run.faulted = true,
+                End::Barrier => {
+                    warp.trace.end = End::More;
+                    seat.at_barrier |= 1 << warp.number;
+                    sub_core.wait(warp.position, Wait::Barrier);
+                    break self.reach(index, run);
+                }
+                End::Exit if warp.loads > 0 => break sub_core.wait(warp.position, Wait::Memory),
+                End::Exit => {
+                    seat.live &= !(1 << warp.number);
+                    run.counters.warp_cycles += self.now + 1 - warp.started;
+                    if seat.live == 0 {
+                        self.end_block(&mut run.counters);
+                    }
+                    break self.reach(index, run);
+                }
+            }
+            warp.refill(first_seat, run);
+            if warp.has_op(run) {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn end_block(&mut self, counters: &mut Counters) {
+        (self.resident, self.ended) = (self.resident - 1, self.ended + 1);
+        if self.resident == 0 {
+            counters.active_cycles += self.now + 1 - self.active_since;
+        }
+    }
+
+    /// Tells the workload that a warp is at a barrier or has ended, and lets go the warps that this releases.
+    fn reach(&mut self, index: usize, run: &mut Run) {
+        let Warp { seat, number, earliest, .. } = self.warps[index];
+        let Some(free) = run.workload.reach(self.first_seat() + seat, number) else {
+            return run.faulted = true;
+        };
+        let released = self.seats[seat].at_barrier & free;
+        self.seats[seat].at_barrier &= !free;
+        for other in bits(released.into()) {
+            self.resume(index - number + other, Wait::Barrier, earliest.max(self.now), run);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! An SM's two ports of the crossbar.
+
+use crate::counters::Kind;
+use crate::memory::{Link, Memory, Reply, Request};
+use crate::time::{Tick, Timeline};
+use crate::trace::Piece;
+use crate::{Counters, Cycle, Gpu};
+
+pub(super) struct Uplink {
+    sm: u16,
+    output: Link,
+    input: Link,
+    /// Requests that the crossbar has not been told of, with when each leaves the port.
+    sent: Vec<(Tick, Request)>,
+    answers: Timeline<Request>,
+    /// The cycle of the first answer.
+    next: Cycle,
+    unanswered: u32,
+    credits: u32,
+}
+
+impl Uplink {
+    pub fn new(gpu: &Gpu, sm: usize) -> Self {
+        Self {
+            sm: sm as u16,
+            output: Link::new(gpu, gpu.crossbar.request_flit_bytes),
+            input: Link::new(gpu, gpu.crossbar.response_flit_bytes),
+            sent: Vec::new(),
+            answers: Timeline::default(),
+            next: Cycle::NEVER,
+            unanswered: 0,
+            credits: gpu.crossbar.requests_per_sm,
+        }
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.unanswered == 0
+    }
+
+    /// Whether an access may send a request. Fetches and write-backs need not ask.
+    pub fn has_room(&self) -> bool {
+        self.unanswered < self.credits
+    }
+
+    /// Sends a request, if it is for any sectors.
+    pub fn send(&mut self, at: Cycle, piece: Piece, kind: Kind, reply: Reply, counters: &mut Counters) {
+        if !piece.sectors.is_empty() {
+            let request = Request { piece, kind, sm: self.sm, reply };
+            self.sent.push((self.output.request(at.tick(), &request, counters), request));
+            self.unanswered += 1;
+        }
+    }
+
+    pub fn flush(&mut self, memory: &mut Memory) {
+        self.sent.drain(..).for_each(|(sent, request)| memory.send(sent, request));
+    }
+
+    pub fn deliver(&mut self, arrival: Tick, answer: Request) {
+        self.answers.push(arrival, answer);
+        self.next = self.next.min(arrival.cycle());
+    }
+
+    pub fn next(&self) -> Cycle {
+        self.next
+    }
+
+    /// An answer that has reached the port by `now`, with when it is through.
+    pub fn receive(&mut self, now: Cycle, counters: &mut Counters) -> Option<(Cycle, Request)> {
+        let (arrival, answer) = (self.next <= now).then(|| self.answers.pop())??;
+        self.next = self.answers.next().cycle();
+        self.unanswered -= 1;
+        Some((self.input.receive(arrival, &answer, counters).cycle(), answer))
+    }
+}
