@@ -1,9 +1,9 @@
 //! Runs the routines that take a whole warp's registers as one operand.
 
-use warpstep_lowering::Refusal;
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::service::Service;
 use warpstep_lowering::step::Site;
+use warpstep_lowering::{Level, Refusal};
 
 use super::Request;
 use crate::FaultKind;
@@ -28,9 +28,17 @@ pub(super) fn whole(request: Request) {
     };
     let (number, mut workspace) =
         (request.machine().warp, request.machine().workspace.take().unwrap_or_default());
-    workspace.inputs.clear();
-    workspace.inputs.extend(inputs.iter().map(|&place| request.words(place)));
-    match routine.run(&mut workspace, number, shared) {
+    if workspace.inputs.len() < inputs.len() {
+        workspace.inputs.resize(inputs.len(), [0; WARP_SIZE]);
+    }
+    for (words, &place) in workspace.inputs.iter_mut().zip(inputs) {
+        match place.level {
+            // SAFETY: a place at this level has every lane.
+            Level::Lane => *words = unsafe { request.pointer::<[u32; WARP_SIZE]>(place).read() },
+            _ => *words = request.words(place),
+        }
+    }
+    match routine.run(&mut workspace, inputs.len(), number, shared) {
         Ok(()) => {
             for (&place, &number) in outputs.iter().zip(output_numbers) {
                 // SAFETY: an output has every lane.

@@ -130,6 +130,26 @@ fn unpack_doubles(planes: &mut Vec<Plane<f64>>, registers: &[Words]) {
     planes.extend(registers.as_chunks().0.iter().map(join));
 }
 
+/// Adds to a tile the terms that lane `K` of each quad holds. Every index is a constant, so that the compiler makes
+/// this a few shuffles and multiplications of whole vectors.
+#[inline(always)]
+fn add_terms<T: Copy, const K: usize>(
+    totals: &mut [Plane<T>; 2],
+    a: &Plane<T>,
+    b: &Plane<T>,
+    step: &impl Fn(T, T, T) -> T,
+) {
+    macro_rules! columns {
+        ($j:literal: $($g:literal)*) => {$(
+            for t in 0..4 {
+                totals[$j][4 * $g + t] = (*step)(a[4 * $g + K], b[4 * (2 * t + $j) + K], totals[$j][4 * $g + t]);
+            }
+        )*};
+    }
+    columns!(0: 0 1 2 3 4 5 6 7);
+    columns!(1: 0 1 2 3 4 5 6 7);
+}
+
 impl Product {
     /// The words that a lane has of A and of B.
     pub fn words(&self) -> [usize; 2] {
@@ -152,35 +172,18 @@ impl Product {
         let [m, n, k] = self.tiles;
         let (per_register, depth) = (a.len() / (m * k), b.len() / n);
         for (b, sums) in b.chunks_exact(depth).zip(sums.chunks_exact_mut(2 * m)) {
-            // Rows of B, with the even columns first as in the sums. No shape has more than 64 planes along k.
-            let mut rows = [const { std::mem::MaybeUninit::<[[T; 8]; 4]>::uninit() }; 64];
-            let rows: smallvec::SmallVec<[&mut [[T; 8]; 4]; 8]> = (rows.iter_mut().zip(b))
-                .map(|(row, plane)| {
-                    row.write(std::array::from_fn(|t| {
-                        std::array::from_fn(|at| plane[at % 4 * 8 + at / 4 * 4 + t])
-                    }))
-                })
-                .collect();
             for (tile, sums) in sums.as_chunks_mut::<2>().0.iter_mut().enumerate() {
-                let mut totals: [[T; 8]; 8] =
-                    std::array::from_fn(|g| std::array::from_fn(|at| sums[at / 4][4 * g + at % 4]));
-                for (register, rows) in rows.chunks_exact(per_register).enumerate() {
-                    for (plane, rows) in a[(register * m + tile) * per_register..].iter().zip(rows) {
-                        for t in 0..4 {
-                            let row = std::hint::black_box(&rows[t]);
-                            for g in 0..8 {
-                                for at in 0..8 {
-                                    totals[g][at] = step(plane[4 * g + t], row[at], totals[g][at]);
-                                }
-                            }
-                        }
+                let mut totals = *sums;
+                for (register, b) in b.chunks_exact(per_register).enumerate() {
+                    for (a, b) in a[(register * m + tile) * per_register..].iter().zip(b) {
+                        let (a, b) = (*a, *b);
+                        add_terms::<T, 0>(&mut totals, &a, &b, &step);
+                        add_terms::<T, 1>(&mut totals, &a, &b, &step);
+                        add_terms::<T, 2>(&mut totals, &a, &b, &step);
+                        add_terms::<T, 3>(&mut totals, &a, &b, &step);
                     }
                 }
-                for g in 0..8 {
-                    for at in 0..8 {
-                        sums[at / 4][4 * g + at % 4] = totals[g][at];
-                    }
-                }
+                *sums = totals;
             }
         }
     }
@@ -256,7 +259,9 @@ fn write_singles(planes: &[Plane<f32>], registers: &mut [Words], sum: Sum) {
             }
         }
     } else {
-        registers.iter_mut().zip(planes).for_each(|(register, plane)| *register = plane.map(f32::to_bits));
+        for (word, sum) in registers.as_flattened_mut().iter_mut().zip(planes.as_flattened()) {
+            *word = sum.to_bits();
+        }
     }
 }
 

@@ -70,12 +70,25 @@ impl WarpRoutine {
         self.outputs
     }
 
-    /// Computes the workspace's outputs from its inputs, for the warp with this number.
-    pub fn run(&self, workspace: &mut Workspace, number: usize, shared: &mut [u8]) -> Result<(), Refusal> {
+    /// Computes the workspace's outputs from its first `count` inputs, for the warp with this number.
+    pub fn run(
+        &self,
+        workspace: &mut Workspace,
+        count: usize,
+        number: usize,
+        shared: &mut [u8],
+    ) -> Result<(), Refusal> {
         let Workspace { inputs, outputs, fetched, planes } = workspace;
         if outputs.len() < self.outputs {
             outputs.resize(self.outputs, [0; WARP_SIZE]);
         }
-        (self.run)(Warp { inputs, outputs: &mut outputs[..self.outputs], number, shared, fetched, planes })
+        (self.run)(Warp {
+            inputs: &inputs[..count],
+            outputs: &mut outputs[..self.outputs],
+            number,
+            shared,
+            fetched,
+            planes,
+        })
     }
 }

@@ -84,10 +84,7 @@ pub(super) fn product(s: &Syntax, [m, n, k]: [usize; 3]) -> Built<Product> {
         _ => Sum::Single,
     };
     let sums = [c, d].map(|sum| if sum == Sum::Half { Sum::Single } else { sum });
-    let agree = a.bits() == b.bits()
-        && class(a) == class(b)
-        && sums == [class(a); 2]
-        && depth * 32 / a.bits() as usize <= 64;
+    let agree = a.bits() == b.bits() && class(a) == class(b) && sums == [class(a); 2];
     let saturates = d == Sum::Integer && s.has("satfinite");
     let product = Product {
         tiles: [m / 8, n / 8, depth],

@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use super::{Built, NotBuilt, Translator};
-use crate::abi::{Context, FrameHeader, WARP_SIZE};
+use crate::abi::{Context, FrameHeader, SHARED_START, WARP_SIZE};
 use crate::ir::{Op, Pure, Sign, Ty, Value};
 use crate::service::{Clock, Service};
 use crate::step::Area;
@@ -47,6 +47,10 @@ pub(super) fn read(t: &mut Translator, name: &str) -> Built<Value> {
             let dynamic = context(offset_of!(Context, dynamic_shared));
             g.imm(Pure::Add, dynamic, t.source.kernel.static_shared.into())
         }
+        // Cooperative groups keep their scratch data in the shared memory below the first variable.
+        "reserved_smem_offset_begin" | "reserved_smem_offset_0" => g.word(0),
+        "reserved_smem_offset_1" => g.word(64),
+        "reserved_smem_offset_end" | "reserved_smem_offset_cap" => g.word(SHARED_START),
         "tid" => g.leaf(Op::Thread(axis as u8), Ty::B32),
         "laneid" => g.leaf(Op::LaneId, Ty::B32),
         "warpid" => g.field(Area::Frame, offset_of!(FrameHeader, warp), Ty::B32),
