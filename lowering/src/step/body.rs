@@ -24,6 +24,8 @@ pub(super) struct Body<'a> {
     sites: &'a mut Vec<Site>,
     /// Whether other lanes of the warp may be waiting.
     divergent: bool,
+    /// Whether a loop over lanes has been cut down to the active ones.
+    narrowed: bool,
     scratch: Allocator,
     /// By value: where it is stored, if it is.
     homes: Vec<Option<Place>>,
@@ -57,6 +59,7 @@ impl<'a> Body<'a> {
             geometry,
             sites,
             divergent,
+            narrowed: false,
             scratch: Allocator::new(Area::Context, offset_of!(Context, scratch), geometry),
             homes: vec![None; count],
             last_use: vec![0; count],
@@ -120,7 +123,7 @@ impl<'a> Body<'a> {
             .for_each(|(&(_, place), source)| self.writer.write(place.level, place, source));
 
         if self.writer.lane_work() > 0 {
-            let range = self.lane_range();
+            let range = self.lane_range(!sets.is_empty());
             self.writer.close_lanes(rows, range);
         }
         for (ballot, votes) in ballots {
@@ -237,12 +240,15 @@ impl<'a> Body<'a> {
     }
 
     /// The lanes of the current row that the loop has to cover.
-    fn lane_range(&mut self) -> std::ops::Range<Var> {
+    fn lane_range(&mut self, sets_registers: bool) -> std::ops::Range<Var> {
         let at = self.geometry.row_level();
-        if !self.divergent || self.geometry.rows > 1 || self.writer.lane_work() < WORTH_NARROWING {
+        // What a narrowed loop computed is missing in the other lanes, which must keep their registers.
+        let narrow = self.writer.lane_work() >= WORTH_NARROWING || self.narrowed && sets_registers;
+        if !self.divergent || self.geometry.rows > 1 || !narrow {
             return self.writer.constant(at, Ty::B32, 0)
                 ..self.writer.constant(at, Ty::B32, self.geometry.row.into());
         }
+        self.narrowed = true;
         let (mask, all) = (self.mask(), self.writer.constant(at, Ty::B32, 32));
         let above = self.writer.op(at, Pure::LeadingZeros, &[mask]);
         self.writer.op(at, Pure::TrailingZeros, &[mask])..self.writer.op(at, Pure::Sub, &[all, above])
