@@ -15,6 +15,7 @@ mod launch;
 mod machine;
 mod memory;
 mod native;
+mod polling;
 mod services;
 mod split;
 mod team;

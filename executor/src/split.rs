@@ -14,6 +14,7 @@ use warpstep_lowering::step::{PausePoint, Place};
 use crate::machine::lanes;
 use crate::memory::Buffer;
 use crate::native::Native;
+use crate::polling::Polling;
 use crate::services::Meeting;
 
 /// A function that has been called and has not returned.
@@ -80,8 +81,7 @@ pub(crate) struct Split {
     /// Its lanes, among which some may have finished the kernel.
     pub lanes: u32,
     pub state: State,
-    /// The entry and the running lanes with which it last ran out of fuel in a loop that polls.
-    pub last_poll: (u32, u32),
+    pub polling: Polling,
 }
 
 impl Split {

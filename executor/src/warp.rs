@@ -6,6 +6,7 @@ use warpstep_lowering::step::PausePoint;
 
 use crate::machine::{LocalMemory, Machine};
 use crate::native::Native;
+use crate::polling::Polling;
 use crate::services::Meeting;
 use crate::split::{Arrival, Split, State};
 use crate::{FaultKind, call};
@@ -60,7 +61,7 @@ impl Warp {
             self.splits.push(Split::default());
         }
         let split = &mut self.splits[0];
-        split.lanes = self.alive;
+        (split.lanes, split.polling) = (self.alive, Polling::default());
         split.push(kernel, &machine.threads[number], number, self.alive, 0, 0);
         self.local.reserve(kernel.locals.size)
     }
@@ -160,27 +161,26 @@ impl Warp {
         if machine.fault.is_some() { Progress::Failed } else { self.settle() }
     }
 
-    /// Lets the lanes that are not running go on by themselves.
-    fn isolate(&mut self) {
+    /// Lets the first split's other lanes go on by themselves. `kept` includes those that are running.
+    fn isolate(&mut self, kept: u32) {
         let split = &mut self.splits[0];
-        if !split.is_whole() {
-            let rest = split.fork(split.running());
+        if !split.is_whole() && split.lanes & !kept != 0 {
+            let rest = split.fork(kept);
             self.splits.push(rest);
         }
     }
 
     fn wait(&mut self, state: State) {
-        self.isolate();
+        self.isolate(self.splits[0].running());
         self.splits[0].state = state;
     }
 
     fn take_turn(&mut self, machine: &mut Machine, polls: bool) -> Progress {
         machine.refuel();
         let split = &mut self.splits[0];
-        let now = (split.top().entry, split.running());
-        // The same lanes in the same loop again may be waiting for the others.
-        if polls && std::mem::replace(&mut split.last_poll, now) == now {
-            self.isolate();
+        let (entry, running) = (split.top().entry, split.running());
+        if let Some(spinning) = polls.then(|| split.polling.note(entry, running)).flatten() {
+            self.isolate(spinning);
         }
         if self.splits.len() > 1 {
             self.merge(|state| matches!(state, State::Ready));
