@@ -239,7 +239,8 @@ pub enum Service {
     Resolve(Loads),
     /// `(base, index, values...)`; each value fills an equal part of the access. Only a single one can be narrow.
     Store(Addressing, Access),
-    /// `(base, index, operand, second operand)` gives the old value, if anything reads it.
+    /// `(base, index, operand, second operand)` gives the old value, if anything reads it. Each `b128` is two
+    /// values, the low half first.
     Atomic(Addressing, Access, AtomicOp, Type),
     /// `(base, index, target, length)` copies to a shared address. What the length leaves of the access is zeroed.
     Copy(Addressing, Access),

@@ -10,6 +10,7 @@ mod simulator;
 mod test;
 mod toolkit;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -25,6 +26,13 @@ enum Task {
     Test,
     /// Measure speed, compile time and memory on a suite of programs.
     Bench(bench::Options),
+    /// Record what this machine's GPU gives for the PTX tests.
+    #[command(disable_help_flag = true)]
+    Record {
+        /// See `cargo xtask record --help`.
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Write DIR/bin/warpstep and the libraries in DIR/lib/warpstep/.
     Install {
         /// Where to install; the folder can be moved afterwards.
@@ -38,6 +46,10 @@ fn main() -> ExitCode {
         Task::Demo => demo::demo(),
         Task::Test => test::test(),
         Task::Bench(options) => bench::bench(&options),
+        Task::Record { arguments } => process::run(
+            checkout::cargo(&["run", "--release", "--package=warpstep-tests", "--bin=record", "--"])
+                .args(arguments),
+        ),
         Task::Install { prefix } => install::install(&prefix),
     };
     // Returning the error would bury its message under a backtrace wherever RUST_BACKTRACE is set.

@@ -2,18 +2,20 @@
 
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 
+use portable_atomic::AtomicU128;
 use warpstep_frontend::Type;
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::service::{AtomicOp, Service, Space};
 use warpstep_lowering::{Format, Rounding, inlined, mbarrier};
 
-use super::walk::each;
+use super::walk::{Found, each};
 use super::{Entry, Request, entry};
 use crate::FaultKind;
 use crate::machine::lanes;
 
 pub(super) fn entry_for(op: AtomicOp, ty: Type) -> Entry {
     match (op, ty) {
+        (_, Type::B128) => entry!(on_quads),
         (AtomicOp::Add, Type::U32 | Type::S32) => entry!(
             #[inline(always)]
             |request| atomic(request, AtomicOp::Add, Type::U32)
@@ -142,14 +144,43 @@ fn prefetch_for_writing(pointer: *const u8) {
     _ = pointer;
 }
 
+/// Where each active lane's value is, unless one faults. Local memory has no atomics.
 #[inline(always)]
-fn atomic(request: Request, op: AtomicOp, ty: Type) {
+fn find(request: Request) -> Option<Found> {
     let found = request.find_all(request.mask());
     if found.refused != 0 {
-        return request.refuse(found.refused);
+        request.refuse(found.refused);
     } else if let Some(lane) = lanes(found.local).next() {
-        return request.fail(FaultKind::IllegalAddress(request.address(lane)), lane, request.bound.site.line);
+        request.fail(FaultKind::IllegalAddress(request.address(lane)), lane, request.bound.site.line);
     }
+    (found.refused | found.local == 0).then_some(found)
+}
+
+/// The operations on 128 bits. Any but an exchange and a comparison only loads.
+fn on_quads(request: Request) {
+    let site = &request.bound.site;
+    let (Service::Atomic(_, _, op, _), Some(found)) = (&site.service, find(request)) else { return };
+    for lane in lanes(request.mask()) {
+        let half = |input: usize| u128::from(request.bits(site.inputs[input], lane));
+        let (operand, second) = (half(2) | half(3) << 64, half(4) | half(5) << 64);
+        // SAFETY: the pointer was checked.
+        let cell = unsafe { AtomicU128::from_ptr(found.pointers[lane].cast()) };
+        let old = match op {
+            AtomicOp::Exch => cell.swap(operand, Ordering::SeqCst),
+            AtomicOp::Cas => cell
+                .compare_exchange(operand, second, Ordering::SeqCst, Ordering::Acquire)
+                .unwrap_or_else(|old| old),
+            _ => cell.load(Ordering::Acquire),
+        };
+        for (&output, half) in site.outputs.iter().zip(&site.output_numbers) {
+            request.put(output, lane, (old >> (64 * half)) as u64);
+        }
+    }
+}
+
+#[inline(always)]
+fn atomic(request: Request, op: AtomicOp, ty: Type) {
+    let Some(found) = find(request) else { return };
     let ([_, _, operand, second], mut olds) = (request.bound.inputs, [0; WARP_SIZE]);
     let mut turn = inlined(
         #[inline(always)]

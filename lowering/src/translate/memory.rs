@@ -221,6 +221,18 @@ fn in_words(ty: Type, count: u32) -> Option<(Type, u32)> {
     (count > 1 && ty.bytes() < 4).then(|| (word, word.bytes() / ty.bytes()))
 }
 
+/// Whether an access has several parts, and is meant to meet one from another block.
+fn moves_as_one(s: &Syntax, address: Address, ty: Type, count: u32) -> bool {
+    let has = |name| s.instruction.modifiers.contains(name);
+    let strong = match address.space {
+        Space::Global => STRONG.iter().any(has),
+        // Only a scope rules out local memory.
+        Space::Generic => ["cluster", "gpu", "sys"].iter().any(has),
+        _ => false,
+    };
+    strong && count > 1 && matches!(count * ty.bytes(), 8 | 16)
+}
+
 fn load(t: &mut Translator, s: &Syntax) -> Built {
     let ((ty, count), address) = (shape(s, &s[0])?, t.address(s, &s[1])?);
     let (read_only, (_, acquires)) = (s.has("nc") || s.has("const"), ordering(s));
@@ -235,6 +247,7 @@ fn load(t: &mut Translator, s: &Syntax) -> Built {
     } else {
         let access = t.access(address, count * ty.bytes());
         match in_words(ty, count) {
+            _ if moves_as_one(s, address, ty, count) => t.move_as_one(address, access, ty, &[]),
             Some((word, per_word)) => {
                 let mut values = Vec::new();
                 for start in (0..access.size).step_by(4) {
@@ -252,8 +265,7 @@ fn load(t: &mut Translator, s: &Syntax) -> Built {
         t.call(Service::Fence(Ordering::Acquire), &[]);
     }
     if s.ty() == Type::B128 {
-        t.halves(&s[0])?.into_iter().zip(values).for_each(|(half, value)| t.set(half, value));
-        return Ok(());
+        return t.write_parts(&s[0], &values, Type::B128);
     }
     elements(&s[0]).iter().zip(values).try_for_each(|(target, value)| t.write(target, value, ty))
 }
@@ -265,20 +277,22 @@ pub(super) fn store(t: &mut Translator, s: &Syntax) -> Built {
         address.space = Space::Local;
     }
     let values: Vec<Value> = match s.ty() {
-        Type::B128 => t.halves(&s[1])?.map(|half| t.get(half)).into(),
+        Type::B128 => t.read_parts(&s[1], Type::B128)?,
         _ => elements(&s[1]).iter().map(|source| t.read(source, ty)).collect::<Built<_>>()?,
-    };
-    let values = match in_words(ty, count) {
-        Some((_, per_word)) => {
-            values.chunks(per_word as usize).map(|word| t.g.pack(word, ty.bits(), Ty::B32)).collect()
-        }
-        None => values,
     };
     if ordering(s).0 {
         t.call(Service::Fence(Ordering::Release), &[]);
     }
     let access = t.access(address, count * ty.bytes());
-    t.store(address, access, &values);
+    match in_words(ty, count) {
+        _ if moves_as_one(s, address, ty, count) => _ = t.move_as_one(address, access, ty, &values),
+        Some((_, per_word)) => {
+            let words = values.chunks(per_word as usize).map(|word| t.g.pack(word, ty.bits(), Ty::B32));
+            let words: Vec<Value> = words.collect();
+            t.store(address, access, &words);
+        }
+        None => t.store(address, access, &values),
+    }
     Ok(())
 }
 

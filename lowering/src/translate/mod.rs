@@ -22,6 +22,7 @@ mod operands;
 mod special;
 mod syntax;
 mod usage;
+mod video;
 mod warp;
 mod wgmma;
 mod wmma;
@@ -61,6 +62,7 @@ struct Family {
 const FAMILIES: &[Family] = &[
     integer::FAMILY,
     bits::FAMILY,
+    video::FAMILY,
     float::FAMILY,
     approximate::FAMILY,
     half::FAMILY,
@@ -154,17 +156,13 @@ pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function
         locals_escape: !ptx.is_kernel || body.iter().any(memory::exposes_locals),
         blocks: vec![Default::default()],
     };
-    let mut ever_read = vec![false; ptx.registers.len()];
-    for instruction in body {
-        usage::visit_registers(instruction, |register, written| ever_read[register.0 as usize] |= !written);
-    }
     let mut t = Translator {
-        ever_read,
+        fusion: Fusion::find(body, ptx.registers.len()),
+        ever_read: usage::ever_read(body, ptx.registers.len()),
         source,
         ptx,
         variant,
         locals: LocalLayout::of(ptx),
-        fusion: Fusion::find(body, ptx.registers.len()),
         labels: blocks::labels(body).map(|label| (label, 0)).collect(),
         companions: FxHashMap::default(),
         polling: FxHashMap::default(),

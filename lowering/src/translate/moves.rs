@@ -35,9 +35,8 @@ fn copy(t: &mut Translator, s: &Syntax) -> Built {
     // The value passes through words of at most 64 bits.
     let word_bits = ty.bits().min(64);
     let words: Vec<Value> = match sources {
-        [source] if ty == Type::B128 => t.halves(source)?.map(|half| t.get(half)).into(),
         &[Operand::Single(bits)] if ty == Type::F64 => vec![t.g.real(Ty::B64, f32::from_bits(bits).into())],
-        [source] => vec![t.read(source, ty)?],
+        [source] => t.read_parts(source, ty)?,
         _ => {
             let part = bits_type(ty.bits() / sources.len() as u32)?;
             let fields = sources.iter().map(|source| t.read(source, part)).collect::<Built<Vec<_>>>()?;
@@ -46,10 +45,7 @@ fn copy(t: &mut Translator, s: &Syntax) -> Built {
         }
     };
     match targets {
-        [target] if ty == Type::B128 => {
-            t.halves(target)?.into_iter().zip(words).for_each(|(half, word)| t.set(half, word))
-        }
-        [target] => t.write(target, words[0], ty)?,
+        [target] => t.write_parts(target, &words, ty)?,
         _ => {
             let part = bits_type(ty.bits() / targets.len() as u32)?;
             for (start, target) in (0..).step_by(part.bits() as usize).zip(targets) {

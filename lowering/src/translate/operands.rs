@@ -102,13 +102,30 @@ impl Translator<'_> {
     }
 
     /// The two halves of a 128-bit register.
-    pub fn halves(&mut self, operand: &Operand) -> Built<[Reg; 2]> {
+    fn halves(&mut self, operand: &Operand) -> Built<[Reg; 2]> {
         match operand {
             Operand::Register(register) if self.ptx.registers[register.0 as usize] == Type::B128 => {
                 Ok([Reg(register.0), self.companion(register.0, UPPER_HALF, Ty::B64)])
             }
             _ => Err(NotBuilt::default()),
         }
+    }
+
+    /// Like [`Self::read`], but 128 bits come as two halves.
+    pub fn read_parts(&mut self, operand: &Operand, ty: Type) -> Built<Vec<Value>> {
+        match ty {
+            Type::B128 => Ok(self.halves(operand)?.map(|half| self.get(half)).into()),
+            _ => Ok(vec![self.read(operand, ty)?]),
+        }
+    }
+
+    /// The inverse of [`Self::read_parts`].
+    pub fn write_parts(&mut self, operand: &Operand, parts: &[Value], ty: Type) -> Built {
+        if ty != Type::B128 || *operand == Operand::Sink {
+            return self.write(operand, parts[0], ty);
+        }
+        self.halves(operand)?.into_iter().zip(parts).for_each(|(half, &part)| self.set(half, part));
+        Ok(())
     }
 
     /// The local address of something at an offset in this function's part of local memory.

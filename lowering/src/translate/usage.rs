@@ -36,6 +36,15 @@ pub(crate) fn visit_registers(instruction: &Instruction, mut visit: impl FnMut(R
     written.iter().for_each(|operand| registers(operand, &mut |register| visit(register, true)));
 }
 
+/// By register: whether any instruction reads it.
+pub(super) fn ever_read(body: &[Instruction], register_count: usize) -> Vec<bool> {
+    let mut read = vec![false; register_count];
+    for instruction in body {
+        visit_registers(instruction, |register, written| read[register.0 as usize] |= !written);
+    }
+    read
+}
+
 /// The most words that are between their first and last mention at any one instruction, within a GPU's limits.
 pub fn estimate_registers(function: &Function) -> u32 {
     let body = function.body.as_deref().unwrap_or_default();
