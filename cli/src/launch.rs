@@ -59,8 +59,7 @@ impl Launch {
             format!("a block can have at most {} bytes of shared memory", gpu.max_shared_per_block())
         })?;
         let (parameters, buffers) = pass(&stream, &function, &self.arguments)?;
-        let shape =
-            Shape { grid: self.grid, block: self.block, cluster: None, shared_bytes: self.shared.into() };
+        let shape = Shape::new(self.grid, self.block, self.shared.into());
         stream.launch(function, shape, parameters)?;
         match stream.synchronize() {
             // The terminal has shown it already.

@@ -22,6 +22,34 @@ impl Clock {
             Self::Host(Instant::now())
         }
     }
+
+    pub fn is_simulated(&self) -> bool {
+        matches!(self, Self::Simulated(_))
+    }
+
+    /// A new one of the same kind.
+    pub fn another(&self, gpu: &Gpu) -> Self {
+        Self::new(gpu, self.is_simulated())
+    }
+
+    pub fn run_launch(&self, device: &Device, launch: Launch) -> Outcome {
+        match self {
+            Self::Host(_) => device.executor.run(launch),
+            Self::Simulated(timer) => timer.lock().run(launch),
+        }
+    }
+
+    pub fn run_transfer(&self, device: &Device, transfer: &Transfer) {
+        transfer.run(&device.executor);
+        if let Self::Simulated(timer) = self {
+            let (bytes, mut ends) = transfer.footprint();
+            let count = ends.len();
+            ends.retain(|end| {
+                device.memory.find(end.start).is_some_and(|found| !found.kind.is_host_accessible())
+            });
+            timer.lock().copy(&device.memory.map(), bytes, ends.len() < count, &ends);
+        }
+    }
 }
 
 impl Device {
@@ -30,25 +58,6 @@ impl Device {
         match &self.clock {
             Clock::Host(start) => start.elapsed(),
             Clock::Simulated(timer) => Duration::from_nanos(timer.lock().nanoseconds()),
-        }
-    }
-
-    pub(crate) fn run_launch(&self, launch: Launch) -> Outcome {
-        match &self.clock {
-            Clock::Host(_) => self.executor.run(launch),
-            Clock::Simulated(timer) => timer.lock().run(launch),
-        }
-    }
-
-    pub(crate) fn run_transfer(&self, transfer: &Transfer) {
-        transfer.run(&self.executor);
-        if let Clock::Simulated(timer) = &self.clock {
-            let (bytes, mut ends) = transfer.footprint();
-            let count = ends.len();
-            ends.retain(|end| {
-                self.memory.find(end.start).is_some_and(|found| !found.kind.is_host_accessible())
-            });
-            self.memory.with_map(|map| timer.lock().copy(&map, bytes, ends.len() < count, &ends));
         }
     }
 }

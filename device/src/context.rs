@@ -8,12 +8,19 @@ use rustc_hash::FxHashMap;
 use warpstep_executor::{Fault, FaultKind, System};
 
 use crate::error::require;
+use crate::graph::Captures;
 use crate::limits::Limits;
+use crate::memory::Transfer;
+use crate::pool::Lease;
 use crate::system::Services;
-use crate::{Device, Error, Kind, Library, Limit, Module, Result};
+use crate::{Address, Device, Error, Extent, Kind, Library, Limit, Module, Pattern, Result};
 
 /// The pitch of 2-D and 3-D allocations is a multiple of this.
 const PITCH_ALIGNMENT: u64 = 512;
+/// The room for the device runtime's own data. It holds the largest parameters for each lane of many warps.
+const SCRATCH_BYTES: u64 = 32 << 20;
+/// What a cooperative grid gets of that, for its barrier.
+const WORKSPACE_BYTES: u64 = 64;
 
 /// A program's session on a device.
 pub struct Context {
@@ -24,6 +31,9 @@ pub struct Context {
     limits: Mutex<Limits>,
     /// By the library's id. A failure is kept, so that a loop of launches does not parse again each time.
     modules: Mutex<FxHashMap<u64, Result<Arc<Module>>>>,
+    pub(crate) captures: Captures,
+    /// The stream-ordered allocations that have not been freed, by address.
+    pub(crate) leases: Mutex<FxHashMap<u64, Arc<Lease>>>,
 }
 
 enum Health {
@@ -46,6 +56,8 @@ impl Context {
             health: Mutex::new(Health::Running),
             limits: Mutex::new(limits),
             modules: Mutex::default(),
+            captures: Captures::default(),
+            leases: Mutex::default(),
         })
     }
 
@@ -74,7 +86,13 @@ impl Context {
     /// kinds.
     pub fn free(&self, address: u64, kinds: &[Kind]) -> Result<()> {
         self.synchronize()?;
-        self.device.memory.free(address, kinds)
+        self.release(address, kinds)
+    }
+
+    /// Frees without waiting.
+    pub(crate) fn release(&self, address: u64, kinds: &[Kind]) -> Result<()> {
+        let lease = if kinds.contains(&Kind::Device) { self.leases.lock().remove(&address) } else { None };
+        lease.map_or_else(|| self.device.memory.free(address, kinds), |_| Ok(()))
     }
 
     /// Lets kernels use the program's own memory. `flags` is only remembered.
@@ -146,7 +164,9 @@ impl Context {
     /// Prints what kernels printed, and makes the context as it was when new.
     pub fn reset(&self) {
         self.device.memory.free_all(self.id);
-        self.services.heap.forget();
+        self.services.forget_memory();
+        self.captures.clear();
+        self.leases.lock().clear();
         self.modules.lock().clear();
         let limits = Limits::default();
         self.services.output.flush();
@@ -183,6 +203,27 @@ impl Context {
 
     pub(crate) fn system(&self) -> Arc<dyn System> {
         self.services.clone()
+    }
+
+    pub(crate) fn shared_device(&self) -> Arc<Device> {
+        self.device.clone()
+    }
+
+    pub(crate) fn services(&self) -> &Services {
+        &self.services
+    }
+
+    /// Maps the runtime's own memory, as early as the heap.
+    pub(crate) fn prepare_scratch(&self) -> Result<()> {
+        self.services.scratch.prepare(&self.device.memory, SCRATCH_BYTES, self.id)
+    }
+
+    /// Zeroed scratch memory for a cooperative grid.
+    pub(crate) fn open_workspace(&self) -> Result<u64> {
+        let address = self.services.scratch.allocate(WORKSPACE_BYTES).ok_or(Error::OutOfMemory)?;
+        let (rows, extent) = (Address::device(address).into(), Extent::row(WORKSPACE_BYTES));
+        Transfer::fill(&self.device.memory, rows, Pattern::U8(0), extent)?.run(&self.device.executor);
+        Ok(address)
     }
 
     /// Maps the heap, which must happen before a launch that uses it takes its view of memory.

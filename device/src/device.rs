@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::available_parallelism;
 
 use parking_lot::Mutex;
@@ -45,6 +46,7 @@ pub struct Device {
     pub(crate) executor: Executor,
     pub(crate) clock: Clock,
     pub(crate) console: Arc<dyn Console>,
+    launches: AtomicU64,
     statistics: Option<Statistics>,
     /// `None` unless GPGPU-Sim's statistics are being printed.
     drop_in: Mutex<Option<Totals>>,
@@ -71,6 +73,7 @@ impl Device {
             executor: Executor::new(threads),
             clock: Clock::new(&gpu, settings.timing),
             console,
+            launches: AtomicU64::new(0),
             statistics: settings.stats.as_deref().map(|path| Statistics::new(path, &gpu)).transpose()?,
             gpu,
         }))
@@ -103,9 +106,14 @@ impl Device {
         }
     }
 
+    /// The number of a launch that is starting.
+    pub(crate) fn number_launch(&self) -> u64 {
+        self.launches.fetch_add(1, Ordering::Relaxed)
+    }
+
     /// Adds a launch to the statistics, if they are wanted. One that has reached a limit ends the program.
     pub(crate) fn record<'a>(&self, entry: impl FnOnce() -> Entry<'a>) {
-        if self.statistics.is_none() && matches!(self.clock, Clock::Host(_)) {
+        if self.statistics.is_none() && !self.clock.is_simulated() {
             return;
         }
         let entry = entry();

@@ -43,6 +43,12 @@ pub enum Error {
     /// A cluster is too large, does not divide the grid, or is not the one that the kernel requires.
     #[error("the cluster does not suit the grid, the kernel or the GPU")]
     InvalidClusterSize,
+    /// The GPU cannot hold all blocks of a cooperative grid at once.
+    #[error("too many blocks for a cooperative launch")]
+    CooperativeGridTooLarge,
+    /// The request breaks a rule of stream capture.
+    #[error("{0}")]
+    Capture(crate::CaptureFault),
     /// PTX that the caller supplied as text is malformed.
     #[error("{0}")]
     InvalidPtx(String),

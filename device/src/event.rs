@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::graph::Mark;
 use crate::{Error, Result, Stream};
 
 /// A point in a stream that the host or other streams can wait for.
@@ -11,18 +12,20 @@ pub struct Event {
     timed: bool,
     /// Where and when it was last reached.
     reached: Mutex<Option<(Stream, Duration)>>,
+    /// Its place in a capture, if that is where it was last recorded.
+    pub(crate) mark: Mutex<Option<Mark>>,
 }
 
 impl Event {
     /// An event that has not been recorded. Only `timed` ones can be used to measure time.
     pub fn new(timed: bool) -> Self {
-        Self { timed, reached: Mutex::new(None) }
+        Self { timed, reached: Mutex::new(None), mark: Mutex::new(None) }
     }
 
     /// Waits for the work before its latest record, if it has one.
     pub fn synchronize(&self) -> Result<()> {
         let reached = self.reached.lock().clone();
-        reached.map_or(Ok(()), |(stream, _)| stream.synchronize())
+        reached.map_or(Ok(()), |(stream, _)| stream.context().synchronize())
     }
 
     /// The milliseconds from `start` to this event; negative if this one came first. In a timed run they are

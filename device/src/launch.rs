@@ -1,12 +1,14 @@
 //! Checks a launch against its kernel and the GPU, and hands it to the executor.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use warpstep_executor::{FaultKind, Kernel, Launch};
+use warpstep_executor::{Fault, FaultKind, Kernel, Launch, MemoryMap, Outcome, System};
 
+use crate::clock::Clock;
+use crate::nested::Family;
 use crate::stats::Entry;
-use crate::{Error, Function, Gpu, Limit, Result, Stream};
+use crate::{Device, Error, Function, Gpu, Result, Stream};
 
 /// The threads and shared memory of a launch.
 #[derive(Clone, Copy, Debug)]
@@ -19,19 +21,51 @@ pub struct Shape {
     pub cluster: Option<[u32; 3]>,
     /// Dynamic shared memory for each block.
     pub shared_bytes: u64,
+    /// Whether all blocks are resident at once, and can wait for each other with `grid.sync()`.
+    pub cooperative: bool,
+}
+
+impl Shape {
+    /// An ordinary launch.
+    pub fn new(grid: [u32; 3], block: [u32; 3], shared_bytes: u64) -> Self {
+        Self { grid, block, cluster: None, shared_bytes, cooperative: false }
+    }
 }
 
 /// A launch that the GPU can run.
+#[derive(Clone)]
 pub(crate) struct CheckedLaunch {
     function: Arc<Function>,
     kernel: Arc<Kernel>,
     shape: Shape,
     threads: u32,
     parameters: Vec<u8>,
+    /// Where a cooperative grid has its barrier while it runs, else 0.
+    workspace: u64,
+}
+
+/// A launch that has run, for the statistics.
+pub(crate) struct Finished {
+    function: Arc<Function>,
+    shape: Shape,
+    registers: u32,
+    id: u64,
+    parent: Option<u64>,
+    outcome: Outcome,
+    host_time: Duration,
 }
 
 impl CheckedLaunch {
-    pub fn new(gpu: &Gpu, function: Arc<Function>, shape: Shape, mut parameters: Vec<u8>) -> Result<Self> {
+    pub fn new(
+        device: &Device,
+        function: Arc<Function>,
+        shape: Shape,
+        mut parameters: Vec<u8>,
+    ) -> Result<Self> {
+        let gpu = device.gpu();
+        if device.clock.is_simulated() {
+            function.measure(gpu);
+        }
         let kernel = function.kernel()?.clone();
         let threads = check_shape(gpu, &shape)?;
         check_function(gpu, &function, &shape, threads)?;
@@ -43,60 +77,110 @@ impl CheckedLaunch {
             )));
         }
         parameters.truncate(needed);
-        Ok(Self { function, kernel, shape, threads, parameters })
+        Ok(Self { function, kernel, shape, threads, parameters, workspace: 0 })
     }
 
-    /// Runs it to its end. A fault stays in the context; the error is for a kernel that could not be run.
-    pub fn run(self, stream: &Stream) -> Result<()> {
-        let Self { function, kernel, shape, threads, parameters } = self;
-        let (context, start) = (stream.context(), Instant::now());
-        let (device, gpu) = (context.device(), context.device().gpu());
-        if function.uses_heap() {
+    /// Runs it, and what it launches, to the end. A fault stays in the context; the error is for a kernel that
+    /// could not be run.
+    pub fn run(mut self, stream: &Stream) -> Result<()> {
+        let (context, nesting) = (stream.context(), self.function.nesting_module());
+        let device = context.device();
+        if self.function.uses_heap() || nesting.is_some() {
             context.prepare_heap()?;
         }
-        let stack_bytes = context.limit(Limit::Stack) as u32;
-        let registers = function.registers_for(gpu, threads);
-        let outcome = device.memory.with_map(|memory| {
-            device.run_launch(Launch {
-                kernel,
-                grid: shape.grid,
-                block: shape.block,
-                cluster: shape.cluster.or(function.bounds().cluster),
-                dynamic_shared_bytes: shape.shared_bytes as u32,
-                stack_bytes,
-                registers,
-                sms: gpu.sms,
-                blocks_per_sm: function.resident_blocks(gpu, threads, shape.shared_bytes),
-                parameters,
-                memory,
-                system: context.system(),
-            })
+        if self.shape.cooperative || nesting.is_some() {
+            context.prepare_scratch()?;
+        }
+        let workspace = if self.shape.cooperative { context.open_workspace()? } else { 0 };
+        self.workspace = workspace;
+        let mut record = |finished: Finished| finished.record(device, stream.id());
+        let fault = device.memory.with_map(|memory| match nesting {
+            Some(module) => Family::run((context.clone(), module), memory, self, &mut record),
+            None => {
+                let finished = self.execute(
+                    device,
+                    &device.clock,
+                    (device.number_launch(), None),
+                    memory,
+                    context.system(),
+                );
+                let fault = finished.fault().cloned();
+                record(finished);
+                fault
+            }
         });
-        if let Some(fault) = &outcome.fault
-            && matches!(fault.kind, FaultKind::Unsupported(_))
-        {
-            return Err(Error::Unsupported(fault.to_string()));
+        let _ = context.services().scratch.free(workspace);
+        match fault {
+            Some(fault) if is_unsupported(&fault) => return Err(Error::Unsupported(fault.to_string())),
+            Some(fault) => context.set_fault(fault),
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// Runs its own grid, given its number and that of the launch that made it.
+    pub fn execute(
+        self,
+        device: &Device,
+        clock: &Clock,
+        (id, parent): (u64, Option<u64>),
+        memory: Arc<MemoryMap>,
+        system: Arc<dyn System>,
+    ) -> Finished {
+        let Self { function, kernel, shape, threads, parameters, workspace } = self;
+        let (gpu, start) = (device.gpu(), Instant::now());
+        let registers = function.registers_for(gpu, threads);
+        let launch = Launch {
+            kernel,
+            grid: shape.grid,
+            block: shape.block,
+            cluster: shape.cluster.or(function.bounds().cluster),
+            dynamic_shared_bytes: shape.shared_bytes as u32,
+            workspace,
+            registers,
+            sms: gpu.sms,
+            blocks_per_sm: function.resident_blocks(gpu, threads, shape.shared_bytes),
+            parameters,
+            memory,
+            system,
+        };
+        let outcome = clock.run_launch(device, launch);
+        Finished { function, shape, registers, id, parent, outcome, host_time: start.elapsed() }
+    }
+}
+
+impl Finished {
+    pub fn fault(&self) -> Option<&Fault> {
+        self.outcome.fault.as_ref()
+    }
+
+    fn record(self, device: &Device, stream: u64) {
+        let Self { function, shape, registers, id, parent, outcome, host_time } = &self;
+        if self.fault().is_some_and(is_unsupported) {
+            return;
         }
         device.record(|| Entry {
             name: function.name(),
+            id: *id,
+            parent: *parent,
             grid: shape.grid,
             block: shape.block,
-            stream: stream.id(),
-            registers,
+            stream,
+            registers: *registers,
             shared_bytes: u64::from(function.attributes().static_shared_bytes) + shape.shared_bytes,
             resources_from: function.origin(),
             warp_instructions: outcome.warp_instructions,
             thread_instructions: outcome.thread_instructions,
             cycles: outcome.cycles,
             timing: outcome.report.as_deref(),
-            host_seconds: start.elapsed().as_secs_f64(),
+            host_seconds: host_time.as_secs_f64(),
             compile_seconds: outcome.compile_time.as_secs_f64(),
         });
-        if let Some(fault) = outcome.fault {
-            context.set_fault(fault);
-        }
-        Ok(())
     }
+}
+
+fn is_unsupported(fault: &Fault) -> bool {
+    matches!(fault.kind, FaultKind::Unsupported(_))
 }
 
 /// The most blocks in a cluster, with sizes that are not portable allowed.
@@ -131,12 +215,17 @@ fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, threads: u32) -
         let limit = attributes.max_dynamic_shared_bytes;
         return invalid(format!("allows at most {limit} bytes of dynamic shared memory"));
     }
-    if function.resident_blocks(gpu, threads, shape.shared_bytes) == 0 {
+    let resident = function.resident_blocks(gpu, threads, shape.shared_bytes);
+    if resident == 0 {
         let (registers, shared) = (attributes.registers, attributes.static_shared_bytes);
         return Err(Error::OutOfResources(format!(
             "{threads} threads of {name}, with {registers} registers each and {shared} bytes of static shared \
              memory, do not fit on an SM"
         )));
+    }
+    let blocks: u64 = shape.grid.iter().map(|&size| u64::from(size)).product();
+    if shape.cooperative && blocks > u64::from(resident) * u64::from(gpu.sms) {
+        return Err(Error::CooperativeGridTooLarge);
     }
     if let Some(cluster) = shape.cluster.or(bounds.cluster) {
         let blocks = cluster.into_iter().fold(1, u32::saturating_mul);

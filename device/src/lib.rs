@@ -11,6 +11,7 @@
 //! - Nothing is decompressed, parsed or compiled before it is needed.
 //! - Memory use does not grow with the number of calls.
 
+pub mod abi;
 mod clock;
 mod code;
 mod context;
@@ -18,9 +19,12 @@ mod device;
 mod drop_in;
 mod error;
 mod event;
+mod graph;
 mod launch;
 mod limits;
 mod memory;
+mod nested;
+mod pool;
 mod settings;
 mod stats;
 mod stream;
@@ -33,9 +37,11 @@ pub use context::Context;
 pub use device::{Console, Device};
 pub use error::{Error, Result};
 pub use event::Event;
+pub use graph::{CaptureFault, CaptureStatus, Graph, Mismatch, Plan};
 pub use launch::Shape;
 pub use limits::Limit;
 pub use memory::{Address, Allocation, Extent, Kind, Pattern, Rows};
+pub use pool::{Pool, Usage};
 pub use settings::{Engine, Extractor, GPGPUSIM_CONFIG, Settings};
 pub use stats::start_statistics;
 pub use stream::Stream;

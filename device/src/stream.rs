@@ -2,14 +2,18 @@
 //!
 //! A request is checked and turned into self-contained [`Work`], which [`Stream::submit`] runs at once on the
 //! calling thread. That satisfies every ordering between streams and events, so nothing is ever left to wait
-//! for.
+//! for. During a capture, it becomes a node of a graph instead.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::launch::CheckedLaunch;
 use crate::memory::Transfer;
-use crate::{Context, Event, Extent, Function, Pattern, Result, Rows, Shape};
+use crate::pool::Lease;
+use crate::{
+    CaptureFault, CaptureStatus, Context, Event, Extent, Function, Graph, Kind, Pattern, Plan, Pool, Result,
+    Rows, Shape,
+};
 
 /// A queue of work in a context.
 #[derive(Clone)]
@@ -18,11 +22,15 @@ pub struct Stream {
     id: u64,
 }
 
-enum Work {
+#[derive(Clone)]
+pub(crate) enum Work {
     Launch(CheckedLaunch),
     Transfer(Transfer),
-    Record(Arc<Event>),
-    Host(Box<dyn FnOnce(Result<()>) + Send>),
+    Host(Arc<dyn Fn(Result<()>) + Send + Sync>),
+    Allocate(Arc<Lease>),
+    Free(u64),
+    Graph(Arc<Plan>),
+    Nothing,
 }
 
 fn new_id() -> u64 {
@@ -60,12 +68,7 @@ impl Stream {
 
     /// Launches a kernel. `parameters` is laid out as [`Function::parameters`] says.
     pub fn launch(&self, function: Arc<Function>, shape: Shape, parameters: Vec<u8>) -> Result<()> {
-        self.submit(Work::Launch(CheckedLaunch::new(
-            self.context.device().gpu(),
-            function,
-            shape,
-            parameters,
-        )?))
+        self.submit(Work::Launch(CheckedLaunch::new(self.context.device(), function, shape, parameters)?))
     }
 
     /// Copies a box of bytes.
@@ -92,33 +95,88 @@ impl Stream {
 
     /// Makes `event` stand for the work submitted so far.
     pub fn record(&self, event: Arc<Event>) -> Result<()> {
-        self.submit(Work::Record(event))
+        self.context.check()?;
+        let mark = self.context.captures.mark(self.id)?;
+        if mark.is_none() {
+            event.reach(self);
+        }
+        *event.mark.lock() = mark;
+        Ok(())
     }
 
     /// Holds later work back until the event's latest record is reached.
-    pub fn wait_for(&self, _event: &Event) -> Result<()> {
-        self.context.check()
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        self.context.check()?;
+        event.mark.lock().as_ref().map_or(Ok(()), |mark| self.context.captures.join(self.id, mark))
     }
 
     /// Calls `function` after the work submitted so far, with that work's fault if it had one.
-    pub fn call(&self, function: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        self.submit(Work::Host(Box::new(function)))
+    pub fn call(&self, function: impl Fn(Result<()>) + Send + Sync + 'static) -> Result<()> {
+        self.submit(Work::Host(Arc::new(function)))
+    }
+
+    /// Allocates memory that later work can use.
+    pub fn allocate(&self, pool: Arc<Pool>, bytes: u64) -> Result<u64> {
+        let lease = Lease::new(self.context.shared_device(), pool, bytes, self.context.id())?;
+        self.submit(Work::Allocate(lease.clone())).map(|()| lease.address())
+    }
+
+    /// Frees device memory after the work submitted so far.
+    pub fn free(&self, address: u64) -> Result<()> {
+        self.submit(Work::Free(address))
+    }
+
+    /// Launches a graph.
+    pub fn launch_graph(&self, plan: Arc<Plan>) -> Result<()> {
+        self.submit(Work::Graph(plan))
+    }
+
+    /// From now on, work is added to `graph`, the first of it after these nodes.
+    pub fn begin_capture(&self, graph: Arc<Graph>, after: Vec<usize>) -> Result<()> {
+        self.context.check()?;
+        if self.id == 0 {
+            Err(CaptureFault::Forbidden.into())
+        } else {
+            self.context.captures.begin(self.id, graph, after)
+        }
+    }
+
+    /// Ends the capture that began in this stream, and gives its graph.
+    pub fn end_capture(&self) -> Result<Arc<Graph>> {
+        self.context.captures.end(self.id)
+    }
+
+    /// Whether it is being captured.
+    pub fn capture_status(&self) -> CaptureStatus {
+        self.context.captures.status(self.id)
     }
 
     /// Waits for the work submitted so far, and reports a fault.
     pub fn synchronize(&self) -> Result<()> {
+        self.context.captures.forbid(self.id)?;
         self.context.synchronize()
     }
 
     fn submit(&self, work: Work) -> Result<()> {
+        self.context
+            .captures
+            .offer(self.id, work)?
+            .map_or_else(|| self.context.check(), |work| self.run(work))
+    }
+
+    fn run(&self, work: Work) -> Result<()> {
         // After a fault that the program has not waited for yet, work is accepted and dropped.
-        let is_running = self.context.is_running()?;
+        let (context, is_running) = (&self.context, self.context.is_running()?);
         match work {
             Work::Launch(launch) if is_running => launch.run(self)?,
-            Work::Transfer(transfer) if is_running => self.context.device().run_transfer(&transfer),
-            Work::Launch(_) | Work::Transfer(_) => {}
-            Work::Record(event) => event.reach(self),
-            Work::Host(function) => function(self.context.synchronize()),
+            Work::Transfer(transfer) if is_running => {
+                context.device().clock.run_transfer(context.device(), &transfer)
+            }
+            Work::Launch(_) | Work::Transfer(_) | Work::Nothing => {}
+            Work::Host(function) => function(context.synchronize()),
+            Work::Allocate(lease) => _ = context.leases.lock().insert(lease.address(), lease),
+            Work::Free(address) => context.release(address, &[Kind::Device])?,
+            Work::Graph(plan) => plan.work().try_for_each(|work| self.run(work.clone()))?,
         }
         Ok(())
     }

@@ -19,8 +19,8 @@ pub struct Launch {
     pub cluster: Option<[u32; 3]>,
     /// Shared memory beyond the kernel's own variables.
     pub dynamic_shared_bytes: u32,
-    /// `cudaLimitStackSize`.
-    pub stack_bytes: u32,
+    /// The address of zeroed memory for the barrier of a cooperative grid; 0 for any other.
+    pub workspace: u64,
     /// Registers per thread, for occupancy.
     pub registers: u32,
     /// How many SMs the GPU has.

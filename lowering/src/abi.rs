@@ -95,6 +95,8 @@ pub struct Context {
     pub explicit_cluster: u32,
     /// `%dynamic_smem_size`
     pub dynamic_shared: u32,
+    /// `%envreg1` and `%envreg2`: the high and low half of the address of a cooperative grid's barrier.
+    pub workspace: [u32; 2],
     /// `%smid`
     pub sm: u32,
     /// `%nsmid`

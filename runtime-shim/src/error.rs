@@ -1,6 +1,6 @@
 //! CUDA's status codes, and which of them each failure has.
 
-use warpstep_device::{Error as DeviceError, FaultKind};
+use warpstep_device::{CaptureFault, Error as DeviceError, FaultKind};
 
 use crate::call::Call;
 use crate::process;
@@ -31,6 +31,7 @@ pub enum Code {
     UnsupportedPtxVersion = 222,
     FileNotFound = 301,
     InvalidHandle = 400,
+    IllegalState = 401,
     NotFound = 500,
     IllegalAddress = 700,
     OutOfResources = 701,
@@ -43,7 +44,14 @@ pub enum Code {
     MisalignedAddress = 716,
     InvalidPc = 718,
     LaunchFailure = 719,
+    CooperativeLaunchTooLarge = 720,
     NotSupported = 801,
+    CaptureUnsupported = 900,
+    CaptureInvalidated = 901,
+    CaptureMerge = 902,
+    CaptureUnmatched = 903,
+    CaptureUnjoined = 904,
+    GraphUpdateFailure = 910,
     InvalidClusterSize = 912,
     Unknown = 999,
 }
@@ -112,6 +120,15 @@ impl Error {
             DeviceError::NotRegistered => Code::NotRegistered,
             DeviceError::OutOfResources(_) => Code::OutOfResources,
             DeviceError::InvalidClusterSize => Code::InvalidClusterSize,
+            DeviceError::CooperativeGridTooLarge => Code::CooperativeLaunchTooLarge,
+            DeviceError::Capture(fault) => match fault {
+                CaptureFault::WrongState => Code::IllegalState,
+                CaptureFault::Forbidden => Code::CaptureUnsupported,
+                CaptureFault::Invalidated => Code::CaptureInvalidated,
+                CaptureFault::Merge => Code::CaptureMerge,
+                CaptureFault::Unmatched => Code::CaptureUnmatched,
+                CaptureFault::Unjoined => Code::CaptureUnjoined,
+            },
             DeviceError::InvalidPtx(_) => Code::InvalidPtx,
             DeviceError::NewerPtx(_) => Code::UnsupportedPtxVersion,
             DeviceError::InvalidImage(_) => Code::InvalidImage,

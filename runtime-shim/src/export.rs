@@ -10,11 +10,11 @@ macro_rules! export {
         $(#[doc = $doc:literal])*
         #[names $names:tt]
         $(#[versions $versions:tt])?
-        fn $function:ident $parameters:tt -> $result:ty $body:block
+        $visibility:vis fn $function:ident $parameters:tt -> $result:ty $body:block
     )+) => {$(
         $(#[doc = $doc])*
         #[allow(clippy::too_many_arguments, reason = "CUDA decides the signature")]
-        fn $function $parameters -> $result $body
+        $visibility fn $function $parameters -> $result $body
 
         export!(@names $names [$($versions)?] $function $parameters $result);
     )+};

@@ -33,6 +33,14 @@ impl<T> Out<T> {
         Ok(())
     }
 
+    /// What is there, for a parameter that is read as well as written.
+    pub fn current(&self) -> Result<T>
+    where
+        T: Copy,
+    {
+        In(self.0.cast_const()).get()
+    }
+
     /// Sets a result that the caller need not ask for.
     pub fn offer(&self, value: T) {
         let _ = self.set(value);
@@ -45,6 +53,10 @@ impl<T> Out<T> {
 pub struct Buffer(*mut u8);
 
 impl Buffer {
+    pub fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+
     pub fn fill(self, bytes: &[u8]) -> Result<()> {
         require(!self.0.is_null())?;
         // SAFETY: the caller passed room for the result that it asked for.

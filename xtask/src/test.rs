@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::checkout::cargo;
 use crate::simulator::Simulator;
-use crate::toolkit::Toolkit;
+use crate::toolkit::{Toolkit, fetch_cuda11};
 use crate::{process, programs};
 
 /// Runs the format check, the lints, the tests and the benchmarks' self-checks.
@@ -25,6 +25,10 @@ pub fn test() -> Result<()> {
             tests.env_remove("WARPSTEP_CUDA12")
         }
     };
+    match fetch_cuda11() {
+        Ok(wheels) => _ = tests.env("WARPSTEP_CUDA11", wheels),
+        Err(error) => eprintln!("warning: the test that needs CUDA 11.8 is skipped: {error:#}"),
+    }
     process::run(&mut tests)?;
     check_benchmarks(&toolkit, &simulator)
 }

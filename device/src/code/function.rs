@@ -1,7 +1,7 @@
 //! A kernel in a context, and its attributes.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use warpstep_executor::{Image, Kernel};
@@ -13,7 +13,7 @@ use super::needs::{Needs, Origin, declared_threads};
 use super::tools::Source;
 use crate::error::require;
 use crate::system::MALLOC;
-use crate::{Error, Gpu, Result};
+use crate::{Error, Gpu, Module, Result};
 
 /// What programs can ask about a kernel.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +48,7 @@ pub(super) struct SecondOpinion {
     pub source: Arc<Source>,
 }
 
-/// A kernel of a [`Module`](crate::Module).
+/// A kernel of a [`Module`].
 pub struct Function {
     name: String,
     /// The error is the message for a kernel without PTX.
@@ -57,6 +57,8 @@ pub struct Function {
     /// The estimate, until ptxas has been asked.
     unmeasured: Mutex<Option<(Needs, SecondOpinion)>>,
     uses_heap: bool,
+    /// Its module, if that uses dynamic parallelism.
+    nesting_module: Option<Weak<Module>>,
     attributes: Mutex<Attributes>,
 }
 
@@ -68,6 +70,7 @@ impl Function {
         id: FunctionId,
         needs: Option<Needs>,
         ptxas: Option<SecondOpinion>,
+        nesting_module: Option<Weak<Module>>,
     ) -> Self {
         let (module, kernel) = (&image.module, Kernel::new(image.clone(), id));
         let warpstep_frontend::Function { name, bounds, .. } = &module.functions[id.0 as usize];
@@ -79,6 +82,7 @@ impl Function {
             bounds: bounds.clone(),
             unmeasured: Mutex::new(ptxas.map(|ptxas| (needs, ptxas))),
             uses_heap: module.find_function(MALLOC).is_some(),
+            nesting_module,
         }
     }
 
@@ -93,6 +97,7 @@ impl Function {
             bounds,
             unmeasured: Mutex::default(),
             uses_heap: false,
+            nesting_module: None,
             attributes,
         }
     }
@@ -174,6 +179,10 @@ impl Function {
 
     pub(crate) fn origin(&self) -> Origin {
         self.attributes().origin
+    }
+
+    pub(crate) fn nesting_module(&self) -> Option<Arc<Module>> {
+        self.nesting_module.as_ref()?.upgrade()
     }
 
     /// Whether it may call `malloc`.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use warpstep_executor::{Image, function_address};
-use warpstep_frontend::{Linkage, Space, Symbol, Variable};
+use warpstep_frontend::{FunctionId, Linkage, Space, Symbol, Variable};
 
 use super::contents::Contents;
 use super::function::SecondOpinion;
@@ -15,6 +15,7 @@ use super::loader::Loader;
 use super::needs::{Needs, Origin, kernels};
 use super::tools::Source;
 use crate::memory::{ALIGNMENT, Memory};
+use crate::nested::is_device_runtime_function;
 use crate::{Context, Device, Error, Function, Gpu, Kind, Library, Result};
 
 /// A context's instance of a [`Library`].
@@ -28,6 +29,8 @@ pub struct Module {
     /// As in [`Contents`].
     sources: FxHashMap<String, Arc<Source>>,
     left_out: FxHashMap<String, String>,
+    /// Whether its kernels may call the device runtime.
+    nests: bool,
     loader: Arc<Loader>,
     allocations: Vec<u64>,
     functions: Mutex<FxHashMap<String, Arc<Function>>>,
@@ -47,6 +50,9 @@ impl Module {
             .collect::<BTreeSet<_>>()
             .into_iter()
             .for_each(|reason| library.warn(device, reason));
+        let mut declared = ptx.iter().flat_map(|module| &module.functions);
+        let nests =
+            declared.any(|function| !function.is_kernel && is_device_runtime_function(&function.name));
         let mut allocations = Vec::new();
         let image = match ptx {
             Ok(module) => {
@@ -62,7 +68,7 @@ impl Module {
             }
         };
         let (gpu, loader, functions) = (device.gpu().clone(), device.loader.clone(), Mutex::default());
-        Ok(Self { name, gpu, image, needs, sources, left_out, loader, allocations, functions })
+        Ok(Self { name, gpu, image, needs, sources, left_out, nests, loader, allocations, functions })
     }
 
     pub(crate) fn free_variables(&self, device: &Device) {
@@ -75,7 +81,7 @@ impl Module {
     }
 
     /// A kernel. One that has no PTX can be asked about, but not launched.
-    pub fn function(&self, name: &str) -> Result<Arc<Function>> {
+    pub fn function(self: &Arc<Self>, name: &str) -> Result<Arc<Function>> {
         let mut functions = self.functions.lock();
         if let Some(function) = functions.get(name) {
             return Ok(function.clone());
@@ -93,7 +99,14 @@ impl Module {
                         loader: self.loader.clone(),
                         source: source.clone(),
                     };
-                    Function::new(&self.gpu, image.clone(), id, needs, self.sources.get(name).map(ask))
+                    Function::new(
+                        &self.gpu,
+                        image.clone(),
+                        id,
+                        needs,
+                        self.sources.get(name).map(ask),
+                        self.nests.then(|| Arc::downgrade(self)),
+                    )
                 }
                 None if self.left_out.contains_key(name) => without_ptx(&self.left_out[name]),
                 None if needs.is_some() => without_ptx("has only machine code for it; build it with PTX"),
@@ -101,6 +114,18 @@ impl Module {
             },
         };
         Ok(functions.entry(name.into()).or_insert(Arc::new(function)).clone())
+    }
+
+    /// The kernel that a pointer in device code stands for.
+    pub(crate) fn function_numbered(self: &Arc<Self>, id: FunctionId) -> Result<Arc<Function>> {
+        let function = self.image.as_ref().ok().and_then(|image| image.module.functions.get(id.0 as usize));
+        self.function(function.map_or("", |function| &function.name))
+    }
+
+    /// The version of the toolkit that wrote its PTX, as `1000 * major + 10 * minor`: CUDA 13.0 has PTX 9.0.
+    pub(crate) fn toolkit_version(&self) -> u32 {
+        let (major, minor) = self.image.as_ref().map_or((0, 0), |image| image.module.version);
+        1000 * (major + 4) + 10 * minor
     }
 
     /// The addresses of a global or constant variable.

@@ -183,8 +183,12 @@ impl Memory {
     /// Runs `launch` with the memory that kernels may touch. Nothing is freed until it returns.
     pub fn with_map<T>(&self, launch: impl FnOnce(Arc<MemoryMap>) -> T) -> T {
         let _in_use = self.in_use.read();
-        let map = self.state.lock().map(self.arena.start);
-        launch(map)
+        launch(self.map())
+    }
+
+    /// The map as it is now, which only [`Memory::with_map`] keeps valid for kernels.
+    pub fn map(&self) -> Arc<MemoryMap> {
+        self.state.lock().map(self.arena.start)
     }
 
     fn overlaps_arena(&self, range: &Range<u64>) -> bool {

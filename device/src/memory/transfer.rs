@@ -135,6 +135,7 @@ enum Source {
 }
 
 /// A copy or a fill whose addresses have been checked.
+#[derive(Clone)]
 pub(crate) struct Transfer {
     to: Rows,
     from: Source,
@@ -242,7 +243,10 @@ impl Device {
     }
 
     fn copy_now(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
-        self.run_transfer(&Transfer::copy(&self.memory, to.into(), from.into(), Extent::row(bytes as u64))?);
+        self.clock.run_transfer(
+            self,
+            &Transfer::copy(&self.memory, to.into(), from.into(), Extent::row(bytes as u64))?,
+        );
         Ok(())
     }
 }

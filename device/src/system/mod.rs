@@ -4,8 +4,11 @@ mod heap;
 mod output;
 mod printf;
 
+use std::ffi::CStr;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use warpstep_executor::{FaultKind, System, Thread};
 
 use crate::Console;
@@ -34,11 +37,22 @@ pub(crate) struct Services {
     console: Arc<dyn Console>,
     pub output: Output,
     pub heap: Heap,
+    /// The runtime's own memory: parameter buffers, grids' barriers, and the copies of `texts`.
+    pub scratch: Heap,
+    pub texts: Mutex<FxHashMap<&'static CStr, u64>>,
 }
 
 impl Services {
     pub fn new(console: Arc<dyn Console>, output_bytes: u64) -> Self {
-        Self { output: Output::new(console.clone(), output_bytes), console, heap: Heap::default() }
+        let (heap, scratch, texts) = Default::default();
+        Self { output: Output::new(console.clone(), output_bytes), console, heap, scratch, texts }
+    }
+
+    /// Starts afresh, after the context's memory has been freed.
+    pub fn forget_memory(&self) {
+        self.heap.forget();
+        self.scratch.forget();
+        self.texts.lock().clear();
     }
 
     /// Unlike C's, it returns the number of arguments that it used.
@@ -78,7 +92,7 @@ impl System for Services {
     }
 }
 
-fn little_endian(bytes: &[u8]) -> u64 {
+pub(crate) fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte))
 }
 

@@ -40,6 +40,8 @@ pub(super) fn read(t: &mut Translator, name: &str) -> Built<Value> {
         "ctaid" => context(offset_of!(Context, block_index)),
         "nctaid" => context(offset_of!(Context, grid_size)),
         "ntid" => context(offset_of!(Context, block_size)),
+        "envreg1" => context(offset_of!(Context, workspace)),
+        "envreg2" => context(offset_of!(Context, workspace) + 4),
         "smid" => context(offset_of!(Context, sm)),
         "nsmid" => context(offset_of!(Context, sms)),
         "dynamic_smem_size" => context(offset_of!(Context, dynamic_shared)),

@@ -24,7 +24,7 @@ struct RuntimeEnd {
 /// `cudaMemcpy3DParms`
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct RuntimeCopy3d {
+pub struct RuntimeCopy3d {
     from: RuntimeEnd,
     to: RuntimeEnd,
     extent: Extent,
@@ -139,7 +139,7 @@ impl Call {
 
 export!(
     #[names(cudaMemcpyAsync, cudaMemcpyAsync_ptsz)]
-    fn copy(call: Call, to: Pointer, from: Pointer, bytes: u64, kind: u32, stream: Handle) -> Result<()> {
+    pub fn copy(call: Call, to: Pointer, from: Pointer, bytes: u64, kind: u32, stream: Handle) -> Result<()> {
         call.copy_row(ends(to, from, kind)?, bytes, stream)
     }
 
@@ -318,7 +318,7 @@ export!(
     }
 
     #[names(cudaMemcpy3DAsync, cudaMemcpy3DAsync_ptsz)]
-    fn copy_3d(call: Call, copy: In<RuntimeCopy3d>, stream: Handle) -> Result<()> {
+    pub fn copy_3d(call: Call, copy: In<RuntimeCopy3d>, stream: Handle) -> Result<()> {
         let RuntimeCopy3d { from, to, extent, kind } = copy.get()?;
         if to.array != Handle::NULL || from.array != Handle::NULL {
             return Err(call.unsupported("with arrays"));

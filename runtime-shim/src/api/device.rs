@@ -1,7 +1,8 @@
 //! Finding the device and asking about it.
 
+use warpstep_device::abi::properties::{self, UUID};
+
 use super::prelude::*;
-use super::properties::{self, UUID};
 use crate::process;
 
 /// The newest CUDA whose programs the library runs, as `1000 * major + 10 * minor`.

@@ -1,6 +1,7 @@
 //! Kernels' attributes and occupancy.
 
-use warpstep_device::{Attributes, WARP_SIZE};
+use warpstep_device::WARP_SIZE;
+use warpstep_device::abi::function::{numbered, structure};
 
 use super::context::{check_bank_size, check_cache_preference};
 use super::prelude::*;
@@ -14,49 +15,10 @@ const CLUSTER_DEPTH: u32 = 13;
 const NON_PORTABLE_CLUSTER: u32 = 14;
 const CLUSTER_POLICY: u32 = 15;
 
-/// `cudaFuncAttributes` as far as CUDA 11.8 has it. Later versions add only reserved fields.
-#[repr(C)]
-struct RuntimeAttributes {
-    /// Shared, constant and local memory.
-    sizes: [u64; 3],
-    max_threads: i32,
-    rest: [i32; 12],
-}
-
-/// By `CUfunction_attribute` number.
-fn numbered(attributes: &Attributes) -> [i32; 16] {
-    let [x, y, z] = attributes.cluster.unwrap_or_default();
-    [
-        attributes.max_threads,
-        attributes.static_shared_bytes,
-        attributes.constant_bytes,
-        attributes.local_bytes,
-        attributes.registers,
-        attributes.ptx_target,
-        attributes.binary_target,
-        0, // Not compiled to cache global loads in L1.
-        attributes.max_dynamic_shared_bytes,
-        attributes.shared_carveout as u32,
-        attributes.cluster.is_some().into(),
-        x,
-        y,
-        z,
-        0, // Only portable cluster sizes.
-        0, // The default cluster scheduling policy.
-    ]
-    .map(|value| value as i32)
-}
-
 export!(
     #[names(cudaFuncGetAttributes)]
-    fn get_attributes(call: Call, to: Out<RuntimeAttributes>, kernel: Handle) -> Result<()> {
-        let [max_threads, shared, constant, local, rest @ ..] =
-            numbered(&call.measured_function(kernel)?.attributes());
-        to.set(RuntimeAttributes {
-            sizes: [shared, constant, local].map(|size| size as u64),
-            max_threads,
-            rest,
-        })
+    fn get_attributes(call: Call, to: Buffer, kernel: Handle) -> Result<()> {
+        to.fill(&structure(&call.measured_function(kernel)?.attributes()))
     }
 
     #[names(cuFuncGetAttribute)]

@@ -17,7 +17,7 @@ const PROGRAMMATIC_EVENT: u32 = 7;
 const COMPLETION_EVENT: u32 = 12;
 
 /// A pointer to each argument.
-type Arguments = In<In<u8>>;
+pub type Arguments = In<In<u8>>;
 
 thread_local! {
     /// What `<<<...>>>` said, until the kernel's stub asks. It is a stack because an argument can launch too.
@@ -46,8 +46,8 @@ struct Configuration<Size> {
     attribute_count: u32,
 }
 
-fn shape(grid: Dim3, block: Dim3, shared_bytes: u64) -> Shape {
-    Shape { grid: grid.0, block: block.0, cluster: None, shared_bytes }
+pub fn shape(grid: Dim3, block: Dim3, shared_bytes: u64) -> Shape {
+    Shape::new(grid.0, block.0, shared_bytes)
 }
 
 fn gather(function: &Function, arguments: Arguments) -> Result<Vec<u8>> {
@@ -60,7 +60,7 @@ fn gather(function: &Function, arguments: Arguments) -> Result<Vec<u8>> {
 }
 
 /// The driver takes either pointers to the arguments or, in `extra`, the arguments already laid out.
-fn gather_either(function: &Function, arguments: Arguments, extra: Arguments) -> Result<Vec<u8>> {
+pub fn gather_either(function: &Function, arguments: Arguments, extra: Arguments) -> Result<Vec<u8>> {
     if extra.is_null() {
         return gather(function, arguments);
     }
@@ -78,7 +78,11 @@ fn gather_either(function: &Function, arguments: Arguments, extra: Arguments) ->
 }
 
 impl Call {
-    fn launch(
+    fn is_cooperative(self) -> bool {
+        self.name.contains("Cooperative")
+    }
+
+    pub fn launch(
         self,
         kernel: Handle,
         (shape, stream): (Shape, Handle),
@@ -97,9 +101,7 @@ impl Call {
         for attribute in attributes.slice(attribute_count as usize)? {
             match attribute.id {
                 CLUSTER_DIMENSION => shape.cluster = Some(attribute.value),
-                COOPERATIVE if attribute.value[0] != 0 => {
-                    return Err(self.unsupported("of a cooperative grid"));
-                }
+                COOPERATIVE => shape.cooperative = attribute.value[0] != 0,
                 PROGRAMMATIC_EVENT | COMPLETION_EVENT => return Err(self.unsupported("with an event")),
                 _ => {}
             }
@@ -132,7 +134,14 @@ export!(
     }
 
     /// Exported by version because CUDA 13 changed the error for a bad shape.
-    #[names(cudaLaunchKernel, cudaLaunchKernel_ptsz, __cudaLaunchKernel, __cudaLaunchKernel_ptsz)]
+    #[names(
+        cudaLaunchKernel,
+        cudaLaunchKernel_ptsz,
+        __cudaLaunchKernel,
+        __cudaLaunchKernel_ptsz,
+        cudaLaunchCooperativeKernel,
+        cudaLaunchCooperativeKernel_ptsz
+    )]
     #[versions(11, 12, 13)]
     fn launch(
         call: Call,
@@ -143,9 +152,8 @@ export!(
         shared_bytes: u64,
         stream: Handle,
     ) -> Result<()> {
-        call.launch(kernel, (shape(grid, block, shared_bytes), stream), |function| {
-            gather(function, arguments)
-        })
+        let shape = Shape { cooperative: call.is_cooperative(), ..shape(grid, block, shared_bytes) };
+        call.launch(kernel, (shape, stream), |function| gather(function, arguments))
     }
 
     #[names(cudaLaunchKernelExC, cudaLaunchKernelExC_ptsz)]
@@ -159,7 +167,8 @@ export!(
         call.launch(kernel, call.configure(configuration)?, |function| gather(function, arguments))
     }
 
-    #[names(cuLaunchKernel, cuLaunchKernel_ptsz)]
+    /// The cooperative twins have no `extra`.
+    #[names(cuLaunchKernel, cuLaunchKernel_ptsz, cuLaunchCooperativeKernel, cuLaunchCooperativeKernel_ptsz)]
     fn driver_launch(
         call: Call,
         kernel: Handle,
@@ -176,7 +185,11 @@ export!(
     ) -> Result<()> {
         let shape =
             shape(Dim3([grid_x, grid_y, grid_z]), Dim3([block_x, block_y, block_z]), shared_bytes.into());
-        call.launch(kernel, (shape, stream), |function| gather_either(function, arguments, extra))
+        let shape = Shape { cooperative: call.is_cooperative(), ..shape };
+        call.launch(kernel, (shape, stream), |function| match shape.cooperative {
+            true => gather(function, arguments),
+            false => gather_either(function, arguments, extra),
+        })
     }
 
     #[names(cuLaunchKernelEx, cuLaunchKernelEx_ptsz)]

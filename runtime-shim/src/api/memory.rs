@@ -63,12 +63,6 @@ export!(
         address.set_with(|| call.allocate(bytes, Kind::Device, 0))
     }
 
-    #[names(cudaMallocAsync, cudaMallocAsync_ptsz, cuMemAllocAsync, cuMemAllocAsync_ptsz)]
-    fn allocate_in_stream(call: Call, address: Out<u64>, bytes: u64, stream: Handle) -> Result<()> {
-        call.stream(stream)?;
-        allocate_device(call, address, bytes)
-    }
-
     #[names(cudaMallocPitch)]
     fn allocate_2d(call: Call, address: Out<u64>, pitch: Out<u64>, width: u64, height: u64) -> Result<()> {
         let row = call.context()?.pitch_for(width)?;
@@ -120,12 +114,6 @@ export!(
     #[names(cudaFree, cuMemFree_v2)]
     fn free_device(call: Call, address: u64) -> Result<()> {
         call.free(address, &[Kind::Device, Kind::Managed])
-    }
-
-    #[names(cudaFreeAsync, cudaFreeAsync_ptsz, cuMemFreeAsync, cuMemFreeAsync_ptsz)]
-    fn free_in_stream(call: Call, address: u64, stream: Handle) -> Result<()> {
-        call.stream(stream)?;
-        call.free(address, &[Kind::Device])
     }
 
     #[names(cudaFreeHost, cuMemFreeHost)]

@@ -1,5 +1,6 @@
 //! The entry points, one file for each topic.
 
+mod capture;
 mod channel;
 mod context;
 mod copy;
@@ -7,12 +8,14 @@ mod device;
 mod event;
 mod fill;
 mod function;
+mod graph;
 mod image;
 mod launch;
 mod memory;
 mod module;
+mod node;
 mod pointer;
-mod properties;
+mod pool;
 mod registration;
 mod status;
 mod stream;

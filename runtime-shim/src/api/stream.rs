@@ -10,8 +10,6 @@ use crate::contexts::{CreatedStream, STREAMS, Session};
 const NON_BLOCKING: u32 = 1;
 /// From the most urgent to the default.
 const PRIORITIES: RangeInclusive<i32> = -5..=0;
-/// `cudaStreamCaptureStatusNone`
-const NOT_CAPTURING: u32 = 0;
 
 export!(
     #[names(cudaStreamCreate)]
@@ -61,7 +59,7 @@ export!(
     }
 
     #[names(cudaLaunchHostFunc, cudaLaunchHostFunc_ptsz, cuLaunchHostFunc, cuLaunchHostFunc_ptsz)]
-    fn launch_host_function(
+    pub fn launch_host_function(
         call: Call,
         stream: Handle,
         function: Option<extern "C" fn(usize)>,
@@ -123,22 +121,5 @@ export!(
     #[names(cuStreamGetCtx, cuStreamGetCtx_ptsz)]
     fn get_context(call: Call, stream: Handle, context: Out<Handle>) -> Result<()> {
         context.set(Session::of(call.stream(stream)?.context().id())?.handle)
-    }
-
-    /// No capture can have begun. Each version of `GetCaptureInfo` starts with these parameters, and sets no
-    /// other for a stream that is not being captured.
-    #[names(
-        cudaStreamIsCapturing,
-        cudaStreamIsCapturing_ptsz,
-        cuStreamIsCapturing,
-        cuStreamIsCapturing_ptsz,
-        cudaStreamGetCaptureInfo,
-        cudaStreamGetCaptureInfo_ptsz,
-        cudaStreamGetCaptureInfo_v2,
-        cudaStreamGetCaptureInfo_v2_ptsz
-    )]
-    fn is_capturing(call: Call, stream: Handle, status: Out<u32>) -> Result<()> {
-        call.stream(stream)?;
-        status.set(NOT_CAPTURING)
     }
 );

@@ -5,7 +5,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::support::{Finished, RUNTIME, finish, warpstep};
+use crate::linking::SEPARATE;
+use crate::support::{Finished, MODES, RUNTIME, finish, warpstep};
 
 const USE: &str = "PTX_SIM_USE_PTX_FILE";
 const FILE: &str = "PTX_SIM_KERNELFILE";
@@ -58,4 +59,18 @@ fn the_original_is_never_run_silently() {
 
     let absent = finish(program(&changed, "printing").envs([(USE, "1"), (FILE, "absent.ptx")]));
     absent.exits(99).says(FILE).says("absent.ptx: No such file");
+}
+
+#[test]
+fn one_object_of_a_linked_program_can_be_edited_in_both_modes() {
+    let folder = tempfile::tempdir().unwrap();
+    finish(warpstep(&["inspect", "--extract", "."]).arg(&*SEPARATE).current_dir(&folder)).exits(0);
+    let texts = fs::read_dir(&folder).unwrap().map(|file| fs::read_to_string(file.unwrap().path()).unwrap());
+    let text = texts.into_iter().find(|text| text.contains(".entry combine")).unwrap();
+    fs::write(folder.path().join("edit.ptx"), text.replace(", 1000;", ", 100;")).unwrap();
+    for mode in MODES {
+        let mut command = warpstep(&["run"]);
+        command.args(mode).arg(&*SEPARATE).current_dir(&folder).envs([(USE, "1"), (FILE, "edit.ptx")]);
+        finish(&mut command).exits(0).prints("7249\noffset 7\n").says("replaces combine\n");
+    }
 }

@@ -2,12 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use goblin::elf::Elf;
 
-use crate::support::{build, built, cuda12, cuda13, finish, libraries, run, sources};
+use crate::support::{MODES, build, built, cuda12, cuda13, finish, libraries, run, sources};
+
+/// `caller.cu` and `callee.cu`, built with `-rdc`.
+pub static SEPARATE: LazyLock<PathBuf> = LazyLock::new(|| {
+    let callee = sources().join("callee.cu");
+    build(&cuda13(), "caller.cu", "separate", &["-rdc=true", "-lineinfo", callee.to_str().unwrap()])
+});
+pub const SEPARATE_OUTPUT: &str = "9049\noffset 7\n";
 
 fn exported_functions(library: &Path) -> BTreeSet<String> {
     let bytes = fs::read(library).unwrap();
@@ -57,4 +65,27 @@ fn separately_compiled_code_runs_even_with_an_rpath_to_the_toolkit() {
     let plugin = sources().join("plugin.cu");
     let options = ["-cudart=shared", "-rdc=true", plugin.to_str().unwrap(), &rpath];
     run(&build(&cuda13(), "runtime.cu", "runtime-rdc", &options), "variables", &[]).is_clean();
+}
+
+#[test]
+fn objects_share_variables_weak_functions_and_function_addresses() {
+    MODES.iter().for_each(|mode| _ = run(&SEPARATE, "", mode).is_clean().prints(SEPARATE_OUTPUT));
+}
+
+#[test]
+fn cuda_11_programs_get_their_own_functions_and_structures() {
+    let Some(wheels) = std::env::var_os("WARPSTEP_CUDA11").map(PathBuf::from) else {
+        return eprintln!("skipped: WARPSTEP_CUDA11 is not set");
+    };
+    let runtime = wheels.join("nvidia/cuda_runtime/lib/libcudart.so.11.0");
+    assert!(exported_functions(&runtime).is_subset(&exported_functions(&libraries().join("libcuda.so.1"))));
+
+    build(&cuda13(), "plugin.cu", "for-cuda11.fatbin", &["-fatbin"]);
+    let mut compiler = Command::new("c++");
+    compiler.current_dir(built()).arg(sources().join("cuda11.cpp")).arg(runtime).args(["-o", "cuda11"]);
+    for wheel in ["cuda_runtime", "cuda_nvcc"] {
+        compiler.arg("-I").arg(wheels.join("nvidia").join(wheel).join("include"));
+    }
+    finish(&mut compiler).exits(0);
+    MODES.iter().for_each(|mode| _ = run(&built().join("cuda11"), "", mode).exits(0));
 }

@@ -1,7 +1,7 @@
 //! Runs the installed command and libraries as users do, on the programs in `tests/cuda`.
 //!
-//! `cargo xtask test` sets what these need: `WARPSTEP_PREFIX` (an installation), `CUDA_INSTALL_PATH` (CUDA 13) and,
-//! where the host compiler allows, `WARPSTEP_CUDA12`.
+//! `cargo xtask test` sets what these need: `WARPSTEP_PREFIX` (an installation), `CUDA_INSTALL_PATH` (CUDA 13),
+//! `WARPSTEP_CUDA11` (that toolkit's wheels) and, where the host compiler allows, `WARPSTEP_CUDA12`.
 
 mod command;
 mod driver;
@@ -9,5 +9,9 @@ mod edit;
 mod inspect;
 mod launch;
 mod linking;
+mod nested;
 mod runtime;
+mod selection;
+mod streams;
 mod support;
+mod tools;

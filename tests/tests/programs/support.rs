@@ -9,6 +9,9 @@ use std::{env, fs};
 pub static RUNTIME: LazyLock<PathBuf> =
     LazyLock::new(|| build(&cuda13(), "runtime.cu", "runtime", &["-cudart=shared"]));
 
+/// The options of a functional run and of a timed one.
+pub const MODES: [&[&str]; 2] = [&[], &["--timing"]];
+
 fn required(variable: &str) -> PathBuf {
     env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set; run `cargo xtask test`")).into()
 }
@@ -33,17 +36,17 @@ pub fn sources() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("cuda")
 }
 
-/// Where built programs go.
+/// Where built programs go. Its name is one that a shell would take apart.
 pub fn built() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("programs")
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("it's \"built\" here")
 }
 
-/// Compiles a file of `tests/cuda` for sm_80.
+/// Compiles a file of `tests/cuda`, for sm_80 unless the options name targets.
 pub fn build(toolkit: &Path, source: &str, output: &str, options: &[&str]) -> PathBuf {
     fs::create_dir_all(built()).unwrap();
     let mut nvcc = Command::new(toolkit.join("bin/nvcc"));
     nvcc.current_dir(built())
-        .arg("-arch=sm_80")
+        .args((!options.iter().any(|option| option.contains("arch="))).then_some("-arch=sm_80"))
         .arg(sources().join(source))
         .args(options)
         .args(["-o", output]);
@@ -54,7 +57,7 @@ pub fn build(toolkit: &Path, source: &str, output: &str, options: &[&str]) -> Pa
 /// The installed command, with some first arguments.
 pub fn warpstep(arguments: &[&str]) -> Command {
     let mut command = Command::new(prefix().join("bin/warpstep"));
-    command.current_dir(sources()).args(arguments);
+    command.current_dir(sources()).env("XDG_CACHE_HOME", built().join("cache")).args(arguments);
     command
 }
 
@@ -72,7 +75,7 @@ pub fn finish(command: &mut Command) -> Finished {
 /// The launches in a statistics file.
 pub fn launches(path: &Path) -> Vec<serde_json::Value> {
     let mut statistics: serde_json::Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
-    assert_eq!((&statistics["format"], &statistics["gpu"]), (&1.into(), &"h100".into()));
+    assert_eq!(statistics["format"], 1);
     serde_json::from_value(statistics["kernels"].take()).unwrap()
 }
 

@@ -1,6 +1,6 @@
 //! The device's attributes, and `cudaDeviceProp`, which holds most of them again.
 
-use warpstep_device::{Gpu, WARP_SIZE};
+use crate::{Gpu, WARP_SIZE};
 
 /// The same on every run, so that programs which key a cache by it hit.
 pub const UUID: [u8; 16] = *b"warpstep-gpu-000";

@@ -1,0 +1,34 @@
+//! A kernel's attributes.
+
+use crate::Attributes;
+
+/// By `CUfunction_attribute` number.
+pub fn numbered(attributes: &Attributes) -> [i32; 16] {
+    let [x, y, z] = attributes.cluster.unwrap_or_default();
+    [
+        attributes.max_threads,
+        attributes.static_shared_bytes,
+        attributes.constant_bytes,
+        attributes.local_bytes,
+        attributes.registers,
+        attributes.ptx_target,
+        attributes.binary_target,
+        0, // Not compiled to cache global loads in L1.
+        attributes.max_dynamic_shared_bytes,
+        attributes.shared_carveout as u32,
+        attributes.cluster.is_some().into(),
+        x,
+        y,
+        z,
+        0, // Only portable cluster sizes.
+        0, // The default cluster scheduling policy.
+    ]
+    .map(|value| value as i32)
+}
+
+/// The bytes of `cudaFuncAttributes` as far as CUDA 11.8 has it. Later versions add only reserved fields.
+pub fn structure(attributes: &Attributes) -> Vec<u8> {
+    let [max_threads, shared, constant, local, rest @ ..] = numbered(attributes);
+    let sizes = [shared, constant, local].into_iter().flat_map(|size| (size as u64).to_le_bytes());
+    sizes.chain([max_threads].into_iter().chain(rest).flat_map(i32::to_le_bytes)).collect()
+}

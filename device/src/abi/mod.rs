@@ -1,0 +1,5 @@
+//! CUDA's numbers and structures that both the host's runtime and the device's hand out.
+
+pub mod function;
+pub mod properties;
+pub mod status;

@@ -1,0 +1,94 @@
+//! Dynamic parallelism: the work that kernels launch.
+//!
+//! CUDA promises no overlap between a grid and its children. So a grid's requests are queued, and run in order
+//! after it: each child with all of its descendants, and then the tail launches. That keeps every order that
+//! device streams and events promise. Only `cudaDeviceSynchronize` runs children while their parent is resident.
+
+mod grid;
+mod runtime;
+
+use std::sync::{Arc, OnceLock};
+
+use warpstep_executor::{Fault, MemoryMap};
+
+use crate::clock::Clock;
+use crate::launch::{CheckedLaunch, Finished};
+use crate::memory::Transfer;
+use crate::{Context, Module};
+use grid::Grid;
+pub(crate) use runtime::is_device_runtime_function;
+
+/// How deep CDP1 lets launches nest.
+const CDP1_DEPTH: u64 = 24;
+
+/// What a launch from the host shares with its descendants.
+pub(crate) struct Family {
+    context: Arc<Context>,
+    module: Arc<Module>,
+    memory: Arc<MemoryMap>,
+    /// By the number of waiting ancestors, less one. A waiting grid keeps the clock that it runs on busy.
+    clocks: [OnceLock<Clock>; CDP1_DEPTH as usize],
+}
+
+/// What a thread asked for.
+enum Request {
+    Launch(CheckedLaunch),
+    Transfer(Transfer),
+}
+
+/// A request and its place in the family.
+struct Task {
+    request: Request,
+    /// The number of the launch that made it.
+    parent: Option<u64>,
+    /// 1 for the host's launch. A tail launch is as deep as the grid that it follows.
+    depth: u64,
+}
+
+impl Family {
+    /// Runs a launch from the host and all that follows from it, up to the first fault.
+    pub fn run(
+        (context, module): (Arc<Context>, Arc<Module>),
+        memory: Arc<MemoryMap>,
+        launch: CheckedLaunch,
+        record: &mut dyn FnMut(Finished),
+    ) -> Option<Fault> {
+        let family = Arc::new(Self { context, module, memory, clocks: Default::default() });
+        family.run_tasks(vec![Task { request: Request::Launch(launch), parent: None, depth: 1 }], 0, record)
+    }
+
+    /// `waiting` counts the ancestors that are in `cudaDeviceSynchronize`.
+    fn run_tasks(
+        self: &Arc<Self>,
+        mut tasks: Vec<Task>,
+        waiting: usize,
+        record: &mut dyn FnMut(Finished),
+    ) -> Option<Fault> {
+        let device = self.context.device();
+        let clock = match waiting.checked_sub(1) {
+            Some(level) => self.clocks[level].get_or_init(|| device.clock.another(device.gpu())),
+            None => &device.clock,
+        };
+        tasks.reverse();
+        while let Some(Task { request, parent, depth }) = tasks.pop() {
+            let launch = match request {
+                Request::Launch(launch) => launch,
+                Request::Transfer(transfer) => {
+                    clock.run_transfer(device, &transfer);
+                    continue;
+                }
+            };
+            let id = device.number_launch();
+            let grid = Arc::new(Grid::new(self.clone(), id, depth, waiting));
+            let finished = launch.execute(device, clock, (id, parent), self.memory.clone(), grid.clone());
+            let left = grid.end();
+            let fault = left.fault.or_else(|| finished.fault().cloned());
+            [finished].into_iter().chain(left.awaited).for_each(&mut *record);
+            if fault.is_some() {
+                return fault;
+            }
+            tasks.extend(left.tasks.into_iter().rev());
+        }
+        None
+    }
+}
