@@ -26,9 +26,11 @@ pub fn numbered(attributes: &Attributes) -> [i32; 16] {
     .map(|value| value as i32)
 }
 
-/// The bytes of `cudaFuncAttributes` as far as CUDA 11.8 has it. Later versions add only reserved fields.
-pub fn structure(attributes: &Attributes) -> Vec<u8> {
+/// The bytes of `cudaFuncAttributes` before its reserved fields, for a major version of the toolkit.
+pub fn structure(attributes: &Attributes, toolkit: u32) -> Vec<u8> {
     let [max_threads, shared, constant, local, rest @ ..] = numbered(attributes);
+    // CUDA 12 added the six fields about clusters.
+    let rest = &rest[..rest.len() - if toolkit < 12 { 6 } else { 0 }];
     let sizes = [shared, constant, local].into_iter().flat_map(|size| (size as u64).to_le_bytes());
-    sizes.chain([max_threads].into_iter().chain(rest).flat_map(i32::to_le_bytes)).collect()
+    sizes.chain([max_threads].into_iter().chain(rest.iter().copied()).flat_map(i32::to_le_bytes)).collect()
 }

@@ -339,7 +339,8 @@ fn get_limit(call: &mut Call) -> Result<()> {
 }
 
 fn get_function_attributes(call: &mut Call) -> Result<()> {
-    call.put(&abi::function::structure(&call.measured_function(1)?.attributes()))
+    let toolkit = call.grid.family.module.toolkit_version() / 1000;
+    call.put(&abi::function::structure(&call.measured_function(1)?.attributes(), toolkit))
 }
 
 fn get_resident_blocks(call: &mut Call) -> Result<()> {

@@ -17,8 +17,9 @@ const CLUSTER_POLICY: u32 = 15;
 
 export!(
     #[names(cudaFuncGetAttributes)]
+    #[versions(11, 12, 13)]
     fn get_attributes(call: Call, to: Buffer, kernel: Handle) -> Result<()> {
-        to.fill(&structure(&call.measured_function(kernel)?.attributes()))
+        to.fill(&structure(&call.measured_function(kernel)?.attributes(), call.toolkit.unwrap_or(13)))
     }
 
     #[names(cuFuncGetAttribute)]

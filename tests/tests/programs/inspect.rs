@@ -10,7 +10,12 @@ use crate::support::{build, cuda13, finish, warpstep};
 fn each_target_is_explained_and_the_selected_one_is_extracted() {
     let targets =
         ["75", "90a", "100"].map(|target| format!("-gencode=arch=compute_{target},code=compute_{target}"));
-    let object = build(&cuda13(), "plugin.cu", "targets.o", &["-c", &targets[0], &targets[1], &targets[2]]);
+    let object = build(
+        &cuda13(),
+        "plugin.cu",
+        "targets.o",
+        &["-c", "-arch=sm_80", &targets[0], &targets[1], &targets[2]],
+    );
     finish(warpstep(&["inspect"]).arg(&object))
         .is_clean()
         .shows("compute_80: not selected, a higher one is allowed")

@@ -143,7 +143,7 @@ fn a_damaged_fatbin_is_named_and_the_other_modules_still_run() {
         (8, &(1_u64 << 30).to_le_bytes(), "the fatbin is cut off"),
         (8, &200_u64.to_le_bytes(), "a fatbin entry is cut off"),
         (16 + 56, &(1_u64 << 30).to_le_bytes(), "does not have the 1073741824 bytes"),
-        (200, &[0xff; 64], "does not decompress"),
+        (96, &[0xff; 64], "does not decompress"),
     ] {
         let (program, options) = (damaged(folder.path(), offset, bytes), ["--max-capability", "75"]);
         run(&program, "01", &options).exits(1).prints(&lines(&[(1, 75)])).says("damaged: ").says(words);

@@ -153,7 +153,7 @@ fn saved_output_is_read_in_place_of_a_call() {
             |text: String| format!("\u{feff}{}", text.replace("= {3}", "= {9}").replace('\n', "\r\n"));
         bench.run_saved(&PARTS, "013", flags, change).exits(0).prints(&lines(&[(0, 80), (1, 90), (9, 80)]));
     }
-    bench.run_saved(&SEPARATE, "", &["-ptx", "-elf"], |text| text).exits(99).says(SAVED).says("-all");
+    bench.run_saved(&SEPARATE, "", &["-ptx", "-elf"], |text| text).exits(1).says(SAVED).says("-all");
     finish(bench.command(&PARTS, "0", &[]).env(SAVED, "absent")).exits(1).says(SAVED).says("No such file");
     assert_eq!(bench.calls(), "");
 }
