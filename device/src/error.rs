@@ -40,6 +40,15 @@ pub enum Error {
     /// One block needs more registers than an SM has.
     #[error("{0}")]
     OutOfResources(String),
+    /// A texel format that hardware does not have.
+    #[error("invalid texel format")]
+    InvalidChannels,
+    /// A texture filters integers.
+    #[error("only floats and fractions can be filtered")]
+    InvalidFilter,
+    /// A texture reads 32-bit channels as fractions.
+    #[error("only integers of 8 or 16 bits can be read as fractions")]
+    InvalidReadMode,
     /// A cluster is too large, does not divide the grid, or is not the one that the kernel requires.
     #[error("the cluster does not suit the grid, the kernel or the GPU")]
     InvalidClusterSize,

@@ -29,6 +29,7 @@ mod settings;
 mod stats;
 mod stream;
 mod system;
+mod texture;
 
 pub use code::{
     Attributes, Function, KernelSurvey, Library, Module, ModuleSurvey, Origin, PtxSurvey, survey,
@@ -45,6 +46,7 @@ pub use pool::{Pool, Usage};
 pub use settings::{Engine, Extractor, GPGPUSIM_CONFIG, Settings};
 pub use stats::start_statistics;
 pub use stream::Stream;
-pub use warpstep_executor::{Fault, FaultKind, TensorMap};
+pub use texture::{Array, Resource};
+pub use warpstep_executor::{Fault, FaultKind, Number, Sampler, TensorMap, TexelFormat};
 pub use warpstep_timing::config::{DEFAULT_PRESET, preset_names};
 pub use warpstep_timing::{Gpu, WARP_SIZE};

@@ -12,6 +12,12 @@ pub enum FaultKind {
     /// An access whose address is not a multiple of its size.
     #[error("misaligned address {0:#x}")]
     MisalignedAddress(u64),
+    /// A texture or surface handle that names no object.
+    #[error("use of {0:#x}, which is no texture or surface object,")]
+    InvalidObject(u64),
+    /// A surface access that is out of range and asks for a trap: its byte, row and slice.
+    #[error("access outside a surface, at {0:?},")]
+    OutsideSurface([i64; 3]),
     /// A call through a bad pointer.
     #[error("call to {0:#x}, which is no function of this signature")]
     InvalidCall(u64),

@@ -20,6 +20,7 @@ mod services;
 mod split;
 mod team;
 mod tensor_map;
+mod texture;
 mod timed;
 mod warp;
 
@@ -29,5 +30,6 @@ pub use kernel::{Image, Kernel, Resources};
 pub use launch::{Launch, Outcome, System, Thread};
 pub use memory::MemoryMap;
 pub use tensor_map::TensorMap;
+pub use texture::{Number, Sampler, TexelFormat, Texels, Texture};
 pub use timed::{Line, Report, Timer};
 pub use warpstep_lowering::abi::{function_address, function_at};

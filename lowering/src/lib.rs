@@ -18,6 +18,7 @@ mod passes;
 mod routine;
 pub mod service;
 pub mod step;
+pub mod texture;
 mod translate;
 
 use warpstep_frontend::{FunctionId, Module};

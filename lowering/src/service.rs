@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 
 use warpstep_frontend::{FunctionId, Type};
 
+use crate::texture::TextureOp;
 use crate::{Routine, Sign, WarpRoutine};
 
 /// The address space of an access.
@@ -246,6 +247,8 @@ pub enum Service {
     Copy(Addressing, Access),
     /// `(target, source, size, barrier, mask of blocks, coordinates...)`
     Bulk(Bulk),
+    /// A texture or surface operation, for the instruction with this index.
+    Texture(TextureOp, u32),
     /// The active lanes arrive at the cluster's barrier.
     ArriveInCluster,
     /// Gives 1 if any active lane has arrived at a cluster barrier that is not complete.
@@ -280,7 +283,7 @@ impl Service {
         match self {
             Service::Load(loads) | Service::Resolve(loads) => loads.reads(),
             Service::Warp(routine) => routine.effects.0,
-            Service::Copy(..) => effects::GLOBAL,
+            Service::Copy(..) | Service::Texture(..) => effects::GLOBAL,
             _ => effects::NONE,
         }
     }

@@ -19,7 +19,10 @@ pub enum Code {
     InvalidConfiguration = 9,
     InvalidPitch = 12,
     InvalidSymbol = 13,
+    InvalidChannels = 20,
     InvalidDirection = 21,
+    InvalidFilter = 26,
+    InvalidReadMode = 27,
     MissingConfiguration = 52,
     InvalidDeviceFunction = 98,
     InvalidDevice = 101,
@@ -119,6 +122,14 @@ impl Error {
             DeviceError::AlreadyRegistered => Code::AlreadyRegistered,
             DeviceError::NotRegistered => Code::NotRegistered,
             DeviceError::OutOfResources(_) => Code::OutOfResources,
+            DeviceError::InvalidChannels | DeviceError::InvalidFilter | DeviceError::InvalidReadMode
+                if !call.is_runtime =>
+            {
+                Code::InvalidValue
+            }
+            DeviceError::InvalidChannels => Code::InvalidChannels,
+            DeviceError::InvalidFilter => Code::InvalidFilter,
+            DeviceError::InvalidReadMode => Code::InvalidReadMode,
             DeviceError::InvalidClusterSize => Code::InvalidClusterSize,
             DeviceError::CooperativeGridTooLarge => Code::CooperativeLaunchTooLarge,
             DeviceError::Capture(fault) => match fault {
@@ -137,7 +148,10 @@ impl Error {
             DeviceError::Settings(_) => Code::NotInitialized,
             DeviceError::Fault(fault) => match fault.kind {
                 // A thread that outgrows its stack touches unmapped local memory.
-                FaultKind::IllegalAddress(_) | FaultKind::StackOverflow => Code::IllegalAddress,
+                FaultKind::InvalidObject(_)
+                | FaultKind::OutsideSurface(_)
+                | FaultKind::IllegalAddress(_)
+                | FaultKind::StackOverflow => Code::IllegalAddress,
                 FaultKind::MisalignedAddress(_) => Code::MisalignedAddress,
                 FaultKind::InvalidCall(_) => Code::InvalidPc,
                 FaultKind::Trap => Code::LaunchFailure,

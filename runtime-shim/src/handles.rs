@@ -18,8 +18,18 @@ impl Handle {
 
     /// A handle that has never been used. It lies where programs have no functions or variables.
     pub fn fresh() -> Self {
+        Self::fresh_run(1)
+    }
+
+    /// The first of `count` such handles.
+    pub fn fresh_run(count: usize) -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(0x1800_0000_0000);
-        Self(NEXT.fetch_add(16, Ordering::Relaxed))
+        Self(NEXT.fetch_add(Self::NULL.nth(count).0, Ordering::Relaxed))
+    }
+
+    /// A later handle of a run.
+    pub fn nth(self, index: usize) -> Self {
+        Self(self.0 + 16 * index)
     }
 }
 

@@ -32,6 +32,8 @@ pub enum Kind {
     Pinned,
     /// Host memory that the program allocated and then registered.
     Registered,
+    /// A CUDA array, or a texture or surface object.
+    Array,
     /// A module's global variable, or the heap of `malloc` in kernels.
     Global,
     /// A module's constant variable.

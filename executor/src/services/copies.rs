@@ -214,5 +214,9 @@ fn tensor(
 }
 
 impl Request<'_> {
-    fn trace_run(self, _: Bulk, _: u64, _: u64) {}
+    fn trace_run(self, bulk: Bulk, start: u64, size: u64) {
+        if bulk.to == Space::Global || bulk.from == Space::Global {
+            self.trace_sectors(bulk.instruction, (start..start + size).step_by(PIECE as usize));
+        }
+    }
 }

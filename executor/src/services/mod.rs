@@ -10,6 +10,7 @@ mod load;
 mod pattern;
 mod rows;
 mod store;
+mod texture;
 mod trace;
 mod walk;
 mod whole;
@@ -86,6 +87,7 @@ impl Bound {
             Service::Warp(_) => call(entry!(whole::whole)),
             Service::Copy(..) => call(entry!(copies::per_thread)),
             Service::Bulk(_) => call(entry!(copies::bulk)),
+            Service::Texture(..) => call(entry!(texture::texture)),
             Service::Routine(_) => call(entry!(routine)),
             Service::TraceBlock(_) => call(entry!(trace::block)),
             Service::TraceAccess(..) => call(entry!(trace::access)),

@@ -45,3 +45,16 @@ pub(super) fn access(request: Request) {
         recorder.access(request.bound.owner, index, space, access.size, &addresses[..count]);
     }
 }
+
+impl Request<'_> {
+    /// In a timed run, reports that an instruction touches the sectors of global memory with these addresses.
+    pub(super) fn trace_sectors(self, index: u32, addresses: impl Iterator<Item = u64>) {
+        let Some(recorder) = &mut self.machine().recorder else { return };
+        let mut sectors: Vec<u64> =
+            addresses.map(|address| recorder.memory.timed_address(address) & !31).collect();
+        sectors.dedup();
+        for sectors in sectors.chunks(WARP_SIZE) {
+            recorder.access(self.bound.owner, index, Timed::Global, 32, sectors);
+        }
+    }
+}

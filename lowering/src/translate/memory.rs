@@ -234,7 +234,13 @@ fn moves_as_one(s: &Syntax, address: Address, ty: Type, count: u32) -> bool {
 }
 
 fn load(t: &mut Translator, s: &Syntax) -> Built {
-    let ((ty, count), address) = (shape(s, &s[0])?, t.address(s, &s[1])?);
+    let address = t.address(s, &s[1])?;
+    load_from(t, s, address)
+}
+
+/// Loads the instruction's first operand.
+pub(super) fn load_from(t: &mut Translator, s: &Syntax, address: Address) -> Built {
+    let (ty, count) = shape(s, &s[0])?;
     let (read_only, (_, acquires)) = (s.has("nc") || s.has("const"), ordering(s));
     if depends_on_order(s.instruction) || s.has("cg") {
         t.polls();
@@ -271,11 +277,17 @@ fn load(t: &mut Translator, s: &Syntax) -> Built {
 }
 
 pub(super) fn store(t: &mut Translator, s: &Syntax) -> Built {
-    let ((ty, count), mut address) = (shape(s, &s[1])?, t.address(s, &s[0])?);
+    let mut address = t.address(s, &s[0])?;
     if address.space == Space::Param {
         // A kernel's own parameters cannot be written, so this is an argument of a call.
         address.space = Space::Local;
     }
+    store_to(t, s, address)
+}
+
+/// Stores the instruction's second operand.
+pub(super) fn store_to(t: &mut Translator, s: &Syntax, address: Address) -> Built {
+    let (ty, count) = shape(s, &s[1])?;
     let values: Vec<Value> = match s.ty() {
         Type::B128 => t.read_parts(&s[1], Type::B128)?,
         _ => elements(&s[1]).iter().map(|source| t.read(source, ty)).collect::<Built<_>>()?,

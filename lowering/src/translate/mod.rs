@@ -21,6 +21,7 @@ mod moves;
 mod operands;
 mod special;
 mod syntax;
+mod texture;
 mod usage;
 mod video;
 mod warp;
@@ -80,6 +81,7 @@ const FAMILIES: &[Family] = &[
     copies::FAMILY,
     mbarrier::FAMILY,
     cluster::FAMILY,
+    texture::FAMILY,
 ];
 
 fn meaning(instruction: &ptx::Instruction) -> Option<(Meaning, bool)> {

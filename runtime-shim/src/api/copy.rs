@@ -2,15 +2,16 @@
 
 use warpstep_device::{Address, Extent, Rows};
 
+use super::array::ARRAYS;
 use super::memory::Pitched;
 use super::prelude::*;
 
 // `cudaMemcpyKind`
 const HOST_TO_HOST: u32 = 0;
-const HOST_TO_DEVICE: u32 = 1;
-const DEVICE_TO_HOST: u32 = 2;
+pub const HOST_TO_DEVICE: u32 = 1;
+pub const DEVICE_TO_HOST: u32 = 2;
 const DEVICE_TO_DEVICE: u32 = 3;
-const INFERRED: u32 = 4;
+pub const INFERRED: u32 = 4;
 
 /// One end of `cudaMemcpy3DParms`.
 #[derive(Clone, Copy)]
@@ -38,7 +39,7 @@ struct Place {
     memory_type: u32,
     host: Pointer,
     device: Pointer,
-    _array: Handle,
+    array: Handle,
 }
 
 /// One end of `CUDA_MEMCPY2D`.
@@ -85,12 +86,21 @@ fn ends(to: Pointer, from: Pointer, kind: u32) -> Result<(Address, Address)> {
     }
 }
 
+/// The end of a copy that is not a variable or an array. `host_kind` is the direction that puts it on the host.
+pub fn other_end(pointer: Pointer, kind: u32, host_kind: u32) -> Result<Address> {
+    match kind {
+        DEVICE_TO_DEVICE => Ok(pointer.on_device()),
+        _ if kind == host_kind || kind == INFERRED => Ok(pointer.anywhere()),
+        _ => Err(Code::InvalidDirection.into()),
+    }
+}
+
 impl Call {
-    fn copy_row(self, (to, from): (Address, Address), bytes: u64, stream: Handle) -> Result<()> {
+    pub(super) fn copy_row(self, (to, from): (Address, Address), bytes: u64, stream: Handle) -> Result<()> {
         Ok(self.stream(stream)?.copy(to.into(), from.into(), Extent::row(bytes))?)
     }
 
-    fn blocking(self, submit: impl FnOnce(Handle) -> Result<()>) -> Result<()> {
+    pub(super) fn blocking(self, submit: impl FnOnce(Handle) -> Result<()>) -> Result<()> {
         submit(Handle::NULL)?;
         Ok(self.stream(Handle::NULL)?.synchronize()?)
     }
@@ -118,22 +128,21 @@ impl Call {
     ) -> Result<[Address; 2]> {
         let variable = self.variable(symbol)?;
         require(offset.saturating_add(bytes) <= variable.end - variable.start)?;
-        let other = match kind {
-            DEVICE_TO_DEVICE => other.on_device(),
-            _ if kind == host_kind || kind == INFERRED => other.anywhere(),
-            _ => return Err(Code::InvalidDirection.into()),
-        };
-        Ok([Address::device(variable.start + offset), other])
+        Ok([Address::device(variable.start + offset), other_end(other, kind, host_kind)?])
     }
+}
 
-    fn locate(self, place: Place) -> Result<Address> {
-        match place.memory_type {
-            1 => Ok(place.host.anywhere()),
-            2 => Ok(place.device.on_device()),
-            3 => Err(self.unsupported("with arrays")),
-            4 => Ok(place.device.anywhere()),
-            _ => Err(Code::InvalidValue.into()),
-        }
+impl Place {
+    /// The rows of a box at a position in an array, or in memory with this pitch and height of a slice.
+    fn rows(self, position: [u64; 3], [pitch, slice_height]: [u64; 2], extent: Extent) -> Result<Rows> {
+        let start = match self.memory_type {
+            1 => self.host.anywhere(),
+            2 => self.device.on_device(),
+            3 => return Ok(ARRAYS.get(self.array)?.rows(position, extent)?),
+            4 => self.device.anywhere(),
+            _ => return Err(Code::InvalidValue.into()),
+        };
+        Ok(Rows { start, pitch, slice_height }.offset(position)?)
     }
 }
 
@@ -320,12 +329,16 @@ export!(
     #[names(cudaMemcpy3DAsync, cudaMemcpy3DAsync_ptsz)]
     pub fn copy_3d(call: Call, copy: In<RuntimeCopy3d>, stream: Handle) -> Result<()> {
         let RuntimeCopy3d { from, to, extent, kind } = copy.get()?;
-        if to.array != Handle::NULL || from.array != Handle::NULL {
-            return Err(call.unsupported("with arrays"));
-        }
+        let array = |end: RuntimeEnd| (end.array != Handle::NULL).then(|| ARRAYS.get(end.array)).transpose();
+        // With an array, widths count texels.
+        let texel = array(to)?.or(array(from)?).map_or(1, |array| array.texels.format.bytes());
+        let extent = Extent { width: extent.width.saturating_mul(texel), ..extent };
         let (to_start, from_start) = ends(to.memory.pointer, from.memory.pointer, kind)?;
-        let rows = |start, end: RuntimeEnd| {
-            Rows { start, pitch: end.memory.pitch, slice_height: end.memory.height }.offset(end.position)
+        let rows = |start, end @ RuntimeEnd { position: [x, y, z], memory, .. }| -> Result<Rows> {
+            Ok(match array(end)? {
+                Some(array) => array.rows([x.saturating_mul(texel), y, z], extent)?,
+                None => Rows { start, pitch: memory.pitch, slice_height: memory.height }.offset([x, y, z])?,
+            })
         };
         Ok(call.stream(stream)?.copy(rows(to_start, to)?, rows(from_start, from)?, extent)?)
     }
@@ -338,10 +351,10 @@ export!(
     #[names(cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz)]
     fn driver_copy_2d(call: Call, copy: In<DriverCopy2d>, stream: Handle) -> Result<()> {
         let DriverCopy { from, to, size: [width, height] } = copy.get()?;
-        let rows = |DriverEnd2d { position: [x, y], place, pitch }| -> Result<Rows> {
-            Ok(Rows { start: call.locate(place)?, pitch, slice_height: height }.offset([x, y, 0])?)
-        };
-        Ok(call.stream(stream)?.copy(rows(to)?, rows(from)?, Extent { width, height, depth: 1 })?)
+        let extent = Extent { width, height, depth: 1 };
+        let rows =
+            |DriverEnd2d { position: [x, y], place, pitch }| place.rows([x, y, 0], [pitch, height], extent);
+        Ok(call.stream(stream)?.copy(rows(to)?, rows(from)?, extent)?)
     }
 
     #[names(cuMemcpy2D_v2, cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned_v2_ptds)]
@@ -352,9 +365,7 @@ export!(
     #[names(cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz)]
     fn driver_copy_3d(call: Call, copy: In<DriverCopy3d>, stream: Handle) -> Result<()> {
         let DriverCopy { from, to, size } = copy.get()?;
-        let rows = |DriverEnd3d { position, place, pitch, slice_height, .. }| -> Result<Rows> {
-            Ok(Rows { start: call.locate(place)?, pitch, slice_height }.offset(position)?)
-        };
+        let rows = |end: DriverEnd3d| end.place.rows(end.position, [end.pitch, end.slice_height], size);
         Ok(call.stream(stream)?.copy(rows(to)?, rows(from)?, size)?)
     }
 

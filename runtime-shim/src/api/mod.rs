@@ -1,5 +1,7 @@
 //! The entry points, one file for each topic.
 
+mod array;
+mod array_copy;
 mod capture;
 mod channel;
 mod context;
@@ -20,6 +22,7 @@ mod registration;
 mod status;
 mod stream;
 mod tensor_map;
+mod texture;
 mod unsupported;
 
 /// What every topic needs.

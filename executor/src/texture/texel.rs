@@ -1,0 +1,68 @@
+//! The formats of texels.
+
+use warpstep_frontend::Type;
+use warpstep_lowering::Format;
+
+/// What a channel's bits mean, with the numbers of `cudaChannelFormatKind`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Number {
+    /// An integer with a sign.
+    Signed = 0,
+    /// An integer without one.
+    Unsigned = 1,
+    /// A float.
+    Float = 2,
+}
+
+/// One, two or four channels of one type.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct TexelFormat {
+    /// A [`Number`].
+    pub number: u32,
+    /// Bits in a channel.
+    pub bits: u32,
+    /// Channels.
+    pub channels: u32,
+}
+
+impl TexelFormat {
+    /// Whether hardware has it.
+    pub fn is_valid(self) -> bool {
+        matches!((self.number, self.bits), (0..=2, 16 | 32) | (0 | 1, 8))
+            && matches!(self.channels, 1 | 2 | 4)
+    }
+
+    /// The size of a texel.
+    pub fn bytes(self) -> u64 {
+        u64::from(self.bits / 8 * self.channels)
+    }
+
+    /// Whether its channels are floats.
+    pub fn is_float(self) -> bool {
+        self.number == Number::Float as u32
+    }
+
+    /// The integer that stands for 1 when channels are read as fractions.
+    pub(super) fn one(self) -> f64 {
+        f64::from(u32::MAX >> (32 - self.bits) >> u32::from(self.number == Number::Signed as u32))
+    }
+
+    /// Each channel of a texel in 32 bits: an integer, or a single-precision float. Those that it lacks are 0.
+    #[inline(always)]
+    pub(super) fn unpack(self, texel: &[u8]) -> [u32; 4] {
+        let (mut channels, signed) = ([0; 4], self.number == Number::Signed as u32);
+        for (channel, bytes) in channels.iter_mut().zip(texel.chunks_exact(self.bits as usize / 8)) {
+            *channel = match *bytes {
+                [a, b, c, d] => u32::from_le_bytes([a, b, c, d]),
+                [a, b] if self.is_float() => Format::of(Type::F16)
+                    .map_or(0, |half| (half.decode(u16::from_le_bytes([a, b]).into()) as f32).to_bits()),
+                [a, b] if signed => i16::from_le_bytes([a, b]) as u32,
+                [a, b] => u16::from_le_bytes([a, b]).into(),
+                _ if signed => bytes[0] as i8 as u32,
+                _ => bytes[0].into(),
+            };
+        }
+        channels
+    }
+}
