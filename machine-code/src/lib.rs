@@ -54,13 +54,19 @@ pub enum Class {
     Store,
     /// An atomic in the L2 cache.
     Atomic,
+    /// A copy from global to shared memory, past the L1 cache. It joins the warp's open group of copies.
+    AsyncCopy,
+    /// Closes that group.
+    CommitCopies,
+    /// A wait for all closed groups but the latest [`MicroOp::groups`].
+    AwaitCopies,
 }
 
 impl Class {
     /// Whether it comes with addresses.
     pub fn accesses_memory(self) -> bool {
         use Class::*;
-        matches!(self, Shared | SharedAtomic | Constant | Load | StrongLoad | Store | Atomic)
+        matches!(self, Shared | SharedAtomic | Constant | Load | StrongLoad | Store | Atomic | AsyncCopy)
     }
 
     /// Whether its latency delays the warp's next micro-operation, whatever that reads.
@@ -92,6 +98,8 @@ pub struct MicroOp {
     pub sources: [Register; SOURCES],
     /// A bit for each source that is read from the banks of the register file.
     pub banked: u8,
+    /// See [`Class::AwaitCopies`].
+    pub groups: u8,
     /// The source instruction that it is part of. Step records name that with each access.
     pub instruction: u32,
 }

@@ -40,7 +40,7 @@ impl Dispatcher {
     }
 
     /// Starts as many blocks as there is room for.
-    pub fn dispatch(&mut self, now: Cycle, sms: &mut [Sm], run: &Run) {
+    pub fn dispatch(&mut self, now: Cycle, sms: &mut [Sm], run: &mut Run) {
         while self.total_room > 0
             && let Some(block) = self.blocks.next()
         {
@@ -48,7 +48,7 @@ impl Dispatcher {
             self.free = sent + run.gpu.launch.block_interval;
             self.room[sm] -= 1;
             self.total_room -= 1;
-            sms[sm].admit(block, sent + run.gpu.launch.block_latency);
+            sms[sm].admit(block, sent + run.gpu.launch.block_latency, run);
         }
     }
 }

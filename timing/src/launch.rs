@@ -35,7 +35,7 @@ pub struct Launch<'a> {
 ///
 /// A running block is known by its seat, a number below `sms * blocks_per_sm` that is used again after it.
 pub trait Workload {
-    /// Starts the block with this number.
+    /// Starts the block with this number. Blocks start in order.
     fn start(&mut self, seat: usize, block: u64, sm: u32);
 
     /// Runs a warp on, into an empty trace. It has issued all of the one before, and can issue next at `now`.
@@ -60,6 +60,7 @@ pub(crate) struct Op {
     pub conflicts: u8,
     pub latency: u32,
     pub interval: u32,
+    pub groups: u8,
     pub instruction: u32,
 }
 
@@ -79,6 +80,7 @@ impl Op {
             conflicts: conflicts as u8,
             latency: timing.latency + conflicts,
             interval: timing.interval.max(1 + conflicts),
+            groups: op.groups,
             instruction: op.instruction,
         }
     }

@@ -99,7 +99,7 @@ impl Model {
         let first = start + self.gpu.launch.latency;
         hardware.sms.iter_mut().for_each(|sm| sm.begin(start, &run));
         if first < deadline {
-            dispatcher.dispatch(first, &mut hardware.sms, &run);
+            dispatcher.dispatch(first, &mut hardware.sms, &mut run);
         }
         let ending = loop {
             let next = hardware.next();

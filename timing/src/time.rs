@@ -63,6 +63,10 @@ pub(crate) struct Port {
 }
 
 impl Port {
+    pub fn free(&self) -> Tick {
+        self.free
+    }
+
     /// Takes it for some ticks from `earliest` or as soon after as it is free, and gives the end of those.
     pub fn occupy(&mut self, earliest: Tick, ticks: u64) -> Tick {
         self.free = self.free.max(earliest) + ticks;

@@ -30,7 +30,8 @@ pub enum End {
     /// More steps.
     #[default]
     More,
-    /// More steps of a loop that may be waiting for another warp, which must get its turn.
+    /// More steps of a loop that may be waiting for another warp, which must get its turn. If the trace is empty,
+    /// the warp waits within an instruction, and issues its latest block again so that time passes.
     Polling,
     /// A barrier.
     Barrier,

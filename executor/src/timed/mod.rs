@@ -77,6 +77,10 @@ impl Timer {
             Err(fault) => return Outcome { fault: Some(*fault), ..outcome },
         };
         let launch = &running.launch;
+        if launch.cluster_blocks() > launch.sms * launch.blocks_per_sm {
+            let kind = FaultKind::Unsupported("a cluster has more blocks than this GPU holds at once".into());
+            return Outcome { fault: Some(launch.kernel.fault(kind, kernel.id, 0, None)), ..outcome };
+        }
         let (listing, code_number) = self.load(&launch.kernel);
         let timed = warpstep_timing::Launch {
             code: &listing.code,

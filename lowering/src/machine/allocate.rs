@@ -100,6 +100,7 @@ pub(super) fn emit(
                 target: entry(node.target.as_ref()),
                 sources: std::array::from_fn(|source| entry(kept.get(source))),
                 banked: (0..kept.len()).filter(is_banked).fold(0, |mask, source| mask | 1 << source),
+                groups: node.groups,
                 instruction: first + node.index,
             });
             previous = kept;

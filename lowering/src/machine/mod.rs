@@ -7,6 +7,8 @@ mod allocate;
 mod recipes;
 mod regions;
 mod schedule;
+#[cfg(test)]
+mod tests;
 mod values;
 
 use std::ops::Range;
@@ -56,6 +58,7 @@ struct Node {
     sources: SmallVec<[Value; 4]>,
     /// Its instruction's index in the function.
     index: u32,
+    groups: u8,
 }
 
 impl Listing {

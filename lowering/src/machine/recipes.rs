@@ -4,9 +4,9 @@
 use warpstep_frontend::{Instruction, Operand, Space, Type};
 use warpstep_machine_code::Class::{self, *};
 
-use crate::translate::depends_on_order;
+use crate::translate::{depends_on_order, parse_shape};
 
-/// Micro-operations, each of which needs the result of the one before.
+/// Micro-operations, each of which needs the result of the one before. Those of a matrix product do not.
 type Recipe = &'static [Class];
 
 const DIVIDE_F32: Recipe = &[Sfu, Fp32, Fp32, Fp32, Fp32, Fp32, Int, Int];
@@ -48,7 +48,11 @@ pub(super) fn recipe(instruction: &Instruction) -> Recipe {
         ("membar" | "fence", _) if has("cta") => &[Barrier],
         ("membar" | "fence", _) => &[Fence],
         ("shfl" | "match" | "redux", _) => &[Shuffle],
-        ("mma" | "wmma" | "wgmma", _) => &[Tensor],
+        ("mma" | "wmma" | "wgmma", Some(_)) => matrix_product(instruction),
+        ("cp", _) if has("bulk") => &[Int],
+        ("cp", _) if has("commit_group") => &[CommitCopies],
+        ("cp", _) if has("wait_group") => &[AwaitCopies],
+        ("cp", _) => &[CommitCopies, AwaitCopies],
         _ if special(instruction).is_some_and(|name| !is_launch_constant(name)) => &[Special],
         ("cvt", _) => conversion(instruction),
         ("mov" | "selp" | "slct" | "copysign", Some(ty)) if ty.bits() == 64 => &[Int, Int],
@@ -62,6 +66,11 @@ fn access(instruction: &Instruction) -> Recipe {
     let is_atomic = matches!(instruction.opcode, "atom" | "red");
     let is_store = matches!(instruction.operands.first(), Some(Operand::Address(..) | Operand::Tuple(_)));
     match space(instruction) {
+        _ if instruction.opcode == "cp"
+            && instruction.modifiers.iter().any(|&m| matches!(m, "ca" | "cg")) =>
+        {
+            &[AsyncCopy]
+        }
         Some(Space::Shared) if is_atomic => &[SharedAtomic],
         Some(Space::Shared) => &[Shared],
         _ if is_atomic => &[Atomic],
@@ -77,6 +86,30 @@ fn access(instruction: &Instruction) -> Recipe {
 /// Whether a load's address is a symbol and a constant.
 pub(super) fn is_fixed(load: &Instruction) -> bool {
     matches!(load.operands.get(1), Some(Operand::Address(base, _)) if matches!(**base, Operand::Symbol(..)))
+}
+
+/// One step does the work of `m16n8k16` on 16-bit elements. Four warps share a `wgmma`.
+fn matrix_product(instruction: &Instruction) -> Recipe {
+    const STEPS: Recipe = &[Tensor; 64];
+    let shape = instruction.modifiers.iter().find_map(|modifier| parse_shape(modifier)).unwrap_or_default();
+    let narrow = instruction.modifiers.iter().find_map(|&modifier| match modifier {
+        "b1" => Some(1),
+        "s4" | "u4" => Some(4),
+        "e4m3" | "e5m2" => Some(8),
+        _ => None,
+    });
+    let inputs = instruction.types.iter().filter(|ty| !matches!(ty, Type::F32 | Type::S32));
+    let bits = narrow.or(inputs.map(|ty| ty.bits() as usize).min()).unwrap_or(16);
+    let sharers = if instruction.opcode == "wgmma" { 4 } else { 1 };
+    &STEPS[..(shape.iter().product::<usize>() * bits / sharers / (16 * 8 * 16 * 16)).clamp(1, STEPS.len())]
+}
+
+/// How many groups of copies an instruction lets be incomplete.
+pub(super) fn groups_left(instruction: &Instruction) -> u8 {
+    match (instruction.opcode, &instruction.operands[..]) {
+        ("cp", &[Operand::Integer(groups)]) => groups.try_into().unwrap_or(u8::MAX),
+        _ => 0,
+    }
 }
 
 fn conversion(instruction: &Instruction) -> Recipe {

@@ -41,7 +41,9 @@ enum Thing {
 /// The memory that a micro-operation may conflict in, and whether it writes.
 fn memory(node: &Node, instruction: &Instruction) -> (&'static [Thing], bool) {
     let things: &[Thing] = match node.class {
-        Class::Shared | Class::SharedAtomic => &[Thing::SharedMemory],
+        Class::Shared | Class::SharedAtomic | Class::AsyncCopy | Class::CommitCopies | Class::AwaitCopies => {
+            &[Thing::SharedMemory]
+        }
         class
             if !class.accesses_memory()
                 || class == Class::Constant

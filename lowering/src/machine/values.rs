@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 use warpstep_frontend::{Function, Instruction, Operand, RegisterId, Space, Type};
 use warpstep_machine_code::Class;
 
-use super::recipes::{is_fixed, is_launch_constant, recipe, space, special};
+use super::recipes::{groups_left, is_fixed, is_launch_constant, recipe, space, special};
 use super::{Node, Value};
 use crate::translate::{Fusion, labels, visit_registers};
 
@@ -186,8 +186,15 @@ impl<'a> Values<'a> {
         for (step, &class) in classes.iter().enumerate() {
             let class = if is_uniform && class != Class::Special { Class::Uniform } else { class };
             let target = if step + 1 == classes.len() { result } else { Some(self.temporary()) };
-            let sources = std::mem::replace(&mut sources, target.into_iter().collect());
-            nodes.push(Node { class, target, sources, index: index as u32 });
+            let next = if class == Class::Tensor { sources.clone() } else { target.into_iter().collect() };
+            let sources = std::mem::replace(&mut sources, next);
+            nodes.push(Node {
+                class,
+                target,
+                sources,
+                index: index as u32,
+                groups: groups_left(instruction),
+            });
         }
         nodes
     }
@@ -213,7 +220,7 @@ impl<'a> Values<'a> {
         }
         let most = if matches!(writer.opcode, "mul" | "shl") { MOST_REPEATS } else { 1 };
         let takes = |at: &u32| self.absorbed[*at as usize].is_none() && absorbs(reader(at), writer);
-        let folds = readers.len() <= most && readers.iter().all(takes);
+        let folds = (1..=most).contains(&readers.len()) && readers.iter().all(takes);
         for &at in readers.iter().filter(|_| folds) {
             self.absorbed[at as usize] = Some(writer.opcode);
         }

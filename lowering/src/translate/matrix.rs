@@ -20,14 +20,15 @@ pub(super) const FAMILY: Family = Family {
 const PURE: (u8, u8) = (effects::NONE, effects::NONE);
 
 /// The numbers of a modifier such as `m16n8k16`.
+pub(crate) fn parse_shape(modifier: &str) -> Option<[usize; 3]> {
+    let numbers: Option<Vec<usize>> =
+        modifier.strip_prefix('m')?.split(['n', 'k']).map(|number| number.parse().ok()).collect();
+    numbers?.try_into().ok()
+}
+
 pub(super) fn shape(s: &Syntax) -> Built<[usize; 3]> {
-    let parse = |modifier: &str| {
-        let numbers: Option<Vec<usize>> =
-            modifier.strip_prefix('m')?.split(['n', 'k']).map(|number| number.parse().ok()).collect();
-        <[usize; 3]>::try_from(numbers?).ok()
-    };
-    s.has_any(|modifier| parse(modifier).is_some());
-    s.instruction.modifiers.iter().find_map(|modifier| parse(modifier)).ok_or_else(NotBuilt::default)
+    s.has_any(|modifier| parse_shape(modifier).is_some());
+    s.instruction.modifiers.iter().find_map(|modifier| parse_shape(modifier)).ok_or_else(NotBuilt::default)
 }
 
 pub(super) fn element(ty: Type) -> Built<Element> {

@@ -37,6 +37,7 @@ pub use usage::estimate_registers;
 
 pub(crate) use self::blocks::labels;
 pub(crate) use self::fusion::Fusion;
+pub(crate) use self::matrix::parse_shape;
 pub(crate) use self::memory::depends_on_order;
 use self::syntax::Syntax;
 pub(crate) use self::usage::visit_registers;

@@ -14,4 +14,5 @@ mod runtime;
 mod selection;
 mod streams;
 mod support;
+mod timing;
 mod tools;

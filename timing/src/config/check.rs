@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use toml::Value;
 
-use super::Gpu;
+use super::{Gpu, Pipe};
 use crate::WARP_SIZE;
 use crate::cache::LINE_BYTES;
 use crate::sm::MOST_WARPS;
@@ -37,9 +37,16 @@ const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
     (&["limits.cycles", "limits.instructions", "limits.blocks"], 0..=i64::MAX),
 ];
 
-/// Checks a number, or each number of a list.
-pub(super) fn range(key: &str, value: &Value) -> Result<(), String> {
+/// Checks a pipe, a number, or each number of a list.
+pub(super) fn value(key: &str, value: &Value) -> Result<(), String> {
     let last = key.rsplit('.').next().unwrap_or(key);
+    if last == "pipe" {
+        return value
+            .clone()
+            .try_into::<Pipe>()
+            .map(drop)
+            .map_err(|error| format!("`{key}`: {}", error.message()));
+    }
     let listed = RANGES.iter().find(|(keys, _)| keys.contains(&key) || keys.contains(&last));
     let range = listed.map_or(&USUAL, |(_, range)| range);
     let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);

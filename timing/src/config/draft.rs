@@ -98,7 +98,7 @@ impl Draft {
         if !old.same_type(&value) {
             return Err(ConfigError::new(place, format!("`{key}` takes a value like {old}, not {value}")));
         }
-        check::range(key, &value).map_err(|problem| ConfigError::new(place, problem))?;
+        check::value(key, &value).map_err(|problem| ConfigError::new(place, problem))?;
         *old = value;
         self.changes += 1;
         self.places.insert(key.into(), (self.changes, place.into()));

@@ -53,6 +53,11 @@ impl Link {
         Self { port: Port::default(), ticks: flits.map(|flits| gpu.ticks(gpu.crossbar.clock_khz, flits)) }
     }
 
+    /// When it can start on another packet.
+    pub fn free(&self) -> Tick {
+        self.port.free()
+    }
+
     /// Passes a request, and gives when it is through.
     pub fn request(&mut self, earliest: Tick, request: &Request, counters: &mut Counters) -> Tick {
         counters.crossbar.requests += 1;

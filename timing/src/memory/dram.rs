@@ -97,7 +97,7 @@ impl Channel {
         self.waiting += 1;
         if self.banks[bank].current.is_none() {
             self.choose(now, bank);
-            self.command = self.command.min((self.earliest(bank), bank));
+            self.command = std::cmp::min_by_key(self.command, (self.earliest(bank), bank), |(at, _)| *at);
         }
     }
 
@@ -113,8 +113,9 @@ impl Channel {
         } else {
             self.activate(now, bank, request.row);
         }
-        let commands = bits(self.busy).map(|bank| (self.earliest(bank), bank));
-        self.command = commands.min().map_or((Tick::NEVER, 0), |(at, bank)| (at.max(now), bank));
+        // Of equals, the bank that has waited longest goes first.
+        let commands = bits(self.busy).map(|bank| (self.earliest(bank), self.banks[bank].ready, bank));
+        self.command = commands.min().map_or((Tick::NEVER, 0), |(at, _, bank)| (at.max(now), bank));
         None
     }
 

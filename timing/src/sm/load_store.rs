@@ -11,13 +11,14 @@ use warpstep_machine_code::{Class, Register};
 
 use super::sub_core::Gates;
 use super::uplink::Uplink;
+use super::warp::{Target, Warp};
 use crate::cache::{Cache, Evicted, LINE_BYTES, Read, Sectors};
 use crate::config::WritePolicy;
 use crate::counters::Kind;
 use crate::launch::{Op, Run};
 use crate::memory::Reply;
 use crate::trace::Piece;
-use crate::{Counters, Cycle, Gpu, Space, Trace, WARP_SIZE};
+use crate::{Counters, Cycle, Gpu, Space, WARP_SIZE};
 
 /// Where local memory starts, and the lines from one warp's to the next: the 512 KiB that a thread can have, and
 /// a few more so that warps do not all use the same sets.
@@ -26,7 +27,7 @@ const LINES_PER_WARP: u64 = (512 << 10) * WARP_SIZE as u64 / LINE_BYTES + 37;
 
 /// What an answer means for a warp.
 pub(super) enum Event {
-    Loaded(Register, Cycle),
+    Loaded(Target, Cycle),
     Stored,
     Fetched(Cycle),
     /// The instruction cache had no room for its miss, and may have now.
@@ -44,7 +45,7 @@ pub(super) struct Issued {
 /// An instruction whose result is not complete.
 struct Load {
     warp: usize,
-    target: Register,
+    target: Target,
     latency: u32,
     /// How many of its lines are still to come, and the time of its result going by the others.
     parts: u32,
@@ -121,25 +122,17 @@ impl LoadStore {
         last
     }
 
-    /// Starts the accesses that a micro-operation makes in a step of a warp's trace.
-    pub fn issue(
-        &mut self,
-        now: Cycle,
-        warp: usize,
-        op: &Op,
-        trace: &Trace,
-        step: usize,
-        run: &mut Run,
-    ) -> Issued {
+    /// Starts the accesses that a micro-operation of the warp with this index makes.
+    pub fn issue(&mut self, now: Cycle, index: usize, warp: &Warp, op: &Op, run: &mut Run) -> Issued {
         if op.class == Class::Shuffle {
             return Issued { ready: Some(self.book(now, 1) + op.latency), stores: 0 };
         }
         let writes = op.class == Class::Store || op.class == Class::Atomic && op.target == Register::NONE;
         let number = self.loads.vacant_key() as u32;
-        let reply = if writes { Reply::Store(warp as u32) } else { Reply::Load(number) };
+        let reply = if writes { Reply::Store(index as u32) } else { Reply::Load(number) };
         let (mut ready, mut parts, mut stores) = (now + 1, 0, 0);
-        for access in trace.accesses(step, op.instruction) {
-            let (is_local, pieces) = (access.space == Space::Local, trace.pieces(access));
+        for access in warp.trace.accesses(warp.step(), op.instruction) {
+            let (is_local, pieces) = (access.space == Space::Local, warp.trace.pieces(access));
             if access.space == Space::Shared {
                 let class = if op.class == Class::SharedAtomic { op.class } else { Class::Shared };
                 ready = self.book(now, access.passes.into()) + run.gpu.operations[class].latency;
@@ -158,7 +151,7 @@ impl LoadStore {
             let cached =
                 is_local || op.class == Class::Constant || op.class == Class::Load && run.gpu.l1.global_loads;
             let stays = kind == Kind::LocalWrite && run.gpu.l1.local_write_back;
-            let base = if is_local { self.first_local_line + warp as u64 * LINES_PER_WARP } else { 0 };
+            let base = if is_local { self.first_local_line + index as u64 * LINES_PER_WARP } else { 0 };
             let reply = if stays { Reply::Nothing } else { reply };
             let pass = |&piece: &Piece| Pass {
                 piece: Piece { line: base + piece.line, ..piece },
@@ -179,7 +172,13 @@ impl LoadStore {
             return Issued { ready: Some(ready), stores };
         }
         // One extra part keeps the load here, so that a hit needs no event.
-        self.loads.insert(Load { warp, target: op.target, latency: op.latency, parts: parts + 1, ready });
+        self.loads.insert(Load {
+            warp: index,
+            target: warp.target(op),
+            latency: op.latency,
+            parts: parts + 1,
+            ready,
+        });
         self.drain(now, run);
         let load = &mut self.loads[number as usize];
         load.parts -= 1;

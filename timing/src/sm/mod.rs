@@ -36,8 +36,8 @@ pub(crate) struct Sm {
     /// A seat's warps are next to each other, and are dealt to the sub-cores in turn.
     warps: Vec<Warp>,
     seats: Vec<Seat>,
-    /// The blocks that are on their way, each with its start.
-    starting: VecDeque<(Cycle, u64)>,
+    /// The seats of the blocks that are on their way, each with its start.
+    starting: VecDeque<(Cycle, usize)>,
     resident: u32,
     active_since: Cycle,
     /// How many blocks have ended since [`Self::advance`] last returned.
@@ -92,25 +92,25 @@ impl Sm {
     /// Takes an answer that reaches its port at a later cycle than it has worked in.
     pub fn deliver(&mut self, arrival: Tick, answer: Request) {
         self.load_store.uplink.deliver(arrival, answer);
-        self.next = self.next.min(arrival.cycle());
+        self.next = self.next.min(self.load_store.uplink.next());
     }
 
     /// Takes a block for which it has room, to start no sooner than those that it took before.
-    pub fn admit(&mut self, block: u64, start: Cycle) {
-        self.starting.push_back((start.max(self.now + 1), block));
+    pub fn admit(&mut self, block: u64, start: Cycle, run: &mut Run) {
+        let Some(seat) = self.seats.iter().position(|seat| seat.live == 0) else { return };
+        self.seats[seat] = Seat { live: u32::MAX >> (32 - run.launch.warps), at_barrier: 0 };
+        run.counters.blocks += 1;
+        run.workload.start(self.first_seat() + seat, block, self.number as u32);
+        self.starting.push_back((start.max(self.now + 1), seat));
         self.plan();
     }
 
-    fn start(&mut self, block: u64, run: &mut Run) {
+    fn start(&mut self, seat: usize, run: &mut Run) {
         let (start, count) = (self.now, run.launch.warps as usize);
-        let Some(seat) = self.seats.iter().position(|seat| seat.live == 0) else { return };
-        self.seats[seat] = Seat { live: u32::MAX >> (32 - count), at_barrier: 0 };
         if self.resident == 0 {
             self.active_since = start;
         }
         self.resident += 1;
-        run.counters.blocks += 1;
-        run.workload.start(self.first_seat() + seat, block, self.number as u32);
         if self.warps.len() < (seat + 1) * count {
             self.warps.resize_with((seat + 1) * count, Warp::default);
         }
@@ -134,8 +134,8 @@ impl Sm {
             if self.load_store.uplink.next() <= now {
                 self.receive(run);
             }
-            while let Some((_, block)) = self.starting.pop_front_if(|(start, _)| *start <= now) {
-                self.start(block, run);
+            while let Some((_, seat)) = self.starting.pop_front_if(|(start, _)| *start <= now) {
+                self.start(seat, run);
             }
             let (count, mut turn) = (self.sub_cores.len(), self.first);
             for _ in 0..count {
@@ -181,6 +181,9 @@ impl Sm {
             self.access(index, &op, run);
         } else {
             warp.write(op.target, now + op.latency);
+            if op.class == Class::CommitCopies {
+                warp.commit_copies();
+            }
         }
         self.prepare(index, run);
     }
@@ -188,10 +191,11 @@ impl Sm {
     fn access(&mut self, index: usize, op: &Op, run: &mut Run) {
         let warp = &mut self.warps[index];
         self.first = (warp.sub_core + 1) % self.sub_cores.len();
-        let Issued { ready, stores } =
-            self.load_store.issue(self.now, index, op, &warp.trace, warp.step(), run);
-        warp.write(op.target, ready.unwrap_or(Cycle::NEVER));
-        warp.loads += u32::from(ready.is_none());
+        let Issued { ready, stores } = self.load_store.issue(self.now, index, warp, op, run);
+        match ready {
+            Some(at) => warp.write(op.target, at),
+            None => warp.expect(warp.target(op)),
+        }
         warp.stores += stores;
     }
 
@@ -203,10 +207,9 @@ impl Sm {
         while let Some((index, event)) = self.load_store.events.pop_front() {
             let warp = &mut self.warps[index];
             match event {
-                Event::Loaded(register, at) => {
-                    warp.write(register, at);
-                    warp.loads -= 1;
-                    self.resume(index, Wait::Memory, self.now, run);
+                Event::Loaded(target, at) => {
+                    let from = warp.receive(target, self.now, at);
+                    self.resume(index, Wait::Memory, from, run);
                 }
                 Event::Stored => {
                     warp.stores -= 1;

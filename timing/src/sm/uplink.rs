@@ -13,7 +13,7 @@ pub(super) struct Uplink {
     /// Requests that the crossbar has not been told of, with when each leaves the port.
     sent: Vec<(Tick, Request)>,
     answers: Timeline<Request>,
-    /// The cycle of the first answer.
+    /// The cycle in which the port starts on the first answer.
     next: Cycle,
     unanswered: u32,
     credits: u32,
@@ -57,18 +57,19 @@ impl Uplink {
 
     pub fn deliver(&mut self, arrival: Tick, answer: Request) {
         self.answers.push(arrival, answer);
-        self.next = self.next.min(arrival.cycle());
+        self.next = self.next.min(arrival.max(self.input.free()).cycle());
     }
 
     pub fn next(&self) -> Cycle {
         self.next
     }
 
-    /// An answer that has reached the port by `now`, with when it is through.
+    /// An answer that the port has started on by `now`, with when it is through.
     pub fn receive(&mut self, now: Cycle, counters: &mut Counters) -> Option<(Cycle, Request)> {
         let (arrival, answer) = (self.next <= now).then(|| self.answers.pop())??;
-        self.next = self.answers.next().cycle();
+        let through = self.input.receive(arrival, &answer, counters);
+        self.next = self.answers.next().max(through).cycle();
         self.unanswered -= 1;
-        Some((self.input.receive(arrival, &answer, counters).cycle(), answer))
+        Some((through.cycle(), answer))
     }
 }

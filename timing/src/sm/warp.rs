@@ -3,7 +3,18 @@
 use warpstep_machine_code::{Class, Register};
 
 use crate::launch::{Op, Run};
-use crate::{Cycle, Trace};
+use crate::{Cycle, End, Trace};
+
+/// How many groups of copies are told apart. An older one counts as part of a later one.
+const GROUPS: usize = 8;
+
+/// Where the result of a load goes.
+#[derive(Clone, Copy)]
+pub(super) enum Target {
+    Register(Register),
+    /// Shared memory, as part of a group of copies.
+    Group(u8),
+}
 
 #[derive(Default)]
 pub(super) struct Warp {
@@ -17,7 +28,8 @@ pub(super) struct Warp {
     pub trace: Trace,
     /// How many of the trace's steps it has entered.
     entered: usize,
-    /// Its next micro-operation, and the end of that one's block.
+    /// The latest block that it has entered, its next micro-operation, and the end of that block.
+    block: u32,
     pub op: u32,
     end: u32,
     /// The line of code that it has in its instruction buffer.
@@ -32,6 +44,9 @@ pub(super) struct Warp {
     /// Loads whose time is not known. Stores that are not answered, which may be those of an earlier warp here.
     pub loads: u32,
     pub stores: u32,
+    /// The open group of copies, and how many of each group are incomplete.
+    group: u8,
+    copies: [u32; GROUPS],
 }
 
 impl Warp {
@@ -52,7 +67,7 @@ impl Warp {
             if ops.start != self.end {
                 self.earliest = self.earliest + run.gpu.core.jump_latency;
             }
-            (self.op, self.end, self.entered) = (ops.start, ops.end, self.entered + 1);
+            (self.block, self.op, self.end, self.entered) = (block, ops.start, ops.end, self.entered + 1);
         }
         true
     }
@@ -67,6 +82,9 @@ impl Warp {
         self.trace.clear();
         self.entered = 0;
         run.workload.step(first_seat + self.seat, self.number, self.earliest, &mut self.trace);
+        if self.trace.end == End::Polling && self.trace.records() == 0 {
+            self.trace.enter(self.block);
+        }
     }
 
     /// When it can issue a micro-operation; `None` if that depends on an answer from memory.
@@ -74,8 +92,49 @@ impl Warp {
     pub fn ready_at(&self, op: &Op) -> Option<Cycle> {
         let time = |register: Register| self.scoreboard[usize::from(register.0)];
         let at = op.sources.into_iter().map(time).fold(self.earliest, Cycle::max);
-        let is_fenced = op.class == Class::Fence && self.loads + self.stores > 0;
-        (at.max(time(op.target)) < Cycle::NEVER && !is_fenced).then_some(at)
+        let is_held = match op.class {
+            Class::Fence => self.loads + self.stores > 0,
+            Class::AwaitCopies => {
+                let older = usize::from(op.groups) + 1..GROUPS;
+                older
+                    .into_iter()
+                    .any(|age| self.copies[(usize::from(self.group) + GROUPS - age) % GROUPS] > 0)
+            }
+            _ => false,
+        };
+        (at.max(time(op.target)) < Cycle::NEVER && !is_held).then_some(at)
+    }
+
+    pub fn target(&self, op: &Op) -> Target {
+        if op.class == Class::AsyncCopy { Target::Group(self.group) } else { Target::Register(op.target) }
+    }
+
+    pub fn commit_copies(&mut self) {
+        self.group = (self.group + 1) % GROUPS as u8;
+    }
+
+    /// Notes a load whose time is not known.
+    pub fn expect(&mut self, target: Target) {
+        self.loads += 1;
+        match target {
+            Target::Register(register) => self.write(register, Cycle::NEVER),
+            Target::Group(group) => self.copies[usize::from(group)] += 1,
+        }
+    }
+
+    /// Notes that it is now. Gives the first cycle in which that may let the warp issue.
+    pub fn receive(&mut self, target: Target, now: Cycle, at: Cycle) -> Cycle {
+        self.loads -= 1;
+        match target {
+            Target::Register(register) => {
+                self.write(register, at);
+                now
+            }
+            Target::Group(group) => {
+                self.copies[usize::from(group)] -= 1;
+                at
+            }
+        }
     }
 
     #[inline]

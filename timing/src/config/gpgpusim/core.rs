@@ -140,7 +140,7 @@ fn pipes(m: &mut Mapper) -> Mapped {
             }
         }
     }
-    let accesses = ["load", "strong_load", "store", "atomic", "constant"]
+    let accesses = ["load", "strong_load", "store", "atomic", "async_copy", "constant"]
         .map(|class| format!("operations.{class}.latency"));
     m.copy("-gpgpu_l1_latency", &accesses.each_ref().map(String::as_str))?;
     let shared =

@@ -1,0 +1,93 @@
+//! The machine code of small kernels, as the classes of each block.
+
+use warpstep_frontend::FunctionId;
+
+use super::Listing;
+
+/// The body has the parameter `p`, and registers `%r`, `%d`, `%f` and `%p`.
+fn listing(body: &str) -> Listing {
+    let text = format!(
+        ".version 8.0 .target sm_80 .address_size 64 .entry k(.param .u64 p) {{
+         .reg .b32 %r<9>; .reg .b64 %d<9>; .reg .f32 %f<9>; .reg .pred %p<9>; .shared .f32 s[64];
+         ld.param.u64 %d0, [p]; {body} ret; }}"
+    );
+    Listing::of(&warpstep_frontend::parse("k.ptx", &text).unwrap(), FunctionId(0))
+}
+
+fn classes(body: &str) -> String {
+    let code = listing(body).code;
+    let blocks = code.blocks.iter().map(|block| {
+        let ops = &code.ops[block.start as usize..block.end as usize];
+        ops.iter().map(|op| format!("{:?}", op.class)).collect::<Vec<_>>().join(" ")
+    });
+    blocks.collect::<Vec<_>>().join(" | ")
+}
+
+#[test]
+fn moves_parameters_addresses_and_products_fold() {
+    let body =
+        "cvta.to.global.u64 %d1, %d0; mov.u32 %r0, %tid.x; mul.wide.u32 %d2, %r0, 4; add.s64 %d3, %d1, %d2;
+                add.s64 %d4, %d3, 64; ld.global.f32 %f0, [%d4]; neg.f32 %f1, %f0; mul.f32 %f2, %f1, %f0;
+                add.f32 %f3, %f2, %f0; st.global.f32 [%d3], %f3;";
+    assert_eq!(classes(body), "Special IntMultiply Load Fp32 Store Branch");
+    let ops = listing(body).code.ops;
+    assert!(ops[..5].windows(2).all(|pair| pair[1].sources.contains(&pair[0].target)));
+}
+
+#[test]
+fn work_on_block_indices_is_uniform_and_division_expands() {
+    let body =
+        "mov.u32 %r0, %ctaid.x; xor.b32 %r1, %r0, 5; cvt.rn.f32.u32 %f0, %r1; div.approx.f32 %f1, %f0, %f0;
+                st.global.f32 [%d0], %f1;";
+    assert_eq!(classes(body), "Special Uniform Sfu Sfu Fp32 Store Branch");
+}
+
+#[test]
+fn loads_rise_above_arithmetic_but_not_above_a_store_that_may_alias() {
+    let body = |space: &str, address: &str| {
+        format!(
+            "ld.global.f32 %f0, [%d0]; ex2.approx.f32 %f1, %f0; st.{space}.f32 [{address}], %f1;
+             ld.global.f32 %f2, [%d0+4]; st.global.f32 [%d0], %f2;"
+        )
+    };
+    assert!(classes(&body("shared", "s")).starts_with("Load Load "));
+    assert_eq!(classes(&body("global", "%d0+8")), "Load Sfu Store Load Store Branch");
+}
+
+#[test]
+fn a_short_branch_becomes_a_predicate_and_a_long_one_stays() {
+    let body = |stores: usize| {
+        let stores = "st.global.u32 [%d0], %r0;".repeat(stores);
+        format!("mov.u32 %r0, %tid.x; setp.eq.u32 %p0, %r0, 0; @%p0 bra L; {stores} L:")
+    };
+    assert_eq!(classes(&body(2)), "Special Int Store Store Branch");
+    assert_eq!(classes(&body(8)), format!("Special Int Branch | {} | Branch", ["Store"; 8].join(" ")));
+}
+
+#[test]
+fn a_loop_carries_its_values_without_moves_and_an_atomic_starts_a_block() {
+    let body =
+        "mov.u32 %r0, %tid.x; L: add.u32 %r1, %r0, 1; mov.u32 %r0, %r1; atom.global.add.u32 %r2, [%d0], 1;
+                setp.lt.u32 %p0, %r0, 9; @%p0 bra L;";
+    assert_eq!(classes(body), "Special | Int | Atomic Int Branch | Branch");
+    let listing = listing(body);
+    assert_eq!((listing.blocks_in(2..7), listing.blocks_in(3..4)), (1..3, 2..2));
+    assert_eq!(
+        listing.code.ops[2].target,
+        warpstep_machine_code::Register::NONE,
+        "nothing reads the old value"
+    );
+}
+
+#[test]
+fn a_matrix_product_takes_a_step_for_each_part_of_its_shape() {
+    let four = "{%f0,%f1,%f2,%f3}";
+    let eight = "{%f0,%f1,%f2,%f3,%f4,%f5,%f6,%f7}";
+    let halves = "{%r0,%r1,%r2,%r3,%r4,%r5,%r6,%r7}";
+    let small = format!(
+        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {four}, {{%r0,%r1,%r2,%r3}}, {{%r4,%r5}}, {four};"
+    );
+    let large =
+        format!("wmma.mma.sync.aligned.row.col.m16n16k16.f32.f32 {eight}, {halves}, {halves}, {eight};");
+    assert_eq!([classes(&small), classes(&large)], ["Tensor Branch", "Tensor Tensor Branch"]);
+}

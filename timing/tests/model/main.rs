@@ -1,0 +1,9 @@
+//! Tests the model from step records that are written here, and its configuration from text.
+
+mod configuration;
+mod gpgpusim;
+mod launches;
+mod memory;
+mod properties;
+mod sm;
+mod support;

@@ -1,0 +1,235 @@
+//! The latency and bandwidth of each part of the memory system.
+
+use warpstep_machine_code::Class::{self, *};
+use warpstep_timing::counters::Kind;
+use warpstep_timing::{Counters, Gpu, Model, Space};
+
+use crate::support::{At, Kernel, assert_near, lanes, op, plain};
+
+/// One lane's accesses, each of which waits for the one before.
+fn chase(class: Class, stride: u64, gpu: &Gpu) -> f64 {
+    Kernel { addresses: &|at| vec![at.turn * stride], ..Kernel::of(&[op(class, 1, &[1])], 16) }.pace(gpu)
+}
+
+/// The bytes in a cycle when each of `sms` SMs goes through lines that no other access touches.
+fn bandwidth(class: Class, sms: u64, changes: &[&str]) -> f64 {
+    let warps = 32 * sms;
+    let addresses = &|at: At| lanes(((at.turn * warps + at.warp) * 4 + at.op) * 128, 4);
+    let ops = [1, 2, 3, 4].map(|target| op(class, if class == Store { 0 } else { target }, &[]));
+    let kernel = Kernel { blocks: sms, warps: 32, addresses, ..Kernel::of(&ops, 40) };
+    (warps * 4 * 128) as f64 / kernel.pace(&plain(&[&[&*format!("sms={sms}")], changes].concat()))
+}
+
+/// One warp that goes `rounds` times through `lines` lines.
+fn sweep(class: Class, lines: u64, rounds: u64, changes: &[&str]) -> Counters {
+    let addresses = &|at: At| lanes(at.turn % lines * 128, 4);
+    let target = u8::from(class != Store);
+    Kernel { addresses, ..Kernel::of(&[op(class, target, &[1])], lines * rounds) }.run(&plain(changes))
+}
+
+#[test]
+fn each_level_adds_its_latency() {
+    let timing = ["dram.latency=200", "dram.timing.cl=30", "dram.timing.rcd=20", "dram.timing.rp=10"];
+    let path = [
+        "operations.load.latency=30",
+        "operations.strong_load.latency=30",
+        "crossbar.latency=40",
+        "l2.latency=100",
+    ];
+    let one_bank = [
+        "dram.channels=1",
+        "dram.banks=1",
+        "dram.bank_groups=1",
+        "dram.timing.ccdl=2",
+        "l2.cache.fetch_sectors=1",
+    ];
+    let gpu = plain(&[&timing[..], &path, &one_bank].concat());
+    assert_eq!(chase(Load, 0, &gpu), 30.0);
+    // One flit goes each way.
+    let l2 = 30.0 + 2.0 * (40.0 + 1.0) + 100.0;
+    assert_eq!(chase(StrongLoad, 0, &gpu), l2);
+    let row_hit = l2 + 200.0 + 30.0 + 2.0;
+    assert_eq!(chase(Load, 32, &gpu), row_hit);
+    assert_eq!(chase(Load, 1024, &gpu), row_hit + 10.0 + 20.0);
+}
+
+#[test]
+fn a_slower_clock_stretches_its_own_latencies() {
+    let latency = |clock| chase(StrongLoad, 0, &plain(&["l2.latency=100", clock]));
+    assert_eq!(latency("l2.clock_khz=500000") - latency("l2.clock_khz=1000000"), 100.0);
+}
+
+#[test]
+fn lanes_are_coalesced_into_sectors_and_lines() {
+    for (size, first, stride, sectors, lines) in [
+        (4, 0, 4, 4, 1),
+        (4, 4, 4, 5, 2),
+        (4, 0, 0, 1, 1),
+        (1, 0, 1, 1, 1),
+        (16, 0, 16, 16, 4),
+        (4, 0, 128, 32, 32),
+    ] {
+        let kernel =
+            Kernel { size, addresses: &|_| lanes(first, stride), ..Kernel::of(&[op(Load, 1, &[])], 1) };
+        let counters = kernel.run(&plain(&[]));
+        assert_eq!((counters.l1[Kind::GlobalRead].misses, counters.crossbar.requests), (sectors, lines));
+        assert_eq!((counters.crossbar.response_bytes, counters.l1_conflicts), (32 * sectors, lines - 1));
+    }
+}
+
+#[test]
+fn the_l1_cache_looks_up_one_line_in_a_cycle() {
+    let kernel = Kernel { warps: 8, addresses: &|_| lanes(0, 32), ..Kernel::of(&[op(Load, 1, &[])], 100) };
+    assert_near(kernel.pace(&plain(&[])), 8.0 * 8.0, 0.01);
+}
+
+#[test]
+fn misses_to_one_line_share_a_request() {
+    let counters = Kernel { warps: 8, ..Kernel::of(&[op(Load, 1, &[])], 1) }.run(&plain(&[]));
+    let lookups = counters.l1[Kind::GlobalRead];
+    assert_eq!((lookups.misses, lookups.pending, counters.crossbar.requests), (4, 28, 1));
+}
+
+#[test]
+fn few_miss_registers_or_credits_bound_the_bandwidth() {
+    for limit in ["l1.cache.misses=4", "crossbar.requests_per_sm=4"] {
+        let changes = [limit, "l2.cache.perfect=true", "crossbar.latency=50", "l2.latency=100"];
+        assert_near(bandwidth(Load, 1, &changes), 4.0 * 128.0 / 201.0, 0.02);
+    }
+}
+
+#[test]
+fn ports_and_slices_have_their_bandwidths() {
+    let hits = "l2.cache.perfect=true";
+    assert_near(bandwidth(Load, 1, &[hits, "crossbar.response_flit_bytes=32"]), 32.0, 0.02);
+    assert_near(bandwidth(Load, 2, &[hits, "crossbar.response_flit_bytes=64"]), 2.0 * 64.0, 0.02);
+    assert_near(bandwidth(Store, 1, &["crossbar.request_flit_bytes=16"]), 16.0, 0.02);
+    assert_near(bandwidth(Load, 4, &[hits, "dram.channels=3", "l2.sectors_per_cycle=1"]), 3.0 * 32.0, 0.03);
+}
+
+#[test]
+fn a_stream_comes_close_to_the_peak_of_dram_on_any_number_of_channels() {
+    for channels in [1, 3, 5] {
+        let measured = bandwidth(Load, 4, &[&format!("dram.channels={channels}")]) / f64::from(channels * 16);
+        assert!((0.9..=1.001).contains(&measured), "{measured} with {channels} channels");
+    }
+}
+
+#[test]
+fn one_bank_group_or_one_row_at_a_time_is_slower() {
+    assert_near(
+        bandwidth(Load, 1, &["dram.channels=1", "dram.bank_groups=1", "dram.timing.ccdl=4"]),
+        8.0,
+        0.02,
+    );
+    let rows = ["dram.channels=1", "dram.row_bytes=128", "dram.timing.rrd=32"];
+    assert_near(bandwidth(Load, 1, &rows), 128.0 / 32.0, 0.02);
+}
+
+#[test]
+fn first_ready_scheduling_turns_row_conflicts_into_hits() {
+    let run = |scheduler| {
+        let addresses = &|at: At| lanes(at.warp % 2 * 1024 + at.warp / 2 * 128, 4);
+        let kernel = Kernel { warps: 16, addresses, ..Kernel::of(&[op(Load, 1, &[])], 1) };
+        kernel
+            .run(&plain(&["dram.channels=1", "dram.banks=1", "dram.bank_groups=1", "sub_cores=1", scheduler]))
+            .dram
+    };
+    assert_eq!([run("dram.scheduler=fr-fcfs").row_misses, run("dram.scheduler=fcfs").row_misses], [2, 16]);
+}
+
+#[test]
+fn a_working_set_hits_only_if_it_fits() {
+    let hits =
+        |lines| sweep(Load, lines, 3, &["l1.carveouts=[]", "l1.cache.bytes=8192"]).l1[Kind::GlobalRead].hits;
+    assert_eq!([hits(64), hits(65)], [2 * 64 * 4, 0]);
+}
+
+#[test]
+fn lru_keeps_a_line_that_is_in_use_and_fifo_does_not() {
+    let misses = |policy| {
+        let addresses = &|at: At| vec![if at.turn.is_multiple_of(2) { 0 } else { at.turn * 128 }];
+        let gpu = plain(&["l1.carveouts=[]", "l1.cache.bytes=512", policy]);
+        Kernel { addresses, ..Kernel::of(&[op(Load, 1, &[1])], 16) }.run(&gpu).l1[Kind::GlobalRead].misses
+    };
+    assert_eq!([misses("l1.cache.replacement=lru"), misses("l1.cache.replacement=fifo")], [9, 10]);
+}
+
+#[test]
+fn scrambling_spreads_a_stride_that_meets_one_slice() {
+    let pace = |hash| {
+        let addresses = &|at: At| lanes((at.turn * 64 + at.warp) * 4 * 256, 4);
+        let kernel = Kernel { blocks: 2, warps: 32, addresses, ..Kernel::of(&[op(Load, 1, &[])], 40) };
+        kernel.pace(&plain(&[
+            "sms=2",
+            "dram.channels=4",
+            "l2.latency=0",
+            "crossbar.latency=0",
+            "dram.latency=0",
+            hash,
+        ]))
+    };
+    assert!(pace("l2.slice_hash=linear") > 2.5 * pace("l2.slice_hash=scrambled"));
+}
+
+#[test]
+fn a_store_goes_through_the_l1_cache_or_evicts_from_it() {
+    let hits = |policy| {
+        Kernel::of(&[op(Store, 0, &[]), op(Load, 1, &[])], 1).run(&plain(&[policy])).l1[Kind::GlobalRead].hits
+    };
+    assert_eq!([hits("l1.write_policy=through"), hits("l1.write_policy=evict")], [4, 0]);
+}
+
+#[test]
+fn local_stores_leave_the_sm_only_when_they_are_evicted() {
+    let written = |lines: u64| {
+        let addresses = &|at: At| lanes(at.turn % lines * 128, 4);
+        let kernel = Kernel { space: Space::Local, addresses, ..Kernel::of(&[op(Store, 0, &[])], 64) };
+        kernel.run(&plain(&["l1.carveouts=[]", "l1.cache.bytes=1024"])).l2[Kind::LocalWrite].total()
+    };
+    assert_eq!([written(8), written(64)], [0, 56 * 4]);
+}
+
+#[test]
+fn the_l2_cache_writes_back_and_fetches_only_what_is_partly_written() {
+    let dram = sweep(Store, 100, 1, &["dram.channels=1", "l2.cache.bytes=2048"]).dram;
+    assert_eq!((dram.read_sectors, dram.write_sectors > 80 * 4 * 9 / 10), (0, true));
+    let read = |stride| {
+        let kernel = Kernel {
+            addresses: &|_| lanes(0, stride),
+            ..Kernel::of(&[op(Store, 0, &[]), op(StrongLoad, 1, &[])], 1)
+        };
+        kernel.run(&plain(&[])).dram.read_sectors
+    };
+    assert_eq!([read(4), read(8)], [0, 8]);
+}
+
+#[test]
+fn atomics_on_one_address_take_turns() {
+    let pace = |stride| {
+        let kernel =
+            Kernel { warps: 32, addresses: &|_| lanes(0, stride), ..Kernel::of(&[op(Atomic, 0, &[])], 40) };
+        kernel.pace(&plain(&["l2.atomic_interval=2"])) / 32.0
+    };
+    assert_near(pace(0), 2.0 * 32.0, 0.02);
+    assert_near(pace(4), 2.0 * 4.0, 0.02);
+}
+
+#[test]
+fn a_fence_waits_until_stores_are_answered() {
+    let gpu = plain(&["operations.fence.latency=10", "crossbar.latency=50", "l2.latency=100"]);
+    let kernel =
+        Kernel { addresses: &|_| vec![0], ..Kernel::of(&[op(Store, 0, &[]), op(Fence, 0, &[])], 10) };
+    assert_eq!(kernel.pace(&gpu), 201.0 + 10.0);
+}
+
+#[test]
+fn copies_and_earlier_launches_stay_in_the_l2_cache_but_not_in_the_l1() {
+    let kernel = Kernel { addresses: &|at| lanes(at.turn * 128, 4), ..Kernel::of(&[op(Load, 1, &[])], 8) };
+    let mut model = Model::new(&plain(&["copy.latency=100", "copy.link_mb_per_second=1000"]));
+    model.copy(512, true, std::iter::once(0..512));
+    assert_eq!(model.now().0, 100 + 512);
+    let [first, second] = [(); 2].map(|()| kernel.run_on(&mut model).0);
+    assert_eq!([first.dram.read_sectors, second.dram.read_sectors], [16, 0]);
+    assert_eq!(second.l1[Kind::GlobalRead].misses, 32);
+}

@@ -1,0 +1,113 @@
+//! What holds for any kernel on any valid GPU.
+
+use enum_map::Enum;
+use proptest::prelude::*;
+use proptest::sample::select;
+use warpstep_machine_code::{Class, MicroOp};
+use warpstep_timing::counters::Slot;
+use warpstep_timing::{Ending, Gpu, Model, Space};
+
+use crate::support::{At, Kernel, lanes, op};
+
+/// Keys, and values that include the smallest that each can have.
+const CHOICES: &[(&str, &str)] = &[
+    ("sms", "1 3 7"),
+    ("sub_cores", "1 2 3 4"),
+    ("launch.latency", "0 100"),
+    ("launch.block_latency", "0 300"),
+    ("launch.block_interval", "0 7"),
+    ("launch.block_scheduler", "round-robin fill-first"),
+    ("core.scheduler", "gto lrr oldest two-level youngest"),
+    ("core.active_warps", "1 4"),
+    ("operations.load.latency", "0 33"),
+    ("operations.load.pipe", "global int"),
+    ("operations.barrier.latency", "0 20"),
+    ("operations.int.latency", "0 4"),
+    ("l1.carveouts", "[]"),
+    ("l1.queue", "1 16"),
+    ("l1.global_loads", "true false"),
+    ("l1.write_policy", "through evict"),
+    ("l1.local_write_back", "true false"),
+    ("crossbar.clock_khz", "100000 1620000 90000000"),
+    ("crossbar.latency", "0 50"),
+    ("crossbar.request_flit_bytes", "8 40"),
+    ("crossbar.requests_per_sm", "1 3 512"),
+    ("l2.clock_khz", "300000 90000000"),
+    ("l2.latency", "0 100"),
+    ("l2.slices_per_channel", "1 3"),
+    ("l2.sectors_per_cycle", "1 64"),
+    ("l2.interleave_bytes", "128 384"),
+    ("l2.slice_hash", "linear scrambled"),
+    ("l2.cache.bytes", "2048 100000"),
+    ("dram.clock_khz", "500000 90000000"),
+    ("dram.channels", "1 5"),
+    ("dram.latency", "0 200"),
+    ("dram.banks", "3 64"),
+    ("dram.bank_groups", "1 3"),
+    ("dram.scheduler", "fcfs fr-fcfs"),
+    ("dram.queue", "1 128"),
+    ("dram.timing.cl", "0 38"),
+    ("dram.timing.rcd", "0 38"),
+];
+
+const CACHE_CHOICES: &[(&str, &str)] = &[
+    ("ways", "1 3 64"),
+    ("fetch_sectors", "1 2 4"),
+    ("misses", "1 2 64"),
+    ("merges", "1 64"),
+    ("replacement", "lru fifo"),
+    ("prefetcher", "none sequential"),
+    ("perfect", "false false false true"),
+];
+
+fn gpus() -> impl Strategy<Value = Vec<String>> {
+    let mut choices: Vec<(String, &str)> =
+        CHOICES.iter().map(|&(key, values)| (key.into(), values)).collect();
+    for cache in ["instruction_cache", "constant_cache", "l1.cache", "l2.cache"] {
+        choices.extend(CACHE_CHOICES.iter().map(|&(key, values)| (format!("{cache}.{key}"), values)));
+        choices.extend((cache != "l2.cache").then(|| (format!("{cache}.bytes"), "128 1000 65536")));
+    }
+    let change = |(key, values): (String, &str)| {
+        select(values.split(' ').map(|value| format!("{key}={value}")).collect::<Vec<_>>())
+    };
+    choices.into_iter().map(change).collect::<Vec<_>>()
+}
+
+fn ops() -> impl Strategy<Value = Vec<MicroOp>> {
+    let one = (0..Class::LENGTH, 0..5_u8, 0..5_u8)
+        .prop_map(|(class, target, source)| op(Class::from_usize(class), target, &[source]));
+    prop::collection::vec(one, 1..24)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 400, failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn every_launch_ends_with_each_request_answered_once_and_repeats_exactly(
+        changes in gpus(),
+        ops in ops(),
+        (blocks, warps, blocks_per_sm, turns) in (1..12_u64, 1..6_u32, 1..4_u32, 1..4_u64),
+        space in select(vec![Space::Global, Space::Global, Space::Local]),
+        lines in 1..200_u64,
+    ) {
+        let gpu = Gpu::load("h100", &changes.iter().map(String::as_str).collect::<Vec<_>>()).unwrap();
+        let addresses = &|at: At| {
+            let mixed = (at.warp * 31 + at.turn * 17 + at.op * 7).wrapping_mul(0x9e37_79b9) >> 8;
+            lanes(mixed % (4 * lines) * 32, [0, 4, 12, 132][(mixed >> 12) as usize % 4])
+        };
+        let kernel = Kernel { blocks, warps, blocks_per_sm, space, addresses, ..Kernel::of(&ops, turns) };
+        let twice = || {
+            let mut model = Model::new(&gpu);
+            [(); 2].map(|()| kernel.run_on(&mut model))
+        };
+        let runs = twice();
+        prop_assert_eq!(&runs, &twice());
+        for (counters, ending) in runs {
+            prop_assert_eq!(ending, Ending::Complete);
+            prop_assert_eq!(counters.crossbar.requests, counters.crossbar.responses);
+            prop_assert_eq!(counters.slots[Slot::Issued], blocks * u64::from(warps) * turns * ops.len() as u64);
+            prop_assert_eq!(counters.slots[Slot::Issued], counters.mix.values().sum::<u64>());
+            prop_assert_eq!(counters.slots.values().sum::<u64>(), counters.cycles * u64::from(gpu.sms * gpu.sub_cores));
+        }
+    }
+}
