@@ -163,7 +163,9 @@ impl Translator<'_> {
             let functions = crate::reachable_functions(module, callee).into_iter();
             let mut instructions =
                 functions.flat_map(|id| module.functions[id.0 as usize].body.iter().flatten());
-            instructions.any(super::memory::depends_on_order)
+            instructions.any(|instruction| {
+                !matches!(instruction.opcode, "red" | "st") && super::memory::depends_on_order(instruction)
+            })
         })
     }
 }

@@ -163,7 +163,7 @@ fn scalar(t: &mut Translator, s: &Syntax) -> Built {
     }
     if let Some(op) = s.choose(&[("add", Pure::Add), ("min", Pure::Min(sign)), ("max", Pure::Max(sign))]) {
         let c = read_part(t, &s[3], sign)?;
-        if !matches!(s.opcode(), "vmin" | "vmax") {
+        if !matches!(s.opcode(), "vmin" | "vmax" | "vabsdiff") {
             value = t.g.extract(value, 0, 32, Sign::Signed);
         }
         value = t.g.op(op, &[value, c]);
@@ -181,6 +181,8 @@ fn multiply_and_add(t: &mut Translator, s: &Syntax) -> Built {
     let sign = if signed { Sign::Signed } else { Sign::Unsigned };
     let factors = [read_part(t, &s[1], signs[0])?, read_part(t, &s[2], signs[1])?];
     let (c, g) = (read_part(t, &s[3], sign)?, &mut t.g);
+    // Hardware multiplies signed words, whatever the types say.
+    let factors = factors.map(|factor| g.extract(factor, 0, 32, Sign::Signed));
     let product = g.op(Pure::Mul, &factors);
     let product = if negates_product { g.negate(product) } else { product };
     let sum = g.op(if negated[2] { Pure::Sub } else { Pure::Add }, &[product, c]);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use warpstep_tests::case::{File, files_in};
+use warpstep_tests::case::{Case, File, files_in};
 use warpstep_tests::hardware::{Gpu, Optimisation};
 use warpstep_tests::random::{Program, parse_seeds};
 use warpstep_tests::results::recording_of;
@@ -34,6 +34,7 @@ fn main() -> Result<()> {
     for path in files {
         let file = File::read(&path)?;
         match &gpu {
+            Some(_) if !file.cases.iter().any(Case::is_recorded) => {}
             Some(gpu) => std::fs::write(recording_of(&path), record_file(gpu, &file)?)?,
             None => print!("{}", file.ptx),
         }
