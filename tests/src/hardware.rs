@@ -10,7 +10,7 @@ use crate::case::{Case, File};
 use crate::results::Results;
 
 /// The stack that each thread gets, for the tests that recurse.
-pub(crate) const STACK_BYTES: u32 = 8192;
+const STACK_BYTES: u32 = 8192;
 
 const LIMIT_STACK_SIZE: u32 = 0;
 const JIT_OPTIMIZATION_LEVEL: u32 = 7;

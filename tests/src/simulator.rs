@@ -149,7 +149,7 @@ pub fn run(file: &File, case: &Case, mode: Mode) -> Result<(Results, Outcome)> {
         grid: [case.settings.blocks, 1, 1],
         block: case.block(),
         dynamic_shared_bytes: case.settings.shared,
-        stack_bytes: crate::hardware::STACK_BYTES,
+        workspace: 0,
         cluster: None,
         sms: SMS,
         blocks_per_sm: BLOCKS_PER_SM,

@@ -57,8 +57,6 @@ pub(super) fn read(t: &mut Translator, name: &str) -> Built<Value> {
         "laneid" => g.leaf(Op::LaneId, Ty::B32),
         "warpid" => g.field(Area::Frame, offset_of!(FrameHeader, warp), Ty::B32),
         "nwarpid" => g.word(WARP_SLOTS),
-        // The driver sets these only for a cooperative launch.
-        _ if register.starts_with("envreg") => g.word(0),
         "warpsize" => g.word(WARP_SIZE as u32),
         "lanemask_eq" | "lanemask_lt" | "lanemask_le" | "lanemask_ge" | "lanemask_gt" => {
             let own = g.leaf(Op::LaneBit, Ty::B32);
