@@ -28,13 +28,19 @@ unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-/// The device, created now if need be.
+/// The device, created now if need be. Bad settings end the process: few programs survive a CUDA that never starts.
 pub fn start() -> Result<&'static Arc<Device>> {
-    DEVICE.get_or_init(|| {
+    let mut is_first = false;
+    let device = DEVICE.get_or_init(|| {
+        is_first = true;
         let device = Device::new(&Settings::of_program()?, Arc::new(ProgramConsole))?;
         MODULES.all().iter().for_each(|module| module.review(&device));
         Ok(device)
     });
+    if let (Err(error), true) = (device, is_first) {
+        fail(&error.to_string());
+        ProgramConsole.end_program();
+    }
     started()
 }
 

@@ -124,8 +124,67 @@ void one_instance() {
   }
 }
 
+void libraries() {
+  CUlibrary library;
+  CUkernel kernel, listed;
+  CUfunction function;
+  CUdeviceptr offset;
+  unsigned count;
+  int threads;
+  float value = 0, factor = 4;
+  OK(cuInit(0) || cuLibraryLoadFromFile(&library, "scale.ptx", nullptr, nullptr, 0, nullptr, nullptr, 0));
+  OK(cuLibraryGetKernel(&kernel, library, "scale") || cuLibraryGetKernelCount(&count, library));
+  OK(cuLibraryEnumerateKernels(&listed, 1, library));
+  OK(cuKernelGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kernel, 0));
+  EXPECT(count == 1 && listed == kernel && threads == 1024);
+  start();
+  void *arguments[] = {&factor, &offset, &offset};
+  OK(cuKernelGetFunction(&function, kernel) || cuLibraryGetGlobal(&offset, nullptr, library, "offset"));
+  OK(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments, nullptr) || cuMemcpyDtoH(&value, offset, 4));
+  OK(cuLibraryUnload(library));
+  EXPECT(value == 2.5f && cuKernelGetFunction(&function, kernel) == CUDA_ERROR_INVALID_HANDLE);
+}
+
+void links() {
+  char user[] = ".version 7.0\n.target sm_70\n.address_size 64\n.extern .global .f32 offset;\n"
+                ".visible .entry reset() { st.global.f32 [offset], 9.0; }";
+  CUlinkState link;
+  CUmodule module;
+  CUfunction reset;
+  CUdeviceptr offset;
+  void *image;
+  size_t size;
+  float value;
+  start();
+  OK(cuLinkCreate(0, nullptr, nullptr, &link));
+  OK(cuLinkAddData(link, CU_JIT_INPUT_PTX, user, sizeof user, nullptr, 0, nullptr, nullptr));
+  EXPECT(cuLinkComplete(link, &image, &size) == CUDA_ERROR_INVALID_PTX);
+  OK(cuLinkAddFile(link, CU_JIT_INPUT_PTX, "scale.ptx", 0, nullptr, nullptr) || cuLinkComplete(link, &image, &size));
+  OK(cuModuleLoadData(&module, image) || cuModuleGetFunction(&reset, module, "reset"));
+  OK(cuLaunchKernel(reset, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr));
+  OK(cuModuleGetGlobal(&offset, nullptr, module, "offset") || cuMemcpyDtoH(&value, offset, 4));
+  OK(cuLinkAddFile(link, CU_JIT_INPUT_PTX, "scale.ptx", 0, nullptr, nullptr));
+  EXPECT(value == 9 && cuLinkComplete(link, &image, &size) == CUDA_ERROR_INVALID_PTX);
+  OK(cuLinkDestroy(link));
+}
+
+void lookups() {
+  CUdriverProcAddressQueryResult found;
+  auto find = [&](const char *name, int version, int flags) {
+    void *function;
+    OK(cuGetProcAddress(name, &function, version, flags, &found));
+    return function;
+  };
+  EXPECT(find("cuCtxCreate", 11000, 0) == dlsym(RTLD_DEFAULT, "cuCtxCreate_v2"));
+  EXPECT(find("cuCtxCreate", 12000, 0) == dlsym(RTLD_DEFAULT, "cuCtxCreate_v3"));
+  EXPECT(find("cuMemcpyHtoD", 12000, 2) == dlsym(RTLD_DEFAULT, "cuMemcpyHtoD_v2_ptds"));
+  EXPECT(!find("cuLibraryUnload", 11080, 0) && found == CU_GET_PROC_ADDRESS_VERSION_NOT_SUFFICIENT);
+  EXPECT(!find("cuserid", 12000, 0) && found == CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
+}
+
 int main(int argc, char **argv) {
   return run_scenario(argc, argv,
                       {{"contexts", contexts}, {"kernels", kernels}, {"boxes", boxes}, {"bad_images", bad_images},
-                       {"one_instance", one_instance}});
+                       {"one_instance", one_instance}, {"libraries", libraries}, {"links", links},
+                       {"lookups", lookups}});
 }

@@ -19,6 +19,10 @@ use crate::{Error, Result};
 /// The major version of the newest PTX that the simulated driver knows.
 const NEWEST_PTX: u32 = 9;
 
+/// What precedes each text in an image that the [`Linker`](super::Linker) made.
+pub(super) const OBJECT_MARK: &str = "\n// warpstep: linked object\n";
+const ELF_MAGIC: &[u8] = b"\x7fELF";
+
 /// What a module's bytes hold for one device.
 pub(super) struct Contents {
     /// The selected PTX, or why there is none: a phrase that follows the module's name.
@@ -72,13 +76,41 @@ impl Reader<'_> {
                 |bytes, relocatable| Ok(Embedded { fatbin: self.intact(Fatbin::parse(bytes))?, relocatable });
             let objects = objects.iter().map(|bytes| open(bytes, true)).collect::<Result<Vec<_>>>()?;
             self.read_fatbins(&open(image, false)?, objects)
-        } else if image.starts_with(b"\x7fELF") {
+        } else if image.starts_with(ELF_MAGIC) {
             self.read_cubin(&self.intact(Cubin::parse(image))?)
         } else {
-            let part =
-                Part { module: self.read_text(image)?, text: String::from_utf8_lossy(image).into_owned() };
-            Contents::of(vec![part], false).map_err(|error| self.unreadable(&error))
+            let text = as_text(image);
+            let objects = text.strip_prefix(OBJECT_MARK);
+            let part = |text: &str| Ok(Part { module: self.read_text(text.as_bytes())?, text: text.into() });
+            let parts = objects.unwrap_or(&text).split(OBJECT_MARK).map(part).collect::<Result<_>>()?;
+            Contents::of(parts, objects.is_some())
+                .map_err(|error| Error::InvalidPtx(format!("cannot link: {error}")))
         }
+    }
+
+    /// The PTX in one of the linker's inputs.
+    pub fn texts(&self, image: &[u8]) -> Result<Vec<String>> {
+        let modules = if image.starts_with(&fatbin::MAGIC) {
+            vec![Embedded { fatbin: self.intact(Fatbin::parse(image))?, relocatable: true }]
+        } else if image.starts_with(b"!<arch>") {
+            let is_native = is_device_runtime(&String::from_utf8_lossy(image));
+            let refusal =
+                || Error::Unsupported(format!("{}: linking a static library is not supported", self.name));
+            return if is_native { Ok(Vec::new()) } else { Err(refusal()) };
+        } else if !image.starts_with(ELF_MAGIC) {
+            let text = as_text(image);
+            return self.read(text.as_bytes(), &[]).map(|_| vec![text]);
+        } else if let Ok(cubin) = Cubin::parse(image) {
+            self.read_cubin(&cubin)?.ptx.map_err(|reason| Error::NoPtx(format!("{} {reason}", self.name)))?;
+            return cubin.all_ptx().map(|text| self.intact(text)).collect();
+        } else {
+            self.intact(fatbin::find_in_elf(image))?
+        };
+        let text = |module: &Embedded| match self.loader.selector.select(&module.fatbin) {
+            Some(entry) => self.text(module, entry),
+            None => Err(Error::NoPtx(format!("{} {}", self.name, self.explain(slice::from_ref(module))))),
+        };
+        modules.iter().map(text).collect()
     }
 
     pub fn read_text(&self, bytes: &[u8]) -> Result<Module> {
@@ -177,6 +209,11 @@ impl Reader<'_> {
     pub fn intact<T>(&self, read: std::result::Result<T, fatbin::Error>) -> Result<T> {
         read.map_err(|error| Error::InvalidImage(format!("{}: {error}", self.name)))
     }
+}
+
+/// A program may count the NUL that ends a text among its bytes.
+fn as_text(image: &[u8]) -> String {
+    String::from_utf8_lossy(image).trim_end_matches('\0').into()
 }
 
 /// Machine code is never run, so a cubin that cannot be read is as good as none.

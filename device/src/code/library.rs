@@ -67,6 +67,10 @@ impl Library {
         self.reader(loader).read(&self.image, &self.objects)
     }
 
+    pub(super) fn texts(&self, loader: &Loader) -> Result<Vec<String>> {
+        self.reader(loader).texts(&self.image)
+    }
+
     fn reader<'a>(&'a self, loader: &'a Loader) -> Reader<'a> {
         Reader { name: &self.name, binary: self.binary.as_deref(), loader }
     }

@@ -32,6 +32,11 @@ fn find(name: &str) -> Option<Service> {
     SERVICES.iter().find(|(known, _)| *known == name).map(|&(_, service)| service)
 }
 
+/// Whether a function that PTX declares is one of these.
+pub(crate) fn is_service(name: &str) -> bool {
+    find(name).is_some()
+}
+
 /// One context's state behind those functions.
 pub(crate) struct Services {
     console: Arc<dyn Console>,
@@ -82,7 +87,7 @@ impl Services {
 
 impl System for Services {
     fn defines(&self, name: &str) -> bool {
-        find(name).is_some()
+        is_service(name)
     }
 
     fn call(&self, name: &str, arguments: &[&[u8]], thread: &mut dyn Thread) -> Result<u64, FaultKind> {

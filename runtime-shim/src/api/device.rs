@@ -6,11 +6,20 @@ use super::prelude::*;
 use crate::process;
 
 /// The newest CUDA whose programs the library runs, as `1000 * major + 10 * minor`.
-const DRIVER_VERSION: u32 = 13_000;
+pub const DRIVER_VERSION: u32 = 13_000;
 /// The simulated GPU's place, which its PCI attributes agree with.
 const PCI_ADDRESS: &str = "0000:01:00.0";
 /// `CU_MODULE_LAZY_LOADING`
 const LAZY_LOADING: u32 = 2;
+
+/// A symbol version names only the major version, so this gives the last release of that.
+pub fn runtime_version(call: Call) -> u32 {
+    match call.toolkit {
+        Some(11) => 11_080,
+        Some(12) => 12_090,
+        _ => DRIVER_VERSION,
+    }
+}
 
 export!(
     #[names(cuInit)]
@@ -24,15 +33,10 @@ export!(
         version.set(DRIVER_VERSION)
     }
 
-    /// A symbol version names only the major version, so this gives the last release of that.
     #[names(cudaRuntimeGetVersion)]
     #[versions(11, 12, 13)]
     fn get_runtime_version(call: Call, version: Out<u32>) -> Result<()> {
-        version.set(match call.toolkit {
-            Some(11) => 11_080,
-            Some(12) => 12_090,
-            _ => DRIVER_VERSION,
-        })
+        version.set(runtime_version(call))
     }
 
     #[names(cudaGetDeviceCount, cuDeviceGetCount)]

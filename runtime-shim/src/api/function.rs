@@ -1,7 +1,7 @@
 //! Kernels' attributes and occupancy.
 
-use warpstep_device::WARP_SIZE;
 use warpstep_device::abi::function::{numbered, structure};
+use warpstep_device::{Function, WARP_SIZE};
 
 use super::context::{check_bank_size, check_cache_preference};
 use super::prelude::*;
@@ -14,6 +14,16 @@ const CLUSTER_WIDTH: u32 = 11;
 const CLUSTER_DEPTH: u32 = 13;
 const NON_PORTABLE_CLUSTER: u32 = 14;
 const CLUSTER_POLICY: u32 = 15;
+
+pub fn change(call: Call, function: &Function, attribute: u32, value: i32) -> Result<()> {
+    match attribute {
+        MAX_DYNAMIC_SHARED => Ok(function.set_max_dynamic_shared(call.device()?.gpu(), value as u32)?),
+        SHARED_CARVEOUT => Ok(function.set_shared_carveout(value)?),
+        CLUSTER_WIDTH..=CLUSTER_DEPTH => Err(call.unsupported("of a cluster size")),
+        NON_PORTABLE_CLUSTER | CLUSTER_POLICY => Ok(()),
+        _ => Err(Code::InvalidValue.into()),
+    }
+}
 
 export!(
     #[names(cudaFuncGetAttributes)]
@@ -30,14 +40,7 @@ export!(
 
     #[names(cudaFuncSetAttribute, cuFuncSetAttribute)]
     fn set_attribute(call: Call, kernel: Handle, attribute: u32, value: i32) -> Result<()> {
-        let function = call.function(kernel)?;
-        match attribute {
-            MAX_DYNAMIC_SHARED => Ok(function.set_max_dynamic_shared(call.device()?.gpu(), value as u32)?),
-            SHARED_CARVEOUT => Ok(function.set_shared_carveout(value)?),
-            CLUSTER_WIDTH..=CLUSTER_DEPTH => Err(call.unsupported("of a cluster size")),
-            NON_PORTABLE_CLUSTER | CLUSTER_POLICY => Ok(()),
-            _ => Err(Code::InvalidValue.into()),
-        }
+        change(call, &*call.function(kernel)?, attribute, value)
     }
 
     #[names(cudaFuncSetCacheConfig, cuFuncSetCacheConfig)]

@@ -1,7 +1,9 @@
 //! Finds the extent of the device code that a program points to. CUDA's calls pass no length.
 
 use std::borrow::Cow;
-use std::{env, path, slice};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::{env, fs, path, slice};
 
 use warpstep_device::{Error as DeviceError, Library};
 use warpstep_frontend::fatbin;
@@ -29,6 +31,12 @@ struct Wrapper {
 pub fn copy(image: In<u8>) -> Result<Library> {
     const NAME: &str = "the loaded module";
     read(image, NAME.into(), |image| Ok(image.slice(length(image, NAME)?)?.to_vec().into()))
+}
+
+/// A library with the contents of a file.
+pub fn read_file(path: Text) -> Result<Library> {
+    let path = OsStr::from_bytes(path.text()?.to_bytes());
+    Ok(Library::new(path.display().to_string(), fs::read(path).map_err(|_| Code::FileNotFound)?.into()))
 }
 
 /// A library that reads the fatbins of a wrapper where they lie. Damage to them shows when it is loaded.

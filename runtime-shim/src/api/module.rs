@@ -1,11 +1,5 @@
 //! Modules that the program loads itself, through the driver API.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-
-use warpstep_device::Library;
-
 use super::image;
 use super::prelude::*;
 use crate::error::Error;
@@ -52,9 +46,8 @@ export!(
 
     #[names(cuModuleLoad)]
     fn load_file(call: Call, module: Out<Handle>, path: Text) -> Result<()> {
-        let (context, path) = (call.context()?, Path::new(OsStr::from_bytes(path.text()?.to_bytes())));
-        let bytes = std::fs::read(path).map_err(|_| Code::FileNotFound)?;
-        module.set_with(|| Module::load(Library::new(path.display().to_string(), bytes.into()), &context))
+        let context = call.context()?;
+        module.set_with(|| Module::load(image::read_file(path)?, &context))
     }
 
     #[names(cuModuleUnload)]
@@ -71,7 +64,7 @@ export!(
     }
 
     #[names(cuModuleGetGlobal_v2)]
-    fn get_variable(
+    pub fn get_variable(
         call: Call,
         address: Out<u64>,
         bytes: Out<u64>,

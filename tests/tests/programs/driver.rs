@@ -39,3 +39,18 @@ fn bad_images_are_refused_with_a_reason() {
 fn every_library_name_gives_the_same_device_with_no_wrapper() {
     finish(Command::new(&*DRIVER).arg("one_instance").env("LD_LIBRARY_PATH", libraries())).is_clean();
 }
+
+#[test]
+fn a_library_needs_no_context_and_serves_each() {
+    run(&DRIVER, "libraries", &[]).is_clean();
+}
+
+#[test]
+fn a_link_needs_each_name_defined_once() {
+    run(&DRIVER, "links", &[]).exits(0).says("no input defines `offset`").says("more than one module");
+}
+
+#[test]
+fn a_function_is_found_in_the_revision_that_its_caller_knows() {
+    run(&DRIVER, "lookups", &[]).is_clean();
+}

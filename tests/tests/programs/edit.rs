@@ -58,7 +58,7 @@ fn the_original_is_never_run_silently() {
     run_edited(&changed, "variables").exits(99).says(FILE).says("add");
 
     let absent = finish(program(&changed, "printing").envs([(USE, "1"), (FILE, "absent.ptx")]));
-    absent.exits(99).says(FILE).says("absent.ptx: No such file");
+    absent.exits(1).says(FILE).says("absent.ptx: No such file");
 }
 
 #[test]

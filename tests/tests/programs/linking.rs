@@ -46,8 +46,9 @@ fn every_function_of_the_toolkits_is_exported() {
 
 #[test]
 fn static_runtimes_are_redirected_in_executables_libraries_and_plugins() {
-    let library =
-        build(&cuda13(), "plugin.cu", "libplugin.so", &["-shared", "-Xcompiler=-fPIC,-fno-gnu-unique"]);
+    let shared = ["-shared", "-Xcompiler=-fPIC,-fno-gnu-unique"];
+    build(&cuda13(), "plugin.cu", "libplugin.so", &shared);
+    let library = build(&cuda12().unwrap_or_else(cuda13), "plugin.cu", "other-toolkit.so", &shared);
     let plugin = built().join("a \"plug-in\".so");
     fs::copy(library, &plugin).unwrap();
     let options = ["-Xcompiler=-fno-pie,-no-pie", "-L.", "-lplugin", "-Xlinker=-rpath=$ORIGIN", "-ldl"];
@@ -60,11 +61,12 @@ fn static_runtimes_are_redirected_in_executables_libraries_and_plugins() {
 }
 
 #[test]
-fn separately_compiled_code_runs_even_with_an_rpath_to_the_toolkit() {
+fn linked_code_runs_with_an_rpath_to_the_toolkit_and_an_object_without_ptx() {
     let rpath = format!("-Xlinker=--disable-new-dtags,-rpath={}", cuda13().join("lib").display());
-    let plugin = sources().join("plugin.cu");
-    let options = ["-cudart=shared", "-rdc=true", plugin.to_str().unwrap(), &rpath];
-    run(&build(&cuda13(), "runtime.cu", "runtime-rdc", &options), "variables", &[]).is_clean();
+    build(&cuda13(), "callee.cu", "callee.o", &["-dc", "-gencode=arch=compute_80,code=sm_80"]);
+    let program =
+        build(&cuda13(), "runtime.cu", "runtime-rdc", &["-cudart=shared", "-rdc=true", "callee.o", &rpath]);
+    run(&program, "variables", &[]).exits(0).says("(PTX: none; machine code: sm_80; cap: 90)");
 }
 
 #[test]

@@ -1,0 +1,42 @@
+//! Linking at a program's request. The result is the inputs' PTX, each text after a line that marks it, so it can
+//! be saved and loaded like any other image.
+
+use warpstep_frontend::{Linkage, Space};
+
+use super::contents::{OBJECT_MARK, Reader};
+use crate::nested::is_device_runtime_function;
+use crate::system::is_service;
+use crate::{Device, Error, Library, Result};
+
+/// The inputs of one link.
+#[derive(Default)]
+pub struct Linker {
+    texts: String,
+    /// The latest result.
+    image: Vec<u8>,
+}
+
+impl Linker {
+    /// Adds PTX text, or the selected PTX of a fatbin, a cubin or an object file.
+    pub fn add(&mut self, device: &Device, input: &Library) -> Result<()> {
+        for text in input.texts(&device.loader)? {
+            self.texts.extend([OBJECT_MARK, &text]);
+        }
+        Ok(())
+    }
+
+    /// The image, which ends with a NUL. Fails if a name has no definition, or more than one.
+    pub fn complete(&mut self, device: &Device) -> Result<&[u8]> {
+        let reader = Reader { name: "the linked module", binary: None, loader: &device.loader };
+        let module = reader.read(self.texts.as_bytes(), &[])?.ptx.map_err(Error::NoPtx)?;
+        let functions = module.functions.iter().filter(|function| function.body.is_none()).map(|it| &it.name);
+        let variables =
+            module.variables.iter().filter(|it| it.linkage == Linkage::Extern && it.space != Space::Shared);
+        let mut undefined = functions.chain(variables.map(|variable| &variable.name));
+        if let Some(name) = undefined.find(|name| !is_service(name) && !is_device_runtime_function(name)) {
+            return Err(Error::InvalidPtx(format!("cannot link: no input defines `{name}`")));
+        }
+        self.image = [self.texts.as_bytes(), &[0]].concat();
+        Ok(&self.image)
+    }
+}

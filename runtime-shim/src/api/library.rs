@@ -1,0 +1,107 @@
+//! Libraries: modules that serve every context. One handle stands for a library and its modules, and one for a
+//! kernel and its functions.
+
+use std::sync::Arc;
+
+use warpstep_device::abi::function::numbered;
+use warpstep_device::{Context, Library};
+
+use super::prelude::*;
+use super::{function, image, module};
+use crate::contexts;
+use crate::modules::{MODULES, Module};
+
+impl Call {
+    /// These calls need no current context, and then ask about a library in the primary one.
+    fn any_context(self) -> Result<Arc<Context>> {
+        if contexts::current().is_some() {
+            self.context()
+        } else {
+            Ok(self.primary(0)?.session.context.clone())
+        }
+    }
+
+    fn add_library(self, library: Out<Handle>, read: impl FnOnce() -> Result<Library>) -> Result<()> {
+        self.device()?;
+        library.set_with(|| Ok(Module::register(read()?)))
+    }
+}
+
+// The options that follow a library's code tune machine code, or promise that it stays in place.
+export!(
+    #[names(cuLibraryLoadData, cudaLibraryLoadData)]
+    fn load(call: Call, library: Out<Handle>, code: In<u8>) -> Result<()> {
+        call.add_library(library, || image::copy(code))
+    }
+
+    #[names(cuLibraryLoadFromFile, cudaLibraryLoadFromFile)]
+    fn load_file(call: Call, library: Out<Handle>, path: Text) -> Result<()> {
+        call.add_library(library, || image::read_file(path))
+    }
+
+    #[names(cuLibraryUnload, cudaLibraryUnload)]
+    fn unload(call: Call, library: Handle) -> Result<()> {
+        call.device()?;
+        MODULES.remove(library).map(|module| module.unload())
+    }
+
+    #[names(cuLibraryGetKernel, cudaLibraryGetKernel)]
+    fn get_kernel(call: Call, kernel: Out<Handle>, library: Handle, name: Text) -> Result<()> {
+        kernel.set_with(|| MODULES.get(library)?.kernel_handle(&*call.any_context()?, name.name()?))
+    }
+
+    #[names(cuLibraryGetKernelCount, cudaLibraryGetKernelCount, cuModuleGetFunctionCount)]
+    fn count_kernels(call: Call, count: Out<u32>, library: Handle) -> Result<()> {
+        count.set(MODULES.get(library)?.instance(&*call.any_context()?)?.kernel_names().count() as u32)
+    }
+
+    #[names(cuLibraryEnumerateKernels, cudaLibraryEnumerateKernels, cuModuleEnumerateFunctions)]
+    fn list_kernels(call: Call, kernels: Buffer, room: u32, library: Handle) -> Result<()> {
+        let (module, context, mut bytes) = (MODULES.get(library)?, call.any_context()?, Vec::new());
+        for name in module.instance(&context)?.kernel_names().take(room as usize) {
+            bytes.extend(module.clone().kernel_handle(&context, name.into())?.0.to_ne_bytes());
+        }
+        kernels.fill(&bytes)
+    }
+
+    #[names(cuLibraryGetModule)]
+    fn get_module(call: Call, module: Out<Handle>, library: Handle) -> Result<()> {
+        MODULES.get(library)?.instance(&*call.context()?).and_then(|_| module.set(library))
+    }
+
+    #[names(cuLibraryGetGlobal, cudaLibraryGetGlobal)]
+    fn get_variable(
+        call: Call,
+        address: Out<u64>,
+        bytes: Out<u64>,
+        library: Handle,
+        name: Text,
+    ) -> Result<()> {
+        module::get_variable(call, address, bytes, library, name)
+    }
+
+    #[names(cuKernelGetFunction)]
+    fn get_function(call: Call, function: Out<Handle>, kernel: Handle) -> Result<()> {
+        call.function(kernel).and_then(|_| function.set(kernel))
+    }
+
+    #[names(cuKernelGetAttribute)]
+    fn get_attribute(
+        call: Call,
+        value: Out<i32>,
+        attribute: u32,
+        kernel: Handle,
+        ordinal: i32,
+    ) -> Result<()> {
+        let (gpu, function) =
+            (call.device_at(ordinal)?.gpu(), call.function_in(&*call.any_context()?, kernel)?);
+        function.measure(gpu);
+        value.set(*numbered(&function.attributes()).get(attribute as usize).ok_or(Code::InvalidValue)?)
+    }
+
+    #[names(cuKernelSetAttribute)]
+    fn set_attribute(call: Call, attribute: u32, value: i32, kernel: Handle, ordinal: i32) -> Result<()> {
+        call.device_at(ordinal)?;
+        function::change(call, &*call.function_in(&*call.any_context()?, kernel)?, attribute, value)
+    }
+);
