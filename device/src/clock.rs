@@ -35,7 +35,9 @@ impl Clock {
     pub fn run_launch(&self, device: &Device, launch: Launch) -> Outcome {
         match self {
             Self::Host(_) => device.executor.run(launch),
-            Self::Simulated(timer) => timer.lock().run(launch),
+            Self::Simulated(timer) => timer.lock().run_beside_host(launch, &|address| {
+                device.memory.find(address).is_some_and(|found| found.kind.is_host_accessible())
+            }),
         }
     }
 

@@ -138,7 +138,7 @@ impl Block {
             _ => {}
         }
         if self.live != 0 && self.ready() == 0 {
-            self.report_deadlock(machine, kernel);
+            self.report_deadlock(machine, kernel, "");
             return Progress::Failed;
         }
         progress
@@ -177,12 +177,19 @@ impl Block {
         }
     }
 
+    /// A warp that has started and not finished.
+    pub fn warp(&self, number: usize) -> Option<&Warp> {
+        self.warps[number].as_deref()
+    }
+
+    /// Fails with what each warp waits for. `more` is about other blocks.
     #[cold]
-    fn report_deadlock(&self, machine: &mut Machine, kernel: &Native) {
+    pub fn report_deadlock(&self, machine: &mut Machine, kernel: &Native, more: &str) {
         let reason = |number: usize| {
             let line = self.warps[number].as_ref().map_or(0, |warp| warp.line());
             match self.barriers.iter().position(|barrier| barrier.waiting >> number & 1 == 1) {
                 Some(barrier) => format!("warp {number} waits at barrier {barrier} on line {line}"),
+                None if self.ready() >> number & 1 == 1 => format!("warp {number} spins on line {line}"),
                 None => {
                     format!("the threads of warp {number} wait at different barriers, one on line {line}")
                 }
@@ -190,6 +197,6 @@ impl Block {
         };
         let reasons: Vec<String> = lanes(self.live).map(reason).collect();
         machine.warp = self.live.trailing_zeros() as usize;
-        machine.fail(FaultKind::Deadlock(reasons.join("; ")), 0, kernel.id, 0);
+        machine.fail(FaultKind::Deadlock(reasons.join("; ") + more), 0, kernel.id, 0);
     }
 }

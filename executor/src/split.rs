@@ -4,6 +4,7 @@
 //! running lanes must wait for something that its other lanes may have to do first. Each part then has a copy of the
 //! frames, so what lowering proved uniform stays so. Parts that meet at one place with equal scalars merge again.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 use std::ptr::NonNull;
 
@@ -85,6 +86,12 @@ pub(crate) struct Split {
 }
 
 impl Split {
+    /// Hashes its place and its registers.
+    pub fn fingerprint(&self, hasher: &mut impl Hasher) {
+        let end = self.stack.last().map_or(0, |top| top.frame + top.function().frame_bytes);
+        (self.stack.last().map(|top| top.entry), &self.memory.words()[..end / 4]).hash(hasher);
+    }
+
     /// Starts a function on top of the stack.
     #[inline]
     pub fn push(

@@ -71,6 +71,11 @@ impl Warp {
         self.alive.count_ones()
     }
 
+    /// Hashes its place and its registers.
+    pub fn fingerprint(&self, hasher: &mut impl std::hash::Hasher) {
+        self.splits.iter().for_each(|split| split.fingerprint(hasher));
+    }
+
     /// The PTX line at which it has paused.
     pub fn line(&self) -> u32 {
         self.splits[0].top().paused_at().map_or(0, |point| point.line)

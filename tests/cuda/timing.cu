@@ -63,6 +63,20 @@ __global__ void meet_at_different_barriers() {
   else asm volatile("bar.sync 2, 64;");
 }
 
+// Blocks that have started wait for those that have no room to.
+__global__ void wait_for_all_blocks() {
+  if (threadIdx.x == 0) {
+    atomicAdd(&tickets, 1);
+    while (atomicAdd(&tickets, 0) < gridDim.x) {}
+  }
+  __syncthreads();
+}
+
+// From turn to turn, only memory changes.
+__global__ void count_in_memory(int limit) {
+  while (atomicAdd(&total, 1) < limit) {}
+}
+
 template <class T> T *managed(int count) {
   T *values;
   OK(cudaMallocManaged(&values, count * sizeof(T)));
@@ -105,6 +119,14 @@ void deadlock() {
   EXPECT(cudaDeviceSynchronize() != cudaSuccess);
 }
 
+void livelock() {
+  count_in_memory<<<1, 1>>>(300000);
+  OK(cudaDeviceSynchronize());
+  wait_for_all_blocks<<<100, THREADS>>>();
+  EXPECT(cudaDeviceSynchronize() != cudaSuccess);
+}
+
 int main(int argc, char **argv) {
-  return run_scenario(argc, argv, {{"waiting", waiting}, {"clocks", clocks}, {"deadlock", deadlock}});
+  return run_scenario(argc, argv,
+                      {{"waiting", waiting}, {"clocks", clocks}, {"deadlock", deadlock}, {"livelock", livelock}});
 }

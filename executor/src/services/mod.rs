@@ -201,7 +201,7 @@ fn rare(request: Request) {
             // Without a timing model, an instruction takes one cycle and one nanosecond.
             let machine = request.machine();
             let counted = machine.elapsed + machine.context().warp_instructions;
-            let now = machine.recorder.as_ref().map_or(counted, |recorder| recorder.time(clock));
+            let now = machine.recorder.as_mut().map_or(counted, |recorder| recorder.time(clock));
             machine.elapsed += 1;
             site.outputs.iter().for_each(|&output| request.put(output, first, now));
         }

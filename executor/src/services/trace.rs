@@ -1,12 +1,15 @@
 //! The probes of traced code, which tell the recorder of a timed run what a warp does.
 
+use std::hash::Hasher;
+
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::service::{Service, Space};
 use warpstep_timing::Space as Timed;
 
 use super::Request;
 use crate::machine::lanes;
-use crate::memory::interleaved;
+use crate::memory::{Window, interleaved};
+use crate::timed::Recorder;
 
 pub(super) fn block(request: Request) {
     let (machine, bound) = (request.machine(), request.bound);
@@ -23,7 +26,7 @@ pub(super) fn access(request: Request) {
     let (mut left, mut addresses) = (request.mask(), [0; WARP_SIZE]);
     while let Some(first) = lanes(left).next() {
         let Some(window) = request.window(request.address(first)) else { return };
-        let mut count = 0;
+        let (mut count, before) = (0, left);
         for lane in lanes(left) {
             let position = request.address(lane).wrapping_sub(window.start);
             if position < window.length {
@@ -33,6 +36,7 @@ pub(super) fn access(request: Request) {
                 (count, left) = (count + 1, left & !(1 << lane));
             }
         }
+        request.testify(window, before & !left, access.size);
         left &= !(1 << first);
         let Some(recorder) = &mut request.machine().recorder else { return };
         let (space, start) = match window.space {
@@ -47,6 +51,21 @@ pub(super) fn access(request: Request) {
 }
 
 impl Request<'_> {
+    /// If the launch is being inspected, shows what is in the memory that some lanes are about to access.
+    fn testify(self, window: Window, mask: u32, size: u32) {
+        let Some(Recorder { inspection: Some(inspection), .. }) = &mut self.machine().recorder else {
+            return;
+        };
+        for lane in lanes(mask).filter(|&lane| window.holds(self.address(lane), size.into())) {
+            let position = self.address(lane) - window.start;
+            for byte in position..position + u64::from(size) {
+                // SAFETY: the window holds this byte.
+                inspection.evidence.write_u8(unsafe { window.pointer(byte, lane).read_volatile() });
+            }
+            inspection.addresses.extend((window.space == Space::Global).then_some(window.start + position));
+        }
+    }
+
     /// In a timed run, reports that an instruction touches the sectors of global memory with these addresses.
     pub(super) fn trace_sectors(self, index: u32, addresses: impl Iterator<Item = u64>) {
         let Some(recorder) = &mut self.machine().recorder else { return };

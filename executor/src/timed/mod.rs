@@ -1,5 +1,6 @@
 //! A timed run: the timing model decides when each warp steps, all on the calling thread.
 
+mod inspection;
 mod recorder;
 mod report;
 mod workload;
@@ -67,8 +68,13 @@ impl Timer {
         self.model.copy(bytes, crosses_link, on_device.iter().map(timed));
     }
 
-    /// Runs a launch to its end.
+    /// Runs a launch to its end, or until it is certain never to end.
     pub fn run(&mut self, launch: Launch) -> Outcome {
+        self.run_beside_host(launch, &|_| false)
+    }
+
+    /// The same, for a launch that may be waiting for the host to write to some addresses.
+    pub fn run_beside_host(&mut self, launch: Launch, is_shared_with_host: &dyn Fn(u64) -> bool) -> Outcome {
         let _mode = DefaultFloatMode::enter();
         let program = launch.kernel.program(launch.block, Variant::Traced);
         let (running, mut outcome) = (Arc::new(Running { launch, program }), Outcome::default());
@@ -93,8 +99,7 @@ impl Timer {
         self.machine.begin(running.clone());
         self.machine.recorder = Some(Recorder::new(listing.clone(), self.gpu.clone(), launch.memory.clone()));
         let start_cycle = self.model.now().0;
-        let mut blocks =
-            Blocks { machine: &mut self.machine, kernel, seats: &mut self.seats, instructions: 0 };
+        let mut blocks = Blocks::new(&mut self.machine, kernel, &mut self.seats, is_shared_with_host);
         let (counters, ending) = self.model.run(timed, &mut blocks);
         outcome.absorb(self.machine.end());
         if ending != Ending::Complete {

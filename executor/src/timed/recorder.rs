@@ -1,5 +1,6 @@
 //! Turns what traced code reports, in PTX instructions, into step records of machine blocks.
 
+use std::hash::Hasher;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use warpstep_lowering::machine::Listing;
 use warpstep_lowering::service::Clock;
 use warpstep_timing::{Cycle, Gpu, Space, Trace};
 
+use super::inspection::Inspection;
 use crate::MemoryMap;
 
 /// A warp that has made this many records stops at the end of its loop's turn, which bounds their memory.
@@ -18,6 +20,7 @@ pub(crate) struct Recorder {
     /// The running warp's records, and the cycle at which it is.
     pub trace: Trace,
     pub now: Cycle,
+    pub inspection: Option<Inspection>,
     listing: Arc<Listing>,
     gpu: Arc<Gpu>,
     /// The machine blocks that the warp has been reported to go through, and that are not in its trace yet.
@@ -26,7 +29,15 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub fn new(listing: Arc<Listing>, gpu: Arc<Gpu>, memory: Arc<MemoryMap>) -> Self {
-        Self { memory, trace: Trace::default(), now: Cycle(0), listing, gpu, unrecorded: 0..0 }
+        Self {
+            memory,
+            trace: Trace::default(),
+            now: Cycle(0),
+            inspection: None,
+            listing,
+            gpu,
+            unrecorded: 0..0,
+        }
     }
 
     /// The warp is about to execute these instructions. Tells whether it may run further ahead.
@@ -60,7 +71,8 @@ impl Recorder {
         }
     }
 
-    pub fn time(&self, clock: Clock) -> u64 {
+    pub fn time(&mut self, clock: Clock) -> u64 {
+        self.inspection.iter_mut().for_each(|inspection| inspection.evidence.write_u64(self.now.0));
         match clock {
             Clock::Cycles => self.now.0,
             Clock::Nanoseconds => self.gpu.nanoseconds(self.now.0),

@@ -2,10 +2,14 @@
 
 use warpstep_timing::{Cycle, End, Trace, Workload};
 
+use super::inspection::{Finding, Inspection};
 use crate::block::Block;
-use crate::machine::Machine;
+use crate::machine::{Machine, lanes};
 use crate::native::Native;
 use crate::warp::Progress;
+
+/// A launch in which no warp has ended for this many steps is inspected, and again each time that grows fourfold.
+const SUSPICIOUS_STEPS: u64 = 1 << 16;
 
 /// A running block.
 #[derive(Default)]
@@ -24,11 +28,88 @@ struct Runner {
 }
 
 pub(super) struct Blocks<'a> {
-    pub machine: &'a mut Machine,
-    pub kernel: &'a Native,
-    pub seats: &'a mut Vec<Seat>,
-    /// The thread instructions so far.
-    pub instructions: u64,
+    machine: &'a mut Machine,
+    kernel: &'a Native,
+    seats: &'a mut Vec<Seat>,
+    /// Whether the host can change the memory at an address while the launch runs.
+    is_shared_with_host: &'a dyn Fn(u64) -> bool,
+    /// The thread instructions and the blocks so far.
+    instructions: u64,
+    started: u64,
+    /// The steps since a warp ended, and how many of them call for the next inspection.
+    steps: u64,
+    suspicious: u64,
+}
+
+impl<'a> Blocks<'a> {
+    pub fn new(
+        machine: &'a mut Machine,
+        kernel: &'a Native,
+        seats: &'a mut Vec<Seat>,
+        is_shared_with_host: &'a dyn Fn(u64) -> bool,
+    ) -> Self {
+        Self {
+            machine,
+            kernel,
+            seats,
+            is_shared_with_host,
+            instructions: 0,
+            started: 0,
+            steps: 0,
+            suspicious: SUSPICIOUS_STEPS,
+        }
+    }
+
+    /// Starts or goes on with an inspection after a step, and fails the launch if that shows it will never end.
+    fn inspect(&mut self, seat: usize, warp: usize, progress: Progress) {
+        let Some(recorder) = &mut self.machine.recorder else { return };
+        self.steps += 1;
+        let Some(running) =
+            self.seats[seat].block.warp(warp).filter(|_| !matches!(progress, Progress::Finished))
+        else {
+            return (self.steps, recorder.inspection) = (0, None);
+        };
+        let Some(inspection) = &mut recorder.inspection else {
+            if self.steps > self.suspicious {
+                (recorder.inspection, self.suspicious) = (Some(Inspection::default()), 4 * self.suspicious);
+            }
+            return;
+        };
+        let ends_turn = matches!(progress, Progress::Yielded { .. });
+        if ends_turn {
+            running.fingerprint(&mut inspection.evidence);
+        }
+        let mut ready = self
+            .seats
+            .iter()
+            .enumerate()
+            .flat_map(|(seat, own)| lanes(own.block.ready()).map(move |warp| (seat, warp)));
+        match inspection.step((seat, warp), ends_turn) {
+            Finding::Quiet if ready.all(|warp| inspection.is_quiet(warp)) => {
+                let may_change =
+                    inspection.addresses.iter().any(|&address| (self.is_shared_with_host)(address));
+                recorder.inspection = None;
+                if !may_change {
+                    self.report_deadlock(seat);
+                }
+            }
+            Finding::Progress => recorder.inspection = None,
+            Finding::Quiet | Finding::Nothing => {}
+        }
+    }
+
+    fn report_deadlock(&mut self, seat: usize) {
+        let others = self.seats.iter().filter(|seat| !seat.block.is_finished()).count() - 1;
+        let waiting = self.machine.running().launch.blocks() - self.started;
+        let more = format!(
+            "; nothing changes in the {others} other running blocks, and {waiting} have no room to start"
+        );
+        self.seats[seat].block.report_deadlock(
+            self.machine,
+            self.kernel,
+            if others as u64 + waiting > 0 { &more } else { "" },
+        );
+    }
 }
 
 impl Workload for Blocks<'_> {
@@ -38,6 +119,7 @@ impl Workload for Blocks<'_> {
         }
         let seat = &mut self.seats[seat];
         seat.block.start(self.machine, block, sm);
+        self.started += 1;
         self.machine.refuel();
         let runner = Runner { fuel: self.machine.context().fuel, progress: Progress::Ready };
         seat.runners.clear();
@@ -53,7 +135,10 @@ impl Workload for Blocks<'_> {
         runner.progress = block.run(machine, self.kernel, warp);
         (runner.fuel, self.instructions) = (machine.context().fuel, machine.context().thread_instructions);
         exchange(machine, now, trace);
-        trace.end = match runner.progress {
+        let progress = runner.progress;
+        self.inspect(seat, warp, progress);
+        trace.end = match progress {
+            _ if self.machine.fault.is_some() => End::Fault,
             Progress::Ready | Progress::Yielded { polls: false } => End::More,
             Progress::Yielded { polls: true } => End::Polling,
             Progress::Arrived(_) | Progress::Stuck => End::Barrier,

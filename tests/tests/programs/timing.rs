@@ -94,6 +94,13 @@ fn a_deadlock_says_what_each_warp_waits_for() {
 }
 
 #[test]
+fn so_does_a_spin_that_nothing_will_end() {
+    let (finished, _) = timed("livelock", &["--set", "sms=2"]);
+    finished.exits(1).says("warp 0 spins on line").says("warp 1 waits at barrier 0");
+    finished.says("the 63 other running blocks, and 36 have no room to start").says("wait_for_all_blocks");
+}
+
+#[test]
 fn gpus_lists_the_presets_and_prints_one() {
     finish(&mut warpstep(&["gpus"])).is_clean().shows("NVIDIA A100");
     finish(&mut warpstep(&["gpus", "v100", "--set", "sms=7"])).is_clean().shows("capability = 70\nsms = 7\n");
