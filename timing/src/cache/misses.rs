@@ -3,29 +3,45 @@
 use std::collections::hash_map::Entry;
 
 use rustc_hash::FxHashMap;
+use slab::Slab;
 
 use super::Sectors;
 use crate::config;
 
-struct Miss<T> {
-    fetching: Sectors,
-    /// Oldest first, each with the sectors that it still needs.
-    waiters: Vec<(T, Sectors)>,
+/// A list of waiters, oldest first. Its ends mean nothing while it is empty.
+#[derive(Clone, Copy, Default)]
+struct List {
+    first: u32,
+    last: u32,
+    length: u32,
+}
+
+struct Waiter<T> {
+    item: T,
+    needs: Sectors,
+    next: u32,
 }
 
 pub(super) struct Misses<T> {
-    by_line: FxHashMap<u64, Miss<T>>,
-    /// The lists of finished misses, kept for their memory.
-    spare: Vec<Vec<(T, Sectors)>>,
+    /// The sectors that are on their way, and what waits for them.
+    by_line: FxHashMap<u64, (Sectors, List)>,
+    waiters: Slab<Waiter<T>>,
+}
+
+impl List {
+    fn push<T>(&mut self, waiters: &mut Slab<Waiter<T>>, key: u32) {
+        *if self.length == 0 { &mut self.first } else { &mut waiters[self.last as usize].next } = key;
+        (self.last, self.length) = (key, self.length + 1);
+    }
 }
 
 impl<T> Default for Misses<T> {
     fn default() -> Self {
-        Self { by_line: FxHashMap::default(), spare: Vec::new() }
+        Self { by_line: FxHashMap::default(), waiters: Slab::new() }
     }
 }
 
-impl<T: Copy> Misses<T> {
+impl<T> Misses<T> {
     /// Gives those of the `wanted` sectors that are not on their way yet, or `None` if there is no room.
     pub fn add(
         &mut self,
@@ -35,33 +51,37 @@ impl<T: Copy> Misses<T> {
         waiter: Option<(T, Sectors)>,
     ) -> Option<Sectors> {
         let is_full = self.by_line.len() >= limits.misses as usize;
-        let miss = match self.by_line.entry(line) {
-            Entry::Occupied(entry) if entry.get().waiters.len() >= limits.merges as usize => return None,
-            Entry::Occupied(entry) => entry.into_mut(),
+        let (fetching, list) = match self.by_line.entry(line) {
+            Entry::Occupied(entry) if entry.get().1.length >= limits.merges => return None,
             Entry::Vacant(_) if is_full => return None,
-            Entry::Vacant(entry) => {
-                entry.insert(Miss { fetching: Sectors::NONE, waiters: self.spare.pop().unwrap_or_default() })
-            }
+            entry => entry.or_default(),
         };
-        let fetch = wanted.without(miss.fetching);
-        miss.fetching = miss.fetching | fetch;
-        miss.waiters.extend(waiter);
+        let fetch = wanted.without(*fetching);
+        *fetching = *fetching | fetch;
+        if let Some((item, needs)) = waiter {
+            let key = self.waiters.insert(Waiter { item, needs, next: 0 });
+            list.push(&mut self.waiters, key as u32);
+        }
         Some(fetch)
     }
 
     pub fn complete(&mut self, line: u64, sectors: Sectors, mut done: impl FnMut(T)) {
         let Entry::Occupied(mut entry) = self.by_line.entry(line) else { return };
-        let miss = entry.get_mut();
-        miss.fetching = miss.fetching.without(sectors);
-        miss.waiters.retain_mut(|(waiter, needed)| {
-            *needed = needed.without(sectors);
-            if needed.is_empty() {
-                done(*waiter);
+        let (fetching, list) = entry.get_mut();
+        let List { first: mut key, length, .. } = std::mem::take(list);
+        for _ in 0..length {
+            let waiter = &mut self.waiters[key as usize];
+            waiter.needs = waiter.needs.without(sectors);
+            let (own, is_done) = (std::mem::replace(&mut key, waiter.next), waiter.needs.is_empty());
+            if is_done {
+                done(self.waiters.remove(own as usize).item);
+            } else {
+                list.push(&mut self.waiters, own);
             }
-            !needed.is_empty()
-        });
-        if miss.fetching.is_empty() {
-            self.spare.push(entry.remove().waiters);
+        }
+        *fetching = fetching.without(sectors);
+        if fetching.is_empty() {
+            entry.remove();
         }
     }
 }

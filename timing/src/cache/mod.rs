@@ -4,16 +4,17 @@
 
 mod misses;
 mod sectors;
+mod tags;
 
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
-
 use self::misses::Misses;
 pub(crate) use self::sectors::{LINE_BYTES, SECTOR_BYTES, Sectors};
+pub(crate) use self::tags::Evicted;
+use self::tags::Tags;
 use crate::config;
 use crate::counters::Lookups;
-use crate::policy::{AddressHash, Prefetcher, Replacement};
+use crate::policy::Prefetcher;
 
 /// What came of a read.
 pub(crate) enum Read {
@@ -24,31 +25,11 @@ pub(crate) enum Read {
     Refused,
 }
 
-/// The dirty sectors of a line that has lost its place.
-pub(crate) struct Evicted {
-    pub line: u64,
-    pub dirty: Sectors,
-}
-
-struct Line {
-    number: u64,
-    set: u32,
-    valid: Sectors,
-    dirty: Sectors,
-}
-
 /// `T` is what waits for a miss.
 pub(crate) struct Cache<T> {
     config: config::Cache,
-    /// It grows as lines are first used, so that an empty cache costs nothing.
-    lines: Vec<Line>,
-    /// Where each line is in `lines`: quicker on the host than searching a set's ways.
-    slots: FxHashMap<u64, u32>,
-    /// By set: how many more lines it can take.
-    room: Vec<u32>,
+    tags: Tags,
     misses: Misses<T>,
-    hash: Box<dyn AddressHash>,
-    replacement: Box<dyn Replacement>,
     prefetcher: Box<dyn Prefetcher>,
 }
 
@@ -57,12 +38,8 @@ impl<T: Copy> Cache<T> {
     pub fn new(config: &config::Cache) -> Self {
         Self {
             config: *config,
-            lines: Vec::new(),
-            slots: FxHashMap::default(),
-            room: Vec::new(),
+            tags: Tags::new(config),
             misses: Misses::default(),
-            hash: config.set_hash.build(&()),
-            replacement: config.replacement.build(&()),
             prefetcher: config.prefetcher.build(config),
         }
     }
@@ -71,22 +48,12 @@ impl<T: Copy> Cache<T> {
     pub fn reset(&mut self, bytes: u32) {
         let lines = (bytes / LINE_BYTES as u32).max(1);
         let sets = lines.div_ceil(self.config.ways);
-        self.lines.clear();
-        self.slots.clear();
-        self.room.clear();
-        self.room.resize(sets as usize, lines / sets);
-        self.replacement.reset(sets as usize);
+        self.tags.reset(sets as usize, (lines / sets) as usize);
     }
 
-    /// The sectors of a line that can be read. The line counts as used.
+    /// The sectors of a line that can be read.
     fn touch(&mut self, line: u64) -> Sectors {
-        if self.config.perfect {
-            return Sectors::ALL;
-        }
-        let Some(&slot) = self.slots.get(&line) else { return Sectors::NONE };
-        let found = &self.lines[slot as usize];
-        self.replacement.touch(found.set as usize, slot);
-        found.valid
+        if self.config.perfect { Sectors::ALL } else { self.tags.touch(line) }
     }
 
     pub fn read(
@@ -122,7 +89,7 @@ impl<T: Copy> Cache<T> {
 
     /// Gives the sectors of a line that must be fetched for no waiter, if there is room to.
     pub fn prefetch(&mut self, line: u64) -> Option<Sectors> {
-        if self.config.perfect || self.slots.contains_key(&line) {
+        if self.config.perfect || self.tags.contains(line) {
             return None;
         }
         self.misses.add(&self.config, line, Sectors::ALL, None).filter(|fetch| !fetch.is_empty())
@@ -142,34 +109,12 @@ impl<T: Copy> Cache<T> {
     }
 
     /// Makes sectors of a line readable or dirty, finding it a place if it has none.
-    pub fn install(&mut self, number: u64, valid: Sectors, dirty: Sectors) -> Option<Evicted> {
-        if let Some(&slot) = self.slots.get(&number) {
-            let line = &mut self.lines[slot as usize];
-            (line.valid, line.dirty) = (line.valid | valid, line.dirty | dirty);
-            self.replacement.touch(line.set as usize, slot);
-            return None;
-        }
-        let set = self.hash.index(number, self.room.len() as u32);
-        let (line, room) = (Line { number, set, valid, dirty }, &mut self.room[set as usize]);
-        if *room > 0 {
-            *room -= 1;
-            self.replacement.add(set as usize, self.lines.len() as u32);
-            self.slots.insert(number, self.lines.len() as u32);
-            self.lines.push(line);
-            return None;
-        }
-        let slot = self.replacement.replace(set as usize);
-        let old = std::mem::replace(&mut self.lines[slot as usize], line);
-        self.slots.remove(&old.number);
-        self.slots.insert(number, slot);
-        (!old.dirty.is_empty()).then_some(Evicted { line: old.number, dirty: old.dirty })
+    pub fn install(&mut self, line: u64, valid: Sectors, dirty: Sectors) -> Option<Evicted> {
+        self.tags.install(line, valid, dirty)
     }
 
     /// Makes sectors unreadable.
     pub fn invalidate(&mut self, line: u64, sectors: Sectors) {
-        if let Some(&slot) = self.slots.get(&line) {
-            let line = &mut self.lines[slot as usize];
-            line.valid = line.valid.without(sectors);
-        }
+        self.tags.invalidate(line, sectors);
     }
 }

@@ -12,6 +12,15 @@ impl Sectors {
     pub const NONE: Self = Self(0);
     pub const ALL: Self = Self(0b1111);
 
+    /// Those of the four lowest bits.
+    pub fn from_bits(bits: u8) -> Self {
+        Self(bits & Self::ALL.0)
+    }
+
+    pub fn bits(self) -> u8 {
+        self.0
+    }
+
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }

@@ -1,23 +1,25 @@
-//! Replaces the line that came first.
+//! Replaces the line that came first: LRU for which only a line's arrival counts as a use.
+
+use std::ops::Range;
 
 use super::Replacement;
-use super::ring::Rings;
+use super::lru::Lru;
 
 #[derive(Default)]
-pub struct Fifo(Rings);
+pub struct Fifo(Lru);
 
 impl Replacement for Fifo {
-    fn reset(&mut self, sets: usize) {
-        self.0.reset(sets);
+    fn reset(&mut self, slots: usize) {
+        self.0.reset(slots);
     }
 
-    fn add(&mut self, set: usize, slot: u32) {
-        self.0.add(set, slot);
+    fn insert(&mut self, slot: usize) {
+        self.0.insert(slot);
     }
 
-    fn touch(&mut self, _: usize, _: u32) {}
+    fn touch(&mut self, _: usize) {}
 
-    fn replace(&mut self, set: usize) -> u32 {
-        self.0.turn(set)
+    fn victim(&mut self, set: Range<usize>) -> usize {
+        self.0.victim(set)
     }
 }

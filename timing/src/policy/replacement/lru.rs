@@ -1,25 +1,33 @@
 //! Replaces the line that has gone unused for longest.
 
+use std::ops::Range;
+
 use super::Replacement;
-use super::ring::Rings;
 
 #[derive(Default)]
-pub struct Lru(Rings);
+pub struct Lru {
+    /// By slot: how many uses there had been at its latest.
+    stamps: Vec<u64>,
+    uses: u64,
+}
 
 impl Replacement for Lru {
-    fn reset(&mut self, sets: usize) {
-        self.0.reset(sets);
+    fn reset(&mut self, slots: usize) {
+        if self.stamps.len() < slots {
+            self.stamps = vec![0; slots];
+        }
     }
 
-    fn add(&mut self, set: usize, slot: u32) {
-        self.0.add(set, slot);
+    fn insert(&mut self, slot: usize) {
+        self.touch(slot);
     }
 
-    fn touch(&mut self, set: usize, slot: u32) {
-        self.0.renew(set, slot);
+    fn touch(&mut self, slot: usize) {
+        self.uses += 1;
+        self.stamps[slot] = self.uses;
     }
 
-    fn replace(&mut self, set: usize) -> u32 {
-        self.0.turn(set)
+    fn victim(&mut self, set: Range<usize>) -> usize {
+        set.clone().zip(&self.stamps[set]).min_by_key(|&(_, &stamp)| stamp).map_or(0, |(slot, _)| slot)
     }
 }

@@ -2,21 +2,21 @@
 
 mod fifo;
 mod lru;
-mod ring;
+
+use std::ops::Range;
 
 use super::{Named, Policy};
 
-/// Each cache has one. A slot is a place for a line: slots are numbered from 0 in the order in which they are
-/// first used, and each stays in its set.
+/// Each cache has one. A slot is a place for a line, and those of a set are consecutive.
 pub trait Replacement: Send {
-    /// The cache is now empty, and has this many sets.
-    fn reset(&mut self, sets: usize);
-    /// A line takes the next unused slot.
-    fn add(&mut self, set: usize, slot: u32);
+    /// The cache is now empty, and has this many slots.
+    fn reset(&mut self, slots: usize);
+    /// A new line takes a slot.
+    fn insert(&mut self, slot: usize);
     /// The line in a slot is used.
-    fn touch(&mut self, set: usize, slot: u32);
-    /// Chooses the slot of a full set that a new line takes.
-    fn replace(&mut self, set: usize) -> u32;
+    fn touch(&mut self, slot: usize);
+    /// Chooses one of the slots of a full set.
+    fn victim(&mut self, set: Range<usize>) -> usize;
 }
 
 impl Policy for dyn Replacement {
