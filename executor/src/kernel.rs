@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
-use warpstep_frontend::{Function, FunctionId, Module};
+use warpstep_frontend::{Function, FunctionId, Module, VariableId};
 use warpstep_lowering::machine::Listing;
 use warpstep_lowering::{
     Geometry, KernelLayout, LocalLayout, Options, Source, Unsupported, Variant, estimate_registers,
@@ -37,7 +37,7 @@ pub struct Resources {
 
 /// A kernel and the code compiled for it so far.
 pub struct Kernel {
-    image: Arc<Image>,
+    pub(crate) image: Arc<Image>,
     id: FunctionId,
     optimise: bool,
     pub(crate) layout: KernelLayout,
@@ -180,7 +180,8 @@ impl Program {
                 return Callee::System;
             }
             let Image { module, addresses } = &*kernel.image;
-            let source = Source { module, function: id, addresses, kernel: &kernel.layout };
+            let is_defined = &|variable: VariableId| addresses[variable.0 as usize] != 0;
+            let source = Source { module, function: id, is_defined, kernel: &kernel.layout };
             let compiled = Native::compile(source, self.options, LocalLayout::of(function));
             *spent += started.elapsed();
             compiled.map_or_else(Callee::Unsupported, |native| Callee::Native(Box::new(native)))

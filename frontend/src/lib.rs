@@ -19,6 +19,7 @@ mod syntax;
 mod types;
 
 pub use diagnostic::Diagnostic;
+pub use isa::Example;
 pub use link::{LinkError, link};
 pub use module::*;
 pub use types::{Space, Type};

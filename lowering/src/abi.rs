@@ -101,6 +101,8 @@ pub struct Context {
     pub sm: u32,
     /// `%nsmid`
     pub sms: u32,
+    /// By variable of the kernel's module: its address. Code that held them could not be used by another run.
+    pub variables: *const u64,
     /// The executor's own state for this thread.
     pub owner: *mut (),
     /// The lanes of the running warp that have not exited.

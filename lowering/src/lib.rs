@@ -18,10 +18,11 @@ mod passes;
 mod routine;
 pub mod service;
 pub mod step;
+mod tensor_map;
 pub mod texture;
 mod translate;
 
-use warpstep_frontend::{FunctionId, Module};
+use warpstep_frontend::{FunctionId, Module, VariableId};
 
 pub use geometry::Geometry;
 pub use ir::{FloatTest, IntTest, Level, Pure, Rounding, Sign, Ty};
@@ -30,7 +31,8 @@ pub use routine::real::Format;
 pub use routine::tiles::swizzled;
 pub use routine::whole::{Refusal, WarpRoutine, Workspace};
 pub use routine::{Routine, inlined, with_host_vectors};
-pub use translate::estimate_registers;
+pub use tensor_map::{Rows, TensorMap};
+pub use translate::{estimate_registers, knows_opcode};
 
 /// Which probes a step function carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -41,7 +43,7 @@ pub enum Variant {
     Traced,
 }
 
-/// All that the code depends on, apart from the PTX and its addresses.
+/// All that the code depends on, apart from the PTX.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Options {
     /// How threads fall into warps.
@@ -53,15 +55,15 @@ pub struct Options {
     pub optimise: bool,
 }
 
-/// The function to lower and where its variables are.
+/// The function to lower.
 #[derive(Clone, Copy)]
 pub struct Source<'a> {
     /// The module that holds it.
     pub module: &'a Module,
     /// The kernel, or a function that the kernel calls.
     pub function: FunctionId,
-    /// By variable: the address of each global and constant variable; 0 if nothing defines it.
-    pub addresses: &'a [u64],
+    /// Whether a global or constant variable has memory.
+    pub is_defined: &'a dyn Fn(VariableId) -> bool,
     /// The layout of the kernel being run.
     pub kernel: &'a KernelLayout,
 }

@@ -245,7 +245,7 @@ pub enum Service {
     Atomic(Addressing, Access, AtomicOp, Type),
     /// `(base, index, target, length)` copies to a shared address. What the length leaves of the access is zeroed.
     Copy(Addressing, Access),
-    /// `(target, source, size, barrier, mask of blocks, coordinates...)`
+    /// `(target, source, size, barrier, mask of blocks, three offsets of a pixel, coordinates...)`
     Bulk(Bulk),
     /// A texture or surface operation, for the instruction with this index.
     Texture(TextureOp, u32),

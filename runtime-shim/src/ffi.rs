@@ -16,6 +16,11 @@ use crate::error::{Code, Result, require};
 pub struct Out<T>(*mut T);
 
 impl<T> Out<T> {
+    /// For a value that is read and then written.
+    pub fn as_input(&self) -> In<T> {
+        In(self.0)
+    }
+
     pub fn is_null(&self) -> bool {
         self.0.is_null()
     }

@@ -7,3 +7,7 @@ mod input;
 pub mod random;
 pub mod results;
 pub mod simulator;
+
+/// How nvcc builds the programs of `tests/cuda/recorded`, for recording and for testing alike.
+pub const RECORDED_PROGRAM_OPTIONS: [&str; 4] =
+    ["-std=c++20", "-gencode=arch=compute_90a,code=compute_90a", "-w", "-ldl"];

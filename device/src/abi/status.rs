@@ -24,6 +24,8 @@ const STATUSES: &[Status] = &[
     (18, c"cudaErrorInvalidTexture", c"", c"invalid texture reference"),
     (20, c"cudaErrorInvalidChannelDescriptor", c"", c"invalid channel descriptor"),
     (21, c"cudaErrorInvalidMemcpyDirection", c"", c"invalid copy direction for memcpy"),
+    (26, c"cudaErrorInvalidFilterSetting", c"", c"linear filtering not supported for non-float type"),
+    (27, c"cudaErrorInvalidNormSetting", c"", c"read as normalized float not supported for data type"),
     (35, c"cudaErrorInsufficientDriver", c"",
         c"CUDA driver version is insufficient for CUDA runtime version"),
     (46, c"cudaErrorDevicesUnavailable", c"CUDA_ERROR_DEVICE_UNAVAILABLE",

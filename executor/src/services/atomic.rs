@@ -71,7 +71,8 @@ fn apply(op: AtomicOp, ty: Type, space: Space, old: u64, operand: u64, second: u
             // The adder in the L2 cache has no subnormals; that of shared memory has.
             let flush =
                 |value: f32| if space == Space::Global && value.is_subnormal() { value * 0.0 } else { value };
-            flush(flush(f32::from_bits(old as u32)) + flush(f32::from_bits(operand as u32))).to_bits().into()
+            let sum = flush(flush(f32::from_bits(old as u32)) + flush(f32::from_bits(operand as u32)));
+            if sum.is_nan() { i32::MAX as u64 } else { sum.to_bits().into() }
         }
         _ if ty.is_float() => on_halves(op, ty, old as u32, operand as u32).into(),
         _ => on_integers(op, ty, old, operand, second),

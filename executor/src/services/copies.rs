@@ -1,9 +1,11 @@
 //! `cp.async`, and bulk and tensor copies. Each is complete when it returns.
 
+use std::ops::Range;
+
 use warpstep_frontend::Type;
 use warpstep_lowering::abi::RANK_SHIFT;
 use warpstep_lowering::service::{AtomicOp, Bulk, Service, Space};
-use warpstep_lowering::{mbarrier, swizzled};
+use warpstep_lowering::{Format, Rounding, Rows, mbarrier, swizzled};
 
 use super::atomic::reduce;
 use super::{Request, walk::Spot};
@@ -79,13 +81,14 @@ pub(super) fn bulk(request: Request) {
         let operand =
             |index: usize| request.bound.site.inputs.get(index).map_or(0, |&place| request.bits(place, lane));
         let [target, source, size, barrier, blocks] = [0, 1, 2, 3, 4].map(operand);
-        let corner = [5, 6, 7, 8, 9].map(|index| i64::from(operand(index) as i32));
+        let offsets = [5, 6, 7].map(|index| i64::from(operand(index) as u16));
+        let corner = [8, 9, 10, 11, 12].map(|index| i64::from(operand(index) as i32));
         for rank in lanes(if bulk.multicast { blocks as u32 & 0xffff } else { 1 }) {
             let in_rank = |address: u64| address & ((1 << RANK_SHIFT) - 1) | (rank as u64 + 1) << RANK_SHIFT;
             let [target, barrier] =
                 [target, barrier].map(|address| if bulk.multicast { in_rank(address) } else { address });
             let moved = match bulk.is_tensor {
-                true => tensor(request, bulk, [target, source], corner),
+                true => tensor(request, bulk, [target, source], corner, offsets),
                 false => linear(request, bulk, [target, source], size),
             };
             if let Err(kind) = moved.and_then(|bytes| signal(request, bulk, barrier, bytes)) {
@@ -150,6 +153,7 @@ fn tensor(
     bulk: Bulk,
     [target, source]: [u64; 2],
     corner: [i64; 5],
+    offsets: [i64; 3],
 ) -> Result<u64, FaultKind> {
     let (loads, unsupported) =
         (bulk.to == Space::Shared, |what| FaultKind::Unsupported(format!("{what} is not supported")));
@@ -159,35 +163,16 @@ fn tensor(
         request.bytes(Space::Generic, map, size_of::<TensorMap>() as u64, 8)?.cast::<TensorMap>().read()
     };
     let ty = map.element().filter(|_| map.is_valid()).ok_or(FaultKind::IllegalAddress(map.address))?;
-    if map.interleave != 0 || ty == Type::Tf32 {
-        return Err(unsupported("a tensor map that is interleaved, or that rounds to tf32,"));
+    if map.interleave != 0 && map.im2col != 0 {
+        return Err(unsupported("a tensor map that is both interleaved and im2col"));
     }
-    let (rank, width, span) = (usize::from(map.rank), u64::from(ty.bytes()), 16 << map.swizzle);
-    let counts: Vec<u64> =
-        (1..rank).map(|axis| map.box_sizes[axis].div_ceil(map.steps[axis]).into()).collect();
-    let (rows, row_bytes) = (counts.iter().product::<u64>(), u64::from(map.box_sizes[0]) * width);
-    // A swizzle spreads each row over a whole span.
-    let pitch = row_bytes.max(span.into());
-    let tile = request.bytes(Space::Shared, shared, rows * pitch, 128)?;
-    // The bytes of each row that lie within the tensor.
-    let [start, end] = [0, map.sizes[0] as i64]
-        .map(|edge| ((edge - corner[0]) * width as i64).clamp(0, row_bytes as i64) as u64);
+    let (width, span) = (u64::from(ty.bytes()), 16 << map.swizzle);
+    let Rows { count: rows, bytes: row_bytes, pitch } = map.rows();
+    let tile = request.bytes(Space::Shared, shared, (rows * pitch).next_multiple_of(span.into()), 128)?;
     let fill = if map.fill == 0 { [[0; 2]; 8] } else { [NAN_FILL; 8] };
 
-    for row in 0..rows {
-        let (mut rest, mut address) =
-            (row, Some(map.address.wrapping_add_signed(corner[0] * width as i64 + start as i64)));
-        for (axis, count) in (1..).zip(&counts) {
-            let index = u64::try_from(corner[axis] + (rest % count * u64::from(map.steps[axis])) as i64).ok();
-            let distance = index
-                .filter(|&index| index < map.sizes[axis])
-                .map(|index| index.wrapping_mul(map.strides[axis - 1]));
-            (rest, address) = (
-                rest / count,
-                address.zip(distance).map(|(address, distance)| address.wrapping_add(distance)),
-            );
-        }
-        let address = address.filter(|_| start < end);
+    for (row, (address, Range { start, end })) in (0..).zip(map.locate_rows(corner, offsets)) {
+        let address = (start < end).then(|| address.wrapping_add(start));
         let global =
             address.map(|address| request.bytes(Space::Global, address, end - start, width)).transpose()?;
         address.into_iter().for_each(|address| request.trace_run(bulk, address, end - start));
@@ -206,11 +191,24 @@ fn tensor(
                     let own = own.add((first - piece) as usize);
                     let (to, from) = if loads { (own, global) } else { (global, own) };
                     transfer(to, from, last - first, bulk.to, bulk.reduction.map(|(op, _)| (op, ty)));
+                    if loads && ty == Type::Tf32 {
+                        round_to_tf32(std::slice::from_raw_parts_mut(
+                            own.cast(),
+                            (last - first) as usize / 4,
+                        ));
+                    }
                 }
             }
         }
     }
     Ok(rows * row_bytes)
+}
+
+fn round_to_tf32(words: &mut [u32]) {
+    let Some(format) = Format::of(Type::Tf32) else { return };
+    for word in words {
+        *word = format.encode(f32::from_bits(*word).into(), Rounding::Nearest) << 13;
+    }
 }
 
 impl Request<'_> {

@@ -47,12 +47,10 @@ pub(super) fn whole(request: Request) {
                 };
             }
         }
-        Err(Refusal::Address(lane, at)) if at % 16 == 0 => {
-            request.fail(FaultKind::IllegalAddress(at.into()), lane, *line)
-        }
-        Err(Refusal::Address(lane, at)) => request.fail(FaultKind::MisalignedAddress(at.into()), lane, *line),
-        Err(Refusal::Unsupported(what)) => {
-            request.fail(FaultKind::Unsupported(format!("{what} is not supported")), 0, *line)
+        Err(Refusal { lane, address }) => {
+            let kind =
+                if address % 16 == 0 { FaultKind::IllegalAddress } else { FaultKind::MisalignedAddress };
+            request.fail(kind(address.into()), lane, *line)
         }
     }
     request.machine().workspace = Some(workspace);

@@ -2,7 +2,7 @@
 
 use warpstep_lowering::texture::{Detail, Shape};
 
-use super::filter::{Span, WHOLE, corner_weights};
+use super::filter::{Span, WHOLE, corner_weights, float_sum, rounded_float};
 use super::{Texels, Texture};
 use crate::FaultKind;
 
@@ -60,10 +60,10 @@ impl Texture {
         std::array::from_fn(|channel| match self.sampler.border[channel] {
             _ if channel as u32 >= format.channels || self.is_buffer != 0 => 0,
             bits if self.reads_fractions() => {
-                let lowest = if format.number == super::Number::Signed as u32 { -1.0 } else { 0.0 };
-                (f64::from(f32::from_bits(bits)).clamp(lowest, 1.0) * format.one()).round() as i32 as u32
+                let lowest = if format.is_signed() { -1.0 } else { 0.0 };
+                (f64::from(f32::from_bits(bits)).clamp(lowest, 1.0) * format.one()) as i32 as u32
             }
-            bits => bits,
+            bits => format.narrowed(bits),
         })
     }
 
@@ -71,9 +71,10 @@ impl Texture {
     #[inline(always)]
     fn value(&self, channel: usize, bits: u32) -> f64 {
         if !self.reads_fractions() {
-            return f32::from_bits(bits).into();
+            let value = f32::from_bits(bits);
+            return if value.is_subnormal() { value * 0.0 } else { value }.into();
         }
-        let fraction = (f64::from(bits as i32) / self.texels.format.one()).max(-1.0);
+        let fraction = f64::from(bits as i32) / self.texels.format.one();
         match fraction {
             _ if self.sampler.srgb == 0 || channel == 3 => fraction,
             ..=0.04045 => fraction / 12.92,
@@ -84,7 +85,7 @@ impl Texture {
     /// A channel as a fetch gives it.
     #[inline(always)]
     fn result(&self, channel: usize, bits: u32) -> u32 {
-        if self.reads_fractions() { (self.value(channel, bits) as f32).to_bits() } else { bits }
+        if self.reads_fractions() { (self.value(channel, bits).max(-1.0) as f32).to_bits() } else { bits }
     }
 
     /// The finer of the levels to read, and the weight of the next.
@@ -101,8 +102,10 @@ impl Texture {
             Detail::Level => f32::from_bits(lookup.operands[1][0]),
             Detail::Gradients => length(lookup.operands[1]).max(length(lookup.operands[2])).log2(),
         };
-        let detail = (detail + sampler.level_bias).max(sampler.level_range[0]).min(sampler.level_range[1]);
-        let fixed = ((detail * WHOLE as f32) as i64).clamp(0, i64::from(last) * WHOLE);
+        let [detail, bias, least, most] =
+            [detail, sampler.level_bias, sampler.level_range[0], sampler.level_range[1]]
+                .map(|level| i64::from((level * WHOLE as f32) as i32));
+        let fixed = (detail + bias).max(least).min(most).clamp(0, i64::from(last) * WHOLE);
         if sampler.linear_levels != 0 {
             ((fixed / WHOLE) as u32, fixed % WHOLE)
         } else {
@@ -121,14 +124,12 @@ impl Texture {
         } else {
             (0, coordinates.map(f32::from_bits))
         };
-        let sampler = if shape.cube {
-            &super::Sampler { normalised: 1, address_modes: [1; 3], ..self.sampler }
-        } else {
-            &self.sampler
-        };
+        let sampler =
+            if shape.cube { &super::Sampler { normalised: 1, ..self.sampler } } else { &self.sampler };
         let only = |texel| Span { texels: [texel; 2], weight: 0 };
         let along = |axis: usize| match extent[axis] as i64 {
-            _ if axis >= shape.axes - usize::from(shape.cube) => only(Some(0)),
+            // A fetch with too few coordinates is made with zeros for the rest.
+            _ if axis >= shape.axes && (lookup.is_indexed || axis == 2) => only(Some(0)),
             size if lookup.is_indexed => {
                 let index = i64::from(coordinates[axis] as i32) + i64::from(offsets[axis] as i32);
                 only(Some(index as u64).filter(|_| (0..size).contains(&index)))
@@ -154,12 +155,11 @@ pub(crate) fn fetch(
 ) -> Result<[u32; 4], FaultKind> {
     let (sampler, (level, next_weight)) = (&texture.sampler, texture.levels(lookup));
     let filters = sampler.linear != 0 && !lookup.is_indexed;
-    if lookup.shape.cube && (filters && sampler.seamless != 0 || lookup.detail == Detail::Gradients)
-        || lookup.detail == Detail::Gradients && sampler.anisotropy > 1
-    {
-        return Err(FaultKind::Unsupported(
-            "seamless, anisotropic and gradient filtering of cubes are not supported".into(),
-        ));
+    let unsupported = |what| Err(FaultKind::Unsupported(format!("{what} is not supported")));
+    if lookup.shape.cube && filters && sampler.seamless != 0 {
+        return unsupported("seamless filtering of a cube");
+    } else if lookup.detail == Detail::Gradients && (lookup.shape.cube || sampler.anisotropy > 1) {
+        return unsupported("a fetch with gradients from a cube or an anisotropic texture");
     }
     let corner =
         |spans: &[Span; 3], corner: usize| [0, 1, 2].map(|axis| spans[axis].texels[corner >> axis & 1]);
@@ -178,19 +178,35 @@ pub(crate) fn fetch(
         return Ok(std::array::from_fn(|channel| texture.result(channel, texel[channel])));
     }
 
-    let mut sums = [0.0; 4];
+    let (format, mut sums) = (texture.texels.format, [-0.0; 4]);
+    let (bits, smallest) = if format.bits == 16 { (11, 1.0 / f64::from(1 << 24)) } else { (24, 0.0) };
     for (level, total) in
         [(level, WHOLE - next_weight), (level + 1, next_weight)].into_iter().filter(|&(_, total)| total > 0)
     {
-        let texels = texture.texels.level(level);
-        let spans = texture.spans(&texels, lookup, filters);
+        let texels = if level == 0 { &texture.texels } else { &texture.texels.level(level) };
+        let spans = texture.spans(texels, lookup, filters);
         let weights = corner_weights(total, spans.map(|span| span.weight));
-        for (which, weight) in weights.into_iter().enumerate().filter(|&(_, weight)| weight != 0) {
-            let texel = texture.texel(&texels, corner(&spans, which), memory)?;
-            for channel in 0..texels.format.channels as usize {
-                sums[channel] += texture.value(channel, texel[channel]) * weight as f64;
+        for (&weights, first) in
+            weights.as_chunks::<4>().0.iter().zip([0, 4]).filter(|(weights, _)| **weights != [0; 4])
+        {
+            let mut quad = [[0; 4]; 4];
+            for which in (0..4).filter(|&which| weights[which] != 0) {
+                quad[which] = texture.texel(texels, corner(&spans, first + which), memory)?;
+            }
+            for channel in 0..format.channels as usize {
+                let values = quad.map(|texel| texture.value(channel, texel[channel]));
+                sums[channel] += float_sum(values, weights, if format.is_float() { bits } else { 48 });
             }
         }
     }
-    Ok(sums.map(|sum| ((sum / WHOLE as f64) as f32).to_bits()))
+    // Fractions are filtered in 16 bits.
+    let one = if format.is_signed() { 32767.0 } else { 65535.0 };
+    for (result, sum) in results.iter_mut().zip(sums).take(format.channels as usize) {
+        let value = match format.is_float() {
+            true => rounded_float(sum, bits, smallest),
+            false => ((sum / WHOLE as f64 * one + 0.5001).floor() / one).max(-1.0) as f32,
+        };
+        *result = if value.is_subnormal() { value * 0.0 } else { value }.to_bits();
+    }
+    Ok(results)
 }

@@ -1,7 +1,7 @@
 //! The formats of texels.
 
 use warpstep_frontend::Type;
-use warpstep_lowering::Format;
+use warpstep_lowering::{Format, Rounding};
 
 /// What a channel's bits mean, with the numbers of `cudaChannelFormatKind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,15 +43,26 @@ impl TexelFormat {
         self.number == Number::Float as u32
     }
 
+    pub(super) fn is_signed(self) -> bool {
+        self.number == Number::Signed as u32
+    }
+
+    /// What a channel holds in place of a 32-bit value, as [`Self::unpack`] would give it.
+    pub(super) fn narrowed(self, value: u32) -> u32 {
+        let half = Format::of(Type::F16).filter(|_| self.is_float() && self.bits == 16);
+        let bits = half.map_or(value, |half| half.encode(f32::from_bits(value).into(), Rounding::Zero));
+        self.unpack(&bits.to_le_bytes())[0]
+    }
+
     /// The integer that stands for 1 when channels are read as fractions.
     pub(super) fn one(self) -> f64 {
-        f64::from(u32::MAX >> (32 - self.bits) >> u32::from(self.number == Number::Signed as u32))
+        f64::from(u32::MAX >> (32 - self.bits) >> u32::from(self.is_signed()))
     }
 
     /// Each channel of a texel in 32 bits: an integer, or a single-precision float. Those that it lacks are 0.
     #[inline(always)]
     pub(super) fn unpack(self, texel: &[u8]) -> [u32; 4] {
-        let (mut channels, signed) = ([0; 4], self.number == Number::Signed as u32);
+        let (mut channels, signed) = ([0; 4], self.is_signed());
         for (channel, bytes) in channels.iter_mut().zip(texel.chunks_exact(self.bits as usize / 8)) {
             *channel = match *bytes {
                 [a, b, c, d] => u32::from_le_bytes([a, b, c, d]),

@@ -9,12 +9,14 @@
 //! except that types keep the order of their groups. The first form that fits is used. [`slot`] explains the
 //! operands.
 
+mod examples;
 mod slot;
 mod special;
 mod table;
 
 use smallvec::SmallVec;
 
+pub use self::examples::Example;
 pub(crate) use self::slot::{Pairing, Shape, Slot, Value};
 pub(crate) use self::special::Special;
 use self::table::{Form, Group, TABLE};

@@ -89,7 +89,6 @@ impl Table {
         })
     }
 
-    #[cfg(test)]
     pub fn all_forms(&self) -> impl Iterator<Item = (&'static str, &Form)> {
         self.forms.iter().flat_map(|(opcode, forms)| forms.iter().map(|form| (*opcode, form)))
     }

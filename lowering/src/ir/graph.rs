@@ -45,6 +45,8 @@ pub(crate) enum Op {
 
     /// `%tid` along an axis. Classifying removes it.
     Thread(u8),
+    /// The address of a global or constant variable. Classifying removes it.
+    Variable(u32),
     /// `%laneid`. Classifying removes it.
     LaneId,
     /// `%lanemask_eq`. Classifying removes it.

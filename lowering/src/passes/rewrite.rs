@@ -85,6 +85,7 @@ impl Rewriter<'_> {
             Op::Pure(op) => return self.forms.apply(op, inst.ty, &args),
             Op::Get(reg) => return self.get(reg),
             Op::Thread(axis) => return self.thread(axis.into()),
+            Op::Variable(id) => self.variable(id, inst.zeros),
             Op::LaneId => return Form::Affine(Ramp { start: self.forms.row_start(), stride: 1 }),
             Op::LaneBit => self.forms.table(offset_of!(Context, lane_bit)),
             Op::Raise => return args[0],
@@ -112,6 +113,14 @@ impl Rewriter<'_> {
         let pointer = graph.op(Pure::Add, &[base, distance]);
         let load = HostLoad { offset: offset as i32, step: 4, width: 4, sign: Sign::Unsigned };
         graph.intern(Op::Host(load, reads), Ty::B32, level, &[pointer])
+    }
+
+    fn variable(&mut self, id: u32, zeros: u8) -> Value {
+        let graph = &mut self.forms.graph;
+        let table = graph.field(Area::Context, offset_of!(Context, variables), Ty::B64);
+        let load = HostLoad { offset: 8 * id as i32, step: 0, width: 8, sign: Sign::Unsigned };
+        let address = graph.intern(Op::Host(load, effects::NONE), Ty::B64, Level::Warp, &[table]);
+        graph.with_zeros(address, zeros)
     }
 
     fn thread(&mut self, axis: usize) -> Form {

@@ -18,7 +18,7 @@ pub(crate) fn transposed(tile: &Words) -> Words {
 #[inline(always)]
 fn row(shared: &mut [u8], address: u32, lane: usize) -> Result<&mut [u8; 16], Refusal> {
     let row = shared.as_chunks_mut().0.get_mut(address as usize / 16).filter(|_| address.is_multiple_of(16));
-    row.ok_or(Refusal::Address(lane, address))
+    row.ok_or(Refusal { lane, address })
 }
 
 /// Reads a tile from the rows at `address(0..8)`, which lanes from `lane` on are to blame for.
@@ -65,17 +65,17 @@ pub(crate) struct Descriptor {
     leading: u32,
     stride: u32,
     span: u32,
+    /// Where, within 1,024 bytes, the swizzle's pattern starts.
+    origin: u32,
     /// Whether rows in memory run along m or n, and not along k.
     transposed: bool,
 }
 
 impl Descriptor {
-    pub fn new(low: u32, high: u32, transposed: bool) -> Result<Self, Refusal> {
+    pub fn new(low: u32, high: u32, transposed: bool) -> Self {
         let (field, span) = (|bits: u32| (bits & 0x3fff) << 4, [16, 128, 64, 32][high as usize >> 30]);
-        if high >> 17 & 7 != 0 && span != 16 {
-            return Err(Refusal::Unsupported("a matrix descriptor with a base offset"));
-        }
-        Ok(Self { start: field(low), leading: field(low >> 16), stride: field(high), span, transposed })
+        let origin = (high >> 17 & 7) << 7;
+        Self { start: field(low), leading: field(low >> 16), stride: field(high), span, origin, transposed }
     }
 
     /// The tile at a position along m or n, and along k.
@@ -84,14 +84,12 @@ impl Descriptor {
         let (line, k, per_span) = (line as u32, k as u32, self.span / 16);
         let offset = match (self.span, self.transposed) {
             (16, _) => line * self.stride + k * self.leading,
-            (_, false) => line * self.stride + k * 16,
+            (_, false) => line * self.stride + k / per_span * self.leading + k % per_span * 16,
             (_, true) => line / per_span * self.leading + line % per_span * 16 + k * self.stride,
         };
-        read(
-            shared,
-            |row| swizzled(self.start + offset + row as u32 * self.span, self.span),
-            0,
-            self.transposed,
-        )
+        let first = (self.start + offset).wrapping_sub(self.origin);
+        let address =
+            |row| swizzled(first.wrapping_add(row as u32 * self.span), self.span).wrapping_add(self.origin);
+        read(shared, address, 0, self.transposed)
     }
 }

@@ -31,13 +31,13 @@ pub(crate) struct Warp<'a> {
     pub planes: &'a mut Planes,
 }
 
-/// Why it could not be done.
+/// A lane's shared address is out of range or misaligned, for an access of 16 bytes.
 #[derive(Debug)]
-pub enum Refusal {
-    /// A lane's shared address is out of range or misaligned, for an access of 16 bytes.
-    Address(usize, u32),
-    /// A feature that is not built.
-    Unsupported(&'static str),
+pub struct Refusal {
+    /// The lane.
+    pub lane: usize,
+    /// Its address.
+    pub address: u32,
 }
 
 type Run = dyn Fn(Warp<'_>) -> Result<(), Refusal> + Send + Sync;

@@ -128,6 +128,7 @@ fn call(t: &mut Translator, s: &Syntax) -> Built {
 }
 
 fn allocate(t: &mut Translator, s: &Syntax) -> Built {
+    s.ignore(&["local"]);
     let size = t.read(&s[1], Type::U64)?;
     let align = if let Operand::Integer(align) = s[2] { align.max(8) as u64 } else { 8 };
     // Too large a size must overflow the stack, not the address.

@@ -70,7 +70,7 @@ fn per_thread(t: &mut Translator, s: &Syntax) -> Built {
 }
 
 fn bulk(t: &mut Translator, s: &Syntax) -> Built {
-    s.ignore(&["tile", "bulk_group", "noftz", "reduce"]);
+    s.ignore(&["tile", "im2col_no_offs", "bulk_group", "noftz", "reduce"]);
     let ([to, from], rank) = (spaces(s)?, s.choose(&[("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), ("5d", 5)]));
     let (mut ends, mut coordinates) = (Vec::new(), Vec::new());
     for (space, operand) in [(to, &s[0]), (from, &s[1])] {
@@ -91,6 +91,10 @@ fn bulk(t: &mut Translator, s: &Syntax) -> Built {
         Some(barrier) => t.address_in(Space::Shared, barrier).map(|address| whole(t, address))?,
         None => zero,
     };
+    let mut offsets = vec![zero; 3];
+    for (offset, operand) in offsets.iter_mut().zip(next(s.has("im2col")).map_or(&[][..], elements)) {
+        *offset = t.read(operand, Type::B16)?;
+    }
     let multicast = s.has("multicast::cluster");
     let blocks = next(multicast).map_or(Ok(zero), |blocks| t.read(blocks, Type::B16))?;
     let reduction = s.choose(OPERATIONS).map(|op| (op, s.ty()));
@@ -103,6 +107,6 @@ fn bulk(t: &mut Translator, s: &Syntax) -> Built {
         multicast,
         instruction: t.index,
     };
-    t.call(Service::Bulk(bulk), &[ends, vec![size, barrier, blocks], coordinates].concat());
+    t.call(Service::Bulk(bulk), &[ends, vec![size, barrier, blocks], offsets, coordinates].concat());
     Ok(())
 }

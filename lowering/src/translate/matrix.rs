@@ -171,7 +171,9 @@ fn multiply(t: &mut Translator, s: &Syntax) -> Built {
     } else if a_in_rows && !b_in_rows {
         let [a, b] = product.words();
         let a = match s.has("sp") || s.has("sp::ordered_metadata") {
-            true => t.sparse_fragment(&s[1], product, [&s[4], &s[5]])?,
+            true => t
+                .fragment(&s[1], a / 2)
+                .and_then(|stored| t.spread_sparse(stored, product, [&s[4], &s[5]]))?,
             false => t.fragment(&s[1], a)?,
         };
         let inputs = [a, t.fragment(&s[2], b)?, t.fragment(&s[3], product.sum_words(product.c))?];
@@ -184,9 +186,9 @@ fn multiply(t: &mut Translator, s: &Syntax) -> Built {
 
 impl Translator<'_> {
     /// The dense A that a sparse one stands for.
-    fn sparse_fragment(
+    pub fn spread_sparse(
         &mut self,
-        stored: &Operand,
+        mut inputs: Vec<Value>,
         product: Product,
         [metadata, selector]: [&Operand; 2],
     ) -> Built<Vec<Value>> {
@@ -194,7 +196,6 @@ impl Translator<'_> {
         let (&Operand::Integer(selector @ 0..4), 2, 4 | 8) = (selector, product.tiles[0], count) else {
             return Err(NotBuilt::default());
         };
-        let mut inputs = self.fragment(stored, count / 2)?;
         inputs.push(self.read(metadata, Type::B32)?);
         let run = move |warp: Warp| {
             spread_sparse(warp, unit, selector as usize);

@@ -18,9 +18,11 @@ mod matrix;
 mod mbarrier;
 mod memory;
 mod moves;
+mod nan;
 mod operands;
 mod special;
 mod syntax;
+mod tensor_map;
 mod texture;
 mod usage;
 mod video;
@@ -80,10 +82,16 @@ const FAMILIES: &[Family] = &[
     wmma::FAMILY,
     wgmma::FAMILY,
     copies::FAMILY,
+    tensor_map::FAMILY,
     mbarrier::FAMILY,
     cluster::FAMILY,
     texture::FAMILY,
 ];
+
+/// Whether any form of an instruction is built.
+pub fn knows_opcode(opcode: &str) -> bool {
+    FAMILIES.iter().flat_map(|family| family.instructions).any(|&(name, _)| name == opcode)
+}
 
 fn meaning(instruction: &ptx::Instruction) -> Option<(Meaning, bool)> {
     type Index = FxHashMap<&'static str, Vec<(Meaning, &'static Family)>>;
@@ -117,6 +125,8 @@ struct Translator<'a> {
     fusion: Fusion,
     /// By PTX register: whether any instruction reads it.
     ever_read: Vec<bool>,
+    /// By PTX register: see [`nan::observed`].
+    observed: Vec<bool>,
     function: Function,
     /// By instruction index: the block that starts there, if a branch leads to it.
     labels: FxHashMap<u32, BlockId>,
@@ -162,6 +172,7 @@ pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function
     let mut t = Translator {
         fusion: Fusion::find(body, ptx.registers.len()),
         ever_read: usage::ever_read(body, ptx.registers.len()),
+        observed: nan::observed(body, ptx.registers.len()),
         source,
         ptx,
         variant,

@@ -5,9 +5,9 @@ use std::mem::offset_of;
 use warpstep_frontend::{Operand, Space, Symbol, Type};
 
 use super::syntax::Syntax;
-use super::{Built, NotBuilt, Translator, special};
+use super::{Built, NotBuilt, Translator, nan, special};
 use crate::abi::{FrameHeader, function_address};
-use crate::ir::{Pure, Reg, Sign, Ty, Value};
+use crate::ir::{Graph, Op, Pure, Reg, Sign, Ty, Value};
 use crate::step::Area;
 
 /// The role of the register that holds the upper half of a 128-bit one.
@@ -98,6 +98,10 @@ impl Translator<'_> {
 
     /// Writes the instruction's first operand.
     pub fn result(&mut self, syntax: &Syntax, value: Value) -> Built {
+        let is_observed =
+            matches!(syntax[0], Operand::Register(register) if self.observed[register.0 as usize]);
+        let mends = is_observed && nan::is_arithmetic(syntax.instruction);
+        let value = if mends { nan::mended(&mut self.g, value) } else { value };
         self.write(&syntax[0], value, syntax.ty())
     }
 
@@ -164,9 +168,10 @@ impl Translator<'_> {
                 let variable = &self.source.module.variables[id.0 as usize];
                 let address = match variable.space {
                     Space::Shared => self.source.kernel.shared.get(&id).map(|&address| self.g.word(address)),
-                    _ => Some(self.source.addresses[id.0 as usize])
-                        .filter(|&address| address != 0)
-                        .map(|address| self.g.constant(Ty::B64, address)),
+                    _ => (self.source.is_defined)(id).then(|| {
+                        let address = self.g.leaf(Op::Variable(id.0), Ty::B64);
+                        self.g.with_zeros(address, variable.align.ilog2().min(Graph::MAX_ZEROS.into()) as u8)
+                    }),
                 };
                 address
                     .ok_or_else(|| NotBuilt(format!("variable `{}`, which nothing defines,", variable.name)))

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use warpstep_tests::RECORDED_PROGRAM_OPTIONS;
 use warpstep_tests::case::{Case, File, files_in};
 use warpstep_tests::hardware::{Gpu, Optimisation};
 use warpstep_tests::random::{Program, parse_seeds};
@@ -15,7 +17,7 @@ use warpstep_tests::simulator::{self, Mode};
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask record")]
 struct Options {
-    /// The test files to record; by default, all of tests/ptx.
+    /// The test files or CUDA programs to record; by default, all of tests/ptx.
     files: Vec<PathBuf>,
     /// Instead, print the lines of tests/random.recorded for these seeds, and report where warpstep differs.
     #[arg(long, value_name = "FROM..TO", value_parser = parse_seeds, conflicts_with = "files")]
@@ -32,6 +34,10 @@ fn main() -> Result<()> {
     }
     let gpu = if expand { None } else { Some(Gpu::open()?) };
     for path in files {
+        if path.extension().is_some_and(|extension| extension == "cu") {
+            std::fs::write(recording_of(&path), record_output(&path)?)?;
+            continue;
+        }
         let file = File::read(&path)?;
         match &gpu {
             Some(_) if !file.cases.iter().any(Case::is_recorded) => {}
@@ -47,6 +53,18 @@ fn main() -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Builds a CUDA program with the nvcc on `PATH`, and gives what it prints.
+fn record_output(source: &Path) -> Result<Vec<u8>> {
+    let folder = tempfile::tempdir()?;
+    let program = folder.path().join("program");
+    let built =
+        Command::new("nvcc").args(RECORDED_PROGRAM_OPTIONS).arg(source).arg("-o").arg(&program).status();
+    ensure!(built.context("cannot run nvcc")?.success(), "cannot build {}", source.display());
+    let (first, second) = (Command::new(&program).output()?, Command::new(&program).output()?);
+    ensure!(first.status.success() && first == second, "{} fails, or two runs differ", source.display());
+    Ok(first.stdout)
 }
 
 fn record_file(gpu: &Gpu, file: &File) -> Result<String> {

@@ -10,6 +10,7 @@ mod inspect;
 mod launch;
 mod linking;
 mod nested;
+mod recorded;
 mod runtime;
 mod selection;
 mod streams;
