@@ -40,6 +40,9 @@ pub struct Options {
     /// The code generator [default: auto]
     #[arg(long, value_parser = by_name::<Engine>())]
     engine: Option<Engine>,
+    /// Run the code in a folder or library that `warpstep compile` made
+    #[arg(long, value_name = "PATH")]
+    code: Option<PathBuf>,
     /// Host threads [default: all cores]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -76,6 +79,8 @@ impl Options {
         settings.timing |= self.timing;
         settings.engine = self.engine.or(settings.engine);
         settings.threads = self.threads.or(settings.threads);
+        settings.code = self.code.map(path::absolute).transpose()?.or(settings.code);
+        settings.compiler()?;
         let gpu = settings.resolve()?;
         if let Some(path) = self.stats {
             start_statistics(&path, &gpu)?;

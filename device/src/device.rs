@@ -8,6 +8,7 @@ use std::thread::available_parallelism;
 
 use parking_lot::Mutex;
 use warpstep_executor::Executor;
+use warpstep_executor::jit::Compiler;
 
 use crate::clock::Clock;
 use crate::code::{Edit, Loader};
@@ -44,6 +45,7 @@ pub struct Device {
     pub(crate) edit: Option<Edit>,
     pub(crate) memory: Memory,
     pub(crate) executor: Executor,
+    pub(crate) compiler: Arc<Compiler>,
     pub(crate) clock: Clock,
     pub(crate) console: Arc<dyn Console>,
     launches: AtomicU64,
@@ -71,6 +73,7 @@ impl Device {
             loader,
             memory: Memory::new(gpu.memory_bytes)?,
             executor: Executor::new(threads),
+            compiler: settings.compiler()?,
             clock: Clock::new(&gpu, settings.timing),
             console,
             launches: AtomicU64::new(0),

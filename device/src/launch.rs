@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use warpstep_executor::jit::Origin;
 use warpstep_executor::{Fault, FaultKind, Kernel, Launch, MemoryMap, Outcome, System};
 
 use crate::clock::Clock;
@@ -143,8 +144,15 @@ impl CheckedLaunch {
             parameters,
             memory,
             system,
+            compiler: device.compiler.clone(),
         };
         let outcome = clock.run_launch(device, launch);
+        if device.compiler.has_given_code() && outcome.origin != Origin::Given && outcome.fault.is_none() {
+            let (name, [x, y, z]) = (function.name(), shape.block);
+            device
+                .console
+                .warn(&format!("--code has nothing for {name} in this mode with --block {x},{y},{z}"));
+        }
         Finished { function, shape, registers, id, parent, outcome, host_time: start.elapsed() }
     }
 }
@@ -174,6 +182,7 @@ impl Finished {
             cycles: outcome.cycles,
             timing: outcome.report.as_deref(),
             host_seconds: host_time.as_secs_f64(),
+            engine: outcome.origin.into(),
             compile_seconds: outcome.compile_time.as_secs_f64(),
         });
     }

@@ -6,16 +6,19 @@ use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::path::{self, Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
+use warpstep_executor::jit::Compiler;
 use warpstep_timing::OptionFile;
 use warpstep_timing::config::{DEFAULT_PRESET, preset_names};
 
-use crate::{Error, Gpu, Result};
+use crate::{Engine, Error, Gpu, Result};
 
 const TIMING: &str = "WARPSTEP_TIMING";
 const GPU: &str = "WARPSTEP_GPU";
 const SET: &str = "WARPSTEP_SET";
 const ENGINE: &str = "WARPSTEP_ENGINE";
+const CODE: &str = "WARPSTEP_CODE";
 const THREADS: &str = "WARPSTEP_THREADS";
 const MAX_CAPABILITY: &str = "WARPSTEP_MAX_CAPABILITY";
 const EXTRACTOR: &str = "WARPSTEP_EXTRACTOR";
@@ -40,18 +43,6 @@ pub const GPGPUSIM_CONFIG: &str = "gpgpusim.config";
 
 const MAX_THREADS: usize = 4096;
 
-/// A code generator.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "lowercase")]
-pub enum Engine {
-    /// The best one that this build has.
-    Auto,
-    /// Cranelift.
-    Cranelift,
-    /// LLVM.
-    Llvm,
-}
-
 /// What reads the PTX out of a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
 #[strum(serialize_all = "lowercase")]
@@ -73,6 +64,8 @@ pub struct Settings {
     pub overrides: Vec<String>,
     /// The code generator.
     pub engine: Option<Engine>,
+    /// A folder or a library that `warpstep compile` made.
+    pub code: Option<PathBuf>,
     /// Host threads; the default is one for each core.
     pub threads: Option<NonZeroUsize>,
     /// The highest PTX target to select, or 0 for no cap; the default is the GPU's capability.
@@ -107,6 +100,7 @@ impl Settings {
             gpu: parse(GPU)?,
             overrides: parse::<String>(SET)?.iter().flat_map(|text| text.lines()).map(Into::into).collect(),
             engine: parse(ENGINE)?,
+            code: file(CODE),
             threads: parse(THREADS)?,
             max_capability: parse(MAX_CAPABILITY)?,
             extractor: parse(EXTRACTOR)?,
@@ -165,6 +159,7 @@ impl Settings {
             (GPU, self.gpu.as_deref().map(portable_source)),
             (SET, text((!self.overrides.is_empty()).then(|| self.overrides.join("\n")))),
             (ENGINE, text(self.engine)),
+            (CODE, self.code.clone().map(Into::into)),
             (THREADS, text(self.threads)),
             (MAX_CAPABILITY, text(self.max_capability)),
             (EXTRACTOR, text(self.extractor)),
@@ -183,14 +178,16 @@ impl Settings {
     pub fn resolve(&self) -> Result<Gpu> {
         let changes: Vec<&str> = self.overrides.iter().map(String::as_str).collect();
         let gpu = Gpu::load(self.gpu.as_deref().unwrap_or(DEFAULT_PRESET), &changes)?;
-        let refusal = if self.engine == Some(Engine::Llvm) {
-            "this build does not have the LLVM engine; use --engine cranelift".into()
-        } else if self.threads.is_some_and(|threads| threads.get() > MAX_THREADS) {
-            format!("--threads is at most {MAX_THREADS}")
-        } else {
-            return Ok(gpu);
-        };
-        Err(Error::Settings(refusal))
+        if self.threads.is_some_and(|threads| threads.get() > MAX_THREADS) {
+            return Err(Error::Settings(format!("--threads is at most {MAX_THREADS}")));
+        }
+        Ok(gpu)
+    }
+
+    /// What makes native code as these settings ask, or why this installation cannot.
+    pub fn compiler(&self) -> Result<Arc<Compiler>> {
+        Compiler::new(self.engine.unwrap_or_default(), self.code.as_deref())
+            .map_err(|error| Error::Settings(error.to_string()))
     }
 }
 

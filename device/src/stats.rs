@@ -38,6 +38,7 @@ pub(crate) struct Entry<'a> {
     pub cycles: Option<u64>,
     pub host_seconds: f64,
     pub compile_seconds: f64,
+    pub engine: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timing: Option<&'a Report>,
 }

@@ -6,6 +6,7 @@ use warpstep_lowering::abi::{MAX_SPAN, Region, WARP_SIZE};
 
 use crate::FaultKind;
 use crate::cluster::Cluster;
+use crate::convoy::{Convoy, Turn};
 use crate::machine::{Machine, lanes};
 use crate::memory::Buffer;
 use crate::native::Native;
@@ -38,6 +39,9 @@ pub(crate) struct Block {
     rank: u32,
     shared: Buffer,
     shared_bytes: u32,
+    /// What stands in for its warps and barriers, while `in_convoy` is set.
+    convoy: Option<Box<Convoy>>,
+    in_convoy: bool,
     /// By number: the warps that have started and not finished.
     warps: Vec<Option<Box<Warp>>>,
     /// The mask of the warps that have not finished.
@@ -95,22 +99,59 @@ impl Block {
         self.conclude(machine, kernel, number, progress)
     }
 
-    /// The first half of a step. A warp takes its memory only now, so that those that never wait all use the same.
+    /// The first half of a step.
     #[inline(always)]
     pub fn run(&mut self, machine: &mut Machine, kernel: &Native, number: usize) -> Progress {
-        let warp = match &mut self.warps[number] {
-            Some(warp) => warp,
+        self.started(machine, kernel, number).map_or(Progress::Failed, |warp| warp.step(machine))
+    }
+
+    /// A warp, unless it cannot start. It takes its memory only now, so that those that never wait all use the same.
+    #[inline(always)]
+    fn started(&mut self, machine: &mut Machine, kernel: &Native, number: usize) -> Option<&mut Warp> {
+        match &mut self.warps[number] {
+            Some(warp) => Some(warp),
             empty => {
                 let warp = empty.insert(machine.spare_warps.pop().unwrap_or_default());
                 if let Err(kind) = warp.start(machine, kernel, number, self.threads) {
                     machine.warp = number;
                     machine.fail(kind, 0, kernel.id, 0);
-                    return Progress::Failed;
+                    return None;
                 }
-                warp
+                Some(warp)
             }
-        };
-        warp.step(machine)
+        }
+    }
+
+    /// Lets a block that has just started go as a convoy, for as long as it can.
+    pub fn form_convoy(&mut self) {
+        self.in_convoy = self.cluster.is_none();
+        self.convoy.get_or_insert_default().start(self.live);
+    }
+
+    /// Gives its convoy a turn. Tells whether it still has one.
+    pub fn run_convoy(&mut self, machine: &mut Machine, kernel: &Native) -> bool {
+        let Some(convoy) = self.convoy.as_mut().filter(|_| self.in_convoy) else { return false };
+        match convoy.run(machine, kernel, self.threads) {
+            Turn::Finished => self.live = 0,
+            Turn::Interrupted => {}
+            Turn::Broken(warp) => _ = self.disband(machine, kernel, warp),
+        }
+        self.in_convoy || machine.fault.is_some()
+    }
+
+    /// Makes ordinary warps of the convoy's, of which one has a pause to be dealt with.
+    fn disband(&mut self, machine: &mut Machine, kernel: &Native, paused: usize) -> Option<Progress> {
+        let mut convoy = self.convoy.take()?;
+        (self.live, self.in_convoy) = (convoy.live, false);
+        for number in lanes(convoy.live & !convoy.fresh) {
+            self.started(machine, kernel, number)?.adopt(&mut convoy.members[number]);
+        }
+        let arrival = Arrival { barrier: 0, threads: 0, waits: true, votes: None };
+        lanes(convoy.waiting).for_each(|number| self.arrive(number, arrival, 0));
+        self.convoy = Some(convoy);
+        let warp = self.started(machine, kernel, paused)?;
+        let progress = warp.after_step(machine, warp.running());
+        Some(self.conclude(machine, kernel, paused, progress))
     }
 
     /// The second half: the other warps learn that this one has come to a barrier or to its end.

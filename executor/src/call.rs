@@ -9,9 +9,9 @@ use warpstep_lowering::service::{Call, Pause, Space};
 use warpstep_lowering::step::Place;
 use warpstep_lowering::{Level, with_host_vectors};
 
-use crate::kernel::Callee;
 use crate::machine::{LocalMemory, Machine, Running, lanes};
 use crate::memory::interleaved;
+use crate::program::Callee;
 use crate::split::Split;
 use crate::{FaultKind, Thread};
 

@@ -169,6 +169,9 @@ impl Job {
         let (mut resident, mut wanted, mut stalls) = (0, fewest, 0);
         while !self.failed.load(Ordering::Relaxed) {
             between();
+            // Early blocks say something about the rest, but not everything.
+            let share = (self.blocks / 4 / started.max(16)).max(1);
+            self.running.program.expect(|| machine.context().warp_instructions.saturating_mul(share));
             while resident < wanted {
                 let Some(number) = claimed.next().or_else(|| {
                     claimed = self.claim();
@@ -180,6 +183,7 @@ impl Job {
                     blocks.push(Block::default());
                 }
                 blocks[resident].start(machine, number, number as u32 % launch.sms.max(1));
+                blocks[resident].form_convoy();
                 (resident, started) = (resident + 1, started + 1);
             }
             if resident == 0 {
@@ -211,6 +215,9 @@ impl Job {
 /// Runs a block until it ends, or through a round in which a warp uses up its turn. Tells whether one was polling.
 fn run_turn(block: &mut Block, machine: &mut Machine, kernel: &Native) -> bool {
     block.enter(machine);
+    if block.run_convoy(machine, kernel) {
+        return false;
+    }
     let (mut yielded, mut polled) = (false, false);
     while !yielded && !block.is_finished() {
         for warp in lanes(block.ready()) {

@@ -1,20 +1,19 @@
-//! Kernels, and the code that has been compiled for them.
+//! Kernels, and what they need.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::{Duration, Instant};
+use std::sync::{Arc, Mutex, PoisonError};
 
-use rustc_hash::FxHashMap;
 use warpstep_frontend::{Function, FunctionId, Module, VariableId};
 use warpstep_lowering::machine::Listing;
+use warpstep_lowering::step::Code;
 use warpstep_lowering::{
-    Geometry, KernelLayout, LocalLayout, Options, Source, Unsupported, Variant, estimate_registers,
+    Geometry, KernelLayout, Options, Source, Unsupported, Variant, estimate_registers, lower,
     reachable_functions,
 };
 
-use crate::native::Native;
-use crate::{Fault, FaultKind, System};
+use crate::program::Program;
+use crate::{Fault, FaultKind};
 
 /// A module whose variables have been given device memory.
 pub struct Image {
@@ -105,11 +104,13 @@ impl Kernel {
         &self.parameters
     }
 
-    pub(crate) fn id(&self) -> FunctionId {
+    /// Which of its module's functions it is.
+    pub fn id(&self) -> FunctionId {
         self.id
     }
 
-    pub(crate) fn function(&self, id: FunctionId) -> &Function {
+    /// One of its module's functions.
+    pub fn function(&self, id: FunctionId) -> &Function {
         &self.image.module.functions[id.0 as usize]
     }
 
@@ -118,14 +119,32 @@ impl Kernel {
         Listing::of(&self.image.module, self.id)
     }
 
+    /// Itself, and the device functions that it may call.
+    pub fn reachable(&self) -> &[FunctionId] {
+        &self.reachable
+    }
+
+    /// What its code depends on, for blocks of this size.
+    pub fn options(&self, block: [u32; 3], variant: Variant) -> Options {
+        Options { geometry: Geometry::of(block), variant, optimise: self.optimise }
+    }
+
+    /// The step code of one of [`Self::reachable`].
+    pub fn lower(&self, function: FunctionId, options: Options) -> Result<Code, Unsupported> {
+        let Image { module, addresses } = &*self.image;
+        let is_defined = &|variable: VariableId| addresses[variable.0 as usize] != 0;
+        lower(Source { module, function, is_defined, kernel: &self.layout }, options)
+    }
+
     /// The code for blocks of this size.
     pub(crate) fn program(&self, block: [u32; 3], variant: Variant) -> Arc<Program> {
-        let options = Options { geometry: Geometry::of(block), variant, optimise: self.optimise };
+        let options = self.options(block, variant);
         let mut programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
-        programs.iter().find(|program| program.options == options).cloned().unwrap_or_else(|| {
-            let functions = self.reachable.iter().map(|&id| (id, OnceLock::new())).collect();
-            programs.push_mut(Arc::new(Program { options, functions })).clone()
-        })
+        programs
+            .iter()
+            .find(|program| program.options == options)
+            .cloned()
+            .unwrap_or_else(|| programs.push_mut(Arc::new(Program::new(options, &self.reachable))).clone())
     }
 
     /// A fault at a line of one of its functions.
@@ -149,42 +168,4 @@ fn register_budget(kernel: &Function) -> u32 {
         bound.map_or(1024, |extents| extents.into_iter().fold(1, u32::saturating_mul)).clamp(1, 1024);
     let blocks = kernel.bounds.min_blocks.filter(|_| bound.is_some()).unwrap_or(1).clamp(1, 32);
     (REGISTER_FILE / (threads.next_multiple_of(128) * blocks) / 8 * 8).max(16)
-}
-
-/// What a call leads to.
-pub(crate) enum Callee {
-    Native(Box<Native>),
-    /// One of the driver's functions.
-    System,
-    Unsupported(Unsupported),
-}
-
-/// A kernel and its device functions under one set of options. Each is compiled when it is first called.
-pub(crate) struct Program {
-    pub options: Options,
-    functions: FxHashMap<FunctionId, OnceLock<Callee>>,
-}
-
-impl Program {
-    /// `None` if the kernel cannot call that function. Adds any time that it spends compiling to `spent`.
-    pub fn callee(
-        &self,
-        kernel: &Kernel,
-        id: FunctionId,
-        system: &dyn System,
-        spent: &mut Duration,
-    ) -> Option<&Callee> {
-        Some(self.functions.get(&id)?.get_or_init(|| {
-            let (function, started) = (kernel.function(id), Instant::now());
-            if !function.is_kernel && system.defines(&function.name) {
-                return Callee::System;
-            }
-            let Image { module, addresses } = &*kernel.image;
-            let is_defined = &|variable: VariableId| addresses[variable.0 as usize] != 0;
-            let source = Source { module, function: id, is_defined, kernel: &kernel.layout };
-            let compiled = Native::compile(source, self.options, LocalLayout::of(function));
-            *spent += started.elapsed();
-            compiled.map_or_else(Callee::Unsupported, |native| Callee::Native(Box::new(native)))
-        }))
-    }
 }

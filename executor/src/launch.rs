@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use warpstep_jit::{Compiler, Origin};
 use warpstep_lowering::abi::WARP_SIZE;
 
 use crate::{Fault, FaultKind, Kernel, MemoryMap, Report};
@@ -33,6 +34,8 @@ pub struct Launch {
     pub memory: Arc<MemoryMap>,
     /// The functions that the driver provides.
     pub system: Arc<dyn System>,
+    /// What makes native code for the functions that have none yet.
+    pub compiler: Arc<Compiler>,
 }
 
 impl Launch {
@@ -92,6 +95,8 @@ pub struct Outcome {
     pub report: Option<Box<Report>>,
     /// The time spent lowering and compiling.
     pub compile_time: Duration,
+    /// Where the code came from that the kernel had at the end.
+    pub origin: Origin,
     /// Why it stopped early.
     pub fault: Option<Fault>,
 }
@@ -102,6 +107,7 @@ impl Outcome {
         self.warp_instructions += other.warp_instructions;
         self.thread_instructions += other.thread_instructions;
         self.compile_time += other.compile_time;
+        self.origin = self.origin.max(other.origin);
         self.fault = self.fault.take().or(other.fault);
     }
 }

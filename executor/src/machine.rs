@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use memmap2::MmapMut;
 use warpstep_frontend::FunctionId;
+use warpstep_jit::Origin;
 use warpstep_lowering::abi::{
     Context, KnownRange, LOCAL_BYTES, Lanes, MAX_SPAN, PARAM_BYTES, POLL_COST, RANK_SHIFT, Region,
     SHARED_WINDOW, ThreadIndices, WARP_SIZE,
@@ -15,10 +16,10 @@ use warpstep_lowering::{Ty, Unsupported, Workspace};
 
 use crate::block::MARGIN;
 use crate::cluster::Cluster;
-use crate::kernel::{Callee, Program};
 use crate::launch::coordinates;
 use crate::memory::{Buffer, Window};
 use crate::native::Native;
+use crate::program::{Callee, Program};
 use crate::services::{Meeting, Routes};
 use crate::timed::Recorder;
 use crate::warp::Warp;
@@ -57,7 +58,7 @@ pub(crate) struct Running {
 impl Running {
     /// What a call to `id` leads to, compiling it if need be.
     pub fn callee(&self, id: FunctionId, spent: &mut Duration) -> Option<&Callee> {
-        self.program.callee(&self.launch.kernel, id, &*self.launch.system, spent)
+        self.program.callee(&self.launch, id, spent)
     }
 
     /// The kernel's own code, compiled if need be.
@@ -181,11 +182,16 @@ impl Machine {
 
     /// What this thread did since [`Self::begin`].
     pub fn end(&mut self) -> Outcome {
-        (self.running, self.cluster, self.newest_cluster) = (None, None, None);
+        (self.cluster, self.newest_cluster) = (None, None);
         let context = self.context();
         let counts = [&mut context.warp_instructions, &mut context.thread_instructions].map(std::mem::take);
         self.elapsed += counts[0];
+        let running = self.running.take().expect("a launch has begun");
+        running.program.count(counts[0]);
         Outcome {
+            origin: running
+                .kernel(&mut self.compile_time)
+                .map_or(Origin::Cranelift, |kernel| kernel.code.origin()),
             warp_instructions: counts[0],
             thread_instructions: counts[1],
             compile_time: std::mem::take(&mut self.compile_time),

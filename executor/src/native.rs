@@ -2,44 +2,56 @@
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
 use warpstep_frontend::FunctionId;
-use warpstep_jit::Compiled;
+use warpstep_jit::{Compiled, Compiler};
+use warpstep_lowering::abi::{Context, FrameHeader, ThreadIndices};
 use warpstep_lowering::service::Pause;
-use warpstep_lowering::step::PausePoint;
-use warpstep_lowering::{LocalLayout, Options, Source, Unsupported, lower};
+use warpstep_lowering::step::{Code, PausePoint};
+use warpstep_lowering::{LocalLayout, Unsupported};
 
+use crate::convoy::Stop;
 use crate::services::Bound;
 
 pub(crate) struct Native {
     pub id: FunctionId,
     pub code: Compiled,
     pub pauses: Vec<PausePoint>,
+    /// By entry.
+    pub stops: Vec<Stop>,
     pub frame_bytes: usize,
     /// Where the frame's masks are.
     pub masks: Range<usize>,
     pub locals: LocalLayout,
     /// The address of each of `_sites`, as the frame's header wants them.
-    pub site_table: Vec<usize>,
+    site_table: Vec<usize>,
     _sites: Box<[Bound]>,
 }
 
 impl Native {
-    pub fn compile(source: Source<'_>, options: Options, locals: LocalLayout) -> Result<Self, Unsupported> {
+    pub fn compile(
+        lower: impl FnOnce() -> Result<Code, Unsupported>,
+        id: FunctionId,
+        locals: LocalLayout,
+        compiler: &Arc<Compiler>,
+    ) -> Result<Self, Unsupported> {
         let failure = |what: String| Unsupported { what, line: 0 };
         let compile = || {
-            let code = lower(source, options)?;
-            let compiled = warpstep_jit::compile(&code)
+            let code = lower()?;
+            let compiled = compiler
+                .compile(&code.plan)
                 .map_err(|error| failure(format!("the code, for which {error},")))?;
             Ok((code, compiled))
         };
         let (code, compiled) = catch_unwind(AssertUnwindSafe(compile))
             .unwrap_or_else(|_| Err(failure("the code, which met a bug in warpstep's compiler,".into())))?;
-        let bind = |(number, site)| Bound::new(site, number, source.function, options.geometry);
+        let bind = |(number, site)| Bound::new(site, number, id, code.plan.geometry);
         let sites: Box<[Bound]> = code.sites.into_iter().enumerate().map(bind).collect();
         Ok(Self {
-            id: source.function,
+            id,
             code: compiled,
+            stops: [Stop::Finish].into_iter().chain(code.pauses.iter().map(Stop::at)).collect(),
             pauses: code.pauses,
             frame_bytes: code.frame_bytes as usize,
             masks: code.masks.start as usize..code.masks.end as usize,
@@ -47,6 +59,41 @@ impl Native {
             site_table: sites.iter().map(|site| std::ptr::from_ref(site).expose_provenance()).collect(),
             _sites: sites,
         })
+    }
+
+    /// Sets up a frame in which some lanes of a warp are about to start.
+    ///
+    /// # Safety
+    /// The frame must be aligned, and have this function's size.
+    #[inline(always)]
+    pub unsafe fn start_frame(
+        &self,
+        frame: *mut u8,
+        threads: &ThreadIndices,
+        warp: usize,
+        mask: u32,
+        stack: u32,
+    ) {
+        let sites = self.site_table.as_ptr().cast();
+        let header = FrameHeader { sites, threads, warp: warp as u32, stack, mask, first_waiting: 0 };
+        // SAFETY: the header and then the masks start a frame, which is made of whole cache lines.
+        unsafe {
+            frame.write_bytes(0, 64);
+            frame.cast::<FrameHeader>().write(header);
+            if self.masks.end > 64 {
+                frame.add(64).write_bytes(0, self.masks.end - 64);
+            }
+        }
+    }
+
+    /// [`Compiled::step`], which also gives the lanes that were running at the pause.
+    ///
+    /// # Safety
+    /// As for that.
+    #[inline(always)]
+    pub unsafe fn step(&self, context: *mut Context, frame: *mut u8, entry: u32) -> (u32, u32) {
+        // SAFETY: the caller vouches for the arguments, and a frame starts with its header.
+        unsafe { (self.code.step(context, frame, entry), (*frame.cast::<FrameHeader>()).mask) }
     }
 
     /// Whether it has a loop that may wait for another thread.

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use warpstep_lowering::Level;
-use warpstep_lowering::abi::{FrameHeader, Lanes, ThreadIndices};
+use warpstep_lowering::abi::{Lanes, ThreadIndices};
 use warpstep_lowering::step::{PausePoint, Place};
 
 use crate::machine::lanes;
@@ -107,16 +107,16 @@ impl Split {
             self.stack.last().map_or(0, |top| (top.frame + top.function().frame_bytes).next_multiple_of(64));
         self.memory.reserve(frame + function.frame_bytes);
         let activation = Activation { function: function.into(), frame, entry: 0, stack, caller };
-        let sites = function.site_table.as_ptr().cast();
-        let header = FrameHeader { sites, threads, warp: warp as u32, stack, mask, first_waiting: 0 };
-        // SAFETY: a frame is aligned and starts with room for the header.
-        unsafe { self.memory.pointer().add(frame).cast::<FrameHeader>().write(header) };
-        let masks = activation.masks();
-        if masks.len() > 2 {
-            self.memory.words_mut()[masks.start + 2..masks.end].fill(0);
-        }
+        // SAFETY: the frame is aligned, and has just been given its size.
+        unsafe { function.start_frame(self.memory.pointer().add(frame), threads, warp, mask, stack) };
         self.stack.push(activation);
         self.callers.push(mask);
+    }
+
+    /// Makes its only function go on from a frame that has paused elsewhere.
+    pub fn adopt(&mut self, frame: &mut Buffer, entry: u32) {
+        std::mem::swap(&mut self.memory, frame);
+        self.stack[0].entry = entry;
     }
 
     /// Ends the top function, and gives the lanes that called it.

@@ -1,9 +1,10 @@
 //! Runs a warp's splits, and deals with the reasons for which they pause.
 
-use warpstep_lowering::abi::{FrameHeader, Lanes, NAMED_BARRIERS, WARP_SIZE};
+use warpstep_lowering::abi::{Lanes, NAMED_BARRIERS, WARP_SIZE};
 use warpstep_lowering::service::Pause;
 use warpstep_lowering::step::PausePoint;
 
+use crate::convoy::Member;
 use crate::machine::{LocalMemory, Machine};
 use crate::native::Native;
 use crate::polling::Polling;
@@ -95,18 +96,31 @@ impl Warp {
             machine.context().exchange = **results;
             split.state = State::Ready;
         }
-        let (depth, context) = (split.stack.len(), machine.enter(self.number, self.alive, &mut self.local));
+        let context = machine.enter(self.number, self.alive, &mut self.local);
         let (top, frame) = split.top_and_frame();
         // SAFETY: the frame was laid out for this function, the entry is 0 or one that it returned, and the
-        // context describes this warp, its block and its launch. A frame starts with its header.
-        let (entry, running) = unsafe {
-            (top.function().code.step(context, frame, top.entry), (*frame.cast::<FrameHeader>()).mask)
-        };
+        // context describes this warp, its block and its launch.
+        let (entry, running) = unsafe { top.function().step(context, frame, top.entry) };
         top.entry = entry;
-        if machine.fault.is_some() {
-            return Progress::Failed;
-        }
-        let Some(point) = entry.checked_sub(1).map(|index| &top.function().pauses[index as usize]) else {
+        if machine.fault.is_some() { Progress::Failed } else { self.after_step(machine, running) }
+    }
+
+    /// Takes the place of a convoy's warp. It must have just been started.
+    pub fn adopt(&mut self, member: &mut Member) {
+        self.splits[0].adopt(&mut member.frame, member.entry);
+        std::mem::swap(&mut self.local, &mut member.local);
+    }
+
+    /// The lanes that were running when it paused.
+    pub fn running(&self) -> u32 {
+        self.splits[0].running()
+    }
+
+    /// Deals with the reason for which the step function has returned.
+    #[inline(always)]
+    pub fn after_step(&mut self, machine: &mut Machine, running: u32) -> Progress {
+        let (top, depth) = (self.splits[0].top(), self.splits[0].stack.len());
+        let Some(point) = top.paused_at() else {
             if depth == 1 && self.splits.len() == 1 {
                 self.splits[0].pop();
                 return Progress::Finished;

@@ -1,13 +1,25 @@
-//! Step code to native functions.
+//! Step code to native functions: by Cranelift at once, by LLVM in a process of its own, or from saved code.
 //!
 //! Invariants: an emitter translates the operations of [`warpstep_lowering::step`] one by one, and repeats no
-//! instruction's meaning. The code holds no host address, and uses whatever vector instructions the host has.
+//! instruction's meaning. All leave the frame alike at every pause. The code holds no host address, so it depends on
+//! nothing but its plan, this build and the CPU's instructions.
 
+mod compiled;
+mod compiler;
 mod cranelift;
+mod llvm;
+mod request;
+pub mod rust;
+mod store;
 
-pub use cranelift::{Compiled, compile};
+pub use compiled::{Compiled, Origin};
+pub use compiler::{Compiler, Engine};
+pub use cranelift::listing as cranelift_ir;
+pub use llvm::{Cpu, Llvm};
+pub use request::Request;
+pub use store::Store;
 
-/// The code generator could not compile a function, or does not support this host.
+/// A code generator is missing, could not compile a function, or does not support this host.
 #[derive(Debug, thiserror::Error)]
-#[error("code generation failed: {0}")]
+#[error("{0}")]
 pub struct Error(String);

@@ -1,5 +1,7 @@
 //! The little that code is specialised on about a block's shape.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Level;
 use crate::abi::WARP_SIZE;
 
@@ -7,7 +9,7 @@ use crate::abi::WARP_SIZE;
 ///
 /// A *row* is a run of lanes along which `%tid.x` counts up while `%tid.y` and `%tid.z` stay the same. A warp of
 /// a 16x16 block has two rows of 16.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Geometry {
     /// Lanes in a row: a power of two from 4 to 32.
     pub row: u32,

@@ -5,11 +5,13 @@ use std::sync::atomic::Ordering;
 
 use warpstep_frontend::{FunctionId, Type};
 
+use serde::{Deserialize, Serialize};
+
 use crate::texture::TextureOp;
 use crate::{Routine, Sign, WarpRoutine};
 
 /// The address space of an access.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Space {
     /// Global and constant memory.
     Global,
@@ -60,7 +62,7 @@ impl Space {
 /// How each lane's address follows from the two operands that every memory service starts with:
 /// `base + scale * extend(index + stride * lane)`, with `lane` counted within its row and the sum in brackets
 /// wrapping at 32 bits. In a narrow space the whole address wraps at 32 bits too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Addressing {
     /// The space.
     pub space: Space,

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use memmap2::MmapMut;
+use warpstep_executor::jit::{Compiler, Engine};
 use warpstep_executor::{
     Executor, FaultKind, Image, Kernel, Launch, MemoryMap, Outcome, System, Thread, Timer, function_address,
 };
@@ -25,6 +26,8 @@ pub struct Mode {
     pub optimised: bool,
     /// What decides when each warp runs.
     pub schedule: Schedule,
+    /// The code generator.
+    pub engine: Engine,
 }
 
 /// What decides when each warp runs.
@@ -38,16 +41,26 @@ pub enum Schedule {
 
 impl Mode {
     /// The simplest, against which the others are compared.
-    pub const PLAIN: Mode = Mode { optimised: false, schedule: Schedule::Threads(1) };
+    pub const PLAIN: Mode =
+        Mode { optimised: false, schedule: Schedule::Threads(1), engine: Engine::Cranelift };
     /// What users get on one core.
     pub const OPTIMISED: Mode = Mode { optimised: true, ..Mode::PLAIN };
     /// What users get with `--timing`.
-    pub const TIMED: Mode = Mode { optimised: true, schedule: Schedule::Timed };
+    pub const TIMED: Mode = Mode { schedule: Schedule::Timed, ..Mode::OPTIMISED };
 
-    /// Every mode.
+    /// Every mode that this machine can run.
     pub fn all() -> impl Iterator<Item = Mode> {
         let schedules = [Schedule::Threads(1), Schedule::Threads(2), Schedule::Timed];
-        schedules.into_iter().flat_map(|schedule| [false, true].map(|optimised| Mode { optimised, schedule }))
+        let both = |schedule| [Mode::PLAIN, Mode::OPTIMISED].map(|mode| Mode { schedule, ..mode });
+        schedules
+            .into_iter()
+            .flat_map(both)
+            .chain([Mode::OPTIMISED, Mode::TIMED].into_iter().filter_map(Mode::on_llvm))
+    }
+
+    /// The same with LLVM's code, if `WARPSTEP_LLVM` names that engine.
+    pub fn on_llvm(self) -> Option<Mode> {
+        std::env::var_os("WARPSTEP_LLVM").map(|_| Mode { engine: Engine::Llvm, ..self })
     }
 }
 
@@ -157,6 +170,7 @@ pub fn run(file: &File, case: &Case, mode: Mode) -> Result<(Results, Outcome)> {
         // SAFETY: the ranges lie in `memory`, which outlives the launch.
         memory: Arc::new(unsafe { MemoryMap::new(ranges, constant, origin) }),
         system: Arc::new(NoSystem),
+        compiler: Compiler::new(mode.engine, None)?,
     };
     let outcome = match mode.schedule {
         Schedule::Threads(threads) => Executor::new(threads).run(launch),

@@ -7,7 +7,6 @@ mod atomic;
 mod collective;
 mod copies;
 mod load;
-mod pattern;
 mod rows;
 mod store;
 mod texture;
@@ -18,13 +17,12 @@ mod whole;
 use std::sync::atomic::{Ordering, fence};
 
 use warpstep_frontend::FunctionId;
-use warpstep_lowering::abi::{Context, FrameHeader, KNOWN_RANGES, WARP_SIZE};
+use warpstep_lowering::abi::{Context, FrameHeader, WARP_SIZE};
 use warpstep_lowering::service::Service;
 use warpstep_lowering::step::{Area, Place, Site};
-use warpstep_lowering::{Geometry, Level, Ty};
+use warpstep_lowering::{Geometry, Level, Pattern, Ty};
 
 pub(crate) use self::collective::{Meeting, Routes};
-use self::pattern::Pattern;
 use crate::FaultKind;
 use crate::machine::{Machine, lanes};
 
@@ -93,10 +91,7 @@ impl Bound {
             Service::TraceAccess(..) => call(entry!(trace::access)),
             _ => call(entry!(rare)),
         };
-        let slot = match &site.service {
-            Service::Load(loads) | Service::Resolve(loads) => loads.range,
-            _ => KNOWN_RANGES - 1 - number % KNOWN_RANGES,
-        };
+        let slot = site.known_range(number);
         Self { function, inputs, output, pattern, geometry, slot, owner, site }
     }
 }

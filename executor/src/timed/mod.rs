@@ -82,6 +82,7 @@ impl Timer {
             Ok(kernel) => kernel,
             Err(fault) => return Outcome { fault: Some(*fault), ..outcome },
         };
+        running.program.expect(|| 0);
         let launch = &running.launch;
         if launch.cluster_blocks() > launch.sms * launch.blocks_per_sm {
             let kind = FaultKind::Unsupported("a cluster has more blocks than this GPU holds at once".into());

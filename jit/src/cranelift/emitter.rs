@@ -12,7 +12,7 @@ use cranelift_codegen::ir::{
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 use warpstep_lowering::abi::FrameHeader;
-use warpstep_lowering::step::{Block, Code, Exit, Inst, Label, Op, Step, Var};
+use warpstep_lowering::step::{Block, Exit, Inst, Label, Op, Plan, Step, Var};
 use warpstep_lowering::{Geometry, Ty};
 
 use super::arithmetic::reads_floats;
@@ -57,7 +57,7 @@ pub(super) struct Emitter<'a> {
     resized: FxHashMap<Var, Parts>,
 }
 
-pub(super) fn emit(code: &Code, piece: &Piece, function: &mut ir::Function) {
+pub(super) fn emit(plan: &Plan, piece: &Piece, function: &mut ir::Function) {
     use types::{I32, I64};
     let convention = function.signature.call_conv;
     let mut signature = |params: &[Type], returns: &[Type]| {
@@ -79,7 +79,7 @@ pub(super) fn emit(code: &Code, piece: &Piece, function: &mut ir::Function) {
         .collect();
     let mut emitter = Emitter {
         at: FuncCursor::new(function),
-        geometry: code.geometry,
+        geometry: plan.geometry,
         context,
         frame,
         call,
@@ -102,7 +102,7 @@ pub(super) fn emit(code: &Code, piece: &Piece, function: &mut ir::Function) {
         emitter.at.ins().br_table(entry, table);
     }
     for &label in &piece.blocks {
-        emitter.block(label, &code.blocks[label], &labels);
+        emitter.block(label, &plan.blocks[label], &labels);
     }
     for (&label, &number) in &piece.exits {
         emitter.block(label, &Block { exit: Exit::Return(number), ..Block::default() }, &labels);

@@ -5,7 +5,7 @@
 //! like a pause, and the caller enters that piece at once.
 
 use rustc_hash::FxHashMap;
-use warpstep_lowering::step::{Code, Label};
+use warpstep_lowering::step::{Label, Plan};
 
 /// A piece ends once it has this many instructions.
 const PIECE_LENGTH: u32 = 4000;
@@ -20,11 +20,11 @@ pub(super) struct Piece {
 }
 
 /// The pieces, and for each number that one can return, the piece and the entry at which to go on.
-pub(super) fn cut(code: &Code) -> (Vec<Piece>, Vec<(usize, u32)>) {
-    let mut order: Vec<Label> = (0..code.blocks.len()).collect();
-    order.sort_by_key(|&label| code.blocks[label].position);
+pub(super) fn cut(plan: &Plan) -> (Vec<Piece>, Vec<(usize, u32)>) {
+    let mut order: Vec<Label> = (0..plan.blocks.len()).collect();
+    order.sort_by_key(|&label| plan.blocks[label].position);
     let (mut pieces, mut piece_of, mut length) = (Vec::<Piece>::new(), vec![0; order.len()], PIECE_LENGTH);
-    for labels in order.chunk_by(|&a, &b| code.blocks[a].position == code.blocks[b].position) {
+    for labels in order.chunk_by(|&a, &b| plan.blocks[a].position == plan.blocks[b].position) {
         if length >= PIECE_LENGTH {
             pieces.push(Piece::default());
             length = 0;
@@ -33,7 +33,7 @@ pub(super) fn cut(code: &Code) -> (Vec<Piece>, Vec<(usize, u32)>) {
         pieces[last].blocks.extend(labels);
         for &label in labels {
             piece_of[label] = last;
-            length += code.blocks[label].vars + 1;
+            length += plan.blocks[label].vars + 1;
         }
     }
 
@@ -44,8 +44,8 @@ pub(super) fn cut(code: &Code) -> (Vec<Piece>, Vec<(usize, u32)>) {
         own.push(label);
         entries.len() as u32 - 1
     };
-    code.entries.iter().for_each(|&label| _ = add_entry(&mut pieces, label));
-    for (label, block) in code.blocks.iter().enumerate() {
+    plan.entries.iter().for_each(|&label| _ = add_entry(&mut pieces, label));
+    for (label, block) in plan.blocks.iter().enumerate() {
         for target in block.exit.targets().filter(|&target| piece_of[target] != piece_of[label]) {
             let number = *numbers.entry(target).or_insert_with(|| add_entry(&mut pieces, target));
             pieces[piece_of[label]].exits.insert(target, number);

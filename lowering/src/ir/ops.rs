@@ -1,7 +1,9 @@
 //! The operations that an emitter implements, on one value or on a group of lanes alike.
 
+use serde::{Deserialize, Serialize};
+
 /// The width of a value. Operations, not types, say whether bits are an integer or a float.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Ty {
     /// True or false.
     Pred,
@@ -39,7 +41,7 @@ impl Ty {
 }
 
 /// How finely a value differs within a warp, and so how often it is computed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Level {
     /// Uniform: once for the warp.
     Warp,
@@ -50,7 +52,7 @@ pub enum Level {
 }
 
 /// How an integer's top bit is read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Sign {
     /// As a sign, in two's complement.
     Signed,
@@ -59,7 +61,7 @@ pub enum Sign {
 }
 
 /// A direction of rounding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Rounding {
     /// To the nearest, and to even on a tie.
     Nearest,
@@ -72,7 +74,7 @@ pub enum Rounding {
 }
 
 /// A comparison of integers. Swapping the operands gives the other two orderings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum IntTest {
     /// `a == b`
     Equal,
@@ -85,7 +87,7 @@ pub enum IntTest {
 }
 
 /// A comparison of floats that is false if either is NaN. Swapping and negating give the rest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum FloatTest {
     /// `a == b`
     Equal,
@@ -100,7 +102,7 @@ pub enum FloatTest {
 }
 
 /// An operation with no effect. Integers wrap; floats round to nearest and keep subnormals.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Pure {
     /// `a + b`
     Add,

@@ -10,19 +10,11 @@ use std::sync::Arc;
 use crate::abi::WARP_SIZE;
 use crate::{Pure, Sign, Ty};
 
-/// Runs `work` compiled for the widest vectors that this CPU has. `work` must be marked `#[inline(always)]`.
+/// 1 for a CPU of level x86-64-v3, 2 for one of x86-64-v4, and 0 for any other.
 #[inline(always)]
-pub fn with_host_vectors<R>(work: impl FnOnce() -> R) -> R {
+pub fn host_vector_level() -> u8 {
     #[cfg(target_arch = "x86_64")]
     {
-        #[target_feature(enable = "avx512f,avx512dq,avx512vl,avx512bw,avx512cd,fma,bmi1,bmi2,lzcnt,popcnt")]
-        fn widest<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt")]
-        fn wide<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
         static LEVEL: std::sync::LazyLock<u8> = std::sync::LazyLock::new(|| {
             use std::arch::is_x86_feature_detected as has;
             let wide = has!("avx2")
@@ -30,7 +22,9 @@ pub fn with_host_vectors<R>(work: impl FnOnce() -> R) -> R {
                 && has!("bmi1")
                 && has!("bmi2")
                 && has!("lzcnt")
-                && has!("popcnt");
+                && has!("popcnt")
+                && has!("f16c")
+                && has!("movbe");
             let widest = has!("avx512f")
                 && has!("avx512dq")
                 && has!("avx512vl")
@@ -38,7 +32,28 @@ pub fn with_host_vectors<R>(work: impl FnOnce() -> R) -> R {
                 && has!("avx512cd");
             u8::from(wide) + u8::from(wide && widest)
         });
-        match *LEVEL {
+        *LEVEL
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}
+
+/// Runs `work` compiled for the widest vectors that this CPU has. `work` must be marked `#[inline(always)]`.
+#[inline(always)]
+pub fn with_host_vectors<R>(work: impl FnOnce() -> R) -> R {
+    #[cfg(target_arch = "x86_64")]
+    {
+        #[target_feature(
+            enable = "avx512f,avx512dq,avx512vl,avx512bw,avx512cd,fma,bmi1,bmi2,lzcnt,popcnt,f16c"
+        )]
+        fn widest<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt,f16c")]
+        fn wide<R>(work: impl FnOnce() -> R) -> R {
+            work()
+        }
+        match host_vector_level() {
             // SAFETY: the CPU has the features.
             2 => return unsafe { widest(work) },
             // SAFETY: likewise.
@@ -75,6 +90,8 @@ type Run = dyn Fn(*mut u8, [*const u8; 3], u32) + Send + Sync;
 pub struct Routine {
     run: Arc<Run>,
     result: Ty,
+    /// The operation that it computes, for an emitter that has it over lanes.
+    pub(crate) stands_for: Option<Pure>,
 }
 
 impl std::fmt::Debug for Routine {
@@ -123,7 +140,7 @@ impl Routine {
                 },
             );
         };
-        Self { run: Arc::new(run), result: R::TY }
+        Self { run: Arc::new(run), result: R::TY, stands_for: None }
     }
 
     pub(crate) fn binary<A: Lane, B: Lane, R: Lane>(
@@ -159,7 +176,7 @@ impl Routine {
 /// The routine for an operation that emitters have only for scalars, if this is one.
 pub(crate) fn in_place_of(op: Pure, ty: Ty) -> Option<Routine> {
     use {Sign::*, Ty::*};
-    Some(match (op, ty) {
+    let routine = match (op, ty) {
         (Pure::Shl, B32) => Routine::binary(u32::wrapping_shl),
         (Pure::Shl, B64) => Routine::binary(u64::wrapping_shl),
         (Pure::Shr(Unsigned), B32) => Routine::binary(u32::wrapping_shr),
@@ -179,5 +196,6 @@ pub(crate) fn in_place_of(op: Pure, ty: Ty) -> Option<Routine> {
             Routine::binary(|a: i64, b: i64| ((i128::from(a) * i128::from(b)) >> 64) as i64)
         }
         _ => return None,
-    })
+    };
+    Some(Routine { stands_for: Some(op), ..routine })
 }

@@ -8,7 +8,7 @@ use std::mem::offset_of;
 use super::body::Body;
 use super::frame::Frame;
 use super::writer::Writer;
-use super::{Area, Block, Code, Exit, Label, PausePoint, Place, Var};
+use super::{Area, Block, Code, Exit, Label, PausePoint, Place, Plan, Var};
 use crate::Level::Warp;
 use crate::Options;
 use crate::abi::{Context, POLL_COST};
@@ -78,12 +78,14 @@ pub(crate) fn assemble(mut function: Classified, liveness: &Liveness, options: O
         body.set_scalars();
         flow.blocks[flow.bodies[id]] = body.writer.finish(exit);
         for label in (first_added..flow.blocks.len()).chain([flow.bodies[id]]).chain(flow.tests[id]) {
-            flow.blocks[label].position = id;
+            (flow.blocks[label].position, flow.blocks[label].line) = (id, block.line);
         }
         block.graph = ir::Graph::default();
     }
-    let blocks = flow.blocks;
-    Code { geometry, blocks, entries, sites, pauses, frame_bytes: frame.bytes, masks: frame.masks }
+    let calls = sites.iter().enumerate().map(|(number, site)| site.outline(number)).collect();
+    let pause_operands = pauses.iter().map(|point| point.operands.clone()).collect();
+    let plan = Plan { geometry, blocks: flow.blocks, entries, calls, pause_operands };
+    Code { plan, sites, pauses, frame_bytes: frame.bytes, masks: frame.masks }
 }
 
 /// For each block at which lanes can wait, the first block that can run meanwhile.

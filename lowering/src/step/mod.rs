@@ -6,11 +6,16 @@
 mod body;
 mod control;
 mod frame;
+mod outline;
+mod text;
 mod writer;
 
 use std::ops::Range;
 
 pub(crate) use control::assemble;
+pub use outline::{Outline, Shortcut};
+
+use serde::{Deserialize, Serialize};
 
 use crate::service::{Pause, Service};
 use crate::{Geometry, Level, Pure, Sign, Ty};
@@ -18,12 +23,8 @@ use crate::{Geometry, Level, Pure, Sign, Ty};
 /// One lowered function.
 #[derive(Debug)]
 pub struct Code {
-    /// How it groups lanes.
-    pub geometry: Geometry,
-    /// Its blocks, by [`Label`].
-    pub blocks: Vec<Block>,
-    /// Where it starts, and then where it goes on after each pause.
-    pub entries: Vec<Label>,
+    /// What to emit.
+    pub plan: Plan,
     /// The services that it calls.
     pub sites: Vec<Site>,
     /// The places at which it can pause.
@@ -34,14 +35,29 @@ pub struct Code {
     pub masks: Range<u32>,
 }
 
-/// An index into [`Code::blocks`].
+/// All that an emitter needs. Equal plans give equal native code, whatever function they came from.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// How it groups lanes.
+    pub geometry: Geometry,
+    /// Its blocks, by [`Label`].
+    pub blocks: Vec<Block>,
+    /// Where it starts, and then where it goes on after each pause.
+    pub entries: Vec<Label>,
+    /// By site.
+    pub calls: Vec<Outline>,
+    /// By pause: its [`PausePoint::operands`].
+    pub pause_operands: Vec<Vec<Place>>,
+}
+
+/// An index into [`Plan::blocks`].
 pub type Label = usize;
 
 /// The result of an instruction, numbered within its block.
 pub type Var = u32;
 
 /// Steps, and where to go after them.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Block {
     /// What it does.
     pub steps: Vec<Step>,
@@ -53,10 +69,12 @@ pub struct Block {
     pub cold: bool,
     /// Blocks that run together have positions that are close.
     pub position: usize,
+    /// The PTX line at which it ends.
+    pub line: u32,
 }
 
 /// The end of a block.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Exit {
     /// Goes to a block.
     Jump(Label),
@@ -85,7 +103,7 @@ impl Default for Exit {
 }
 
 /// An instruction or a loop.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Step {
     /// Runs once.
     Inst(Inst),
@@ -97,7 +115,7 @@ pub enum Step {
 }
 
 /// An operation on scalars, or on vectors within [`Step::Lanes`].
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Inst {
     /// Names the result.
     pub var: Var,
@@ -110,7 +128,7 @@ pub struct Inst {
 }
 
 /// What an [`Inst`] does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Op {
     /// These bits.
     Const(u64),
@@ -137,7 +155,7 @@ pub enum Op {
 }
 
 /// A read of `pointer + offset + step * lane`, with the lane counted within its row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HostLoad {
     /// Bytes from the pointer to the first lane's value.
     pub offset: i32,
@@ -150,7 +168,7 @@ pub struct HostLoad {
 }
 
 /// The two blocks of memory that a step function is given.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Area {
     /// The host thread's [`crate::abi::Context`].
     Context,
@@ -159,7 +177,7 @@ pub enum Area {
 }
 
 /// Where a value is kept. Lane `l`'s is at `offset + ty.bytes() * (l & lanes)`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     /// What the offset is from.
     pub area: Area,

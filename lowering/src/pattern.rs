@@ -1,15 +1,20 @@
 //! The addresses of a memory service, in the form that is quickest to evaluate.
 
-use warpstep_lowering::Sign;
-use warpstep_lowering::service::{Access, Addressing, Service, Space};
+use serde::{Deserialize, Serialize};
+
+use crate::Sign;
+use crate::service::{Access, Addressing, Service, Space};
 
 /// Where each lane's bytes start, and how many there are.
-#[derive(Clone, Copy)]
-pub(super) struct Pattern {
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Pattern {
+    /// How they follow from the operands.
     pub addressing: Addressing,
-    /// The lowest offset, which must give an aligned address, and how many bytes follow it.
+    /// The lowest offset, which must give an aligned address.
     pub lowest: i64,
+    /// How many bytes follow it.
     pub span: u64,
+    /// The alignment that they need.
     pub align: u32,
     /// Added to the index in 32 bits, this makes a signed one unsigned, or does the wrapping of a narrow space.
     pub bias: u32,
@@ -18,6 +23,7 @@ pub(super) struct Pattern {
 }
 
 impl Pattern {
+    /// That of a service; any will do for one that touches no memory.
     pub fn of(service: &Service) -> Self {
         let single = |addressing, Access { offset, size }| Self::new(addressing, offset, size.into(), size);
         match *service {

@@ -1,0 +1,26 @@
+//! Names this build after the sources that decide what saved code means.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+use std::{fs, io};
+
+fn hash(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
+    if path.is_file() {
+        return fs::read(path).map(|bytes| bytes.hash(hasher));
+    }
+    let mut entries = path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    entries.sort();
+    entries.iter().try_for_each(|entry| hash(entry, hasher))
+}
+
+fn main() -> io::Result<()> {
+    let mut hasher = DefaultHasher::new();
+    for path in
+        ["src", "../llvm/src", "../lowering/src/abi.rs", "../lowering/src/ir/ops.rs", "../lowering/src/step"]
+    {
+        println!("cargo::rerun-if-changed={path}");
+        hash(Path::new(path), &mut hasher)?;
+    }
+    println!("cargo::rustc-env=WARPSTEP_BUILD={:016x}", hasher.finish());
+    Ok(())
+}

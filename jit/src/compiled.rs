@@ -1,0 +1,107 @@
+//! A native step function, which may be replaced by a better one while warps are in the middle of it.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use memmap2::{Mmap, MmapMut};
+use warpstep_lowering::abi::Context;
+
+use crate::cranelift::Pieces;
+use crate::{Compiler, Error, Request};
+
+/// Takes the context, the frame and an entry.
+pub(crate) type StepFunction = unsafe extern "C" fn(*mut Context, *mut u8, u32) -> u32;
+
+/// Where native code came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Origin {
+    /// Cranelift.
+    #[default]
+    Cranelift,
+    /// LLVM, in this run or an earlier one.
+    Llvm,
+    /// The folder or library that the user gave.
+    Given,
+}
+
+/// A function that is all in one piece.
+pub(crate) struct Whole {
+    pub function: StepFunction,
+    pub origin: Origin,
+    /// Its memory, unless it is in a library that the compiler keeps open.
+    pub _pages: Option<Mmap>,
+}
+
+impl Whole {
+    /// Makes flat code executable.
+    pub fn load(code: &[u8], origin: Origin) -> Result<Self, Error> {
+        let pages = MmapMut::map_anon(code.len()).and_then(|mut pages| {
+            pages.copy_from_slice(code);
+            pages.make_exec()
+        });
+        let pages = pages.map_err(|error| Error(format!("code cannot be made executable: {error}")))?;
+        // SAFETY: flat code starts with a function of this type.
+        let function = unsafe { std::mem::transmute::<*const u8, StepFunction>(pages.as_ptr()) };
+        Ok(Self { function, origin, _pages: Some(pages) })
+    }
+}
+
+/// A native step function.
+pub struct Compiled {
+    /// At least one of these two is there.
+    pub(crate) best: Arc<OnceLock<Whole>>,
+    pub(crate) first: Option<Pieces>,
+    /// What to ask LLVM for, if it has not been asked and could be.
+    pub(crate) request: Mutex<Option<Request>>,
+    pub(crate) compiler: Arc<Compiler>,
+    pub(crate) cost: u64,
+}
+
+impl Compiled {
+    /// Runs a warp from `entry` until it pauses or ends.
+    ///
+    /// Entry 0 is the function's start. The result is 0 if every lane has returned. Otherwise it is one more than an
+    /// index into [`warpstep_lowering::step::Code::pauses`], and also the entry from which to go on.
+    ///
+    /// # Safety
+    /// The frame must be laid out for this code, and be new if the entry is 0, or else as it was left when that
+    /// entry was returned. The context must describe the warp, its block and its launch.
+    #[inline(always)]
+    pub unsafe fn step(&self, context: *mut Context, frame: *mut u8, entry: u32) -> u32 {
+        // SAFETY: the caller vouches for the arguments.
+        unsafe {
+            match (self.best.get(), &self.first) {
+                (Some(whole), _) => (whole.function)(context, frame, entry),
+                (None, Some(pieces)) => pieces.step(context, frame, entry),
+                (None, None) => unreachable!("there is always some code"),
+            }
+        }
+    }
+
+    /// Where the code that a step would run now came from.
+    pub fn origin(&self) -> Origin {
+        self.best.get().map_or(Origin::Cranelift, |whole| whole.origin)
+    }
+
+    /// About how many warp instructions could run in the time that [`Self::improve`] takes; 0 if it does nothing.
+    pub fn cost_to_improve(&self) -> u64 {
+        self.cost
+    }
+
+    /// Has LLVM compile some functions in the background, and each change to that code once it is there. A failure
+    /// leaves the code as it is.
+    pub fn improve<'a>(functions: impl Iterator<Item = &'a Compiled>) {
+        let take = |function: &Compiled| {
+            let request = function.request.lock().unwrap_or_else(PoisonError::into_inner).take()?;
+            Some((request, function.compiler.clone(), function.best.clone()))
+        };
+        let work: Vec<_> = functions.filter_map(take).collect();
+        if !work.is_empty() {
+            _ = std::thread::Builder::new().name("warpstep-llvm".into()).spawn(move || {
+                for (request, compiler, best) in work {
+                    _ = compiler.with_llvm(&request).map(|whole| best.set(whole));
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! The program that holds LLVM, and the CPUs that it compiles for.
+
+use std::env;
+use std::ffi::{CStr, OsStr};
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use crate::{Error, Request};
+
+const PROGRAM: &str = "warpstep-llvm";
+
+/// A level of the x86-64 instruction set. Code for one runs on any CPU that has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::IntoStaticStr, strum::VariantNames)]
+pub enum Cpu {
+    /// With AVX-512.
+    #[strum(serialize = "x86-64-v4")]
+    V4,
+    /// With AVX2 and FMA.
+    #[strum(serialize = "x86-64-v3")]
+    V3,
+}
+
+impl Cpu {
+    /// Those that this host has, best first.
+    pub fn of_host() -> &'static [Cpu] {
+        &[Cpu::V4, Cpu::V3][2 - usize::from(warpstep_lowering::host_vector_level())..]
+    }
+}
+
+/// The LLVM engine of this installation.
+pub struct Llvm {
+    program: PathBuf,
+}
+
+impl Llvm {
+    /// Looks beside the library or command that holds this code, unless `WARPSTEP_LLVM` names the program.
+    pub fn find() -> Result<Self, Error> {
+        let places = match env::var_os("WARPSTEP_LLVM").filter(|path| !path.is_empty()) {
+            Some(named) => vec![named.into()],
+            None => {
+                let beside_library = own_file().map(|file| file.with_file_name(PROGRAM));
+                let by_command =
+                    env::current_exe().ok().map(|file| file.with_file_name("../lib/warpstep").join(PROGRAM));
+                beside_library.into_iter().chain(by_command).collect()
+            }
+        };
+        let program =
+            places.into_iter().find(|path| path.is_file()).and_then(|path| path.canonicalize().ok());
+        program.map(|program| Self { program }).ok_or_else(|| {
+            let remedy = "install LLVM 19 (Debian: llvm-19-dev; conda-forge: llvmdev=19) and run `cargo xtask install` again";
+            Error(format!("this installation has no LLVM engine; {remedy}, or use --engine cranelift"))
+        })
+    }
+
+    /// Gives `llvm-ir`, `asm`, an `object`, or the `flat` code that a [`crate::Store`] holds.
+    pub fn compile(&self, request: &Request, stage: &str, cpu: Cpu) -> Result<Vec<u8>, Error> {
+        let failure =
+            |why: &dyn std::fmt::Display| Error(format!("{} failed: {why}", self.program.display()));
+        let output = self.run(request, [stage, cpu.into()]).map_err(|error| failure(&error))?;
+        match output.status.success() {
+            true => Ok(output.stdout),
+            false => Err(failure(&format_args!(
+                "{}: {}",
+                output.status,
+                String::from_utf8_lossy(&output.stderr).trim()
+            ))),
+        }
+    }
+
+    fn run(&self, request: &Request, arguments: [&str; 2]) -> io::Result<Output> {
+        // A file, since a pipe to a program that has died would raise a signal in the user's.
+        let mut input = tempfile::tempfile()?;
+        input.write_all(&request.bytes)?;
+        io::Seek::rewind(&mut input)?;
+        let mut command = Command::new(&self.program);
+        command.args(arguments).env_remove("LD_PRELOAD").env_remove("LD_AUDIT");
+        command.stdin(input).output()
+    }
+}
+
+/// The library or the command that this function is in.
+fn own_file() -> Option<PathBuf> {
+    // SAFETY: all zeros is a valid answer, and the loader fills in a name that lives as long as this code.
+    unsafe {
+        let mut answer: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(own_file as *const _, &mut answer) != 0 && !answer.dli_fname.is_null())
+            .then(|| Path::new(OsStr::from_bytes(CStr::from_ptr(answer.dli_fname).to_bytes())).into())
+    }
+}

@@ -1,0 +1,78 @@
+//! What an emitter may know about a site, in order to keep values in registers around it or to do without the call.
+
+use serde::{Deserialize, Serialize};
+
+use super::{HostLoad, Place, Site};
+use crate::abi::KNOWN_RANGES;
+use crate::service::{Service, Space};
+use crate::{Pattern, Pure};
+
+/// A site without its service. The service touches no place but these, and reads the running mask.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outline {
+    /// See [`Site::inputs`].
+    pub inputs: Vec<Place>,
+    /// See [`Site::outputs`].
+    pub outputs: Vec<Place>,
+    /// Whether it also reads the context's counts of instructions.
+    pub reads_counts: bool,
+    /// What it comes to in the usual case.
+    pub shortcut: Option<Shortcut>,
+}
+
+/// Work that an emitter is free to do by itself.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Shortcut {
+    /// This operation, with a shift amount for each lane.
+    Pure(Pure),
+    /// A load or a store, for aligned addresses in the block's own shared memory or in a known range. The site deals
+    /// with the lanes that have any other.
+    Move {
+        /// Its addresses.
+        pattern: Pattern,
+        /// The index of that range in the context.
+        known: usize,
+        /// For each output of a load, or each value of a store: where it lies from a lane's lowest address.
+        elements: Vec<HostLoad>,
+    },
+}
+
+impl Site {
+    /// Which of the context's known ranges the site with this number uses.
+    pub fn known_range(&self, number: usize) -> usize {
+        match &self.service {
+            Service::Load(loads) | Service::Resolve(loads) => loads.range,
+            _ => KNOWN_RANGES - 1 - number % KNOWN_RANGES,
+        }
+    }
+
+    pub(super) fn outline(&self, number: usize) -> Outline {
+        let pattern = Pattern::of(&self.service);
+        let moves = |elements: &mut dyn Iterator<Item = HostLoad>| {
+            let is_flat = !matches!(pattern.addressing.space, Space::Local | Space::Param);
+            is_flat.then(|| Shortcut::Move {
+                pattern,
+                known: self.known_range(number),
+                elements: elements.collect(),
+            })
+        };
+        let at = |offset: i64, width, sign| HostLoad { offset: offset as i32, step: 0, width, sign };
+        let shortcut = match &self.service {
+            Service::Routine(routine) => routine.stands_for.map(Shortcut::Pure),
+            Service::Load(loads) => moves(&mut self.output_numbers.iter().map(|&number| {
+                let element = loads.elements[number as usize];
+                at(element.offset() - pattern.lowest, element.width, element.sign)
+            })),
+            Service::Store(addressing, access) => {
+                let width = access.size / (self.inputs.len() as u32 - 2);
+                moves(
+                    &mut (0..access.size / width)
+                        .map(|index| at((index * width).into(), width, addressing.sign)),
+                )
+            }
+            _ => None,
+        };
+        let reads_counts = matches!(self.service, Service::Clock(_));
+        Outline { inputs: self.inputs.clone(), outputs: self.outputs.clone(), reads_counts, shortcut }
+    }
+}
