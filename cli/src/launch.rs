@@ -72,7 +72,7 @@ impl Launch {
     }
 }
 
-fn parse_size(text: &str) -> Result<[u32; 3]> {
+pub fn parse_size(text: &str) -> Result<[u32; 3]> {
     let mut size = [1; 3];
     for (axis, part) in text.split([',', 'x']).enumerate() {
         *size.get_mut(axis).context("there are at most three axes")? = part.trim().parse()?;

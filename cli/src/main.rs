@@ -1,6 +1,7 @@
 //! The `warpstep` command: it reads the command line, and leaves the work to the device or its library.
 
 mod argument;
+mod compile;
 mod element;
 mod environment;
 mod gpus;
@@ -20,6 +21,7 @@ use clap::Parser;
 enum Command {
     Run(run::Run),
     Launch(launch::Launch),
+    Compile(compile::Compile),
     Inspect(inspect::Inspect),
     Gpus(gpus::Gpus),
     Env(environment::Env),
@@ -29,6 +31,7 @@ fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(run) => run.execute(),
         Command::Launch(launch) => launch.execute(),
+        Command::Compile(compile) => compile.execute(),
         Command::Inspect(inspect) => inspect.execute(),
         Command::Gpus(gpus) => gpus.execute(),
         Command::Env(env) => env.execute(),

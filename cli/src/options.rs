@@ -53,7 +53,7 @@ pub struct Options {
     selection: Selection,
 }
 
-fn by_name<T>() -> impl TypedValueParser<Value = T>
+pub fn by_name<T>() -> impl TypedValueParser<Value = T>
 where
     T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
 {
@@ -61,10 +61,10 @@ where
 }
 
 impl Selection {
-    pub fn settings(self) -> Result<Settings> {
+    pub fn settings(&self) -> Result<Settings> {
         let mut settings = Settings::from_environment()?;
-        settings.gpu = self.gpu.or(settings.gpu);
-        settings.overrides.extend(self.set);
+        settings.gpu = self.gpu.clone().or(settings.gpu);
+        settings.overrides.extend_from_slice(&self.set);
         settings.max_capability = self.max_capability.or(settings.max_capability);
         settings.extractor = self.extractor.or(settings.extractor);
         settings.cdp |= self.cdp;

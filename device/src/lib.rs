@@ -32,7 +32,8 @@ mod system;
 mod texture;
 
 pub use code::{
-    Attributes, Function, KernelSurvey, Library, Linker, Module, ModuleSurvey, Origin, PtxSurvey, survey,
+    Attributes, Function, KernelSurvey, Library, Linker, Module, ModuleSurvey, Origin, PtxSurvey, kernels_in,
+    survey,
 };
 pub use context::Context;
 pub use device::{Console, Device};

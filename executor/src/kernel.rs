@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use warpstep_frontend::{Function, FunctionId, Module, VariableId};
+use warpstep_frontend::{Function, FunctionId, Module, Operand, VariableId};
 use warpstep_lowering::machine::Listing;
 use warpstep_lowering::step::Code;
 use warpstep_lowering::{
@@ -122,6 +122,19 @@ impl Kernel {
     /// Itself, and the device functions that it may call.
     pub fn reachable(&self) -> &[FunctionId] {
         &self.reachable
+    }
+
+    /// Block sizes that stand for those with which it is most likely to be launched.
+    pub fn likely_blocks(&self) -> Vec<[u32; 3]> {
+        let instructions = self.reachable.iter().flat_map(|&id| self.function(id).body.iter().flatten());
+        let mut operands = instructions.flat_map(|instruction| &instruction.operands);
+        match self.function(self.id).bounds.required_threads {
+            Some(required) => vec![required],
+            None if operands.any(|operand| *operand == Operand::Special("%tid.y")) => {
+                vec![[32, 1, 1], [32, 8, 1], [16, 16, 1], [8, 8, 1]]
+            }
+            None => vec![[32, 1, 1]],
+        }
     }
 
     /// What its code depends on, for blocks of this size.

@@ -33,5 +33,5 @@ pub use memory::MemoryMap;
 pub use texture::{Number, Sampler, TexelFormat, Texels, Texture};
 pub use timed::{Line, Report, Timer};
 pub use warpstep_jit as jit;
-pub use warpstep_lowering::TensorMap;
 pub use warpstep_lowering::abi::{function_address, function_at};
+pub use warpstep_lowering::{Options, TensorMap, Variant};

@@ -16,10 +16,13 @@ pub struct Geometry {
     /// Rows in a warp that can hold threads.
     pub rows: u32,
     /// Whether `%tid` really behaves so. If not, there is one row, and no pattern is assumed.
+    #[serde(skip)]
     pub(crate) regular: bool,
     /// Which axes have an extent of 1.
+    #[serde(skip)]
     pub(crate) flat: [bool; 3],
     /// Low bits known to be zero in `%ntid.x`.
+    #[serde(skip)]
     pub(crate) width_zeros: u8,
 }
 

@@ -1,11 +1,12 @@
 //! Runs a case in warpstep.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use memmap2::MmapMut;
-use warpstep_executor::jit::{Compiler, Engine};
+use warpstep_executor::jit::{Compiler, Engine, Origin};
 use warpstep_executor::{
     Executor, FaultKind, Image, Kernel, Launch, MemoryMap, Outcome, System, Thread, Timer, function_address,
 };
@@ -28,6 +29,8 @@ pub struct Mode {
     pub schedule: Schedule,
     /// The code generator.
     pub engine: Engine,
+    /// A library that must have the code instead.
+    pub library: Option<&'static Path>,
 }
 
 /// What decides when each warp runs.
@@ -42,7 +45,7 @@ pub enum Schedule {
 impl Mode {
     /// The simplest, against which the others are compared.
     pub const PLAIN: Mode =
-        Mode { optimised: false, schedule: Schedule::Threads(1), engine: Engine::Cranelift };
+        Mode { optimised: false, schedule: Schedule::Threads(1), engine: Engine::Cranelift, library: None };
     /// What users get on one core.
     pub const OPTIMISED: Mode = Mode { optimised: true, ..Mode::PLAIN };
     /// What users get with `--timing`.
@@ -170,7 +173,7 @@ pub fn run(file: &File, case: &Case, mode: Mode) -> Result<(Results, Outcome)> {
         // SAFETY: the ranges lie in `memory`, which outlives the launch.
         memory: Arc::new(unsafe { MemoryMap::new(ranges, constant, origin) }),
         system: Arc::new(NoSystem),
-        compiler: Compiler::new(mode.engine, None)?,
+        compiler: Compiler::new(mode.engine, mode.library)?,
     };
     let outcome = match mode.schedule {
         Schedule::Threads(threads) => Executor::new(threads).run(launch),
@@ -180,6 +183,15 @@ pub fn run(file: &File, case: &Case, mode: Mode) -> Result<(Results, Outcome)> {
     for (buffer, words) in (first..).zip(&mut buffers) {
         *words = memory.bytes(buffer).as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
     }
+    let is_expected = |origin| match (mode.library, mode.engine) {
+        (Some(_), _) => origin == Origin::Given,
+        (None, engine) => (origin == Origin::Llvm) == (engine == Engine::Llvm),
+    };
+    ensure!(
+        outcome.fault.is_some() || is_expected(outcome.origin),
+        "the code came from {:?}",
+        outcome.origin
+    );
     ensure!(memory.gaps_are_intact(), "the kernel wrote outside its buffers");
     Ok((Results::new(case, buffers), outcome))
 }

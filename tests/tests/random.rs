@@ -8,11 +8,16 @@ use warpstep_tests::simulator::{Mode, run_to_end};
 
 const RECORDING: &str = include_str!("../random.recorded");
 
+/// LLVM takes far longer than the rest, so it gets two seeds of every so many.
+const LLVM_SHARE: u64 = 8;
+
 /// Tells whether there was a recording to compare with.
-fn check(program: &Program) -> Result<bool> {
+fn check(program: &Program, with_llvm: bool) -> Result<bool> {
     let (file, case) = (&program.file, program.case());
     let (plain, plain_counts) = run_to_end(file, case, Mode::PLAIN).context("unoptimised")?;
-    for mode in [Mode::OPTIMISED, Mode::TIMED] {
+    for mode in
+        [Mode::OPTIMISED, Mode::TIMED].into_iter().chain(Mode::OPTIMISED.on_llvm().filter(|_| with_llvm))
+    {
         let place = || format!("{mode:?}");
         let (results, counts) = run_to_end(file, case, mode).with_context(place)?;
         results.compare(&plain, case).with_context(place)?;
@@ -36,7 +41,7 @@ fn check_seeds(parity: u64) -> Result<()> {
     let (mut failures, mut unrecorded) = (0, 0);
     for seed in seeds.filter(|seed| seed % 2 == parity) {
         let program = Program::generate(seed)?;
-        match check(&program) {
+        match check(&program, seed % LLVM_SHARE < 2) {
             Ok(recorded) => unrecorded += usize::from(!recorded),
             Err(error) => {
                 let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("random-{seed}.ptx"));

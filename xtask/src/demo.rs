@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::install::Build;
 use crate::programs;
 use crate::simulator::Simulator;
 use crate::toolkit::Toolkit;
@@ -10,7 +11,7 @@ use crate::toolkit::Toolkit;
 pub fn demo() -> Result<()> {
     let toolkit = Toolkit::find_or_fetch()?;
     let program = programs::benchmark(&toolkit, "gemm")?.executable;
-    let functional = Simulator::install()?;
+    let functional = Simulator::install(&Build::product())?;
     let warpstep = functional.prefix.join("bin/warpstep");
     println!("nvcc {} built benches/programs/gemm.cu, which checks itself on the CPU.", toolkit.version);
 

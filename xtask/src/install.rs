@@ -1,12 +1,13 @@
 //! Builds warpstep and lays it out under a prefix.
 
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use crate::{checkout, process};
+use crate::{checkout, llvm, process};
 
 const LIBRARY: &str = "libwarpstep_cuda.so";
 
@@ -14,12 +15,60 @@ const LIBRARY: &str = "libwarpstep_cuda.so";
 const CUDA_NAMES: [&str; 5] =
     ["libcudart.so.11.0", "libcudart.so.12", "libcudart.so.13", "libcuda.so.1", "libcuda.so"];
 
+const LLVM_ENGINE: &str = "warpstep-llvm";
+
+/// What cargo is to build.
+pub struct Build {
+    targets: &'static [&'static str],
+    /// The folder of the LLVM to build that engine with.
+    pub llvm: Option<PathBuf>,
+}
+
+impl Build {
+    /// What an installation needs, without the LLVM engine.
+    pub fn product() -> Self {
+        Self { targets: &["-pwarpstep", "-pwarpstep-runtime-shim", "-pwarpstep-llvm"], llvm: None }
+    }
+
+    /// Tests too. Building them with the product compiles each dependency once.
+    pub fn everything() -> Self {
+        Self { targets: &["--workspace", "--all-targets"], llvm: None }
+    }
+
+    /// Adds the LLVM engine, where LLVM is to be had.
+    pub fn with_llvm(self) -> Self {
+        let warn = |error: &anyhow::Error| eprintln!("warning: building without the LLVM engine: {error:#}");
+        Self { llvm: llvm::find_or_fetch().inspect_err(warn).ok(), ..self }
+    }
+
+    /// A cargo command, such as `build`, for the release profile.
+    pub fn cargo(&self, action: &str) -> Command {
+        let mut command = checkout::cargo(&[action, "--release"]);
+        command.args(self.targets);
+        if let Some(prefix) = &self.llvm {
+            command.arg("--features=warpstep-llvm/engine").env(llvm::PREFIX, prefix);
+        }
+        command
+    }
+}
+
+/// Where an installation has its LLVM engine.
+pub fn llvm_engine(prefix: &Path) -> PathBuf {
+    prefix.join("lib/warpstep").join(LLVM_ENGINE)
+}
+
 /// Writes `bin/warpstep` and `lib/warpstep/` under `prefix`. Neither refers to the prefix, so it can be moved.
-pub fn install(prefix: &Path) -> Result<()> {
-    process::run(checkout::cargo(&["build", "--release"]).args(["-pwarpstep", "-pwarpstep-runtime-shim"]))?;
+pub fn install(prefix: &Path, build: &Build) -> Result<()> {
+    process::run(&mut build.cargo("build"))?;
     let (built, libraries) = (checkout::target().join("release"), prefix.join("lib/warpstep"));
     replace(&prefix.join("bin"), "warpstep", |path| fs::copy(built.join("warpstep"), path).map(drop))?;
     replace(&libraries, LIBRARY, |path| fs::copy(built.join(LIBRARY), path).map(drop))?;
+    if build.llvm.is_some() {
+        replace(&libraries, LLVM_ENGINE, |path| fs::copy(built.join(LLVM_ENGINE), path).map(drop))?;
+    } else if llvm_engine(prefix).exists() {
+        // That of another build would misread this one's code.
+        fs::remove_file(llvm_engine(prefix))?;
+    }
     CUDA_NAMES.iter().try_for_each(|name| replace(&libraries, name, |path| symlink(LIBRARY, path)))
 }
 

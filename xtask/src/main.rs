@@ -4,6 +4,7 @@ mod bench;
 mod checkout;
 mod demo;
 mod install;
+mod llvm;
 mod process;
 mod programs;
 mod simulator;
@@ -50,7 +51,7 @@ fn main() -> ExitCode {
             checkout::cargo(&["run", "--release", "--package=warpstep-tests", "--bin=record", "--"])
                 .args(arguments),
         ),
-        Task::Install { prefix } => install::install(&prefix),
+        Task::Install { prefix } => install::install(&prefix, &install::Build::product().with_llvm()),
     };
     // Returning the error would bury its message under a backtrace wherever RUST_BACKTRACE is set.
     result

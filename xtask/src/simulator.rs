@@ -51,9 +51,9 @@ impl Simulator {
     }
 
     /// Installs this checkout into `target/install`.
-    pub fn install() -> Result<Self> {
+    pub fn install(build: &install::Build) -> Result<Self> {
         let prefix = checkout::target().join("install");
-        install::install(&prefix)?;
+        install::install(&prefix, build)?;
         Self::at(&prefix)
     }
 

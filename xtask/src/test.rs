@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use crate::checkout::cargo;
+use crate::checkout::{cargo, target};
+use crate::install::{Build, llvm_engine};
 use crate::simulator::Simulator;
 use crate::toolkit::{Toolkit, fetch_cuda11};
 use crate::{process, programs};
@@ -13,10 +14,16 @@ use crate::{process, programs};
 pub fn test() -> Result<()> {
     process::run(&mut cargo(&["fmt", "--all", "--check"]))?;
     let toolkit = Toolkit::find_or_fetch()?;
-    process::run(cargo(&["clippy", "--release", "--workspace", "--all-targets"]).args(["--", "-Dwarnings"]))?;
-    let simulator = Simulator::install()?;
+    let build = Build::everything().with_llvm();
+    process::run(build.cargo("clippy").args(["--", "-Dwarnings"]))?;
+    let simulator = Simulator::install(&build)?;
 
-    let mut tests = cargo(&["test", "--release", "--workspace", "--no-fail-fast"]);
+    let mut tests = build.cargo("test");
+    tests.arg("--no-fail-fast").env("XDG_CACHE_HOME", target().join("cache"));
+    match build.llvm {
+        Some(_) => tests.env("WARPSTEP_LLVM", llvm_engine(&simulator.prefix)),
+        None => tests.env_remove("WARPSTEP_LLVM"),
+    };
     tests.env("WARPSTEP_PREFIX", &simulator.prefix).env("CUDA_INSTALL_PATH", &toolkit.root);
     match usable_cuda12() {
         Ok(cuda12) => tests.env("WARPSTEP_CUDA12", cuda12.root),

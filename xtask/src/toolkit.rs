@@ -52,9 +52,11 @@ impl Toolkit {
     pub fn find_or_fetch_cuda12() -> Result<Self> {
         match Self::named_by("WARPSTEP_CUDA12")? {
             Some(toolkit) => Ok(toolkit),
-            None => Self::at(&fetch_once("cuda-12.4", install_conda_packages).context(
-                "cannot fetch CUDA 12.4; put micromamba on PATH, or set WARPSTEP_CUDA12 to a toolkit",
-            )?),
+            None => Self::at(
+                &fetch_once("cuda-12.4", |folder| install_from_conda(folder, &CUDA_12_PACKAGES)).context(
+                    "cannot fetch CUDA 12.4; put micromamba on PATH, or set WARPSTEP_CUDA12 to a toolkit",
+                )?,
+            ),
         }
     }
 
@@ -98,7 +100,7 @@ fn on_path(program: &str) -> Option<PathBuf> {
 }
 
 /// Fills `target/toolkits/NAME` unless an earlier call got to the end of doing so.
-fn fetch_once(name: &str, install: fn(&Path) -> Result<()>) -> Result<PathBuf> {
+pub fn fetch_once(name: &str, install: fn(&Path) -> Result<()>) -> Result<PathBuf> {
     let folder = checkout::target().join("toolkits").join(name);
     let complete = folder.join(".complete");
     if !complete.exists() {
@@ -134,10 +136,11 @@ fn install_wheels(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn install_conda_packages(folder: &Path) -> Result<()> {
+/// Makes an environment of conda-forge's packages.
+pub fn install_from_conda(folder: &Path, packages: &[&str]) -> Result<()> {
     let mut micromamba = Command::new("micromamba");
     micromamba.args(["create", "--yes", "--override-channels", "--channel", "conda-forge"]);
     micromamba.arg("--root-prefix").arg(folder.with_file_name("micromamba"));
-    process::capture(micromamba.arg("--prefix").arg(folder).args(CUDA_12_PACKAGES))?;
+    process::capture(micromamba.arg("--prefix").arg(folder).args(packages))?;
     Ok(())
 }

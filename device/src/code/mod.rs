@@ -12,6 +12,7 @@ mod needs;
 mod selection;
 mod survey;
 mod tools;
+mod unplaced;
 
 pub(crate) use edit::Edit;
 pub use function::{Attributes, Function};
@@ -21,3 +22,4 @@ pub(crate) use loader::Loader;
 pub use module::Module;
 pub use needs::Origin;
 pub use survey::{KernelSurvey, ModuleSurvey, PtxSurvey, survey};
+pub use unplaced::kernels_in;

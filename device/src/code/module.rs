@@ -139,7 +139,7 @@ impl Module {
     }
 }
 
-fn kind(variable: &Variable) -> Option<Kind> {
+pub(super) fn kind(variable: &Variable) -> Option<Kind> {
     match variable.space {
         _ if variable.linkage == Linkage::Extern => None,
         Space::Global if variable.managed => Some(Kind::ManagedVariable),

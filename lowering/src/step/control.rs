@@ -76,7 +76,7 @@ pub(crate) fn assemble(mut function: Classified, liveness: &Liveness, options: O
             }
         };
         body.set_scalars();
-        flow.blocks[flow.bodies[id]] = body.writer.finish(exit);
+        flow.blocks[flow.bodies[id]] = Block { counts: block.instructions > 0, ..body.writer.finish(exit) };
         for label in (first_added..flow.blocks.len()).chain([flow.bodies[id]]).chain(flow.tests[id]) {
             (flow.blocks[label].position, flow.blocks[label].line) = (id, block.line);
         }

@@ -65,6 +65,8 @@ pub struct Block {
     pub vars: u32,
     /// Where it goes.
     pub exit: Exit,
+    /// Whether it counts PTX instructions, and does not only steer lanes.
+    pub counts: bool,
     /// Whether it seldom runs.
     pub cold: bool,
     /// Blocks that run together have positions that are close.

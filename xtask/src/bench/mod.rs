@@ -15,6 +15,7 @@ use self::measure::Stopwatch;
 use self::peer::Peer;
 use self::report::Report;
 use self::suite::{Program, Size};
+use crate::install::Build;
 use crate::simulator::Simulator;
 use crate::toolkit::Toolkit;
 use crate::{checkout, programs};
@@ -75,7 +76,10 @@ impl Options {
     }
 
     fn stopwatch(&self) -> Result<Stopwatch> {
-        let installed = self.prefix.as_deref().map_or_else(Simulator::install, Simulator::at)?;
+        let installed = self
+            .prefix
+            .as_deref()
+            .map_or_else(|| Simulator::install(&Build::product().with_llvm()), Simulator::at)?;
         let options = self.run_options.iter().map(String::as_str).chain(self.timing.then_some("--timing"));
         let simulator = options.fold(installed, |simulator, option| simulator.with(option));
         Ok(Stopwatch { simulator, runs: self.runs.into() })
