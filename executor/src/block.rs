@@ -123,8 +123,8 @@ impl Block {
     }
 
     /// Lets a block that has just started go as a convoy, for as long as it can.
-    pub fn form_convoy(&mut self) {
-        self.in_convoy = self.cluster.is_none();
+    pub fn form_convoy(&mut self, kernel: &Native) {
+        self.in_convoy = self.cluster.is_none() && !kernel.has_local_memory;
         self.convoy.get_or_insert_default().start(self.live);
     }
 
@@ -141,10 +141,10 @@ impl Block {
 
     /// Makes ordinary warps of the convoy's, of which one has a pause to be dealt with.
     fn disband(&mut self, machine: &mut Machine, kernel: &Native, paused: usize) -> Option<Progress> {
-        let mut convoy = self.convoy.take()?;
+        let convoy = self.convoy.take()?;
         (self.live, self.in_convoy) = (convoy.live, false);
         for number in lanes(convoy.live & !convoy.fresh) {
-            self.started(machine, kernel, number)?.adopt(&mut convoy.members[number]);
+            self.started(machine, kernel, number)?.adopt(convoy.member(number));
         }
         let arrival = Arrival { barrier: 0, threads: 0, waits: true, votes: None };
         lanes(convoy.waiting).for_each(|number| self.arrive(number, arrival, 0));

@@ -183,7 +183,7 @@ impl Job {
                     blocks.push(Block::default());
                 }
                 blocks[resident].start(machine, number, number as u32 % launch.sms.max(1));
-                blocks[resident].form_convoy();
+                blocks[resident].form_convoy(kernel);
                 (resident, started) = (resident + 1, started + 1);
             }
             if resident == 0 {

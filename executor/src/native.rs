@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use warpstep_frontend::FunctionId;
 use warpstep_jit::{Compiled, Compiler};
-use warpstep_lowering::abi::{Context, FrameHeader, ThreadIndices};
-use warpstep_lowering::service::Pause;
+use warpstep_lowering::abi::{FrameHeader, ThreadIndices};
+use warpstep_lowering::service::{Pause, Service};
 use warpstep_lowering::step::{Code, PausePoint};
 use warpstep_lowering::{LocalLayout, Unsupported};
 
@@ -18,12 +18,13 @@ pub(crate) struct Native {
     pub id: FunctionId,
     pub code: Compiled,
     pub pauses: Vec<PausePoint>,
-    /// By entry.
+    /// By pause.
     pub stops: Vec<Stop>,
     pub frame_bytes: usize,
     /// Where the frame's masks are.
     pub masks: Range<usize>,
     pub locals: LocalLayout,
+    pub has_local_memory: bool,
     /// The address of each of `_sites`, as the frame's header wants them.
     site_table: Vec<usize>,
     _sites: Box<[Bound]>,
@@ -46,15 +47,17 @@ impl Native {
         };
         let (code, compiled) = catch_unwind(AssertUnwindSafe(compile))
             .unwrap_or_else(|_| Err(failure("the code, which met a bug in warpstep's compiler,".into())))?;
+        let reserves = code.sites.iter().any(|site| matches!(site.service, Service::Reserve));
         let bind = |(number, site)| Bound::new(site, number, id, code.plan.geometry);
         let sites: Box<[Bound]> = code.sites.into_iter().enumerate().map(bind).collect();
         Ok(Self {
             id,
             code: compiled,
-            stops: [Stop::Finish].into_iter().chain(code.pauses.iter().map(Stop::at)).collect(),
+            stops: code.pauses.iter().map(Stop::at).collect(),
             pauses: code.pauses,
             frame_bytes: code.frame_bytes as usize,
             masks: code.masks.start as usize..code.masks.end as usize,
+            has_local_memory: reserves || locals.size > 0,
             locals,
             site_table: sites.iter().map(|site| std::ptr::from_ref(site).expose_provenance()).collect(),
             _sites: sites,
@@ -84,16 +87,6 @@ impl Native {
                 frame.add(64).write_bytes(0, self.masks.end - 64);
             }
         }
-    }
-
-    /// [`Compiled::step`], which also gives the lanes that were running at the pause.
-    ///
-    /// # Safety
-    /// As for that.
-    #[inline(always)]
-    pub unsafe fn step(&self, context: *mut Context, frame: *mut u8, entry: u32) -> (u32, u32) {
-        // SAFETY: the caller vouches for the arguments, and a frame starts with its header.
-        unsafe { (self.code.step(context, frame, entry), (*frame.cast::<FrameHeader>()).mask) }
     }
 
     /// Whether it has a loop that may wait for another thread.

@@ -114,8 +114,9 @@ impl Split {
     }
 
     /// Makes its only function go on from a frame that has paused elsewhere.
-    pub fn adopt(&mut self, frame: &mut Buffer, entry: u32) {
-        std::mem::swap(&mut self.memory, frame);
+    pub fn adopt(&mut self, frame: &[u32], entry: u32) {
+        let words = self.stack[0].function().frame_bytes / 4;
+        self.memory.words_mut()[..words].copy_from_slice(&frame[..words]);
         self.stack[0].entry = entry;
     }
 

@@ -1,10 +1,9 @@
 //! Runs a warp's splits, and deals with the reasons for which they pause.
 
-use warpstep_lowering::abi::{Lanes, NAMED_BARRIERS, WARP_SIZE};
+use warpstep_lowering::abi::{FrameHeader, Lanes, NAMED_BARRIERS, WARP_SIZE};
 use warpstep_lowering::service::Pause;
 use warpstep_lowering::step::PausePoint;
 
-use crate::convoy::Member;
 use crate::machine::{LocalMemory, Machine};
 use crate::native::Native;
 use crate::polling::Polling;
@@ -99,16 +98,16 @@ impl Warp {
         let context = machine.enter(self.number, self.alive, &mut self.local);
         let (top, frame) = split.top_and_frame();
         // SAFETY: the frame was laid out for this function, the entry is 0 or one that it returned, and the
-        // context describes this warp, its block and its launch.
-        let (entry, running) = unsafe { top.function().step(context, frame, top.entry) };
+        // context describes this warp, its block and its launch. A frame starts with its header.
+        let (entry, running) = unsafe {
+(top.function().code.step(context, frame, top.entry), (*frame.cast::<FrameHeader>()).mask) };
         top.entry = entry;
         if machine.fault.is_some() { Progress::Failed } else { self.after_step(machine, running) }
     }
 
     /// Takes the place of a convoy's warp. It must have just been started.
-    pub fn adopt(&mut self, member: &mut Member) {
-        self.splits[0].adopt(&mut member.frame, member.entry);
-        std::mem::swap(&mut self.local, &mut member.local);
+    pub fn adopt(&mut self, (frame, entry): (&[u32], u32)) {
+        self.splits[0].adopt(frame, entry);
     }
 
     /// The lanes that were running when it paused.

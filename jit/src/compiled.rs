@@ -9,7 +9,7 @@ use crate::cranelift::Pieces;
 use crate::{Compiler, Error, Request};
 
 /// Takes the context, the frame and an entry.
-pub(crate) type StepFunction = unsafe extern "C" fn(*mut Context, *mut u8, u32) -> u32;
+pub type StepFunction = unsafe extern "C" fn(*mut Context, *mut u8, u32) -> u32;
 
 /// Where native code came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
@@ -76,6 +76,12 @@ impl Compiled {
                 (None, None) => unreachable!("there is always some code"),
             }
         }
+    }
+
+    /// A function that does what [`Self::step`] would do now, if one does it all.
+    #[inline]
+    pub fn as_one_function(&self) -> Option<StepFunction> {
+        self.best.get().map(|whole| whole.function).or_else(|| self.first.as_ref()?.only)
     }
 
     /// Where the code that a step would run now came from.

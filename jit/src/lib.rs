@@ -12,7 +12,7 @@ mod request;
 pub mod rust;
 mod store;
 
-pub use compiled::{Compiled, Origin};
+pub use compiled::{Compiled, Origin, StepFunction};
 pub use compiler::{Compiler, Engine};
 pub use cranelift::listing as cranelift_ir;
 pub use llvm::{Cpu, Llvm};

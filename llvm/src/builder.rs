@@ -5,11 +5,12 @@ use inkwell::basic_block::BasicBlock;
 use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::intrinsics::Intrinsic;
+use inkwell::llvm_sys::core::LLVMBuildGEP2;
 use inkwell::module::Module;
 use inkwell::targets::TargetMachine;
-use inkwell::types::{BasicType, BasicTypeEnum, VectorType};
+use inkwell::types::{AsTypeRef, BasicType, BasicTypeEnum, VectorType};
 use inkwell::values::{
-    BasicValue, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode as Opcode, InstructionValue,
+    AsValueRef, BasicValue, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode as Opcode, InstructionValue,
     MetadataValue,
 };
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
@@ -274,6 +275,17 @@ impl<'a, 'c> Build<'a, 'c> {
 
     pub fn at(&self, base: Value<'c>, bytes: i64) -> Value<'c> {
         self.offset(base, self.constant(64, bytes as u64))
+    }
+
+    /// Reads so many bits from `base + scale * index` for each lane of a predicate, and gives 0 for the others.
+    pub fn gather(&self, bits: u32, base: Value<'c>, indices: Value<'c>, scale: u32, lanes: Value<'c>) -> Value<'c> {
+        let (unit, ty) = (self.context.i8_type().array_type(scale), self.integer(bits, lanes_of(indices)));
+        // SAFETY: a vector of indices is as valid as one, which is all that the safe wrapper can be given.
+        let pointers = unsafe {
+            let (builder, mut index) = (self.builder.as_mut_ptr(), indices.as_value_ref());
+            Value::new(LLVMBuildGEP2(builder, unit.as_type_ref(), base.as_value_ref(), &mut index, 1, c"".as_ptr()))
+        };
+        self.intrinsic("masked.gather", &[ty, pointers.get_type()], &[pointers, self.constant(32, 1), lanes, ty.const_zero()])
     }
 
     fn describe(&self, access: InstructionValue<'c>, memory: Memory) {

@@ -21,7 +21,7 @@ pub(crate) const RARELY: u32 = 2000;
 pub(crate) struct Emitter<'a, 'c> {
     pub b: Build<'a, 'c>,
     pub plan: &'a Plan,
-    /// Lanes in each vector of the IR, which LLVM splits into the host's.
+    /// Lanes in a group: as many 32-bit values as the host's vectors hold, or a whole row.
     pub group: u32,
     pub context: Value<'c>,
     pub frame: Value<'c>,

@@ -36,13 +36,12 @@ fn compile(plan: &Plan, stage: &str, cpu: &str) -> Result<Vec<u8>> {
     let failure = |message: inkwell::support::LLVMString| anyhow!("{}", message.to_string_lossy());
     Target::initialize_x86(&InitializationConfig::default());
     let triple = TargetMachine::get_default_triple();
-    let features = std::env::var("XF").unwrap_or_default();
     let machine = Target::from_triple(&triple)
         .map_err(failure)?
         .create_target_machine(
             &triple,
             cpu,
-            &features,
+            "+fast-gather",
             OptimizationLevel::Default,
             RelocMode::PIC,
             CodeModel::Small,
@@ -53,7 +52,7 @@ fn compile(plan: &Plan, stage: &str, cpu: &str) -> Result<Vec<u8>> {
     let module = context.create_module(SYMBOL);
     module.set_triple(&triple);
     module.set_data_layout(&machine.get_target_data().get_data_layout());
-    let group = std::env::var("XG").map_or(32, |group| group.parse().unwrap());
+    let group = if cpu == "x86-64-v4" { 16 } else { 8 };
     emitter::emit(&context, &module, plan, group);
     module.verify().map_err(failure)?;
     module

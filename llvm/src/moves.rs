@@ -1,13 +1,13 @@
 //! Stores and gathers without a call.
 //!
-//! A row whose lanes lie side by side moves in vectors. From the first row that does not, lanes move one by one in a
-//! loop, and from the first lane whose address is not at hand, the site takes over.
+//! A row moves at once if its lanes are in line or can be gathered. From the first row that cannot, lanes move one by
+//! one in a loop, and from the first lane whose address is not at hand, the site takes over.
 
 use std::mem::offset_of;
 
-use inkwell::IntPredicate::{EQ, NE, UGT, ULT};
+use inkwell::IntPredicate::{EQ, NE, UGT, ULE, ULT};
 use inkwell::basic_block::BasicBlock;
-use inkwell::values::InstructionOpcode::{Add, And, BitCast, Mul, Sub};
+use inkwell::values::InstructionOpcode::{Add, And, BitCast, Mul, Sub, UDiv};
 use warpstep_lowering::abi::{Context, KnownRange, MAX_SPAN, Region};
 use warpstep_lowering::service::Space;
 use warpstep_lowering::step::{HostLoad, Outline, Place};
@@ -165,59 +165,127 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     /// Goes on with what the first lane would have, if each active lane has `step` more than the one before.
-    fn origin(
-        &self,
-        values: Value<'c>,
-        step: u64,
-        active: Value<'c>,
-        otherwise: BasicBlock<'c>,
-    ) -> Value<'c> {
+    fn origin(&self, values: Value<'c>, step: u64, active: Value<'c>, otherwise: BasicBlock<'c>) -> Value<'c> {
         let (b, row) = (&self.b, self.plan.geometry.row);
-        // A few lanes are quicker by themselves.
-        b.require(b.test(UGT, b.apply("ctpop", &[active]), 2), otherwise, 4);
-        let origins =
-            b.binary(Sub, values, b.constants(bits_of(values), (0..row).map(|lane| u64::from(lane) * step)));
+        let origins = b.binary(Sub, values, b.constants(bits_of(values), (0..row).map(|lane| u64::from(lane) * step)));
         let origin = b.lane(origins, b.resize(b.apply("cttz", &[active, b.constant(1, 1)]), 32, false));
-        let strays = b.cast(BitCast, b.compare(NE, origins, origin), active.get_type());
-        b.require(b.test(EQ, b.binary(And, strays, active), 0), otherwise, 1);
+        self.require_each(b.compare(EQ, origins, origin), active, otherwise, 1);
         origin
     }
 
+    /// Goes on if a predicate holds for each active lane.
+    fn require_each(&self, holds: Value<'c>, active: Value<'c>, otherwise: BasicBlock<'c>, odds: u32) {
+        let b = &self.b;
+        b.require(b.compare(EQ, b.binary(And, b.cast(BitCast, holds, active.get_type()), active), active), otherwise, odds);
+    }
+
     fn move_row(&mut self, m: &Move<'_, 'c>, first: u32, active: Value<'c>, by_lanes: BasicBlock<'c>) {
-        let [mut base, mut index] = [0, 1].map(|input| self.read_row(m.outline.inputs[input], first));
-        let (b, row, Pattern { addressing, span, .. }) = (&self.b, self.plan.geometry.row, *m.pattern);
-        let unit = if m.is_shared() { 1 } else { addressing.scale };
-        // By how much the index grows along the row, if the lanes are side by side.
-        let stride = match (lanes_of(base), lanes_of(index)) {
-            _ if span * u64::from(row) > MAX_SPAN || !span.is_multiple_of(m.pattern.align.into()) => None,
-            _ if m.elements.iter().map(|element| u64::from(element.width)).sum::<u64>() != span => None,
-            (Some(_), None) if addressing.stride == 0 => {
-                base = self.origin(base, span, active, by_lanes);
-                Some(0)
+        let [base, index] = [0, 1].map(|input| self.read_row(m.outline.inputs[input], first));
+        let (row, Pattern { addressing, span, .. }) = (self.plan.geometry.row, *m.pattern);
+        let (index, unit) = (self.b.imm(Add, index, m.pattern.bias.into()), if m.is_shared() { 1 } else { addressing.scale });
+        let is_dense = span * u64::from(row) <= MAX_SPAN && m.elements.iter().map(|part| u64::from(part.width)).sum::<u64>() == span;
+        let (apart, done) = (self.b.block(), self.b.block());
+        let varies = lanes_of(base).or(lanes_of(index)).is_some();
+        if varies {
+            // A few lanes are quicker by themselves.
+            self.b.require(self.b.test(UGT, self.b.apply("ctpop", &[active]), (row / 8).max(1).into()), by_lanes, 4);
+        }
+        // The first lane's operands, and by how much the index grows along the row, if the lanes are in line.
+        let line = match (lanes_of(base), lanes_of(index)) {
+            (None, None) if m.is_store() => Some((base, index, addressing.stride.into(), addressing.step())),
+            (Some(_), None) if is_dense && addressing.stride == 0 => {
+                Some((self.origin(base, span, active, apart), index, 0, span as i64))
             }
-            (None, Some(_)) if unit > 0 && span as i64 % unit == 0 => {
-                index = self.origin(index, span / unit as u64, active, by_lanes);
-                Some(span / unit as u64)
+            (None, Some(_)) if is_dense && unit > 0 && span as i64 % unit == 0 => {
+                let stride = span as i64 / unit;
+                Some((base, self.origin(index, stride as u64, active, apart), stride, span as i64))
             }
-            (None, None) if addressing.step() == span as i64 && unit > 0 => Some(addressing.stride as u64),
             _ => None,
         };
-        let Some(stride) = stride else {
-            b.jump(by_lanes);
-            return b.enter(b.block());
-        };
-        let index = b.imm(Add, index, m.pattern.bias.into());
-        if !m.is_shared() {
-            b.require(b.test(ULT, index, u64::from(u32::MAX) - stride * u64::from(row)), by_lanes, RARELY);
+        let is_near = |step: i64| step > 0 && step <= (MAX_SPAN / u64::from(row)) as i64 && step as u64 >= span;
+        match line.filter(|&(.., stride, step)| stride >= 0 && is_near(step) && step % i64::from(m.pattern.align) == 0) {
+            Some((base, index, stride, step)) => {
+                let (b, reach) = (&self.b, u64::from(row - 1));
+                if !m.is_shared() {
+                    b.require(b.test(ULE, index, u64::from(u32::MAX) - stride as u64 * reach), by_lanes, RARELY);
+                }
+                let pointer = self.check(m, self.lowest(m.pattern, base, index), step as u64 * reach + span, by_lanes);
+                self.move_in_line(m, first, active, (pointer, step as i32), by_lanes);
+                self.b.jump(done);
+            }
+            None => self.b.jump(apart),
         }
-        let pointer = self.check(m, self.lowest(m.pattern, base, index), span * u64::from(row), by_lanes);
-        if m.is_store() {
+        self.b.enter(apart);
+        if varies && !m.is_store() && self.gather(m, first, active, [base, index], by_lanes).is_some() {
+            self.b.jump(done);
+        } else {
+            self.b.jump(by_lanes);
+        }
+        self.b.enter(done);
+    }
+
+    /// Loads a row with the host's gathers, which take a pointer and a 31-bit index for each lane.
+    fn gather(&mut self, m: &Move<'_, 'c>, first: u32, active: Value<'c>, [base, index]: [Value<'c>; 2], otherwise: BasicBlock<'c>) -> Option<()> {
+        let (b, Pattern { addressing, span, align, offset, .. }) = (&self.b, *m.pattern);
+        // Lanes that read several elements share one check in the loop, which is then the quicker.
+        let (&[element @ HostLoad { width: 4.., .. }], 0) = (m.elements, addressing.stride) else { return None };
+        let within = |positions: Value<'c>, count: Value<'c>| {
+            let count = b.apply("umin", &[count, b.constant(64, i32::MAX as u64)]);
+            b.compare(ULT, positions, b.resize(count, bits_of(positions), false))
+        };
+        let aligned = |addresses: Value<'c>| b.test(EQ, b.imm(And, addresses, (align - 1).into()), 0);
+        let (pointer, indices, scale, valid) = match (lanes_of(base), lanes_of(index)) {
+            (None, _) if m.is_shared() => {
+                let count = b.apply("usub.sat", &[m.count, b.constant(64, span - 1)]);
+                (m.start, index, 1, b.binary(And, within(index, count), aligned(index)))
+            }
+            (Some(_), None) if !m.is_shared() => {
+                let lowest = self.lowest(m.pattern, b.constant(64, 0), index);
+                let positions = b.binary(Add, base, b.binary(Sub, lowest, m.start));
+                let indices = b.resize(positions, 32, false);
+                let aligned = aligned(b.binary(Add, indices, b.resize(m.start, 32, false)));
+                (m.start, indices, 1, b.binary(And, within(positions, m.count), aligned))
+            }
+            (None, _) if (1..1 << 20).contains(&addressing.scale) && addressing.scale % i64::from(align) == 0 => {
+                let (origin, scale) = (b.imm(Add, base, offset), addressing.scale as u64);
+                b.require(aligned(origin), otherwise, RARELY);
+                // The first index whose address is in the range, and the first beyond it.
+                let [low, high] = [b.constant(64, 0), m.count].map(|position| {
+                    let distance = b.binary(Sub, b.binary(Add, m.start, position), origin);
+                    let distance = b.apply("smax", &[distance, b.constant(64, 0)]);
+                    b.apply("umin", &[b.imm(UDiv, b.imm(Add, distance, scale - 1), scale), b.constant(64, u32::MAX.into())])
+                });
+                let indices = b.binary(Sub, index, b.resize(low, 32, false));
+                let count = b.apply("usub.sat", &[high, low]);
+                (b.binary(Add, origin, b.imm(Mul, low, scale)), indices, scale, within(indices, count))
+            }
+            _ => return None,
+        };
+        self.require_each(valid, active, otherwise, RARELY);
+        let values = b.gather(8 * element.width, b.at(pointer, element.offset.into()), indices, scale as u32, self.predicate(active));
+        self.write_row(m.outline.outputs[0], first, values);
+        Some(())
+    }
+
+    /// Moves a row whose lanes all exist, and are `step` bytes apart.
+    fn move_in_line(&mut self, m: &Move<'_, 'c>, first: u32, active: Value<'c>, (pointer, step): (Value<'c>, i32), by_lanes: BasicBlock<'c>) {
+        let row = self.plan.geometry.row;
+        if m.is_store() && step as u64 == m.pattern.span {
             return self.store_row(m, first, active, pointer, by_lanes);
+        } else if m.is_store() {
+            self.b.require(self.b.test(EQ, active, u64::MAX), by_lanes, 3);
         }
         for (place, element) in m.places() {
-            let values =
-                self.load(HostLoad { step: span as i32, ..element }, place.ty.bits(), pointer, Some(0..row));
-            self.write_row(place, first, values);
+            if m.is_store() {
+                let (values, b) = (self.read_row(place, first), &self.b);
+                for lane in 0..row {
+                    let value = b.resize(b.lane(values, b.constant(32, lane.into())), 8 * element.width, false);
+                    b.store(b.at(pointer, (element.offset + step * lane as i32).into()), value, Memory::Device);
+                }
+            } else {
+                let values = self.load(HostLoad { step, ..element }, place.ty.bits(), pointer, Some(0..row));
+                self.write_row(place, first, values);
+            }
         }
     }
 

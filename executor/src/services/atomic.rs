@@ -8,7 +8,7 @@ use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::service::{AtomicOp, Service, Space};
 use warpstep_lowering::{Format, Rounding, inlined, mbarrier};
 
-use super::walk::{Found, each};
+use super::walk::Spot;
 use super::{Entry, Request, entry};
 use crate::FaultKind;
 use crate::machine::lanes;
@@ -71,7 +71,13 @@ fn apply(op: AtomicOp, ty: Type, space: Space, old: u64, operand: u64, second: u
             // The adder in the L2 cache has no subnormals; that of shared memory has.
             let flush =
                 |value: f32| if space == Space::Global && value.is_subnormal() { value * 0.0 } else { value };
-            let sum = flush(flush(f32::from_bits(old as u32)) + flush(f32::from_bits(operand as u32)));
+            let [old, operand] = [old, operand].map(|bits| f32::from_bits(bits as u32));
+            // A subnormal operand cannot change a sum of this size.
+            if (1e-28..=f32::MAX).contains(&(old + operand).abs()) {
+                return (old + operand).to_bits().into();
+            }
+            std::hint::cold_path();
+            let sum = flush(flush(old) + flush(operand));
             if sum.is_nan() { i32::MAX as u64 } else { sum.to_bits().into() }
         }
         _ if ty.is_float() => on_halves(op, ty, old as u32, operand as u32).into(),
@@ -145,22 +151,22 @@ fn prefetch_for_writing(pointer: *const u8) {
     _ = pointer;
 }
 
-/// Where each active lane's value is, unless one faults. Local memory has no atomics.
+/// Reports a fault if a walk has refused some lanes, or found some in local memory, which has no atomics.
 #[inline(always)]
-fn find(request: Request) -> Option<Found> {
-    let found = request.find_all(request.mask());
-    if found.refused != 0 {
-        request.refuse(found.refused);
-    } else if let Some(lane) = lanes(found.local).next() {
+fn all_were_found(request: Request, refused: u32, local: u32) -> bool {
+    if refused != 0 {
+        request.refuse(refused);
+    } else if let Some(lane) = lanes(local).next() {
         request.fail(FaultKind::IllegalAddress(request.address(lane)), lane, request.bound.site.line);
     }
-    (found.refused | found.local == 0).then_some(found)
+    refused | local == 0
 }
 
 /// The operations on 128 bits. Any but an exchange and a comparison only loads.
 fn on_quads(request: Request) {
     let site = &request.bound.site;
-    let (Service::Atomic(_, _, op, _), Some(found)) = (&site.service, find(request)) else { return };
+    let found = request.find_all(request.mask());
+    let (Service::Atomic(_, _, op, _), true) = (&site.service, all_were_found(request, found.refused, found.local)) else { return };
     for lane in lanes(request.mask()) {
         let half = |input: usize| u128::from(request.bits(site.inputs[input], lane));
         let (operand, second) = (half(2) | half(3) << 64, half(4) | half(5) << 64);
@@ -181,12 +187,11 @@ fn on_quads(request: Request) {
 
 #[inline(always)]
 fn atomic(request: Request, op: AtomicOp, ty: Type) {
-    let Some(found) = find(request) else { return };
     let ([_, _, operand, second], mut olds) = (request.bound.inputs, [0; WARP_SIZE]);
     let mut turn = inlined(
         #[inline(always)]
         |lane: usize, space: Space, old: u64| {
-            olds[lane] = old;
+            olds[lane % WARP_SIZE] = old;
             let (operand, second) = match ty.bytes() {
                 8 => (request.get(operand, lane), request.get(second, lane)),
                 _ => (request.get::<u32>(operand, lane).into(), request.get::<u32>(second, lane).into()),
@@ -194,30 +199,38 @@ fn atomic(request: Request, op: AtomicOp, ty: Type) {
             apply(op, ty, space, old, operand, second)
         },
     );
-    for lane in lanes(found.shared) {
-        // SAFETY: the pointer was checked.
-        unsafe {
-            update(
-                found.pointers[lane],
-                ty.bytes(),
-                Space::Shared,
-                #[inline(always)]
-                |old| turn(lane, Space::Shared, old),
-            )
-        };
-    }
-
     // Each lane's mask gathers the later lanes that have its address. Nearly all are found by a hash of it.
-    let (mut leaders, mut alike, mut by_hash) = (0_u32, [0_u32; WARP_SIZE], [0_u8; 256]);
-    for lane in lanes(request.mask() & !found.shared) {
-        let pointer = found.pointers[lane];
-        prefetch_for_writing(pointer);
-        let slot = &mut by_hash[(pointer.addr() as u32).wrapping_mul(0x9e37_79b1) as usize >> 24];
-        let earlier = usize::from(*slot) % WARP_SIZE;
-        let leader = std::hint::select_unpredictable(found.pointers[earlier] == pointer, earlier, lane);
-        *slot = leader as u8;
-        alike[leader] |= 1 << lane;
-        leaders |= 1 << leader;
+    let (mut pointers, mut alike, mut by_hash) = ([std::ptr::null_mut(); WARP_SIZE], [0_u32; WARP_SIZE], [0_u8; 256]);
+    let (mut leaders, mut local) = (0_u32, 0_u32);
+    let refused = request.walk(
+        request.mask(),
+        #[inline(always)]
+        |lane, Spot { pointer, space }| match space {
+            Space::Local => local |= 1 << lane,
+            Space::Global => {
+                pointers[lane % WARP_SIZE] = pointer;
+                prefetch_for_writing(pointer);
+                let slot = &mut by_hash[(pointer.addr() as u32).wrapping_mul(0x9e37_79b1) as usize >> 24];
+                let earlier = usize::from(*slot) % WARP_SIZE;
+                let leader = std::hint::select_unpredictable(pointers[earlier] == pointer, earlier, lane) % WARP_SIZE;
+                *slot = leader as u8;
+                alike[leader] |= 1 << lane;
+                leaders |= 1 << leader;
+            }
+            // SAFETY: the walk vouches for the pointer.
+            _ => unsafe {
+                update(
+                    pointer,
+                    ty.bytes(),
+                    Space::Shared,
+                    #[inline(always)]
+                    |old| turn(lane, Space::Shared, old),
+                )
+            },
+        },
+    );
+    if !all_were_found(request, refused, local) {
+        return;
     }
     for leader in lanes(leaders) {
         let change = inlined(
@@ -230,9 +243,15 @@ fn atomic(request: Request, op: AtomicOp, ty: Type) {
             },
         );
         // SAFETY: the pointer was checked.
-        unsafe { update(found.pointers[leader], ty.bytes(), Space::Global, change) };
+        unsafe { update(pointers[leader], ty.bytes(), Space::Global, change) };
     }
     if !request.bound.site.outputs.is_empty() {
-        each(request.mask(), |lane| request.put(request.bound.output, lane, olds[lane]));
+        // SAFETY: an output has every lane.
+        unsafe {
+            match ty.bytes() {
+                8 => request.pointer::<[u64; WARP_SIZE]>(request.bound.output).write(olds),
+                _ => request.pointer::<[u32; WARP_SIZE]>(request.bound.output).write(olds.map(|old| old as u32)),
+            }
+        }
     }
 }

@@ -64,10 +64,9 @@ impl Spot {
     }
 }
 
-/// The [`Spot`] of each lane, with the spaces as masks.
+/// The [`Spot`] of each lane, with the mask of those in local memory.
 pub(super) struct Found {
     pub pointers: [*mut u8; WARP_SIZE],
-    pub shared: u32,
     pub local: u32,
     /// The lanes that have none.
     pub refused: u32,
@@ -139,17 +138,16 @@ impl Request<'_> {
     /// Finds every lane of the mask at once.
     #[inline(never)]
     pub(super) fn find_all(self, mask: u32) -> Found {
-        let (mut pointers, mut shared, mut local) = ([std::ptr::null_mut(); WARP_SIZE], 0, 0);
+        let (mut pointers, mut local) = ([std::ptr::null_mut(); WARP_SIZE], 0);
         let refused = self.walk(
             mask,
             #[inline(always)]
             |lane, spot| {
                 pointers[lane] = spot.pointer;
-                shared |= u32::from(spot.space == Space::Shared) << lane;
                 local |= u32::from(spot.space == Space::Local) << lane;
             },
         );
-        Found { pointers, shared, local, refused }
+        Found { pointers, local, refused }
     }
 
     /// Visits the lanes that lie in one window, and gives the rest. `layout` is its space as a constant;

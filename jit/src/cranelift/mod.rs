@@ -29,6 +29,8 @@ pub(crate) struct Pieces {
     /// By entry: the piece to call, and its own number for the entry. Jumps between pieces follow the code's own.
     entries: Vec<(StepFunction, u32)>,
     first_jump: u32,
+    /// The piece, if there is just one.
+    pub only: Option<StepFunction>,
     module: ManuallyDrop<JITModule>,
 }
 
@@ -101,5 +103,6 @@ pub(crate) fn compile(plan: &Plan) -> Result<Pieces, Error> {
     let function =
         |id| unsafe { std::mem::transmute::<*const u8, StepFunction>(module.get_finalized_function(id)) };
     let entries = entries.into_iter().map(|(piece, own)| (function(ids[piece]), own)).collect();
-    Ok(Pieces { entries, first_jump: plan.entries.len() as u32, module: ManuallyDrop::new(module) })
+    let only = (ids.len() == 1).then(|| function(ids[0]));
+    Ok(Pieces { entries, only, first_jump: plan.entries.len() as u32, module: ManuallyDrop::new(module) })
 }
