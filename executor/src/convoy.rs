@@ -65,8 +65,12 @@ impl Convoy {
         // SAFETY: `rounds` passes what a step needs.
         unsafe {
             match kernel.code.as_one_function() {
-                Some(function) => self.rounds(machine, kernel, threads, |context, frame, entry| function(context, frame, entry)),
-                None => self.rounds(machine, kernel, threads, |context, frame, entry| kernel.code.step(context, frame, entry)),
+                Some(function) => self.rounds(machine, kernel, threads, |context, frame, entry| {
+                    function(context, frame, entry)
+                }),
+                None => self.rounds(machine, kernel, threads, |context, frame, entry| {
+                    kernel.code.step(context, frame, entry)
+                }),
             }
         }
     }
@@ -81,7 +85,8 @@ impl Convoy {
     ) -> Turn {
         let (size, last) = (kernel.frame_bytes.next_multiple_of(64), (threads - 1) / WARP_SIZE);
         self.frames.reserve(size * (last + 1));
-        let alive = |warp| if warp == last { u32::MAX >> (threads.wrapping_neg() % WARP_SIZE) } else { u32::MAX };
+        let alive =
+            |warp| if warp == last { u32::MAX >> (threads.wrapping_neg() % WARP_SIZE) } else { u32::MAX };
         let (frames, mut no_memory) = (self.frames.pointer(), LocalMemory::default());
         let context = machine.enter(0, 0, &mut no_memory);
         // Steps a warp. Gives whether it has paused, unless the turn must end.
@@ -120,8 +125,11 @@ impl Convoy {
             for warp in 0..=last {
                 convoy.fresh &= !(1 << warp);
                 // SAFETY: there is room for a frame for each warp.
-                unsafe { kernel.start_frame(frames.add(offset), &machine.threads[warp], warp, alive(warp), 0) };
-                offset += if advance(convoy, machine, warp % WARP_SIZE, (offset as u32, 0))? { size } else { 0 };
+                unsafe {
+                    kernel.start_frame(frames.add(offset), &machine.threads[warp], warp, alive(warp), 0)
+                };
+                offset +=
+                    if advance(convoy, machine, warp % WARP_SIZE, (offset as u32, 0))? { size } else { 0 };
             }
             Ok(())
         };

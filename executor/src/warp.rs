@@ -100,7 +100,8 @@ impl Warp {
         // SAFETY: the frame was laid out for this function, the entry is 0 or one that it returned, and the
         // context describes this warp, its block and its launch. A frame starts with its header.
         let (entry, running) = unsafe {
-(top.function().code.step(context, frame, top.entry), (*frame.cast::<FrameHeader>()).mask) };
+            (top.function().code.step(context, frame, top.entry), (*frame.cast::<FrameHeader>()).mask)
+        };
         top.entry = entry;
         if machine.fault.is_some() { Progress::Failed } else { self.after_step(machine, running) }
     }

@@ -11,7 +11,9 @@ use crate::{Compiled, Cpu, Error, Llvm, Origin, Request, Store, cranelift};
 
 /// What LLVM takes to start, and then for each byte of a request, in the time of a warp instruction on Cranelift.
 const COST_TO_START: u64 = 4_000_000;
-const COST_PER_BYTE: u64 = 3000;
+const COST_PER_BYTE: u64 = 4000;
+/// LLVM takes about 600 bytes of memory for each. A larger request is compiled only if the user asks.
+const LARGEST_UNASKED: usize = 1 << 20;
 
 /// A code generator.
 #[derive(
@@ -74,7 +76,8 @@ impl Compiler {
             (saved, _) => saved,
         };
         let first = whole.is_none().then(|| cranelift::compile(plan)).transpose()?;
-        let request = request.filter(|_| whole.is_none() && self.engine == Engine::Auto && self.llvm.is_ok());
+        let may_improve = whole.is_none() && self.engine == Engine::Auto && self.llvm.is_ok();
+        let request = request.filter(|request| may_improve && request.bytes.len() <= LARGEST_UNASKED);
         Ok(Compiled {
             best: Arc::new(whole.map_or_else(OnceLock::new, OnceLock::from)),
             first,

@@ -10,8 +10,8 @@ use inkwell::module::Module;
 use inkwell::targets::TargetMachine;
 use inkwell::types::{AsTypeRef, BasicType, BasicTypeEnum, VectorType};
 use inkwell::values::{
-    AsValueRef, BasicValue, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode as Opcode, InstructionValue,
-    MetadataValue,
+    AsValueRef, BasicValue, BasicValueEnum, CallSiteValue, FunctionValue, InstructionOpcode as Opcode,
+    InstructionValue, MetadataValue,
 };
 use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 
@@ -278,14 +278,32 @@ impl<'a, 'c> Build<'a, 'c> {
     }
 
     /// Reads so many bits from `base + scale * index` for each lane of a predicate, and gives 0 for the others.
-    pub fn gather(&self, bits: u32, base: Value<'c>, indices: Value<'c>, scale: u32, lanes: Value<'c>) -> Value<'c> {
+    pub fn gather(
+        &self,
+        bits: u32,
+        base: Value<'c>,
+        indices: Value<'c>,
+        scale: u32,
+        lanes: Value<'c>,
+    ) -> Value<'c> {
         let (unit, ty) = (self.context.i8_type().array_type(scale), self.integer(bits, lanes_of(indices)));
         // SAFETY: a vector of indices is as valid as one, which is all that the safe wrapper can be given.
         let pointers = unsafe {
             let (builder, mut index) = (self.builder.as_mut_ptr(), indices.as_value_ref());
-            Value::new(LLVMBuildGEP2(builder, unit.as_type_ref(), base.as_value_ref(), &mut index, 1, c"".as_ptr()))
+            Value::new(LLVMBuildGEP2(
+                builder,
+                unit.as_type_ref(),
+                base.as_value_ref(),
+                &mut index,
+                1,
+                c"".as_ptr(),
+            ))
         };
-        self.intrinsic("masked.gather", &[ty, pointers.get_type()], &[pointers, self.constant(32, 1), lanes, ty.const_zero()])
+        self.intrinsic(
+            "masked.gather",
+            &[ty, pointers.get_type()],
+            &[pointers, self.constant(32, 1), lanes, ty.const_zero()],
+        )
     }
 
     fn describe(&self, access: InstructionValue<'c>, memory: Memory) {

@@ -55,9 +55,7 @@ fn compile(plan: &Plan, stage: &str, cpu: &str) -> Result<Vec<u8>> {
     let group = if cpu == "x86-64-v4" { 16 } else { 8 };
     emitter::emit(&context, &module, plan, group);
     module.verify().map_err(failure)?;
-    module
-        .run_passes(&std::env::var("XP").unwrap_or(PASSES.into()), &machine, PassBuilderOptions::create())
-        .map_err(failure)?;
+    module.run_passes(PASSES, &machine, PassBuilderOptions::create()).map_err(failure)?;
     let write = |kind| {
         anyhow::Ok(machine.write_to_memory_buffer(&module, kind).map_err(failure)?.as_slice().to_vec())
     };

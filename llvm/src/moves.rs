@@ -165,9 +165,16 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     /// Goes on with what the first lane would have, if each active lane has `step` more than the one before.
-    fn origin(&self, values: Value<'c>, step: u64, active: Value<'c>, otherwise: BasicBlock<'c>) -> Value<'c> {
+    fn origin(
+        &self,
+        values: Value<'c>,
+        step: u64,
+        active: Value<'c>,
+        otherwise: BasicBlock<'c>,
+    ) -> Value<'c> {
         let (b, row) = (&self.b, self.plan.geometry.row);
-        let origins = b.binary(Sub, values, b.constants(bits_of(values), (0..row).map(|lane| u64::from(lane) * step)));
+        let origins =
+            b.binary(Sub, values, b.constants(bits_of(values), (0..row).map(|lane| u64::from(lane) * step)));
         let origin = b.lane(origins, b.resize(b.apply("cttz", &[active, b.constant(1, 1)]), 32, false));
         self.require_each(b.compare(EQ, origins, origin), active, otherwise, 1);
         origin
@@ -176,19 +183,29 @@ impl<'c> Emitter<'_, 'c> {
     /// Goes on if a predicate holds for each active lane.
     fn require_each(&self, holds: Value<'c>, active: Value<'c>, otherwise: BasicBlock<'c>, odds: u32) {
         let b = &self.b;
-        b.require(b.compare(EQ, b.binary(And, b.cast(BitCast, holds, active.get_type()), active), active), otherwise, odds);
+        b.require(
+            b.compare(EQ, b.binary(And, b.cast(BitCast, holds, active.get_type()), active), active),
+            otherwise,
+            odds,
+        );
     }
 
     fn move_row(&mut self, m: &Move<'_, 'c>, first: u32, active: Value<'c>, by_lanes: BasicBlock<'c>) {
         let [base, index] = [0, 1].map(|input| self.read_row(m.outline.inputs[input], first));
         let (row, Pattern { addressing, span, .. }) = (self.plan.geometry.row, *m.pattern);
-        let (index, unit) = (self.b.imm(Add, index, m.pattern.bias.into()), if m.is_shared() { 1 } else { addressing.scale });
-        let is_dense = span * u64::from(row) <= MAX_SPAN && m.elements.iter().map(|part| u64::from(part.width)).sum::<u64>() == span;
+        let (index, unit) =
+            (self.b.imm(Add, index, m.pattern.bias.into()), if m.is_shared() { 1 } else { addressing.scale });
+        let is_dense = span * u64::from(row) <= MAX_SPAN
+            && m.elements.iter().map(|part| u64::from(part.width)).sum::<u64>() == span;
         let (apart, done) = (self.b.block(), self.b.block());
         let varies = lanes_of(base).or(lanes_of(index)).is_some();
         if varies {
             // A few lanes are quicker by themselves.
-            self.b.require(self.b.test(UGT, self.b.apply("ctpop", &[active]), (row / 8).max(1).into()), by_lanes, 4);
+            self.b.require(
+                self.b.test(UGT, self.b.apply("ctpop", &[active]), (row / 8).max(1).into()),
+                by_lanes,
+                4,
+            );
         }
         // The first lane's operands, and by how much the index grows along the row, if the lanes are in line.
         let line = match (lanes_of(base), lanes_of(index)) {
@@ -202,14 +219,22 @@ impl<'c> Emitter<'_, 'c> {
             }
             _ => None,
         };
-        let is_near = |step: i64| step > 0 && step <= (MAX_SPAN / u64::from(row)) as i64 && step as u64 >= span;
-        match line.filter(|&(.., stride, step)| stride >= 0 && is_near(step) && step % i64::from(m.pattern.align) == 0) {
+        let is_near =
+            |step: i64| step > 0 && step <= (MAX_SPAN / u64::from(row)) as i64 && step as u64 >= span;
+        match line.filter(|&(.., stride, step)| {
+            stride >= 0 && is_near(step) && step % i64::from(m.pattern.align) == 0
+        }) {
             Some((base, index, stride, step)) => {
                 let (b, reach) = (&self.b, u64::from(row - 1));
                 if !m.is_shared() {
-                    b.require(b.test(ULE, index, u64::from(u32::MAX) - stride as u64 * reach), by_lanes, RARELY);
+                    b.require(
+                        b.test(ULE, index, u64::from(u32::MAX) - stride as u64 * reach),
+                        by_lanes,
+                        RARELY,
+                    );
                 }
-                let pointer = self.check(m, self.lowest(m.pattern, base, index), step as u64 * reach + span, by_lanes);
+                let pointer =
+                    self.check(m, self.lowest(m.pattern, base, index), step as u64 * reach + span, by_lanes);
                 self.move_in_line(m, first, active, (pointer, step as i32), by_lanes);
                 self.b.jump(done);
             }
@@ -225,10 +250,19 @@ impl<'c> Emitter<'_, 'c> {
     }
 
     /// Loads a row with the host's gathers, which take a pointer and a 31-bit index for each lane.
-    fn gather(&mut self, m: &Move<'_, 'c>, first: u32, active: Value<'c>, [base, index]: [Value<'c>; 2], otherwise: BasicBlock<'c>) -> Option<()> {
+    fn gather(
+        &mut self,
+        m: &Move<'_, 'c>,
+        first: u32,
+        active: Value<'c>,
+        [base, index]: [Value<'c>; 2],
+        otherwise: BasicBlock<'c>,
+    ) -> Option<()> {
         let (b, Pattern { addressing, span, align, offset, .. }) = (&self.b, *m.pattern);
         // Lanes that read several elements share one check in the loop, which is then the quicker.
-        let (&[element @ HostLoad { width: 4.., .. }], 0) = (m.elements, addressing.stride) else { return None };
+        let (&[element @ HostLoad { width: 4.., .. }], 0) = (m.elements, addressing.stride) else {
+            return None;
+        };
         let within = |positions: Value<'c>, count: Value<'c>| {
             let count = b.apply("umin", &[count, b.constant(64, i32::MAX as u64)]);
             b.compare(ULT, positions, b.resize(count, bits_of(positions), false))
@@ -246,14 +280,22 @@ impl<'c> Emitter<'_, 'c> {
                 let aligned = aligned(b.binary(Add, indices, b.resize(m.start, 32, false)));
                 (m.start, indices, 1, b.binary(And, within(positions, m.count), aligned))
             }
-            (None, _) if (1..1 << 20).contains(&addressing.scale) && addressing.scale % i64::from(align) == 0 => {
+            (None, _)
+                if (1..1 << 20).contains(&addressing.scale) && addressing.scale % i64::from(align) == 0 =>
+            {
                 let (origin, scale) = (b.imm(Add, base, offset), addressing.scale as u64);
                 b.require(aligned(origin), otherwise, RARELY);
                 // The first index whose address is in the range, and the first beyond it.
                 let [low, high] = [b.constant(64, 0), m.count].map(|position| {
                     let distance = b.binary(Sub, b.binary(Add, m.start, position), origin);
                     let distance = b.apply("smax", &[distance, b.constant(64, 0)]);
-                    b.apply("umin", &[b.imm(UDiv, b.imm(Add, distance, scale - 1), scale), b.constant(64, u32::MAX.into())])
+                    b.apply(
+                        "umin",
+                        &[
+                            b.imm(UDiv, b.imm(Add, distance, scale - 1), scale),
+                            b.constant(64, u32::MAX.into()),
+                        ],
+                    )
                 });
                 let indices = b.binary(Sub, index, b.resize(low, 32, false));
                 let count = b.apply("usub.sat", &[high, low]);
@@ -262,13 +304,26 @@ impl<'c> Emitter<'_, 'c> {
             _ => return None,
         };
         self.require_each(valid, active, otherwise, RARELY);
-        let values = b.gather(8 * element.width, b.at(pointer, element.offset.into()), indices, scale as u32, self.predicate(active));
+        let values = b.gather(
+            8 * element.width,
+            b.at(pointer, element.offset.into()),
+            indices,
+            scale as u32,
+            self.predicate(active),
+        );
         self.write_row(m.outline.outputs[0], first, values);
         Some(())
     }
 
     /// Moves a row whose lanes all exist, and are `step` bytes apart.
-    fn move_in_line(&mut self, m: &Move<'_, 'c>, first: u32, active: Value<'c>, (pointer, step): (Value<'c>, i32), by_lanes: BasicBlock<'c>) {
+    fn move_in_line(
+        &mut self,
+        m: &Move<'_, 'c>,
+        first: u32,
+        active: Value<'c>,
+        (pointer, step): (Value<'c>, i32),
+        by_lanes: BasicBlock<'c>,
+    ) {
         let row = self.plan.geometry.row;
         if m.is_store() && step as u64 == m.pattern.span {
             return self.store_row(m, first, active, pointer, by_lanes);
@@ -279,8 +334,13 @@ impl<'c> Emitter<'_, 'c> {
             if m.is_store() {
                 let (values, b) = (self.read_row(place, first), &self.b);
                 for lane in 0..row {
-                    let value = b.resize(b.lane(values, b.constant(32, lane.into())), 8 * element.width, false);
-                    b.store(b.at(pointer, (element.offset + step * lane as i32).into()), value, Memory::Device);
+                    let value =
+                        b.resize(b.lane(values, b.constant(32, lane.into())), 8 * element.width, false);
+                    b.store(
+                        b.at(pointer, (element.offset + step * lane as i32).into()),
+                        value,
+                        Memory::Device,
+                    );
                 }
             } else {
                 let values = self.load(HostLoad { step, ..element }, place.ty.bits(), pointer, Some(0..row));

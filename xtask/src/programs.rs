@@ -12,6 +12,9 @@ use crate::{checkout, process};
 /// nvcc's default target is left alone: GPGPU-Sim runs little that is newer than CUDA 12's.
 const FLAGS: [&str; 6] = ["-O3", "-std=c++17", "-cudart", "shared", "-Xcompiler", "-fopenmp,-march=native"];
 
+/// Starts a line with which a source asks for one more option.
+const OWN_FLAG: &str = "// nvcc: ";
+
 /// A program that nvcc has built.
 pub struct Built {
     /// The program itself.
@@ -43,8 +46,8 @@ pub fn probe(toolkit: &Toolkit, name: &str) -> Result<Built> {
 fn build(toolkit: &Toolkit, group: &str, name: &str) -> Result<Built> {
     let benches = checkout::root().join("benches");
     let source = benches.join(group).join(name).with_extension("cu");
-    let mut hasher = DefaultHasher::new();
-    (FLAGS, fs::read(&source)?, fs::read(benches.join("programs/harness.h"))?).hash(&mut hasher);
+    let (text, mut hasher) = (fs::read_to_string(&source)?, DefaultHasher::new());
+    (FLAGS, &text, fs::read(benches.join("programs/harness.h"))?).hash(&mut hasher);
     let inputs = hasher.finish().to_le_bytes();
 
     let folder = checkout::target().join("benches").join(format!("cuda-{}", toolkit.version));
@@ -59,6 +62,7 @@ fn build(toolkit: &Toolkit, group: &str, name: &str) -> Result<Built> {
     let scratch = tempfile::tempdir_in(&folder)?;
     let mut nvcc = toolkit.nvcc();
     nvcc.current_dir(&scratch).args(FLAGS).arg("--keep").arg(source).args(["-ldl", "-o", name]);
+    nvcc.args(text.lines().filter_map(|line| line.strip_prefix(OWN_FLAG)));
     process::capture(&mut nvcc).with_context(|| format!("cannot build {name}; nvcc needs g++ on PATH"))?;
     fs::rename(scratch.path().join(name), &built.executable)?;
     fs::rename(scratch.path().join(name).with_extension("ptx"), &built.ptx)?;

@@ -30,6 +30,8 @@ pub struct Totals {
     pub cycles: Option<u64>,
     /// Host time spent compiling kernels.
     pub compile_seconds: f64,
+    /// Host time spent in launches, apart from that.
+    pub running_seconds: f64,
 }
 
 #[derive(Deserialize)]
@@ -41,6 +43,7 @@ struct Statistics {
 struct Launch {
     thread_instructions: u64,
     cycles: Option<u64>,
+    host_seconds: f64,
     compile_seconds: f64,
 }
 
@@ -83,6 +86,7 @@ impl Simulator {
             thread_instructions: kernels.iter().map(|launch| launch.thread_instructions).sum(),
             cycles: kernels.iter().map(|launch| launch.cycles).sum(),
             compile_seconds: kernels.iter().map(|launch| launch.compile_seconds).sum(),
+            running_seconds: kernels.iter().map(|launch| launch.host_seconds - launch.compile_seconds).sum(),
         };
         Ok((finished, totals))
     }

@@ -166,7 +166,11 @@ fn all_were_found(request: Request, refused: u32, local: u32) -> bool {
 fn on_quads(request: Request) {
     let site = &request.bound.site;
     let found = request.find_all(request.mask());
-    let (Service::Atomic(_, _, op, _), true) = (&site.service, all_were_found(request, found.refused, found.local)) else { return };
+    let (Service::Atomic(_, _, op, _), true) =
+        (&site.service, all_were_found(request, found.refused, found.local))
+    else {
+        return;
+    };
     for lane in lanes(request.mask()) {
         let half = |input: usize| u128::from(request.bits(site.inputs[input], lane));
         let (operand, second) = (half(2) | half(3) << 64, half(4) | half(5) << 64);
@@ -200,7 +204,8 @@ fn atomic(request: Request, op: AtomicOp, ty: Type) {
         },
     );
     // Each lane's mask gathers the later lanes that have its address. Nearly all are found by a hash of it.
-    let (mut pointers, mut alike, mut by_hash) = ([std::ptr::null_mut(); WARP_SIZE], [0_u32; WARP_SIZE], [0_u8; 256]);
+    let (mut pointers, mut alike, mut by_hash) =
+        ([std::ptr::null_mut(); WARP_SIZE], [0_u32; WARP_SIZE], [0_u8; 256]);
     let (mut leaders, mut local) = (0_u32, 0_u32);
     let refused = request.walk(
         request.mask(),
@@ -212,7 +217,8 @@ fn atomic(request: Request, op: AtomicOp, ty: Type) {
                 prefetch_for_writing(pointer);
                 let slot = &mut by_hash[(pointer.addr() as u32).wrapping_mul(0x9e37_79b1) as usize >> 24];
                 let earlier = usize::from(*slot) % WARP_SIZE;
-                let leader = std::hint::select_unpredictable(pointers[earlier] == pointer, earlier, lane) % WARP_SIZE;
+                let leader =
+                    std::hint::select_unpredictable(pointers[earlier] == pointer, earlier, lane) % WARP_SIZE;
                 *slot = leader as u8;
                 alike[leader] |= 1 << lane;
                 leaders |= 1 << leader;
@@ -250,7 +256,9 @@ fn atomic(request: Request, op: AtomicOp, ty: Type) {
         unsafe {
             match ty.bytes() {
                 8 => request.pointer::<[u64; WARP_SIZE]>(request.bound.output).write(olds),
-                _ => request.pointer::<[u32; WARP_SIZE]>(request.bound.output).write(olds.map(|old| old as u32)),
+                _ => request
+                    .pointer::<[u32; WARP_SIZE]>(request.bound.output)
+                    .write(olds.map(|old| old as u32)),
             }
         }
     }

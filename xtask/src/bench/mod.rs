@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: what to measure, and in which order. `docs/benchmarks.md` has the method.
 
+mod instructions;
 mod measure;
 mod peer;
 mod ptx;
@@ -23,6 +24,8 @@ use crate::{checkout, programs};
 /// The names by which `--only` picks the rows that are not programs of the suite.
 const START_UP: &str = "empty";
 const COMPILE_SCALING: &str = "compile";
+const INSTRUCTIONS: &str = "instructions";
+const TENSOR_CORES: &str = "tensor";
 
 /// How many instructions the generated kernels have.
 const KERNEL_LENGTHS: [usize; 3] = [1_000, 10_000, 100_000];
@@ -30,7 +33,7 @@ const KERNEL_LENGTHS: [usize; 3] = [1_000, 10_000, 100_000];
 /// The command line.
 #[derive(Args)]
 pub struct Options {
-    /// Only these programs; `empty` is the start-up row and `compile` the generated kernels.
+    /// Only these programs; `empty`, `compile`, `instructions` and `tensor` are the measurements that follow them.
     #[arg(long, value_name = "NAME", value_delimiter = ',', num_args = 1..)]
     only: Vec<String>,
     /// The input size [default: large, or medium with --timing].
@@ -128,7 +131,12 @@ fn listed_programs(options: &Options, listed: Vec<Program>) -> Result<Vec<Progra
 
 fn built_in_programs(options: &Options, toolkit: &Toolkit) -> Result<Vec<Program>> {
     let names = programs::benchmark_names()?;
-    options.check_names(names.iter().map(String::as_str).chain([START_UP, COMPILE_SCALING]))?;
+    options.check_names(names.iter().map(String::as_str).chain([
+        START_UP,
+        COMPILE_SCALING,
+        INSTRUCTIONS,
+        TENSOR_CORES,
+    ]))?;
     names.iter().filter(|name| options.wants(name)).map(|name| Program::built_in(toolkit, name)).collect()
 }
 
@@ -137,6 +145,18 @@ fn run_probes(options: &Options, toolkit: &Toolkit, stopwatch: &Stopwatch, repor
         && let Some(row) = report.unless_failed(START_UP, stopwatch.start_up(toolkit))
     {
         report.add_start_up(row);
+    }
+    if options.wants(INSTRUCTIONS)
+        && !options.timing
+        && let Some(rows) = report.unless_failed(INSTRUCTIONS, stopwatch.instructions(toolkit))
+    {
+        report.add_instructions(rows);
+    }
+    if options.wants(TENSOR_CORES)
+        && !options.timing
+        && let Some(rate) = report.unless_failed(TENSOR_CORES, stopwatch.tensor_cores(toolkit))
+    {
+        report.add_tensor_cores(rate);
     }
     for length in KERNEL_LENGTHS.into_iter().filter(|_| options.wants(COMPILE_SCALING)) {
         let name = format!("{COMPILE_SCALING} {length}");

@@ -7,6 +7,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
+use super::instructions::InstructionRow;
 use super::measure::{KernelRow, ProgramRow, StartUpRow};
 use super::suite::Size;
 use crate::toolkit::Toolkit;
@@ -35,6 +36,9 @@ const KERNEL_COLUMNS: [Column<KernelRow>; 5] = [
     ("peak MB", 0, |row| Some(megabytes(row.peak_bytes))),
 ];
 
+const INSTRUCTION_COLUMNS: [Column<InstructionRow>; 2] =
+    [("ns a warp", 1, |row| Some(row.nanoseconds)), ("over its like", 1, |row| Some(row.ratio))];
+
 const NAME_WIDTH: usize = 20;
 
 /// Everything that one `cargo xtask bench` measured.
@@ -51,6 +55,8 @@ pub struct Report {
     peer_ratio: Option<Summary>,
     start_up: Option<StartUpRow>,
     generated_kernels: Vec<KernelRow>,
+    instructions: Vec<InstructionRow>,
+    tensor_multiply_adds_per_second: Option<f64>,
     failed: Vec<String>,
 }
 
@@ -78,6 +84,8 @@ impl Report {
             peer_ratio: None,
             start_up: None,
             generated_kernels: Vec::new(),
+            instructions: Vec::new(),
+            tensor_multiply_adds_per_second: None,
             failed: Vec::new(),
         }
     }
@@ -136,6 +144,19 @@ impl Report {
         }
         print_row(&format!("{} instructions", row.ptx_instructions), &row, &KERNEL_COLUMNS);
         self.generated_kernels.push(row);
+    }
+
+    /// Adds the costs of single instructions.
+    pub fn add_instructions(&mut self, rows: Vec<InstructionRow>) {
+        print_headings("instruction", &INSTRUCTION_COLUMNS);
+        rows.iter().for_each(|row| print_row(&row.name, row, &INSTRUCTION_COLUMNS));
+        self.instructions = rows;
+    }
+
+    /// Adds the rate of the matrix product.
+    pub fn add_tensor_cores(&mut self, rate: f64) {
+        println!("\n{:NAME_WIDTH$} {:.1} G multiply-adds a second", "tensor cores", rate / 1e9);
+        self.tensor_multiply_adds_per_second = Some(rate);
     }
 
     /// Saves the report, then fails if any measurement did.
