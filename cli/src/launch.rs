@@ -7,7 +7,9 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use warpstep_device::{Context, Device, Error, Function, Kind, Library, Module, Shape, Stream};
+use warpstep_device::{
+    Context, Device, Error, Function, Kind, Library, Module, Settings, Shape, Stream, Work,
+};
 
 use crate::argument::{self, Argument, Output};
 use crate::options::Options;
@@ -50,7 +52,8 @@ impl Launch {
         let name = self.file.display().to_string();
         let bytes = fs::read(&self.file).with_context(|| format!("cannot read {name}"))?;
         let terminal = Arc::new(Terminal::default());
-        let context = Context::new(Device::new(&self.options.prepare()?, terminal.clone())?);
+        let settings = Settings { visible_devices: None, ..self.options.prepare()? };
+        let context = Context::new(Device::all(&settings, terminal.clone())?.swap_remove(0));
         let (stream, gpu) = (Stream::legacy(context.clone()), context.device().gpu());
 
         let module = context.module(&Library::new(name, bytes.into()))?;
@@ -60,10 +63,11 @@ impl Launch {
         })?;
         let (parameters, buffers) = pass(&stream, &function, &self.arguments)?;
         let shape = Shape::new(self.grid, self.block, self.shared.into());
-        stream.launch(function, shape, parameters)?;
+        function.allow_large_clusters(true);
+        stream.submit(Work::launch(context.clone(), (function, 0), shape, parameters)?)?;
         match stream.synchronize() {
             // The terminal has shown it already.
-            Err(Error::Fault(_)) => return Ok(ExitCode::FAILURE),
+            Err(Error::Fault(_) | Error::Unsupported(_)) => return Ok(ExitCode::FAILURE),
             result => result?,
         }
         buffers.iter().try_for_each(|buffer| deliver(&stream, buffer))?;

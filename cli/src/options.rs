@@ -13,9 +13,9 @@ use warpstep_device::{Engine, Extractor, Settings, start_statistics};
 #[derive(clap::Args)]
 #[command(next_help_heading = "GPU")]
 pub struct Selection {
-    /// A preset or a configuration file [default: h100]
+    /// A preset or a configuration file; repeat it for several GPUs [default: h100]
     #[arg(long, value_name = "NAME|FILE")]
-    gpu: Option<String>,
+    gpu: Vec<String>,
     /// Override one configuration value; repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
@@ -46,6 +46,9 @@ pub struct Options {
     /// Host threads [default: all cores]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
+    /// How many GPUs the program sees [default: as many as --gpu names]
+    #[arg(long, value_name = "N")]
+    gpus: Option<NonZeroUsize>,
     /// Write statistics for each launch as JSON
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
@@ -63,7 +66,9 @@ where
 impl Selection {
     pub fn settings(&self) -> Result<Settings> {
         let mut settings = Settings::from_environment()?;
-        settings.gpu = self.gpu.clone().or(settings.gpu);
+        if let Some((first, others)) = self.gpu.split_first() {
+            (settings.gpu, settings.other_gpus) = (Some(first.clone()), others.to_vec());
+        }
         settings.overrides.extend_from_slice(&self.set);
         settings.max_capability = self.max_capability.or(settings.max_capability);
         settings.extractor = self.extractor.or(settings.extractor);
@@ -81,7 +86,8 @@ impl Options {
         settings.threads = self.threads.or(settings.threads);
         settings.code = self.code.map(path::absolute).transpose()?.or(settings.code);
         settings.compiler()?;
-        let gpu = settings.resolve()?;
+        settings.gpus = self.gpus.or(settings.gpus);
+        let gpu = settings.resolve_all()?.swap_remove(0);
         if let Some(path) = self.stats {
             start_statistics(&path, &gpu)?;
             settings.stats = Some(path::absolute(path)?);

@@ -35,9 +35,13 @@ impl Clock {
     pub fn run_launch(&self, device: &Device, launch: Launch) -> Outcome {
         match self {
             Self::Host(_) => device.executor.run(launch),
-            Self::Simulated(timer) => timer.lock().run_beside_host(launch, &|address| {
-                device.memory.find(address).is_some_and(|found| found.kind.is_host_accessible())
-            }),
+            Self::Simulated(timer) => {
+                let system = launch.system.clone();
+                timer.lock().run_beside_host(launch, &|address| {
+                    system.stall()
+                        || device.memory.find(address).is_some_and(|it| it.kind.is_host_accessible())
+                })
+            }
         }
     }
 
@@ -49,7 +53,7 @@ impl Clock {
             ends.retain(|end| {
                 device.memory.find(end.start).is_some_and(|found| !found.kind.is_host_accessible())
             });
-            timer.lock().copy(&device.memory.map(), bytes, ends.len() < count, &ends);
+            timer.lock().copy(&device.memory.map(device.ordinal()), bytes, ends.len() < count, &ends);
         }
     }
 }

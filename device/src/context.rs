@@ -8,12 +8,10 @@ use rustc_hash::FxHashMap;
 use warpstep_executor::{Fault, FaultKind, System};
 
 use crate::error::require;
-use crate::graph::Captures;
 use crate::limits::Limits;
-use crate::memory::Transfer;
-use crate::pool::Lease;
+use crate::memory::Owner;
 use crate::system::Services;
-use crate::{Address, Device, Error, Extent, Kind, Library, Limit, Module, Pattern, Result};
+use crate::{Device, Error, Kind, Library, Limit, Module, Result};
 
 /// The pitch of 2-D and 3-D allocations is a multiple of this.
 const PITCH_ALIGNMENT: u64 = 512;
@@ -31,9 +29,8 @@ pub struct Context {
     limits: Mutex<Limits>,
     /// By the library's id. A failure is kept, so that a loop of launches does not parse again each time.
     modules: Mutex<FxHashMap<u64, Result<Arc<Module>>>>,
-    pub(crate) captures: Captures,
-    /// The stream-ordered allocations that have not been freed, by address.
-    pub(crate) leases: Mutex<FxHashMap<u64, Arc<Lease>>>,
+    /// Why a launch could not be simulated, until the program is told.
+    refusal: Mutex<Option<Error>>,
 }
 
 enum Health {
@@ -56,8 +53,7 @@ impl Context {
             health: Mutex::new(Health::Running),
             limits: Mutex::new(limits),
             modules: Mutex::default(),
-            captures: Captures::default(),
-            leases: Mutex::default(),
+            refusal: Mutex::default(),
         })
     }
 
@@ -74,7 +70,11 @@ impl Context {
     /// Allocates [`Kind::Device`], [`Kind::Managed`] or [`Kind::Pinned`] memory. `flags` is only remembered.
     pub fn allocate(&self, bytes: u64, kind: Kind, flags: u32) -> Result<u64> {
         self.check()?;
-        self.device.memory.allocate(bytes, kind, flags, self.id)
+        self.device.allocate(bytes, kind, flags, self.as_owner())
+    }
+
+    fn as_owner(&self) -> Owner {
+        Owner { context: self.id, device: self.device.ordinal(), pool: 0 }
     }
 
     /// The pitch to give rows of this width.
@@ -85,14 +85,16 @@ impl Context {
     /// Waits for the device, then frees the allocation that starts at `address` if it is of one of these
     /// kinds.
     pub fn free(&self, address: u64, kinds: &[Kind]) -> Result<()> {
-        self.synchronize()?;
-        self.release(address, kinds)
-    }
-
-    /// Frees without waiting.
-    pub(crate) fn release(&self, address: u64, kinds: &[Kind]) -> Result<()> {
-        let lease = if kinds.contains(&Kind::Device) { self.leases.lock().remove(&address) } else { None };
-        lease.map_or_else(|| self.device.memory.free(address, kinds), |_| Ok(()))
+        let found = self.device.allocation_at(address);
+        // Other contexts may be using memory on the host, and the allocation may be theirs.
+        let is_shared =
+            found.is_some_and(|found| found.kind.is_host_accessible() || found.context != self.id);
+        self.device.queue.wait(|_, lane| is_shared || lane.context == self.id)?;
+        self.report()?;
+        match found {
+            Some(found) if found.pool != 0 => self.device.pools.close(&self.device, address).map(drop),
+            _ => self.device.memory.free(address, kinds),
+        }
     }
 
     /// Lets kernels use the program's own memory. `flags` is only remembered.
@@ -101,15 +103,17 @@ impl Context {
     /// The range must stay readable and writable until it is unregistered or the context is reset.
     pub unsafe fn register(&self, address: u64, bytes: u64, flags: u32) -> Result<()> {
         self.check()?;
+        // The timing model knows registered ranges by their rank, which earlier launches must not see change.
+        self.device.settle_if_timed();
         // SAFETY: the caller makes the same promise.
-        unsafe { self.device.memory.register(address, bytes, flags, self.id) }
+        unsafe { self.device.memory.register(address, bytes, flags, self.as_owner()) }
     }
 
     /// Undoes [`Context::register`].
     pub fn unregister(&self, address: u64) -> Result<()> {
-        self.synchronize()?;
         require(address != 0)?;
-        self.device.memory.free(address, &[Kind::Registered]).map_err(|_| Error::NotRegistered)
+        let name = |error| if matches!(error, Error::InvalidValue) { Error::NotRegistered } else { error };
+        self.free(address, &[Kind::Registered]).map_err(name)
     }
 
     /// This context's instance of a library, which is loaded on first use.
@@ -130,6 +134,7 @@ impl Context {
     pub fn unload(&self, library: &Library) {
         let module = self.modules.lock().remove(&library.id());
         if let Some(Ok(module)) = module {
+            self.device.queue.settle();
             module.free_variables(&self.device);
         }
     }
@@ -141,7 +146,7 @@ impl Context {
 
     /// Changes a limit. The heap cannot be resized once a kernel has allocated from it.
     pub fn set_limit(&self, limit: Limit, value: u64) -> Result<()> {
-        self.synchronize()?;
+        self.wait()?;
         if limit == Limit::Heap {
             self.services.heap.release_if_unused(&self.device.memory)?;
         }
@@ -153,21 +158,59 @@ impl Context {
 
     /// Waits for all work, prints what kernels printed, and reports a fault.
     pub fn synchronize(&self) -> Result<()> {
-        self.services.output.flush();
-        let mut health = self.health.lock();
-        let (Health::Faulted(fault) | Health::Reported(fault)) = &*health else { return Ok(()) };
-        let error = Error::Fault(fault.clone());
-        *health = Health::Reported(fault.clone());
-        Err(error)
+        self.device.captures.forbid_in(self.id)?;
+        self.wait()
     }
 
-    /// Prints what kernels printed, and makes the context as it was when new.
-    pub fn reset(&self) {
+    /// The same, as a part of another request, which a capture need not forbid.
+    pub fn wait(&self) -> Result<()> {
+        self.device.queue.wait(|_, lane| lane.context == self.id)?;
+        self.device.pools.note_wait();
+        self.report()
+    }
+
+    /// Fails, and spoils the captures concerned, if one forbids calls that take effect outside streams.
+    pub fn check_captures(&self) -> Result<()> {
+        self.device.captures.forbid_by_mode()
+    }
+
+    /// Prints what kernels printed, and gives the fault if there was one.
+    pub(crate) fn status(&self) -> Result<()> {
+        self.services.output.flush();
+        match &*self.health.lock() {
+            Health::Running => Ok(()),
+            Health::Faulted(fault) | Health::Reported(fault) => Err(Error::Fault(fault.clone())),
+        }
+    }
+
+    /// The same at the end of a wait, after which the program knows.
+    pub(crate) fn report(&self) -> Result<()> {
+        let status = self.status();
+        if let Err(Error::Fault(fault)) = &status {
+            *self.health.lock() = Health::Reported(fault.clone());
+        }
+        status.and_then(|()| self.refusal.lock().take().map_or(Ok(()), Err))
+    }
+
+    /// The answer to a query.
+    pub(crate) fn report_unless(&self, is_busy: bool) -> Result<()> {
+        if is_busy { self.check().and(Err(Error::NotReady)) } else { self.report() }
+    }
+
+    /// Waits for all work, prints what kernels printed, and makes the context as it was when new.
+    pub fn reset(&self) -> Result<()> {
+        self.device.queue.wait(|_, lane| lane.context == self.id)?;
+        self.clear();
+        Ok(())
+    }
+
+    fn clear(&self) {
+        self.device.captures.forget(self.id);
+        self.device.pools.forget(self.id);
         self.device.memory.free_all(self.id);
         self.services.forget_memory();
-        self.captures.clear();
-        self.leases.lock().clear();
         self.modules.lock().clear();
+        self.refusal.lock().take();
         let limits = Limits::default();
         self.services.output.flush();
         self.services.output.set_capacity(limits.get(Limit::PrintfBuffer));
@@ -177,16 +220,21 @@ impl Context {
 
     /// Fails if a fault has been reported.
     pub fn check(&self) -> Result<()> {
-        self.is_running().map(drop)
+        match &*self.health.lock() {
+            Health::Reported(fault) => Err(Error::Fault(fault.clone())),
+            Health::Running | Health::Faulted(_) => Ok(()),
+        }
     }
 
-    /// Whether no kernel has faulted. Fails if a fault has been reported.
-    pub(crate) fn is_running(&self) -> Result<bool> {
-        match &*self.health.lock() {
-            Health::Running => Ok(true),
-            Health::Faulted(_) => Ok(false),
-            Health::Reported(fault) => Err(Error::Fault(fault.clone())),
-        }
+    /// Whether no kernel has faulted.
+    pub(crate) fn is_running(&self) -> bool {
+        matches!(*self.health.lock(), Health::Running)
+    }
+
+    /// Says that a launch could not be simulated. The next wait gives the error, and the context stays usable.
+    pub(crate) fn refuse(&self, error: Error) {
+        self.device.console.fail(&error.to_string());
+        self.refusal.lock().get_or_insert(error);
     }
 
     pub(crate) fn set_fault(&self, fault: Fault) {
@@ -215,25 +263,23 @@ impl Context {
 
     /// Maps the runtime's own memory, as early as the heap.
     pub(crate) fn prepare_scratch(&self) -> Result<()> {
-        self.services.scratch.prepare(&self.device.memory, SCRATCH_BYTES, self.id)
+        self.services.scratch.prepare(self, SCRATCH_BYTES)
     }
 
     /// Zeroed scratch memory for a cooperative grid.
     pub(crate) fn open_workspace(&self) -> Result<u64> {
         let address = self.services.scratch.allocate(WORKSPACE_BYTES).ok_or(Error::OutOfMemory)?;
-        let (rows, extent) = (Address::device(address).into(), Extent::row(WORKSPACE_BYTES));
-        Transfer::fill(&self.device.memory, rows, Pattern::U8(0), extent)?.run(&self.device.executor);
-        Ok(address)
+        self.device.write(address, &[0; WORKSPACE_BYTES as usize]).map(|()| address)
     }
 
     /// Maps the heap, which must happen before a launch that uses it takes its view of memory.
     pub(crate) fn prepare_heap(&self) -> Result<()> {
-        self.services.heap.prepare(&self.device.memory, self.limit(Limit::Heap), self.id)
+        self.services.heap.prepare(self, self.limit(Limit::Heap))
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        self.reset();
+        self.clear();
     }
 }

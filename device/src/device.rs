@@ -1,10 +1,12 @@
 //! One simulated GPU: what its contexts share.
 
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::thread::available_parallelism;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use warpstep_executor::Executor;
@@ -13,9 +15,15 @@ use warpstep_executor::jit::Compiler;
 use crate::clock::Clock;
 use crate::code::{Edit, Loader};
 use crate::drop_in::{self, Totals};
-use crate::memory::Memory;
+use crate::graph::Captures;
+use crate::memory::{Memory, Owner, Transfer};
+use crate::pool::Pools;
+use crate::queue::{Queue, Turn};
 use crate::stats::{Entry, Statistics};
-use crate::{Allocation, Gpu, Result, Settings};
+use crate::{Allocation, Gpu, Kind, Place, Pool, Result, Settings};
+
+/// What allocations of graphs have as their pool's label.
+const GRAPH_POOL: usize = 1;
 
 /// Where a device's output and messages go.
 pub trait Console: Send + Sync {
@@ -41,45 +49,76 @@ pub trait Console: Send + Sync {
 /// A simulated GPU.
 pub struct Device {
     gpu: Gpu,
+    ordinal: u32,
+    place: Place,
     pub(crate) loader: Arc<Loader>,
-    pub(crate) edit: Option<Edit>,
-    pub(crate) memory: Memory,
-    pub(crate) executor: Executor,
-    pub(crate) compiler: Arc<Compiler>,
     pub(crate) clock: Clock,
-    pub(crate) console: Arc<dyn Console>,
-    launches: AtomicU64,
-    statistics: Option<Statistics>,
+    /// The clock's time when the latest launch that may wait started.
+    paused_at: Mutex<Duration>,
+    graph_pool: OnceLock<Arc<Pool>>,
+    /// Whether a launch waits for its kernel.
+    pub(crate) blocks_launches: bool,
     /// `None` unless GPGPU-Sim's statistics are being printed.
     drop_in: Mutex<Option<Totals>>,
+
+    // The rest is the same for all devices of a process.
+    pub(crate) edit: Option<Arc<Edit>>,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) pools: Arc<Pools>,
+    pub(crate) executor: Arc<Executor>,
+    pub(crate) compiler: Arc<Compiler>,
+    pub(crate) queue: Arc<Queue>,
+    pub(crate) captures: Arc<Captures>,
+    pub(crate) console: Arc<dyn Console>,
+    launches: Arc<AtomicU64>,
+    statistics: Option<Arc<Statistics>>,
 }
 
 impl Device {
-    /// Creates a GPU. That starts no thread and touches no memory.
-    pub fn new(settings: &Settings, console: Arc<dyn Console>) -> Result<Arc<Self>> {
-        let gpu = settings.resolve()?;
-        let loader = Loader::new(settings, &gpu, console.clone());
+    /// Creates the visible GPUs, of which there is at least one. That starts no thread and touches no memory.
+    pub fn all(settings: &Settings, console: Arc<dyn Console>) -> Result<Vec<Arc<Self>>> {
+        let (gpus, places) = (settings.resolve_all()?, Place::visible(settings)?);
+        let chosen: Vec<_> = places.into_iter().map(|place| (place, &gpus[place.index()])).collect();
+        let (first, prints) = (chosen[0].1, settings.drop_in && settings.timing);
         let threads = settings.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-        if settings.timing && !gpu.unmodelled.is_empty() {
-            console.warn(&format!("{}: not modelled: {}", gpu.preset, gpu.unmodelled.join(", ")));
-        }
-        let prints = settings.drop_in && settings.timing;
         if prints {
             console.print(drop_in::OPENING.as_bytes());
         }
-        Ok(Arc::new(Self {
-            drop_in: Mutex::new(prints.then(Totals::new)),
-            edit: settings.kernel_file.as_deref().map(|path| Edit::read(path, &loader)).transpose()?,
-            loader,
-            memory: Memory::new(gpu.memory_bytes)?,
-            executor: Executor::new(threads),
-            compiler: settings.compiler()?,
-            clock: Clock::new(&gpu, settings.timing),
-            console,
-            launches: AtomicU64::new(0),
-            statistics: settings.stats.as_deref().map(|path| Statistics::new(path, &gpu)).transpose()?,
-            gpu,
-        }))
+        let read = |path| Edit::read(path, &Loader::new(settings, first, console.clone())).map(Arc::new);
+        let edit = settings.kernel_file.as_deref().map(read).transpose()?;
+        let memory = Arc::new(Memory::new(chosen.iter().map(|(_, gpu)| gpu.memory_bytes))?);
+        let statistics =
+            settings.stats.as_deref().map(|path| Statistics::new(path, first).map(Arc::new)).transpose()?;
+        let (executor, queue) = (Arc::new(Executor::new(threads)), Queue::new(console.clone()));
+        let compiler = settings.compiler()?;
+        let (pools, captures, launches): (Arc<_>, Arc<_>, Arc<_>) = Default::default();
+        let create = |(ordinal, (place, gpu)): (u32, (Place, &Gpu))| {
+            if settings.timing && !gpu.unmodelled.is_empty() {
+                console.warn(&format!("{}: not modelled: {}", gpu.preset, gpu.unmodelled.join(", ")));
+            }
+            Arc::new(Self {
+                gpu: gpu.clone(),
+                ordinal,
+                place,
+                loader: Loader::new(settings, gpu, console.clone()),
+                clock: Clock::new(gpu, settings.timing),
+                paused_at: Mutex::default(),
+                graph_pool: OnceLock::new(),
+                blocks_launches: settings.blocks_launches,
+                drop_in: Mutex::new(prints.then(Totals::new)),
+                edit: edit.clone(),
+                memory: memory.clone(),
+                pools: Arc::clone(&pools),
+                executor: executor.clone(),
+                compiler: compiler.clone(),
+                queue: queue.clone(),
+                captures: Arc::clone(&captures),
+                console: console.clone(),
+                launches: Arc::clone(&launches),
+                statistics: statistics.clone(),
+            })
+        };
+        Ok((0..).zip(chosen).map(create).collect())
     }
 
     /// Its description.
@@ -87,9 +126,82 @@ impl Device {
         &self.gpu
     }
 
+    /// Its number among the visible devices.
+    pub fn ordinal(&self) -> u32 {
+        self.ordinal
+    }
+
+    /// Where it is in the simulated machine.
+    pub fn place(&self) -> Place {
+        self.place
+    }
+
     /// How much of its memory is not allocated.
     pub fn free_bytes(&self) -> u64 {
-        self.memory.free_bytes()
+        self.memory.free_bytes(self.ordinal)
+    }
+
+    /// The pool that graphs allocate from.
+    pub fn graph_pool(&self) -> &Arc<Pool> {
+        self.graph_pool.get_or_init(|| Pool::new(self, Kind::Device, u64::MAX, GRAPH_POOL))
+    }
+
+    /// Lets its kernels touch another device's memory, or no longer, and tells whether that is a change. Access lasts
+    /// while the program or any of that device's pools grants it; `pool` is the label of one, or 0.
+    pub fn set_peer_access(&self, peer: u32, pool: usize, allows: bool) -> bool {
+        self.queue.settle();
+        let change = |peers: &mut BTreeSet<_>| {
+            if allows { peers.insert((peer, pool)) } else { peers.remove(&(peer, pool)) }
+        };
+        self.memory.with_peers(self.ordinal, change)
+    }
+
+    /// Whether [`Device::set_peer_access`] has allowed that.
+    pub fn has_peer_access(&self, peer: u32, pool: usize) -> bool {
+        self.memory.with_peers(self.ordinal, |peers| peers.contains(&(peer, pool)))
+    }
+
+    /// Addresses decide cache hits, so in a timed run they must not depend on how far queued frees have got.
+    pub(crate) fn allocate(&self, bytes: u64, kind: Kind, flags: u32, owner: Owner) -> Result<u64> {
+        if self.pools.take_freeing() {
+            self.settle_if_timed();
+        }
+        self.memory.allocate(bytes, kind, flags, owner).or_else(|_| {
+            self.queue.settle();
+            self.memory.allocate(bytes, kind, flags, owner)
+        })
+    }
+
+    pub(crate) fn settle_if_timed(&self) {
+        if self.clock.is_simulated() {
+            self.queue.settle();
+        }
+    }
+
+    /// Whether a waiting launch keeps the simulated clock from a job.
+    fn is_clock_held(&self, turn: &Turn) -> bool {
+        self.clock.is_simulated() && turn.overtakes_on(self.ordinal)
+    }
+
+    /// A GPU of its own for a launch, if the clock is held.
+    pub(crate) fn spare_clock(&self, turn: &Turn) -> Option<Clock> {
+        if self.clock.is_simulated() {
+            *self.paused_at.lock() = self.time_in(turn);
+        }
+        self.is_clock_held(turn).then(|| self.clock.another(&self.gpu))
+    }
+
+    /// The time at which a job runs.
+    pub(crate) fn time_in(&self, turn: &Turn) -> Duration {
+        if self.is_clock_held(turn) { *self.paused_at.lock() } else { self.now() }
+    }
+
+    pub(crate) fn transfer_in(&self, turn: &Turn, transfer: &Transfer) {
+        if self.is_clock_held(turn) {
+            transfer.run(&self.executor)
+        } else {
+            self.clock.run_transfer(self, transfer)
+        }
     }
 
     /// The allocation that holds this address.
@@ -97,11 +209,12 @@ impl Device {
         self.memory.find(address)
     }
 
-    /// Ends the run: writes out the statistics, and reports an override that had no effect. Dropping the
-    /// device does this too. It can still be used afterwards.
+    /// Ends the run: lets the work that can end do so, writes out the statistics, and reports an override that had
+    /// no effect. Dropping the device does this too. It can still be used afterwards.
     pub fn finish(&self) {
+        self.queue.settle();
         self.with_statistics(Statistics::finish);
-        if self.drop_in.lock().take().is_some() {
+        if self.drop_in.lock().take().is_some() && self.ordinal == 0 {
             self.console.print(drop_in::CLOSING.as_bytes());
         }
         if let Some(edit) = &self.edit {
@@ -136,7 +249,7 @@ impl Device {
     }
 
     fn with_statistics(&self, action: impl FnOnce(&Statistics) -> Result<()>) {
-        if let Some(Err(error)) = self.statistics.as_ref().map(action) {
+        if let Some(Err(error)) = self.statistics.as_deref().map(action) {
             self.console.fail(&error.to_string());
         }
     }

@@ -22,6 +22,15 @@ pub enum Error {
     /// An event cannot be used in this way.
     #[error("the event has no time")]
     UntimedEvent,
+    /// The work that was asked about has not ended.
+    #[error("the work has not ended")]
+    NotReady,
+    /// A host function asked to wait for the GPU, which is waiting for it.
+    #[error("a host function cannot wait for the GPU")]
+    InHostFunction,
+    /// `CUDA_VISIBLE_DEVICES` hides every GPU.
+    #[error("{0}")]
+    NoDevice(String),
     /// The module has no kernel or variable of this name.
     #[error("no kernel or variable is named `{0}`")]
     NotFound(String),

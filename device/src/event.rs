@@ -1,46 +1,86 @@
 //! Markers in a stream.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use crate::graph::Mark;
-use crate::{Error, Result, Stream};
+use crate::queue::Ticket;
+use crate::{Context, Error, Result};
 
 /// A point in a stream that the host or other streams can wait for.
 pub struct Event {
+    /// What the program calls it.
+    pub label: usize,
     timed: bool,
-    /// Where and when it was last reached.
-    reached: Mutex<Option<(Stream, Duration)>>,
-    /// Its place in a capture, if that is where it was last recorded.
-    pub(crate) mark: Mutex<Option<Mark>>,
+    pub(crate) latest: Mutex<Latest>,
+}
+
+/// Where an event was last recorded.
+#[derive(Clone)]
+pub(crate) enum Latest {
+    Never,
+    Stream(Record),
+    Capture(Mark),
+}
+
+#[derive(Clone)]
+pub(crate) struct Record {
+    context: Arc<Context>,
+    ticket: Ticket,
+    /// Set when it is reached.
+    time: Arc<OnceLock<Duration>>,
 }
 
 impl Event {
     /// An event that has not been recorded. Only `timed` ones can be used to measure time.
-    pub fn new(timed: bool) -> Self {
-        Self { timed, reached: Mutex::new(None), mark: Mutex::new(None) }
+    pub fn new(timed: bool, label: usize) -> Self {
+        Self { label, timed, latest: Mutex::new(Latest::Never) }
     }
 
     /// Waits for the work before its latest record, if it has one.
     pub fn synchronize(&self) -> Result<()> {
-        let reached = self.reached.lock().clone();
-        reached.map_or(Ok(()), |(stream, _)| stream.context().synchronize())
+        let Some(Record { context, ticket, .. }) = self.record()? else { return Ok(()) };
+        context.check_captures()?;
+        context.device().queue.wait(|job, _| job == ticket)?;
+        context.device().pools.note_wait();
+        context.report()
+    }
+
+    /// Fails with [`Error::NotReady`] where [`Event::synchronize`] would wait.
+    pub fn query(&self) -> Result<()> {
+        let Some(Record { context, time, .. }) = self.record()? else { return Ok(()) };
+        context.check_captures().and_then(|()| context.report_unless(time.get().is_none()))
     }
 
     /// The milliseconds from `start` to this event; negative if this one came first. In a timed run they are
     /// simulated, and otherwise the host's.
     pub fn milliseconds_since(&self, start: &Event) -> Result<f32> {
-        let (start, end) = (start.time()?, self.time()?);
-        Ok(1e3 * (end.saturating_sub(start).as_secs_f32() - start.saturating_sub(end).as_secs_f32()))
+        let timed = |event: &Event| event.record()?.filter(|_| event.timed).ok_or(Error::UntimedEvent);
+        let (start, end) = (timed(start)?, timed(self)?);
+        if start.context.device().ordinal() != end.context.device().ordinal() {
+            return Err(Error::UntimedEvent);
+        }
+        let (&from, &to) = start.time.get().zip(end.time.get()).ok_or(Error::NotReady)?;
+        end.context.report()?;
+        Ok(1e3 * (to.saturating_sub(from).as_secs_f32() - from.saturating_sub(to).as_secs_f32()))
     }
 
-    pub(crate) fn reach(&self, stream: &Stream) {
-        *self.reached.lock() = Some((stream.clone(), stream.context().device().now()));
+    pub(crate) fn note_record(&self, context: Arc<Context>, ticket: Ticket, time: Arc<OnceLock<Duration>>) {
+        *self.latest.lock() = Latest::Stream(Record { context, ticket, time });
     }
 
-    fn time(&self) -> Result<Duration> {
-        self.synchronize()?;
-        self.reached.lock().as_ref().filter(|_| self.timed).map(|&(_, time)| time).ok_or(Error::UntimedEvent)
+    /// The job that its latest record is.
+    pub(crate) fn ticket(&self) -> Option<Ticket> {
+        if let Latest::Stream(record) = &*self.latest.lock() { Some(record.ticket) } else { None }
+    }
+
+    fn record(&self) -> Result<Option<Record>> {
+        match self.latest.lock().clone() {
+            Latest::Never => Ok(None),
+            Latest::Stream(record) => Ok(Some(record)),
+            Latest::Capture(mark) => Err(mark.refuse()),
+        }
     }
 }

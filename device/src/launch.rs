@@ -1,15 +1,17 @@
 //! Checks a launch against its kernel and the GPU, and hands it to the executor.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use warpstep_executor::jit::Origin;
-use warpstep_executor::{Fault, FaultKind, Kernel, Launch, MemoryMap, Outcome, System};
+use warpstep_executor::{Fault, FaultKind, Kernel, Launch, MemoryMap, Outcome, System, Thread};
 
 use crate::clock::Clock;
 use crate::nested::Family;
+use crate::queue::Turn;
 use crate::stats::Entry;
-use crate::{Device, Error, Function, Gpu, Result, Stream};
+use crate::{Context, Device, Error, Function, Gpu, Result, WARP_SIZE};
 
 /// The threads and shared memory of a launch.
 #[derive(Clone, Copy, Debug)]
@@ -81,30 +83,59 @@ impl CheckedLaunch {
         Ok(Self { function, kernel, shape, threads, parameters, workspace: 0 })
     }
 
-    /// Runs it, and what it launches, to the end. A fault stays in the context; the error is for a kernel that
-    /// could not be run.
-    pub fn run(mut self, stream: &Stream) -> Result<()> {
-        let (context, nesting) = (stream.context(), self.function.nesting_module());
-        let device = context.device();
-        if self.function.uses_heap() || nesting.is_some() {
+    pub fn parts(&self) -> (&Arc<Function>, Shape, &[u8]) {
+        (&self.function, self.shape, &self.parameters)
+    }
+
+    /// How long the host will take, if earlier launches show that and the kernel cannot wait for anything.
+    pub fn expected_time(&self) -> Option<Duration> {
+        self.function.pace.expected_time(self.warps())
+    }
+
+    fn warps(&self) -> u64 {
+        self.shape
+            .grid
+            .iter()
+            .fold(self.threads.div_ceil(WARP_SIZE).into(), |all, &size| u64::from(size).saturating_mul(all))
+    }
+
+    /// Maps the memory that the runtime gives its kernel.
+    pub fn prepare(&self, context: &Context) -> Result<()> {
+        let nests = self.function.nesting_module().is_some();
+        if self.function.uses_heap() || nests {
             context.prepare_heap()?;
         }
-        if self.shape.cooperative || nesting.is_some() {
+        if self.shape.cooperative || nests {
             context.prepare_scratch()?;
         }
-        let workspace = if self.shape.cooperative { context.open_workspace()? } else { 0 };
+        Ok(())
+    }
+
+    /// Runs it, and what it launches, to the end. What goes wrong stays in the context.
+    pub fn run(mut self, context: &Arc<Context>, stream: u64, turn: &Turn) {
+        let open = || if self.shape.cooperative { context.open_workspace() } else { Ok(0) };
+        let workspace = match self.prepare(context).and_then(|()| open()) {
+            Ok(workspace) => workspace,
+            Err(error) => return context.refuse(error),
+        };
         self.workspace = workspace;
-        let mut record = |finished: Finished| finished.record(device, stream.id());
-        let fault = device.memory.with_map(|memory| match nesting {
-            Some(module) => Family::run((context.clone(), module), memory, self, &mut record),
+        let (device, warps) = (context.device(), self.warps());
+        let system: Arc<dyn System> = match self.expected_time() {
+            Some(_) => context.system(),
+            None => Arc::new(Overtakable { context: context.clone(), turn: turn.clone() }),
+        };
+        let spare = device.spare_clock(turn);
+        let clock = spare.as_ref().unwrap_or(&device.clock);
+        let mut record = |finished: Finished| finished.record(device, stream);
+        let fault = device.memory.with_map(device.ordinal(), |memory| match self.function.nesting_module() {
+            Some(module) => {
+                Family::run((context.clone(), module, system), memory, (self, clock), &mut record)
+            }
             None => {
-                let finished = self.execute(
-                    device,
-                    &device.clock,
-                    (device.number_launch(), None),
-                    memory,
-                    context.system(),
-                );
+                let kernel = self.kernel.clone();
+                let finished = self.execute(device, clock, (device.number_launch(), None), memory, system);
+                let time = finished.host_time.saturating_sub(finished.outcome.compile_time);
+                finished.function.pace.note((!kernel.may_wait()).then_some(time), warps);
                 let fault = finished.fault().cloned();
                 record(finished);
                 fault
@@ -112,11 +143,10 @@ impl CheckedLaunch {
         });
         let _ = context.services().scratch.free(workspace);
         match fault {
-            Some(fault) if is_unsupported(&fault) => return Err(Error::Unsupported(fault.to_string())),
+            Some(fault) if is_unsupported(&fault) => context.refuse(Error::Unsupported(fault.to_string())),
             Some(fault) => context.set_fault(fault),
             None => {}
         }
-        Ok(())
     }
 
     /// Runs its own grid, given its number and that of the launch that made it.
@@ -135,7 +165,7 @@ impl CheckedLaunch {
             kernel,
             grid: shape.grid,
             block: shape.block,
-            cluster: shape.cluster.or(function.bounds().cluster),
+            cluster: shape.cluster.or(function.attributes().cluster),
             dynamic_shared_bytes: shape.shared_bytes as u32,
             workspace,
             registers,
@@ -157,6 +187,51 @@ impl CheckedLaunch {
     }
 }
 
+/// How long the host took for each warp of a kernel's latest launch, in nanoseconds; 0 if that says nothing.
+#[derive(Default)]
+pub(crate) struct Pace(AtomicU64);
+
+impl Pace {
+    fn note(&self, time: Option<Duration>, warps: u64) {
+        self.0.store(time.map_or(0, |time| time.as_nanos() as u64 / warps + 1), Ordering::Relaxed);
+    }
+
+    fn expected_time(&self, warps: u64) -> Option<Duration> {
+        let pace = self.0.load(Ordering::Relaxed);
+        (pace > 0).then(|| Duration::from_nanos(pace.saturating_mul(warps)))
+    }
+}
+
+/// A context's services, for a launch that lets other streams go ahead when it turns out to be waiting.
+struct Overtakable {
+    context: Arc<Context>,
+    turn: Turn,
+}
+
+impl System for Overtakable {
+    fn defines(&self, name: &str) -> bool {
+        self.context.services().defines(name)
+    }
+
+    fn call(
+        &self,
+        name: &str,
+        arguments: &[&[u8]],
+        thread: &mut dyn Thread,
+    ) -> std::result::Result<u64, FaultKind> {
+        self.context.services().call(name, arguments, thread)
+    }
+
+    fn stall(&self) -> bool {
+        // The timing model knows that its warps are waiting. A functional run only suspects it.
+        self.turn.stall(Duration::from_millis(if self.context.device().clock.is_simulated() {
+            0
+        } else {
+            20
+        }))
+    }
+}
+
 impl Finished {
     pub fn fault(&self) -> Option<&Fault> {
         self.outcome.fault.as_ref()
@@ -169,6 +244,7 @@ impl Finished {
         }
         device.record(|| Entry {
             name: function.name(),
+            device: device.ordinal(),
             id: *id,
             parent: *parent,
             grid: shape.grid,
@@ -191,9 +267,6 @@ impl Finished {
 fn is_unsupported(fault: &Fault) -> bool {
     matches!(fault.kind, FaultKind::Unsupported(_))
 }
-
-/// The most blocks in a cluster, with sizes that are not portable allowed.
-const LARGEST_CLUSTER: u32 = 16;
 
 /// Returns the threads in a block.
 fn check_shape(gpu: &Gpu, shape: &Shape) -> Result<u32> {
@@ -236,11 +309,11 @@ fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, threads: u32) -
     if shape.cooperative && blocks > u64::from(resident) * u64::from(gpu.sms) {
         return Err(Error::CooperativeGridTooLarge);
     }
-    if let Some(cluster) = shape.cluster.or(bounds.cluster) {
+    if let Some(cluster) = shape.cluster.or(attributes.cluster) {
         let blocks = cluster.into_iter().fold(1, u32::saturating_mul);
         let divides = (0..3).all(|axis| shape.grid[axis].checked_rem(cluster[axis]) == Some(0));
-        let largest = if gpu.capability >= 90 { LARGEST_CLUSTER } else { 1 };
-        if !divides || blocks > largest || bounds.cluster.is_some_and(|required| required != cluster) {
+        let is_required = attributes.cluster.is_none_or(|required| required == cluster);
+        if !divides || blocks > attributes.largest_cluster(gpu) || !is_required {
             return Err(Error::InvalidClusterSize);
         }
     }

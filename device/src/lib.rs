@@ -1,13 +1,14 @@
 //! The simulated GPU as a safe Rust API. The runtime API, the driver API and the command are thin faces of
 //! it.
 //!
-//! A [`Device`] owns memory, host threads and statistics. A [`Context`] on it owns allocations, loaded
-//! [`Module`]s and limits, and a kernel's fault stays in it. Work goes through a [`Stream`].
+//! The [`Device`]s of a process share one address space, host threads and statistics. A [`Context`] on one owns
+//! allocations, loaded [`Module`]s and limits, and a kernel's fault stays in it. [`Work`] goes through a [`Stream`].
 //!
 //! Invariants:
 //! - A device address is the host address of the same byte, and nothing that a kernel can reach is unmapped
 //!   while it runs.
 //! - Requests are checked when they are submitted; a kernel's fault is reported at the next wait.
+//! - Work runs in the order of submission, except that what waits is overtaken.
 //! - Nothing is decompressed, parsed or compiled before it is needed.
 //! - Memory use does not grow with the number of calls.
 
@@ -24,12 +25,15 @@ mod launch;
 mod limits;
 mod memory;
 mod nested;
+mod place;
 mod pool;
+mod queue;
 mod settings;
 mod stats;
 mod stream;
 mod system;
 mod texture;
+mod work;
 
 pub use code::{
     Attributes, Function, KernelSurvey, Library, Linker, Module, ModuleSurvey, Origin, PtxSurvey, kernels_in,
@@ -39,11 +43,16 @@ pub use context::Context;
 pub use device::{Console, Device};
 pub use error::{Error, Result};
 pub use event::Event;
-pub use graph::{CaptureFault, CaptureStatus, Graph, Mismatch, Plan};
+pub use graph::{
+    Branch, BranchKind, Capture, CaptureFault, CaptureMode, Condition, Graph, Mismatch, Plan, UserObject,
+};
 pub use launch::Shape;
 pub use limits::Limit;
-pub use memory::{Address, Allocation, Extent, Kind, Pattern, Rows};
-pub use pool::{Pool, Usage};
+pub use memory::{
+    Address, Advice, Allocation, Extent, GRANULARITY, Kind, Pattern, Physical, Rows, Transfer, is_mapped,
+};
+pub use place::Place;
+pub use pool::{Lease, Pool, Usage};
 pub use settings::{Extractor, GPGPUSIM_CONFIG, Settings};
 pub use stats::start_statistics;
 pub use stream::Stream;
@@ -52,3 +61,4 @@ pub use warpstep_executor::jit::Engine;
 pub use warpstep_executor::{Fault, FaultKind, Number, Sampler, TensorMap, TexelFormat};
 pub use warpstep_timing::config::{DEFAULT_PRESET, preset_names};
 pub use warpstep_timing::{Gpu, WARP_SIZE};
+pub use work::{HostCall, KernelLaunch, WordOperation, WordTest, Work, WorkKind};

@@ -1,66 +1,169 @@
 //! Memory that is allocated and freed in stream order.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
-use crate::{Allocation, Device, Kind, Result};
+use crate::error::require;
+use crate::memory::{Memory, Owner};
+use crate::{Allocation, Context, Device, Error, Kind, Result};
 
-/// The account of some stream-ordered allocations. It holds on to no freed memory: a new allocation is cheap.
-#[derive(Default)]
-pub struct Pool(Mutex<Usage>);
+/// What a pool reserves at a time.
+const RESERVATION_GRAIN: u64 = 32 << 20;
 
-/// How many bytes a [`Pool`] has handed out.
+/// The account of some stream-ordered allocations. A new allocation is cheap, so freed memory is given back at once,
+/// and what hardware would keep in reserve is only counted.
+pub struct Pool {
+    /// What the program calls it; never 0.
+    pub label: usize,
+    kind: Kind,
+    device: u32,
+    limit: u64,
+    /// As in [`Pools`].
+    waits: Arc<AtomicU64>,
+    account: Mutex<(Usage, u64)>,
+}
+
+/// A [`Pool`]'s bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Usage {
-    /// Now.
-    pub current: u64,
-    /// At most, since the peak was last reset.
-    pub peak: u64,
+    /// Handed out now.
+    pub used: u64,
+    /// The most that were, since this was last cleared.
+    pub used_peak: u64,
+    /// Held now.
+    pub reserved: u64,
+    /// The most that were, since this was last cleared.
+    pub reserved_peak: u64,
+    /// How many stay reserved when the program waits.
+    pub release_threshold: u64,
+}
+
+impl Usage {
+    /// Gives up reserved bytes that are not in use, down to about `kept`.
+    pub fn trim(&mut self, kept: u64) {
+        let needed = self.used.max(kept).checked_next_multiple_of(RESERVATION_GRAIN);
+        self.reserved = self.reserved.min(needed.unwrap_or(u64::MAX));
+    }
 }
 
 impl Pool {
-    /// Its account.
-    pub fn usage(&self) -> Usage {
-        *self.0.lock()
+    /// A pool of [`Kind::Device`], [`Kind::Pinned`] or [`Kind::Managed`] memory that hands out at most `limit` bytes.
+    pub fn new(device: &Device, kind: Kind, limit: u64, label: usize) -> Arc<Self> {
+        let (waits, account) = (device.pools.waits.clone(), Mutex::default());
+        Arc::new(Self { label, kind, device: device.ordinal(), limit, waits, account })
     }
 
-    /// Starts the peak again from what is in use now.
-    pub fn reset_peak(&self) {
-        let mut usage = self.0.lock();
-        usage.peak = usage.current;
+    /// The ordinal of its device.
+    pub fn device(&self) -> u32 {
+        self.device
+    }
+
+    /// Reads or changes its account.
+    pub fn with_usage<T>(&self, action: impl FnOnce(&mut Usage) -> T) -> T {
+        let ((usage, seen), waits) = (&mut *self.account.lock(), self.waits.load(Ordering::Relaxed));
+        if std::mem::replace(seen, waits) != waits {
+            usage.trim(usage.release_threshold);
+        }
+        action(usage)
     }
 }
 
 /// An allocation from a pool. A graph that allocates it holds it too, so it has one address at every launch.
-pub(crate) struct Lease {
-    device: Arc<Device>,
+pub struct Lease {
+    memory: Arc<Memory>,
     pool: Arc<Pool>,
     allocation: Allocation,
 }
 
 impl Lease {
-    pub fn new(device: Arc<Device>, pool: Arc<Pool>, bytes: u64, context: u64) -> Result<Arc<Self>> {
-        let address = device.memory.allocate(bytes, Kind::Device, 0, context)?;
-        let allocation = device.memory.find(address).ok_or(crate::Error::InvalidValue)?;
-        let mut usage = pool.0.lock();
-        usage.current += bytes;
-        usage.peak = usage.peak.max(usage.current);
-        drop(usage);
-        Ok(Arc::new(Self { device, pool, allocation }))
+    /// Allocates. The memory is freed when the lease is dropped.
+    pub fn new(context: &Context, pool: Arc<Pool>, bytes: u64) -> Result<Arc<Self>> {
+        if bytes > pool.limit.saturating_sub(pool.with_usage(|usage| usage.used)) {
+            return Err(Error::OutOfMemory);
+        }
+        let owner = Owner { context: context.id(), device: pool.device, pool: pool.label };
+        let (device, memory) = (context.device(), context.device().memory.clone());
+        let address = device.allocate(bytes, pool.kind, 0, owner)?;
+        let allocation = memory.find(address).ok_or(Error::InvalidValue)?;
+        pool.with_usage(|usage| {
+            usage.used += bytes;
+            usage.reserved = usage.reserved.max(usage.used.next_multiple_of(RESERVATION_GRAIN));
+            usage.used_peak = usage.used_peak.max(usage.used);
+            usage.reserved_peak = usage.reserved_peak.max(usage.reserved);
+        });
+        Ok(Arc::new(Self { memory, pool, allocation }))
     }
 
-    pub fn address(&self) -> u64 {
-        self.allocation.address
+    /// Its memory.
+    pub fn allocation(&self) -> Allocation {
+        self.allocation
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.pool.0.lock().current -= self.allocation.bytes;
-        // A reset may have freed it, and its address may be in use again.
-        if self.device.memory.find(self.address()).is_some_and(|found| found.id == self.allocation.id) {
-            let _ = self.device.memory.free(self.address(), &[Kind::Device]);
+        self.pool.with_usage(|usage| usage.used -= self.allocation.bytes);
+        self.memory.free_if_present(self.allocation);
+    }
+}
+
+/// What the pools of all devices share.
+#[derive(Default)]
+pub(crate) struct Pools {
+    /// The allocations that the program has not asked to free, by address.
+    leases: Mutex<FxHashMap<u64, Arc<Lease>>>,
+    /// How often the program has waited for the GPU, which is when pools give up their reserves.
+    waits: Arc<AtomicU64>,
+    /// Whether a free has been queued since [`Pools::take_freeing`].
+    is_freeing: AtomicBool,
+}
+
+/// An allocation that is freed when this is dropped, unless a graph still holds it.
+pub(crate) enum Release {
+    Lease(#[expect(dead_code, reason = "it is held to be dropped")] Arc<Lease>),
+    Plain(Arc<Memory>, Allocation),
+}
+
+impl Drop for Release {
+    fn drop(&mut self) {
+        if let Self::Plain(memory, allocation) = self {
+            memory.free_if_present(*allocation);
         }
+    }
+}
+
+impl Pools {
+    pub fn open(&self, lease: Arc<Lease>) {
+        self.leases.lock().insert(lease.allocation.address, lease);
+    }
+
+    pub fn is_open(&self, lease: &Lease) -> bool {
+        self.leases.lock().contains_key(&lease.allocation.address)
+    }
+
+    /// Takes the allocation that starts at an address from the program.
+    pub fn close(&self, device: &Device, address: u64) -> Result<Release> {
+        self.is_freeing.store(true, Ordering::Relaxed);
+        if let Some(lease) = self.leases.lock().remove(&address) {
+            return Ok(Release::Lease(lease));
+        }
+        let found = device.allocation_at(address).ok_or(Error::InvalidValue)?;
+        require(found.address == address && found.kind == Kind::Device && found.pool == 0)?;
+        Ok(Release::Plain(device.memory.clone(), found))
+    }
+
+    pub fn take_freeing(&self) -> bool {
+        self.is_freeing.swap(false, Ordering::Relaxed)
+    }
+
+    pub fn note_wait(&self) {
+        self.waits.fetch_add(1, Ordering::Relaxed);
+    }
+
+    pub fn forget(&self, context: u64) {
+        self.leases.lock().retain(|_, lease| lease.allocation.context != context);
     }
 }

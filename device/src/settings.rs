@@ -16,6 +16,8 @@ use crate::{Engine, Error, Gpu, Result};
 
 const TIMING: &str = "WARPSTEP_TIMING";
 const GPU: &str = "WARPSTEP_GPU";
+const OTHER_GPUS: &str = "WARPSTEP_OTHER_GPUS";
+const GPUS: &str = "WARPSTEP_GPUS";
 const SET: &str = "WARPSTEP_SET";
 const ENGINE: &str = "WARPSTEP_ENGINE";
 const CODE: &str = "WARPSTEP_CODE";
@@ -24,6 +26,9 @@ const MAX_CAPABILITY: &str = "WARPSTEP_MAX_CAPABILITY";
 const EXTRACTOR: &str = "WARPSTEP_EXTRACTOR";
 const CDP: &str = "WARPSTEP_CDP";
 const STATS: &str = "WARPSTEP_STATS";
+
+pub(crate) const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+const LAUNCH_BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
 
 // GPGPU-Sim's names for the PTX override, and the values that its set-up script leaves in its users' shells.
 const USE_KERNEL_FILE: &str = "PTX_SIM_USE_PTX_FILE";
@@ -42,6 +47,7 @@ const FUNCTIONAL: &str = "PTX_SIM_MODE_FUNC";
 pub const GPGPUSIM_CONFIG: &str = "gpgpusim.config";
 
 const MAX_THREADS: usize = 4096;
+const MAX_GPUS: usize = 64;
 
 /// What reads the PTX out of a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantNames)]
@@ -53,14 +59,22 @@ pub enum Extractor {
     Cuobjdump,
 }
 
-/// The settings of one device. `None` and empty values mean the default.
+/// The settings of a process's devices. `None` and empty values mean the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
     /// Whether to simulate cycles as well as results.
     pub timing: bool,
     /// A preset's name, or a configuration file.
     pub gpu: Option<String>,
-    /// `KEY=VALUE` changes to the GPU's configuration.
+    /// The same for the GPUs after the first. The last one that is named describes the rest.
+    pub other_gpus: Vec<String>,
+    /// How many GPUs there are; the default is as many as are named.
+    pub gpus: Option<NonZeroUsize>,
+    /// Which of them the program sees, as CUDA's variable lists them; the default is all.
+    pub visible_devices: Option<String>,
+    /// Whether each launch waits for its kernel.
+    pub blocks_launches: bool,
+    /// `KEY=VALUE` changes to each GPU's configuration.
     pub overrides: Vec<String>,
     /// The code generator.
     pub engine: Option<Engine>,
@@ -98,7 +112,12 @@ impl Settings {
         Ok(Self {
             timing: chosen_timing()?.unwrap_or(false),
             gpu: parse(GPU)?,
-            overrides: parse::<String>(SET)?.iter().flat_map(|text| text.lines()).map(Into::into).collect(),
+            other_gpus: lines(OTHER_GPUS)?,
+            gpus: parse(GPUS)?,
+            // Empty, it hides every GPU.
+            visible_devices: env::var_os(VISIBLE_DEVICES).map(|list| list.to_string_lossy().into_owned()),
+            blocks_launches: variable(LAUNCH_BLOCKING).is_some_and(|value| value == "1"),
+            overrides: lines(SET)?,
             engine: parse(ENGINE)?,
             code: file(CODE),
             threads: parse(THREADS)?,
@@ -154,9 +173,12 @@ impl Settings {
         fn text(value: Option<impl Display>) -> Option<OsString> {
             value.map(|value| value.to_string().into())
         }
+        let others: Vec<_> = self.other_gpus.iter().map(|gpu| portable_source(gpu)).collect();
         [
             (TIMING, text(self.timing.then_some(1))),
             (GPU, self.gpu.as_deref().map(portable_source)),
+            (OTHER_GPUS, (!others.is_empty()).then(|| others.join("\n".as_ref()))),
+            (GPUS, text(self.gpus)),
             (SET, text((!self.overrides.is_empty()).then(|| self.overrides.join("\n")))),
             (ENGINE, text(self.engine)),
             (CODE, self.code.clone().map(Into::into)),
@@ -174,7 +196,27 @@ impl Settings {
         .filter_map(|(name, value)| Some((name, value?)))
     }
 
-    /// The GPU that these settings describe, or why this build cannot honour them.
+    /// How many GPUs the simulated machine has.
+    pub fn count(&self) -> usize {
+        self.gpus.map_or(1 + self.other_gpus.len(), NonZeroUsize::get)
+    }
+
+    /// Each of the GPUs, visible or not.
+    pub fn resolve_all(&self) -> Result<Vec<Gpu>> {
+        let (count, named) = (self.count(), 1 + self.other_gpus.len());
+        if !(named..=MAX_GPUS).contains(&count) {
+            return Err(Error::Settings(format!(
+                "--gpus must be from {named}, as many as are named, to {MAX_GPUS}"
+            )));
+        }
+        let other = |gpu: &String| Self { gpu: Some(gpu.clone()), ..self.clone() }.resolve();
+        let mut gpus: Vec<_> =
+            [self.resolve()].into_iter().chain(self.other_gpus.iter().map(other)).collect::<Result<_>>()?;
+        gpus.resize(count, gpus[named - 1].clone());
+        Ok(gpus)
+    }
+
+    /// The first GPU that these settings describe, or why this build cannot honour them.
     pub fn resolve(&self) -> Result<Gpu> {
         let changes: Vec<&str> = self.overrides.iter().map(String::as_str).collect();
         let gpu = Gpu::load(self.gpu.as_deref().unwrap_or(DEFAULT_PRESET), &changes)?;
@@ -218,6 +260,10 @@ fn kernel_file() -> Option<PathBuf> {
 
 fn chosen_timing() -> Result<Option<bool>> {
     Ok(switch(TIMING)?.or(switch(FUNCTIONAL)?.map(|functional| !functional)))
+}
+
+fn lines(name: &str) -> Result<Vec<String>> {
+    Ok(parse::<String>(name)?.iter().flat_map(|text| text.lines()).map(Into::into).collect())
 }
 
 fn switch(name: &str) -> Result<Option<bool>> {

@@ -25,6 +25,7 @@ const BATCH_PERIOD: Duration = Duration::from_millis(5);
 #[derive(Serialize)]
 pub(crate) struct Entry<'a> {
     pub name: &'a str,
+    pub device: u32,
     pub id: u64,
     pub parent: Option<u64>,
     pub grid: [u32; 3],

@@ -1,36 +1,32 @@
-//! Ordered work.
-//!
-//! A request is checked and turned into self-contained [`Work`], which [`Stream::submit`] runs at once on the
-//! calling thread. That satisfies every ordering between streams and events, so nothing is ever left to wait
-//! for. During a capture, it becomes a node of a graph instead.
+//! Ordered work. A stream turns each piece into jobs of the process's queue or, during a capture, into a node.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use crate::launch::CheckedLaunch;
-use crate::memory::Transfer;
-use crate::pool::Lease;
+use crate::error::require;
+use crate::event::Latest;
+use crate::graph::Captures;
+use crate::queue::{Lane, Nature, Queue, Ticket, Turn};
 use crate::{
-    CaptureFault, CaptureStatus, Context, Event, Extent, Function, Graph, Kind, Pattern, Plan, Pool, Result,
-    Rows, Shape,
+    Address, Capture, CaptureFault, CaptureMode, Context, Event, Extent, Graph, Lease, Plan, Pool, Result,
+    Rows, Work,
 };
+
+/// Work that is expected to take less than this runs before its call returns, if nothing is before it.
+const QUICK: Duration = Duration::from_millis(1);
+/// About as many bytes as a copy moves in that time.
+const QUICK_BYTES: u64 = 4 << 20;
+/// How long a host function runs before other streams overtake it. In a timed run that changes what later
+/// launches find in the caches, so it is left to functions that are evidently blocked.
+const CALL_PATIENCE: Duration = Duration::from_millis(10);
+const TIMED_CALL_PATIENCE: Duration = Duration::from_secs(1);
 
 /// A queue of work in a context.
 #[derive(Clone)]
 pub struct Stream {
     context: Arc<Context>,
-    id: u64,
-}
-
-#[derive(Clone)]
-pub(crate) enum Work {
-    Launch(CheckedLaunch),
-    Transfer(Transfer),
-    Host(Arc<dyn Fn(Result<()>) + Send + Sync>),
-    Allocate(Arc<Lease>),
-    Free(u64),
-    Graph(Arc<Plan>),
-    Nothing,
+    lane: Lane,
 }
 
 fn new_id() -> u64 {
@@ -39,21 +35,25 @@ fn new_id() -> u64 {
 }
 
 impl Stream {
-    /// A new stream.
-    pub fn new(context: Arc<Context>) -> Result<Self> {
+    /// A new stream. A blocking one and the legacy stream wait for each other.
+    pub fn new(context: Arc<Context>, is_blocking: bool) -> Result<Self> {
         context.check()?;
-        Ok(Self { context, id: new_id() })
+        Ok(Self::numbered(context, new_id(), is_blocking))
     }
 
     /// The default stream that all host threads share.
     pub fn legacy(context: Arc<Context>) -> Self {
-        Self { context, id: 0 }
+        Self::numbered(context, 0, true)
     }
 
     /// The calling thread's own default stream.
     pub fn per_thread(context: Arc<Context>) -> Self {
         thread_local!(static ID: u64 = new_id());
-        Self { context, id: ID.with(|id| *id) }
+        Self::numbered(context, ID.with(|id| *id), true)
+    }
+
+    fn numbered(context: Arc<Context>, stream: u64, is_blocking: bool) -> Self {
+        Self { lane: Lane { context: context.id(), stream, is_blocking }, context }
     }
 
     /// The context that it belongs to.
@@ -63,121 +63,256 @@ impl Stream {
 
     /// Its number in the statistics: 0 for the legacy stream.
     pub fn id(&self) -> u64 {
-        self.id
+        self.lane.stream
     }
 
-    /// Launches a kernel. `parameters` is laid out as [`Function::parameters`] says.
-    pub fn launch(&self, function: Arc<Function>, shape: Shape, parameters: Vec<u8>) -> Result<()> {
-        self.submit(Work::Launch(CheckedLaunch::new(self.context.device(), function, shape, parameters)?))
+    /// Whether it and the legacy stream wait for each other.
+    pub fn is_blocking(&self) -> bool {
+        self.lane.is_blocking
+    }
+
+    /// Adds work. A copy has finished with the program's own memory when this returns, unless that is registered.
+    pub fn submit(&self, work: Work) -> Result<()> {
+        self.context.check()?;
+        match self.captures().offer(self.lane, work)? {
+            None => Ok(()),
+            Some(Work::Transfer(transfer)) if transfer.holds_host() => {
+                let is_behind = self.queue().has(|_, _| true);
+                if let Some(staged) = is_behind.then(|| transfer.staged()).flatten() {
+                    return self.start(Work::Transfer(staged));
+                }
+                // A host function could not wait for it.
+                self.queue().refuse_in_job()?;
+                let ticket = self.perform_later(Nature::Quick, Work::Transfer(transfer));
+                self.queue().wait(|job, _| job == ticket)
+            }
+            Some(work @ Work::Launch(_)) if self.context.device().blocks_launches => {
+                self.start(work).and_then(|()| self.synchronize())
+            }
+            Some(work) => self.start(work),
+        }
+    }
+
+    /// The same for work that cannot be a node, and so spoils a capture.
+    pub fn submit_uncaptured(&self, work: Work) -> Result<()> {
+        self.captures().forbid(self.lane).and_then(|()| self.submit(work))
     }
 
     /// Copies a box of bytes.
     pub fn copy(&self, to: Rows, from: Rows, extent: Extent) -> Result<()> {
-        self.submit(Work::Transfer(Transfer::copy(&self.context.device().memory, to, from, extent)?))
-    }
-
-    /// Fills a box of bytes with a repeated value.
-    pub fn fill(&self, to: Rows, pattern: Pattern, extent: Extent) -> Result<()> {
-        self.submit(Work::Transfer(Transfer::fill(&self.context.device().memory, to, pattern, extent)?))
+        self.submit(Work::copy(&self.context, to, from, extent)?)
     }
 
     /// Copies bytes to the device, and waits.
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        self.synchronize()?;
-        self.context.device().write(address, bytes)
+        // SAFETY: the copy only reads the slice, and has done so when `copy_now` returns.
+        self.copy_now(Address::device(address), unsafe { Address::any(bytes.as_ptr() as u64) }, bytes.len())
     }
 
-    /// Waits, and copies bytes from the device.
+    /// Copies bytes from the device, and waits.
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        self.synchronize()?;
-        self.context.device().read(address, bytes)
+        // SAFETY: the copy has ended when `copy_now` returns.
+        self.copy_now(
+            unsafe { Address::any(bytes.as_mut_ptr() as u64) },
+            Address::device(address),
+            bytes.len(),
+        )
     }
 
-    /// Makes `event` stand for the work submitted so far.
+    fn copy_now(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        self.submit_uncaptured(Work::copy(
+            &self.context,
+            to.into(),
+            from.into(),
+            Extent::row(bytes as u64),
+        )?)?;
+        self.synchronize()
+    }
+
+    /// Makes `event` stand for the work submitted so far. Unlike [`Work::Record`], it is no node of a capture.
     pub fn record(&self, event: Arc<Event>) -> Result<()> {
-        self.context.check()?;
-        let mark = self.context.captures.mark(self.id)?;
-        if mark.is_none() {
-            event.reach(self);
+        match self.captures().mark(self.lane)? {
+            Some(mark) => *event.latest.lock() = Latest::Capture(mark),
+            None => self.submit(Work::Record(event))?,
         }
-        *event.mark.lock() = mark;
         Ok(())
     }
 
-    /// Holds later work back until the event's latest record is reached.
-    pub fn wait_for(&self, event: &Event) -> Result<()> {
-        self.context.check()?;
-        event.mark.lock().as_ref().map_or(Ok(()), |mark| self.context.captures.join(self.id, mark))
+    /// Holds later work back until the event's latest record is reached. Unlike [`Work::Wait`], it is no node of a
+    /// capture: it joins the stream to the event's.
+    pub fn wait_for(&self, event: Arc<Event>) -> Result<()> {
+        let latest = event.latest.lock().clone();
+        match latest {
+            Latest::Capture(mark) => self.captures().join(self.lane, &mark),
+            _ if self.capture()?.is_none() => self.submit(Work::Wait(event)),
+            Latest::Never => Ok(()),
+            Latest::Stream(_) => self.captures().spoil(self.lane, CaptureFault::Isolation),
+        }
     }
 
-    /// Calls `function` after the work submitted so far, with that work's fault if it had one.
-    pub fn call(&self, function: impl Fn(Result<()>) + Send + Sync + 'static) -> Result<()> {
-        self.submit(Work::Host(Arc::new(function)))
-    }
-
-    /// Allocates memory that later work can use.
+    /// Allocates memory that later work can use. A capture's comes from the device's pool for graphs.
     pub fn allocate(&self, pool: Arc<Pool>, bytes: u64) -> Result<u64> {
-        let lease = Lease::new(self.context.shared_device(), pool, bytes, self.context.id())?;
-        self.submit(Work::Allocate(lease.clone())).map(|()| lease.address())
+        let pool = match self.capture()? {
+            Some(_) => self.context.device().graph_pool().clone(),
+            None => self.context.check_captures().map(|()| pool)?,
+        };
+        let lease = Lease::new(&self.context, pool, bytes)?;
+        self.submit(Work::Allocate(lease.clone())).map(|()| lease.allocation().address)
     }
 
-    /// Frees device memory after the work submitted so far.
+    /// Frees memory after the work submitted so far. A capture can free only what a graph allocates.
     pub fn free(&self, address: u64) -> Result<()> {
-        self.submit(Work::Free(address))
+        let work = if self.capture()?.is_some() {
+            Work::graph_free(self.context.device(), address)?
+        } else {
+            Work::Free(address)
+        };
+        self.submit(work)
     }
 
-    /// Launches a graph.
-    pub fn launch_graph(&self, plan: Arc<Plan>) -> Result<()> {
-        self.submit(Work::Graph(plan))
+    /// Launches a graph, after its previous launch, whose allocations must have been freed unless the plan does that.
+    pub fn launch_graph(&self, plan: &Plan) -> Result<()> {
+        self.context.check()?;
+        if self.capture()?.is_some() {
+            return self.captures().spoil(self.lane, CaptureFault::Forbidden);
+        }
+        let is_open = |lease: &Arc<Lease>| self.context.device().pools.is_open(lease);
+        require(plan.frees_on_launch() || !plan.graph.leases().iter().any(is_open))?;
+        let mut previous = plan.latest_launch.lock();
+        self.enqueue(Nature::After(*previous), |_| {});
+        let (started, objects) = (self.start(Work::Graph(plan.graph.clone())), plan.graph.objects());
+        *previous = self.enqueue(Nature::Quick, move |_| drop(objects));
+        started
     }
 
     /// From now on, work is added to `graph`, the first of it after these nodes.
-    pub fn begin_capture(&self, graph: Arc<Graph>, after: Vec<usize>) -> Result<()> {
+    pub fn begin_capture(&self, graph: Arc<Graph>, after: Vec<usize>, mode: CaptureMode) -> Result<()> {
         self.context.check()?;
-        if self.id == 0 {
-            Err(CaptureFault::Forbidden.into())
-        } else {
-            self.context.captures.begin(self.id, graph, after)
-        }
+        self.captures().begin(self.lane, graph, after, mode)
     }
 
     /// Ends the capture that began in this stream, and gives its graph.
     pub fn end_capture(&self) -> Result<Arc<Graph>> {
-        self.context.captures.end(self.id)
+        self.captures().end(self.lane)
     }
 
-    /// Whether it is being captured.
-    pub fn capture_status(&self) -> CaptureStatus {
-        self.context.captures.status(self.id)
+    /// The capture that it is part of.
+    pub fn capture(&self) -> Result<Option<Capture>> {
+        self.captures().describe(self.lane)
+    }
+
+    /// Makes the next captured work depend on these nodes, as well as or in place of what it would.
+    pub fn depend_on(&self, nodes: Vec<usize>, replaces: bool) -> Result<()> {
+        self.captures().depend(self.lane, nodes, replaces)
     }
 
     /// Waits for the work submitted so far, and reports a fault.
     pub fn synchronize(&self) -> Result<()> {
-        self.context.captures.forbid(self.id)?;
-        self.context.synchronize()
+        self.captures().forbid(self.lane)?;
+        self.queue().wait(|_, lane| self.awaits(lane))?;
+        self.context.device().pools.note_wait();
+        self.context.report()
     }
 
-    fn submit(&self, work: Work) -> Result<()> {
-        self.context
-            .captures
-            .offer(self.id, work)?
-            .map_or_else(|| self.context.check(), |work| self.run(work))
+    /// Fails with [`NotReady`](crate::Error::NotReady) where [`Stream::synchronize`] would wait.
+    pub fn query(&self) -> Result<()> {
+        self.captures().forbid(self.lane)?;
+        self.context.report_unless(self.queue().has(|_, lane| self.awaits(lane)))
     }
 
-    fn run(&self, work: Work) -> Result<()> {
-        // After a fault that the program has not waited for yet, work is accepted and dropped.
-        let (context, is_running) = (&self.context, self.context.is_running()?);
+    fn awaits(&self, lane: Lane) -> bool {
+        lane == self.lane || self.id() == 0 && self.lane.follows(lane)
+    }
+
+    fn queue(&self) -> &Arc<Queue> {
+        &self.context.device().queue
+    }
+
+    fn captures(&self) -> &Arc<Captures> {
+        &self.context.device().captures
+    }
+
+    fn enqueue(&self, nature: Nature, action: impl FnOnce(&Turn) + Send + 'static) -> Ticket {
+        self.queue().submit(self.lane, nature, action)
+    }
+
+    fn perform_later(&self, nature: Nature, work: Work) -> Ticket {
+        let stream = self.clone();
+        self.enqueue(nature, move |turn| stream.perform(work, turn))
+    }
+
+    /// Does now what must follow the order of the calls, and queues the rest.
+    fn start(&self, work: Work) -> Result<()> {
+        let (context, device) = (&self.context, self.context.device());
+        let unless_long = |is_quick| if is_quick { Nature::Quick } else { Nature::Long };
         match work {
-            Work::Launch(launch) if is_running => launch.run(self)?,
-            Work::Transfer(transfer) if is_running => {
-                context.device().clock.run_transfer(context.device(), &transfer)
+            Work::Launch(ref launch) => {
+                launch.checked.prepare(&launch.context)?;
+                let polling = Nature::Polling(launch.context.device().ordinal());
+                let nature = launch.checked.expected_time().map_or(polling, |time| unless_long(time < QUICK));
+                self.perform_later(nature, work);
             }
-            Work::Launch(_) | Work::Transfer(_) | Work::Nothing => {}
-            Work::Host(function) => function(context.synchronize()),
-            Work::Allocate(lease) => _ = context.leases.lock().insert(lease.address(), lease),
-            Work::Free(address) => context.release(address, &[Kind::Device])?,
-            Work::Graph(plan) => plan.work().try_for_each(|work| self.run(work.clone()))?,
+            Work::Transfer(ref transfer) => {
+                self.perform_later(unless_long(transfer.bytes() < QUICK_BYTES), work);
+            }
+            Work::Branch(_) => _ = self.perform_later(Nature::Polling(device.ordinal()), work.duplicate()),
+            Work::Call(call) => {
+                let patience = if device.clock.is_simulated() { TIMED_CALL_PATIENCE } else { CALL_PATIENCE };
+                let context = context.clone();
+                self.enqueue(Nature::Call(patience), move |_| (call.function)(context.status()));
+            }
+            Work::Record(event) => {
+                let time = Arc::new(OnceLock::new());
+                let (reached, device) = (time.clone(), context.shared_device());
+                let ticket = self.enqueue(Nature::Quick, move |turn| _ = reached.set(device.time_in(turn)));
+                event.note_record(context.clone(), ticket, time);
+            }
+            Work::Wait(event) => {
+                event.ticket().into_iter().for_each(|ticket| _ = self.enqueue(Nature::After(ticket), |_| {}))
+            }
+            Work::Allocate(lease) => device.pools.open(lease),
+            Work::Free(address) => {
+                let release = device.pools.close(device, address)?;
+                self.enqueue(Nature::Quick, move |_| drop(release));
+            }
+            Work::Words(operations) => {
+                operations.iter().try_for_each(|operation| operation.check(context))?;
+                for operation in operations {
+                    // SAFETY: it has been checked. The arena stays mapped, and unregistering waits for all jobs.
+                    let apply = move || unsafe { operation.apply() };
+                    match operation.test {
+                        Some(_) => self.enqueue(Nature::When(Box::new(apply)), |_| {}),
+                        None => self.enqueue(Nature::Quick, move |_| _ = apply()),
+                    };
+                }
+            }
+            Work::Graph(graph) => {
+                let conditions = graph.conditions();
+                if !conditions.is_empty() {
+                    self.enqueue(Nature::Quick, move |_| conditions.iter().for_each(|it| it.reset()));
+                }
+                graph.steps()?.into_iter().try_for_each(|step| self.start(step))?;
+            }
+            Work::Nothing => {}
         }
         Ok(())
+    }
+
+    /// Runs the GPU's own work. After a fault, that is dropped.
+    fn perform(&self, work: Work, turn: &Turn) {
+        let run_graph = |graph: &Graph| {
+            graph.conditions().iter().for_each(|condition| condition.reset());
+            graph.steps().into_iter().flatten().for_each(|step| self.perform(step, turn));
+            self.context.is_running()
+        };
+        match work {
+            _ if !self.context.is_running() => {}
+            Work::Launch(launch) => launch.checked.run(&launch.context, self.id(), turn),
+            Work::Transfer(transfer) => self.context.device().transfer_in(turn, &transfer),
+            Work::Graph(graph) => _ = run_graph(&graph),
+            Work::Branch(branch) => branch.run(run_graph),
+            // A branch's bodies were checked to hold nothing else.
+            _ => {}
+        }
     }
 }

@@ -148,7 +148,7 @@ impl Context {
 
     /// Destroys the texture or surface object that [`Self::create_texture`] gave.
     pub fn destroy_texture(&self, handle: u64) -> Result<()> {
-        self.synchronize()?;
+        self.wait()?;
         self.device().write(handle, Texture::default().as_bytes())?;
         self.free(handle, &[Kind::Array])
     }

@@ -206,6 +206,9 @@ impl Job {
             stalls += u32::from(polled);
             if stalls > STALLED_ROUNDS {
                 (wanted, stalls) = ((2 * wanted).min(capacity), 0);
+                if wanted == capacity {
+                    launch.system.stall();
+                }
             }
         }
         started

@@ -104,6 +104,14 @@ impl Kernel {
         &self.parameters
     }
 
+    /// Whether a launch may wait for the host or another stream: it has a loop that polls, or code that has not been
+    /// compiled to show that it has none.
+    pub fn may_wait(&self) -> bool {
+        let programs = self.programs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut defined = self.reachable.iter().filter(|&&id| self.function(id).body.is_some());
+        defined.any(|&id| programs.iter().find_map(|program| program.polls(id)) != Some(false))
+    }
+
     /// Which of its module's functions it is.
     pub fn id(&self) -> FunctionId {
         self.id

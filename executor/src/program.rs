@@ -53,6 +53,11 @@ impl Program {
         }))
     }
 
+    /// Whether a function has a loop that may wait for another thread; `None` before it is compiled.
+    pub fn polls(&self, id: FunctionId) -> Option<bool> {
+        Some(matches!(self.functions.get(&id)?.get()?, Callee::Native(native) if native.polls()))
+    }
+
     /// Asks for better code if the program has run, or is sure to run, for as long as that takes. `expected` is the
     /// least that the launch under way will execute.
     #[inline]

@@ -43,15 +43,25 @@ impl Call {
         }
     }
 
-    /// The device. The runtime creates it on first use; the driver wants `cuInit` first.
-    pub fn device(self) -> Result<&'static Arc<Device>> {
+    /// The devices. The runtime creates them on first use; the driver wants `cuInit` first.
+    pub fn devices(self) -> Result<&'static [Arc<Device>]> {
         if self.is_runtime { process::start() } else { process::started() }
+    }
+
+    /// The first device, for what all of them share.
+    pub fn device(self) -> Result<&'static Arc<Device>> {
+        self.device_at(0)
     }
 
     /// The device with this ordinal.
     pub fn device_at(self, ordinal: i32) -> Result<&'static Arc<Device>> {
-        let device = self.device()?;
-        if ordinal == 0 { Ok(device) } else { Err(Code::InvalidDevice.into()) }
+        self.devices()?.get(ordinal as usize).ok_or(Code::InvalidDevice.into())
+    }
+
+    /// Whether this is at least that revision of a function. CUDA 13 gave the plain names to the latest ones.
+    pub fn is_revised(self, revision: u8) -> bool {
+        let suffix = self.name.split_once("_v").map(|(_, suffix)| suffix.as_bytes());
+        self.toolkit == Some(13) || suffix.is_some_and(|suffix| suffix[0] >= b'0' + revision)
     }
 
     /// The error for a use of this function that warpstep cannot simulate, as in "with arrays".
@@ -72,7 +82,7 @@ impl Call {
     pub fn fail(self, error: &Error) -> Code {
         error.report(self);
         let code = error.code(self);
-        if self.is_runtime {
+        if self.is_runtime && code != Code::NotReady {
             LAST_ERROR.set(code);
         }
         code

@@ -32,11 +32,10 @@ pub struct Session {
     pub cache_preference: AtomicU32,
 }
 
-/// A stream, with the values that it was created with.
+/// A stream, with a hint that changes nothing.
 #[derive(Clone)]
 pub struct CreatedStream {
     pub stream: Stream,
-    pub flags: u32,
     pub priority: i32,
 }
 
@@ -76,9 +75,9 @@ impl Session {
     /// Destroys everything in the context.
     pub fn reset(&self) -> Result<()> {
         let id = self.context.id();
+        self.context.reset()?;
         STREAMS.remove_if(|created| created.stream.context().id() == id);
         EVENTS.remove_if(|&(_, context)| context == id);
-        self.context.reset();
         modules::after_reset(&self.context)
     }
 }
@@ -103,9 +102,10 @@ pub fn set_current(handle: Handle) {
 impl Call {
     /// The primary context of the device with this ordinal.
     pub fn primary(self, ordinal: i32) -> Result<&'static Primary> {
-        static PRIMARY: OnceLock<Primary> = OnceLock::new();
-        let device = self.device_at(ordinal)?;
-        Ok(PRIMARY.get_or_init(|| Primary { session: Session::create(device, 0), users: Mutex::default() }))
+        static PRIMARY: OnceLock<Vec<Primary>> = OnceLock::new();
+        let (devices, ordinal) = (self.devices()?, self.device_at(ordinal)?.ordinal());
+        let create = |device| Primary { session: Session::create(device, 0), users: Mutex::default() };
+        Ok(&PRIMARY.get_or_init(|| devices.iter().map(create).collect())[ordinal as usize])
     }
 
     /// Makes a device's primary context the current one, on behalf of the runtime.
@@ -131,6 +131,18 @@ impl Call {
         CONTEXTS.find(handle).ok_or(Code::InvalidContext.into())
     }
 
+    pub fn session_or_current(self, handle: Handle) -> Result<Arc<Session>> {
+        if handle == Handle::NULL { self.session() } else { self.session_at(handle) }
+    }
+
+    /// The ordinal of the current context's device. The runtime starts with the first.
+    pub fn ordinal(self) -> Result<i32> {
+        if self.is_runtime && current().is_none() {
+            return self.device().map(|_| 0);
+        }
+        Ok(self.session()?.context.device().ordinal() as i32)
+    }
+
     pub fn context(self) -> Result<Arc<Context>> {
         Ok(self.session()?.context.clone())
     }
@@ -142,7 +154,7 @@ impl Call {
             PER_THREAD_STREAM => Stream::per_thread(self.context()?),
             _ => return self.device().and_then(|_| STREAMS.get(handle)),
         };
-        Ok(CreatedStream { stream, flags: 0, priority: 0 })
+        Ok(CreatedStream { stream, priority: 0 })
     }
 
     pub fn stream(self, handle: Handle) -> Result<Stream> {

@@ -3,23 +3,24 @@
 /// Defines functions whose first parameter is a [`Call`](crate::call::Call), and exports each under every
 /// name in its `#[names]`. A name decides the API and the default stream of the call.
 ///
-/// A function that behaves differently for each toolkit lists their major versions in `#[versions]`, and is
-/// exported with those symbol versions. Such a name must be exported for all of 11, 12 and 13.
+/// A name whose meaning differs between toolkits goes in `#[by_toolkit]`, and is exported with the symbol version of
+/// each.
 macro_rules! export {
     ($(
         $(#[doc = $doc:literal])*
-        #[names $names:tt]
-        $(#[versions $versions:tt])?
+        $(#[names $names:tt])?
+        $(#[by_toolkit $versioned:tt])?
         $visibility:vis fn $function:ident $parameters:tt -> $result:ty $body:block
     )+) => {$(
         $(#[doc = $doc])*
         #[allow(clippy::too_many_arguments, reason = "CUDA decides the signature")]
         $visibility fn $function $parameters -> $result $body
 
-        export!(@names $names [$($versions)?] $function $parameters $result);
+        export!(@names [$($names)?] [] $function $parameters $result);
+        export!(@names [$($versioned)?] [(11, 12, 13)] $function $parameters $result);
     )+};
-    (@names ($($name:ident),+ $(,)?) $versions:tt $function:ident $parameters:tt $result:ty) => {
-        $(export!(@versions $name $versions $function $parameters $result);)+
+    (@names [$(($($name:ident),* $(,)?))?] $versions:tt $function:ident $parameters:tt $result:ty) => {
+        $($(export!(@versions $name $versions $function $parameters $result);)*)?
     };
     (@versions $name:ident [] $function:ident $parameters:tt $result:ty) => {
         export!(@entry (stringify!($name)) $name None, $function $parameters $result);

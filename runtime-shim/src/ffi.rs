@@ -46,6 +46,17 @@ impl<T> Out<T> {
         In(self.0.cast_const()).get()
     }
 
+    /// The place this many bytes further on, in a structure or an array whose form follows from the other
+    /// arguments. Null stays null.
+    pub fn field<U>(&self, offset: usize) -> Out<U> {
+        Out(Buffer(self.0.cast()).after(offset).0.cast())
+    }
+
+    /// The same place, to be read.
+    pub fn read_as<U>(&self) -> In<U> {
+        In(self.0.cast_const().cast())
+    }
+
     /// Sets a result that the caller need not ask for.
     pub fn offer(&self, value: T) {
         let _ = self.set(value);
@@ -60,6 +71,11 @@ pub struct Buffer(*mut u8);
 impl Buffer {
     pub fn is_null(self) -> bool {
         self.0.is_null()
+    }
+
+    /// The rest of it, from this many bytes on. Null stays null.
+    pub fn after(self, offset: usize) -> Self {
+        if self.is_null() { self } else { Self(self.0.wrapping_add(offset)) }
     }
 
     pub fn fill(self, bytes: &[u8]) -> Result<()> {

@@ -61,6 +61,11 @@ impl<T: Clone> Table<T> {
         self.objects.read().get(&handle).cloned()
     }
 
+    /// Changes an object, if it exists.
+    pub fn update<R>(&self, handle: Handle, change: impl FnOnce(&mut T) -> R) -> Option<R> {
+        self.objects.write().get_mut(&handle).map(change)
+    }
+
     pub fn get(&self, handle: Handle) -> Result<T> {
         self.find(handle).ok_or(Code::InvalidHandle.into())
     }

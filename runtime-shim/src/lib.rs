@@ -15,8 +15,10 @@ mod contexts;
 mod error;
 mod export;
 mod ffi;
+mod graphs;
 mod handles;
 mod modules;
+mod notes;
 mod objects;
 mod process;
 #[cfg(target_arch = "x86_64")]

@@ -1,5 +1,6 @@
 //! Which module, kernel or variable a handle or a host address stands for.
 
+use std::ffi::CString;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ static VARIABLES: Table<Arc<Symbol>> = Table::new();
 
 /// Device code that the program has registered or loaded.
 pub struct Module {
+    handle: Handle,
     library: Library,
     /// The id of the context that the driver API loaded it into. Registered modules serve every context.
     context: Option<u64>,
@@ -48,18 +50,26 @@ unsafe impl Send for ManagedPointer {}
 struct Symbol {
     module: Arc<Module>,
     name: String,
+    /// The name as the program is shown it.
+    text: CString,
 }
 
 impl Module {
     /// Adds a module that is loaded into each context where it is first used.
     pub fn register(library: Library) -> Handle {
-        MODULES.add(Arc::new(Self { library, context: None, names: Mutex::default() }))
+        Self::add_new(library, None)
+    }
+
+    fn add_new(library: Library, context: Option<u64>) -> Handle {
+        let handle = Handle::fresh();
+        MODULES.add_as(handle, Arc::new(Self { handle, library, context, names: Mutex::default() }));
+        handle
     }
 
     /// Adds a module and loads it into one context now.
     pub fn load(library: Library, context: &Context) -> Result<Handle> {
         context.module(&library).inspect_err(|_| context.unload(&library))?;
-        Ok(MODULES.add(Arc::new(Self { library, context: Some(context.id()), names: Mutex::default() })))
+        Ok(Self::add_new(library, Some(context.id())))
     }
 
     /// Frees its variables and forgets its names, once it is out of `MODULES`.
@@ -85,10 +95,10 @@ impl Module {
         self.add(&KERNELS, &mut names, host_function, name);
     }
 
-    /// Warns if it has registered kernels that the device could not launch.
-    pub fn review(&self, device: &Device) {
+    /// Warns if it has registered kernels that a device could not launch.
+    pub fn review(&self, devices: &[Arc<Device>]) {
         if self.names.lock().has_kernels {
-            self.library.review(device);
+            devices.iter().for_each(|device| self.library.review(device));
         }
     }
 
@@ -124,7 +134,8 @@ impl Module {
 
     /// Several files can register one template instance. The first keeps it.
     fn add(self: &Arc<Self>, table: &Table<Arc<Symbol>>, names: &mut Names, handle: Handle, name: String) {
-        if table.add_as(handle, Arc::new(Symbol { module: self.clone(), name })) {
+        let text = CString::new(&*name).unwrap_or_default();
+        if table.add_as(handle, Arc::new(Symbol { module: self.clone(), name, text })) {
             names.handles.push(handle);
         }
     }
@@ -144,10 +155,19 @@ pub fn is_kernel(handle: Handle) -> bool {
 }
 
 impl Call {
+    fn kernel(self, handle: Handle) -> Result<Arc<Symbol>> {
+        let unknown = if self.is_runtime { Code::InvalidDeviceFunction } else { Code::InvalidHandle };
+        KERNELS.find(handle).ok_or(unknown.into())
+    }
+
+    /// A kernel's module, and the address of its name, which lasts as long as that is loaded.
+    pub fn identify(self, kernel: Handle) -> Result<(Handle, usize)> {
+        self.kernel(kernel).map(|symbol| (symbol.module.handle, symbol.text.as_ptr().expose_provenance()))
+    }
+
     /// A kernel in a context. Each API accepts the other's handles.
     pub fn function_in(self, context: &Context, handle: Handle) -> Result<Arc<Function>> {
-        let unknown = if self.is_runtime { Code::InvalidDeviceFunction } else { Code::InvalidHandle };
-        let symbol = KERNELS.find(handle).ok_or(unknown)?;
+        let symbol = self.kernel(handle)?;
         Ok(symbol.module.instance(context)?.function(&symbol.name)?)
     }
 
@@ -158,7 +178,7 @@ impl Call {
     /// A kernel whose registers and memory sizes are about to be reported to the program.
     pub fn measured_function(self, handle: Handle) -> Result<Arc<Function>> {
         let function = self.function(handle)?;
-        function.measure(self.device()?.gpu());
+        function.measure(self.context()?.device().gpu());
         Ok(function)
     }
 

@@ -1,4 +1,4 @@
-//! The process's one device, its messages, and its exit code.
+//! The process's devices, its messages, and its exit code.
 
 use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
@@ -17,7 +17,7 @@ const FAILURE: c_int = 1;
 /// After this many different messages, further warnings are dropped.
 const MAX_MESSAGES: usize = 1000;
 
-static DEVICE: OnceLock<warpstep_device::Result<Arc<Device>>> = OnceLock::new();
+static DEVICES: OnceLock<warpstep_device::Result<Vec<Arc<Device>>>> = OnceLock::new();
 /// The id of the process in which something could not be simulated. A child inherits the value and not the blame.
 static FAILED_IN: AtomicU32 = AtomicU32::new(0);
 /// Whether this is a child forked after the device was created. As on hardware, it cannot use the device.
@@ -28,26 +28,26 @@ unsafe extern "C" {
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
-/// The device, created now if need be. Bad settings end the process: few programs survive a CUDA that never starts.
-pub fn start() -> Result<&'static Arc<Device>> {
+/// The devices, created now if need be. Bad settings end the process: few programs survive a CUDA that never starts.
+pub fn start() -> Result<&'static [Arc<Device>]> {
     let mut is_first = false;
-    let device = DEVICE.get_or_init(|| {
+    let devices = DEVICES.get_or_init(|| {
         is_first = true;
-        let device = Device::new(&Settings::of_program()?, Arc::new(ProgramConsole))?;
-        MODULES.all().iter().for_each(|module| module.review(&device));
-        Ok(device)
+        let devices = Device::all(&Settings::of_program()?, Arc::new(ProgramConsole))?;
+        MODULES.all().iter().for_each(|module| module.review(&devices));
+        Ok(devices)
     });
-    if let (Err(error), true) = (device, is_first) {
+    if let (Err(error @ warpstep_device::Error::Settings(_)), true) = (devices, is_first) {
         fail(&error.to_string());
         ProgramConsole.end_program();
     }
     started()
 }
 
-/// The device, if it has been created.
-pub fn started() -> Result<&'static Arc<Device>> {
-    match DEVICE.get() {
-        Some(device) if !is_forked() => device.as_ref().map_err(|error| error.clone().into()),
+/// The devices, if they have been created.
+pub fn started() -> Result<&'static [Arc<Device>]> {
+    match DEVICES.get() {
+        Some(devices) if !is_forked() => devices.as_deref().map_err(|error| error.clone().into()),
         _ => Err(Code::NotInitialized.into()),
     }
 }
@@ -110,13 +110,12 @@ extern "C" fn install_handlers() {
 }
 
 extern "C" fn in_forked_child() {
-    IS_FORKED.store(DEVICE.get().is_some(), Ordering::Relaxed);
+    IS_FORKED.store(DEVICES.get().is_some(), Ordering::Relaxed);
 }
 
 fn finish() {
-    if let Ok(device) = started() {
-        device.finish();
-    }
+    // The first one prints the closing line.
+    started().unwrap_or_default().iter().rev().for_each(|device| device.finish());
 }
 
 /// The status to end with in place of the program's. It takes no lock, so a signal handler can call it.

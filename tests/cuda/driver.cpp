@@ -3,6 +3,8 @@
 #include <cstring>
 #include <cuda.h>
 #include <dlfcn.h>
+#include <iostream>
+#include <sys/mman.h>
 
 CUcontext start() {
   CUcontext context;
@@ -112,6 +114,10 @@ void bad_images() {
   EXPECT(cuModuleLoad(&module, "absent.ptx") == CUDA_ERROR_FILE_NOT_FOUND);
   const unsigned long long huge_fatbin[] = {0x00100001ba55ed50, 1ull << 50};
   EXPECT(cuModuleLoadFatBinary(&module, huge_fatbin) == CUDA_ERROR_INVALID_IMAGE);
+  auto *page = (unsigned long long *)mmap(nullptr, 8192, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  munmap(page + 512, 4096);
+  page[0] = huge_fatbin[0], page[1] = 6000;
+  IS(cuModuleLoadData(&module, page), CUDA_ERROR_INVALID_IMAGE);
 }
 
 void one_instance() {
@@ -126,7 +132,8 @@ void one_instance() {
 
 void libraries() {
   CUlibrary library;
-  CUkernel kernel, listed;
+  CUkernel kernel, listed[2];
+  const char *name;
   CUfunction function;
   CUdeviceptr offset;
   unsigned count;
@@ -134,9 +141,10 @@ void libraries() {
   float value = 0, factor = 4;
   OK(cuInit(0) || cuLibraryLoadFromFile(&library, "scale.ptx", nullptr, nullptr, 0, nullptr, nullptr, 0));
   OK(cuLibraryGetKernel(&kernel, library, "scale") || cuLibraryGetKernelCount(&count, library));
-  OK(cuLibraryEnumerateKernels(&listed, 1, library));
+  OK(cuLibraryEnumerateKernels(listed, 2, library));
   OK(cuKernelGetAttribute(&threads, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, kernel, 0));
-  EXPECT(count == 1 && listed == kernel && threads == 1024);
+  OK(cuKernelGetName(&name, kernel) || strcmp(name, "scale"));
+  EXPECT(count == 2 && (listed[0] == kernel || listed[1] == kernel) && threads == 1024);
   start();
   void *arguments[] = {&factor, &offset, &offset};
   OK(cuKernelGetFunction(&function, kernel) || cuLibraryGetGlobal(&offset, nullptr, library, "offset"));
@@ -156,9 +164,12 @@ void links() {
   size_t size;
   float value;
   start();
-  OK(cuLinkCreate(0, nullptr, nullptr, &link));
+  char log[200] = "stale";
+  CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  void *values[] = {log, (void *)sizeof log};
+  OK(cuLinkCreate(2, options, values, &link) || log[0]);
   OK(cuLinkAddData(link, CU_JIT_INPUT_PTX, user, sizeof user, nullptr, 0, nullptr, nullptr));
-  EXPECT(cuLinkComplete(link, &image, &size) == CUDA_ERROR_INVALID_PTX);
+  EXPECT(cuLinkComplete(link, &image, &size) == CUDA_ERROR_INVALID_PTX && strstr(log, "offset"));
   OK(cuLinkAddFile(link, CU_JIT_INPUT_PTX, "scale.ptx", 0, nullptr, nullptr) || cuLinkComplete(link, &image, &size));
   OK(cuModuleLoadData(&module, image) || cuModuleGetFunction(&reset, module, "reset"));
   OK(cuLaunchKernel(reset, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr));
@@ -182,9 +193,81 @@ void lookups() {
   EXPECT(!find("cuserid", 12000, 0) && found == CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND);
 }
 
+// Runs `scale` on one float.
+CUresult scale_one(CUdeviceptr to, CUdeviceptr from) {
+  CUmodule module;
+  CUfunction scale;
+  float factor = 2;
+  void *arguments[] = {&factor, &from, &to};
+  OK(cuModuleLoad(&module, "scale.ptx") || cuModuleGetFunction(&scale, module, "scale"));
+  OK(cuLaunchKernel(scale, 1, 1, 1, 1, 1, 1, 0, nullptr, arguments, nullptr));
+  return cuCtxSynchronize();
+}
+
+void mappings() {
+  start();
+  CUmemAllocationProp properties = {CU_MEM_ALLOCATION_TYPE_PINNED, {}, {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+  CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUmemGenericAllocationHandle memory, again;
+  CUdeviceptr base;
+  size_t page, before, during, after, total;
+  unsigned long long flags;
+  OK(cuMemGetAllocationGranularity(&page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM) || cuMemGetInfo(&before, &total));
+  IS(cuMemCreate(&memory, page / 2, &properties, 0), CUDA_ERROR_INVALID_VALUE);
+  OK(cuMemCreate(&memory, page, &properties, 0) || cuMemAddressReserve(&base, 3 * page, 8 * page, 0, 0));
+  OK(cuMemMap(base, page, 0, memory, 0) || cuMemMap(base + page, page, 0, memory, 0) || cuMemRelease(memory));
+  OK(cuMemRetainAllocationHandle(&again, (void *)(base + page + 5)) || cuMemGetInfo(&during, &total));
+  EXPECT(base % (8 * page) == 0 && again == memory && before - during >= page);
+  IS(cuMemMap(base, page, 0, again, 0), CUDA_ERROR_INVALID_VALUE);
+  IS(cuMemSetAccess(base, 3 * page, &access, 1), CUDA_ERROR_INVALID_VALUE);
+  OK(cuMemRelease(again) || cuMemSetAccess(base, 2 * page, &access, 1) || cuMemGetAccess(&flags, &access.location, base));
+
+  // Both mappings show the same bytes, so a copy across their border wraps round.
+  float values[] = {3, 4}, result;
+  OK(cuMemcpyHtoD(base + page - 4, values, 8) || scale_one(base + page + 8, base) || cuMemcpyDtoH(&result, base + 8, 4));
+  EXPECT(result == 8.5f && flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+  IS(cuMemAddressFree(base, 3 * page), CUDA_ERROR_INVALID_VALUE);
+  OK(cuMemGetInfo(&during, &total) || cuMemUnmap(base, 2 * page) || cuMemGetInfo(&after, &total));
+  EXPECT(after - during >= page);
+  IS(scale_one(base, base), CUDA_ERROR_ILLEGAL_ADDRESS);
+}
+
+void words() {
+  start();
+  CUstream first, second;
+  unsigned *words;
+  OK(cuMemAllocHost((void **)&words, 16) || cuStreamCreate(&first, 1) || cuStreamCreate(&second, 1));
+  memset(words, 0, 16);
+  CUdeviceptr at = (CUdeviceptr)words;
+  OK(cuStreamWaitValue32(first, at, 5, CU_STREAM_WAIT_VALUE_GEQ) || cuStreamWriteValue64(first, at + 8, 9ull << 32, 0));
+  OK(cuStreamWaitValue32(second, at + 4, 6, CU_STREAM_WAIT_VALUE_AND) || cuStreamWriteValue32(second, at, 7, 0));
+  IS(cuStreamQuery(first), CUDA_ERROR_NOT_READY);
+  IS(cuStreamWriteValue32(second, at + 1, 0, 0), CUDA_ERROR_INVALID_VALUE);
+  ((volatile unsigned *)words)[1] = 2;
+  OK(cuStreamSynchronize(first));
+  IS(words[3], 9);
+}
+
+// Calls each function that standard input names with nulls, and those that start with a handle also with a
+// stale one.
+void nulls() {
+  struct Rest { long words[16]; };
+  start();
+  CUstream stale;
+  OK(cuStreamCreate(&stale, 0) || cuStreamDestroy(stale));
+  for (std::string name; std::cin >> name;) {
+    auto function = (int (*)(void *, long, long, long, long, long, Rest))dlsym(RTLD_DEFAULT, name.c_str());
+    printf("%s ", name.c_str()), fflush(stdout);
+    printf("%d", function(nullptr, 0, 0, 0, 0, 0, {}));
+    for (const char *verb : {"Destroy", "Synchronize", "Query", "Unload", "Release", "SetParams", "GraphLaunch"})
+      if (name.find(verb) != name.npos) printf(" %d", function(stale, 0, 0, 0, 0, 0, {}));
+    puts(""), start();
+  }
+}
+
 int main(int argc, char **argv) {
   return run_scenario(argc, argv,
                       {{"contexts", contexts}, {"kernels", kernels}, {"boxes", boxes}, {"bad_images", bad_images},
                        {"one_instance", one_instance}, {"libraries", libraries}, {"links", links},
-                       {"lookups", lookups}});
+                       {"lookups", lookups}, {"mappings", mappings}, {"words", words}, {"nulls", nulls}});
 }

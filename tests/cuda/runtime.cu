@@ -120,6 +120,7 @@ void misuse() {
   EXPECT(cudaMemcpy(host, data, ~0ull, cudaMemcpyDeviceToHost) == cudaErrorInvalidValue);
   EXPECT(cudaMemcpy(host, data, 4, cudaMemcpyHostToDevice) == cudaErrorInvalidValue);
   EXPECT(cudaMemcpy2D(host, 4, data, 8, 8, 2, cudaMemcpyDeviceToHost) == cudaErrorInvalidPitchValue);
+  EXPECT(cudaMemcpy(data, (void *)4096, 4, cudaMemcpyHostToDevice) == cudaErrorInvalidValue);
   EXPECT(cudaMemset(host, 0, 4) == cudaErrorInvalidValue);
   EXPECT(cudaMemcpyToSymbol(host, host, 4) == cudaErrorInvalidSymbol);
   EXPECT(cudaFree(data + 1) == cudaErrorInvalidValue && cudaFreeHost(data) == cudaErrorInvalidValue);
@@ -236,10 +237,11 @@ void threads() {
 void footprint() {
   int *counter = allocate(1), *huge, *scratch;
   add<<<1, 1>>>(counter, 0);
+  OK(cudaDeviceSynchronize());
   long before = resident_megabytes();
   OK(cudaMalloc(&huge, 60ull << 30));
   EXPECT(cudaMalloc(&scratch, 30ull << 30) == cudaErrorMemoryAllocation);
-  OK(cudaMemset(huge, 1, 128 << 20));
+  OK(cudaMemset(huge, 1, 128 << 20) || cudaDeviceSynchronize());
   EXPECT(resident_megabytes() - before >= 120 && resident_megabytes() - before < 140);
   OK(cudaFree(huge));
   for (int i = 0; i < 100000; i++) {

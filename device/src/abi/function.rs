@@ -20,8 +20,8 @@ pub fn numbered(attributes: &Attributes) -> [i32; 16] {
         x,
         y,
         z,
-        0, // Only portable cluster sizes.
-        0, // The default cluster scheduling policy.
+        attributes.allows_large_clusters.into(),
+        attributes.cluster_policy,
     ]
     .map(|value| value as i32)
 }

@@ -1,9 +1,6 @@
 //! The device's attributes, and `cudaDeviceProp`, which holds most of them again.
 
-use crate::{Gpu, WARP_SIZE};
-
-/// The same on every run, so that programs which key a cache by it hit.
-pub const UUID: [u8; 16] = *b"warpstep-gpu-000";
+use crate::{Device, WARP_SIZE};
 
 /// The highest attribute number in CUDA 13.0.
 const LAST_ATTRIBUTE: u32 = 147;
@@ -23,9 +20,9 @@ enum Field {
 
 /// The value of a `cudaDeviceAttr` or `CUdevice_attribute`. Those not listed are features that the device
 /// lacks.
-pub fn attribute(gpu: &Gpu, number: u32) -> Option<u32> {
+pub fn attribute(device: &Device, number: u32) -> Option<u32> {
     let mut found = (1..=LAST_ATTRIBUTE).contains(&number).then_some(0);
-    for_each_field(gpu, |_, attribute, value| {
+    for_each_field(device, |_, attribute, value| {
         if attribute == number {
             found = Some(value);
         }
@@ -34,14 +31,15 @@ pub fn attribute(gpu: &Gpu, number: u32) -> Option<u32> {
 }
 
 /// The bytes of `cudaDeviceProp` for a major version of the toolkit.
-pub fn structure(gpu: &Gpu, toolkit: u32) -> Vec<u8> {
+pub fn structure(device: &Device, toolkit: u32) -> Vec<u8> {
+    let gpu = device.gpu();
     let mut bytes: Vec<u8> = gpu.name.bytes().take(255).collect();
     bytes.resize(256, 0);
-    bytes.extend(UUID);
+    bytes.extend(device.place().uuid());
     // The LUID and its node mask exist only on Windows.
     bytes.extend([0; 16]);
     bytes.extend(gpu.memory_bytes.to_ne_bytes());
-    for_each_field(gpu, |field, _, value| match field {
+    for_each_field(device, |field, _, value| match field {
         Field::Absent => {}
         Field::Old if toolkit >= 13 => {}
         Field::Int | Field::Old => bytes.extend(value.to_ne_bytes()),
@@ -56,8 +54,11 @@ pub fn structure(gpu: &Gpu, toolkit: u32) -> Vec<u8> {
 
 /// Visits each field after `totalGlobalMem` in order, with its attribute's number and its value.
 #[rustfmt::skip]
-fn for_each_field(gpu: &Gpu, mut visit: impl FnMut(Field, u32, u32)) {
+fn for_each_field(device: &Device, mut visit: impl FnMut(Field, u32, u32)) {
     use Field::*;
+    let gpu = device.gpu();
+    // The most of L2 that accesses can ask to persist in, and the most addresses that they can span.
+    let [persisting, window] = if gpu.capability >= 80 { [gpu.l2.cache.bytes / 8 * 5, 128 << 20] } else { [0; 2] };
     let mut row = |field, numbers: &[u32], values: &[u32]| {
         for (&number, &value) in numbers.iter().zip(values) {
             visit(field, number, value);
@@ -100,12 +101,12 @@ fn for_each_field(gpu: &Gpu, mut visit: impl FnMut(Field, u32, u32)) {
     row(Int,    &[67, 68],     &[32768, 2046]);                      // maxSurfaceCubemapLayered
     row(Size,   &[30],         &[512]);                              // surfaceAlignment
     row(Int,    &[31, 32],     &[1, 0]);                             // concurrentKernels, ECCEnabled
-    row(Int,    &[33, 34, 50], &[1, 0, 0]);                          // pciBusID, pciDeviceID, pciDomainID
+    row(Int,    &[33, 34, 50], &[device.place().pci_bus(), 0, 0]);   // pciBusID, pciDeviceID, pciDomainID
     row(Int,    &[35],         &[0]);                                // tccDriver
     row(Int,    &[40, 41],     &[3, 1]);                             // asyncEngineCount, unifiedAddressing
     row(Old,    &[36],         &[gpu.dram.clock_khz]);               // memoryClockRate
     row(Int,    &[37],         &[gpu.memory_bus_bits()]);            // memoryBusWidth
-    row(Int,    &[38, 108],    &[gpu.l2.cache.bytes, 0]);            // l2CacheSize, persistingL2CacheMaxSize
+    row(Int,    &[38, 108],    &[gpu.l2.cache.bytes, persisting]);   // l2CacheSize, persistingL2CacheMaxSize
     row(Int,    &[39],         &[gpu.threads_per_sm]);               // maxThreadsPerMultiProcessor
     row(Int,    &[78],         &[1]);                                // streamPrioritiesSupported
     row(Int,    &[79, 80],     &[1, 1]);                             // globalL1CacheSupported, localL1CacheSupported
@@ -124,7 +125,7 @@ fn for_each_field(gpu: &Gpu, mut visit: impl FnMut(Field, u32, u32)) {
     row(Int,    &[100],        &[0]);                                // pageableMemoryAccessUsesHostPageTables
     row(Int,    &[101],        &[0]);                                // directManagedMemAccessFromHost
     row(Int,    &[106],        &[gpu.blocks_per_sm]);                // maxBlocksPerMultiProcessor
-    row(Int,    &[109],        &[0]);                                // accessPolicyMaxWindowSize
+    row(Int,    &[109],        &[window]);                           // accessPolicyMaxWindowSize
     row(Size,   &[111],        &[gpu.reserved_shared_per_block]);    // reservedSharedMemPerBlock
     row(Int,    &[99, 112],    &[1, 0]);                             // hostRegisterSupported, sparseCudaArraySupported
     row(Int,    &[113],        &[0]);                                // hostRegisterReadOnlySupported
@@ -136,5 +137,10 @@ fn for_each_field(gpu: &Gpu, mut visit: impl FnMut(Field, u32, u32)) {
     row(Int,    &[125],        &[0]);                                // ipcEventSupported
     row(Int,    &[120],        &[(gpu.capability >= 90).into()]);    // clusterLaunch
     row(Absent, &[127],        &[(gpu.capability >= 90).into()]);    // tensor maps
-    row(Absent, &[126],        &[1]);                                // memory synchronisation domains
+    row(Absent, &[102, 107],   &[1, (gpu.capability >= 80).into()]); // virtual memory management, compression
+    row(Absent, &[122, 123],   &[1, 1]);                             // waits for 64-bit words, and with NOR
+    row(Absent, &[141, 142, 144, 145], &[1; 4]);                     // pools and mappings of host memory
+    row(Absent, &[44],         &[1]);                                // gathers from textures
+    row(Absent, &[131],        &[u32::MAX]);                         // no NUMA node of its own
+    row(Absent, &[126],        &[if gpu.capability >= 90 { 4 } else { 1 }]); // memory synchronisation domains
 }

@@ -12,6 +12,7 @@ use super::loader::Loader;
 use super::needs::{Needs, Origin, declared_threads};
 use super::tools::Source;
 use crate::error::require;
+use crate::launch::Pace;
 use crate::system::MALLOC;
 use crate::{Error, Gpu, Module, Result};
 
@@ -36,8 +37,12 @@ pub struct Attributes {
     pub max_dynamic_shared_bytes: u32,
     /// The percentage of L1 that it would like as shared memory, or -1 for no preference.
     pub shared_carveout: i32,
-    /// The cluster that it was compiled for.
+    /// The cluster that it was compiled for, or that the program has required.
     pub cluster: Option<[u32; 3]>,
+    /// Whether it may be launched in clusters that are larger than every GPU allows.
+    pub allows_large_clusters: bool,
+    /// A hint on how to place clusters, which changes nothing.
+    pub cluster_policy: u32,
     /// How its registers and memory sizes are known.
     pub origin: Origin,
 }
@@ -60,6 +65,7 @@ pub struct Function {
     /// Its module, if that uses dynamic parallelism.
     nesting_module: Option<Weak<Module>>,
     attributes: Mutex<Attributes>,
+    pub(crate) pace: Pace,
 }
 
 impl Function {
@@ -83,6 +89,7 @@ impl Function {
             unmeasured: Mutex::new(ptxas.map(|ptxas| (needs, ptxas))),
             uses_heap: module.find_function(MALLOC).is_some(),
             nesting_module,
+            pace: Pace::default(),
         }
     }
 
@@ -98,6 +105,7 @@ impl Function {
             unmeasured: Mutex::default(),
             uses_heap: false,
             nesting_module: None,
+            pace: Pace::default(),
             attributes,
         }
     }
@@ -114,11 +122,19 @@ impl Function {
         let Some((estimate, SecondOpinion { loader, source })) = unmeasured.take() else { return };
         let needs = loader.ptxas.measure((&source, &self.name), true, estimate, &*loader.console);
         let (measured, mut attributes) = (Attributes::new(gpu, needs, &self.bounds), self.attributes.lock());
-        let Attributes { mut max_dynamic_shared_bytes, shared_carveout, .. } = *attributes;
+        let mut max_dynamic_shared_bytes = attributes.max_dynamic_shared_bytes;
         if max_dynamic_shared_bytes == Attributes::new(gpu, estimate, &self.bounds).max_dynamic_shared_bytes {
             max_dynamic_shared_bytes = measured.max_dynamic_shared_bytes;
         }
-        *attributes = Attributes { max_dynamic_shared_bytes, shared_carveout, ..measured };
+        let Attributes { shared_carveout, cluster, allows_large_clusters, cluster_policy, .. } = *attributes;
+        *attributes = Attributes {
+            max_dynamic_shared_bytes,
+            shared_carveout,
+            cluster,
+            allows_large_clusters,
+            cluster_policy,
+            ..measured
+        };
     }
 
     /// Its attributes, as they are now.
@@ -149,6 +165,25 @@ impl Function {
         require((-1..=100).contains(&percent))?;
         self.attributes.lock().shared_carveout = percent;
         Ok(())
+    }
+
+    /// Requires a size of its clusters along one axis, unless it was compiled for one.
+    pub fn require_cluster(&self, axis: usize, blocks: u32) -> Result<()> {
+        require(self.bounds.cluster.is_none() && blocks.cast_signed() >= 0)?;
+        let cluster = &mut self.attributes.lock().cluster;
+        cluster.get_or_insert_default()[axis] = blocks;
+        cluster.take_if(|size| *size == [0; 3]);
+        Ok(())
+    }
+
+    /// Sets [`Attributes::allows_large_clusters`].
+    pub fn allow_large_clusters(&self, allows: bool) {
+        self.attributes.lock().allows_large_clusters = allows;
+    }
+
+    /// Sets [`Attributes::cluster_policy`].
+    pub fn set_cluster_policy(&self, policy: u32) -> Result<()> {
+        require(policy <= 2).map(|()| self.attributes.lock().cluster_policy = policy)
     }
 
     /// How many of its blocks one SM holds at once; 0 if one does not fit.
@@ -192,6 +227,15 @@ impl Function {
 }
 
 impl Attributes {
+    /// The most blocks in one of its clusters.
+    pub fn largest_cluster(&self, gpu: &Gpu) -> u32 {
+        match (gpu.capability, self.allows_large_clusters) {
+            (..90, _) => 1,
+            (_, false) => 8,
+            (_, true) => 16,
+        }
+    }
+
     fn new(gpu: &Gpu, Needs { resources, origin, target }: Needs, bounds: &LaunchBounds) -> Self {
         let narrow = |bytes: u64| bytes.try_into().unwrap_or(u32::MAX);
         let by_registers =
@@ -207,6 +251,8 @@ impl Attributes {
             max_dynamic_shared_bytes: gpu.shared_per_block.saturating_sub(narrow(resources.shared)),
             shared_carveout: -1,
             cluster: bounds.cluster,
+            allows_large_clusters: false,
+            cluster_policy: 0,
             origin,
         }
     }

@@ -4,11 +4,13 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use warpstep_frontend::fatbin::{Embedded, Fatbin};
 
 use super::contents::{Contents, Reader};
 use super::loader::Loader;
-use crate::{Device, Result};
+use crate::{Allocation, Device, Result};
 
 type Bytes = Cow<'static, [u8]>;
 
@@ -21,6 +23,8 @@ pub struct Library {
     image: Bytes,
     /// For separately compiled code, each object's fatbin. The linked `image` has only machine code.
     objects: Vec<Bytes>,
+    /// By name, the memory of its managed variables, which the context that loaded it first shares with the others.
+    pub(super) managed: Mutex<FxHashMap<String, Allocation>>,
 }
 
 impl Library {
@@ -32,7 +36,14 @@ impl Library {
     /// The fatbin of a program built with `-rdc`, and those of its objects.
     pub fn linked(name: String, image: Bytes, objects: Vec<Bytes>) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), name, binary: None, image, objects }
+        Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            name,
+            binary: None,
+            image,
+            objects,
+            managed: Mutex::default(),
+        }
     }
 
     /// Marks its fatbins as part of the file at this absolute path, which is what cuobjdump reads.

@@ -56,7 +56,7 @@ impl Module {
         let mut allocations = Vec::new();
         let image = match ptx {
             Ok(module) => {
-                let addresses = place(context, &module.variables, &mut allocations);
+                let addresses = place(context, library, &module.variables, &mut allocations);
                 Ok(Arc::new(Image {
                     addresses: addresses.inspect_err(|_| free(device, &allocations))?,
                     module,
@@ -150,21 +150,36 @@ pub(super) fn kind(variable: &Variable) -> Option<Kind> {
 }
 
 /// Gives the variables memory and their first values, and returns their addresses.
-fn place(context: &Context, variables: &[Variable], allocations: &mut Vec<u64>) -> Result<Vec<u64>> {
+fn place(
+    context: &Context,
+    library: &Library,
+    variables: &[Variable],
+    allocations: &mut Vec<u64>,
+) -> Result<Vec<u64>> {
     let device = context.device();
-    let mut addresses = vec![0; variables.len()];
+    let (mut addresses, mut managed, mut new) =
+        (vec![0; variables.len()], library.managed.lock(), Vec::new());
+    managed.retain(|_, old| device.allocation_at(old.address).is_some_and(|found| found.id == old.id));
     for (variable, address) in variables.iter().zip(&mut addresses) {
         let Some(kind) = kind(variable) else { continue };
         let align = u64::from(variable.align);
+        if let Some(shared) = managed.get(&variable.name).filter(|_| variable.managed) {
+            *address = shared.address.next_multiple_of(align);
+            continue;
+        }
         let bytes = variable.size.max(1) + align.saturating_sub(ALIGNMENT);
-        let start = device.memory.allocate(bytes, kind, 0, context.id())?;
+        let start = context.allocate(bytes, kind, 0)?;
         allocations.push(start);
         if !Memory::starts_zeroed(bytes) {
             device.write(start, &vec![0; bytes as usize])?;
         }
         *address = start.next_multiple_of(align);
+        managed.extend(
+            device.allocation_at(start).filter(|_| variable.managed).map(|it| (variable.name.clone(), it)),
+        );
+        new.push((variable, *address));
     }
-    for (variable, &address) in variables.iter().zip(&addresses).filter(|&(_, &address)| address != 0) {
+    for (variable, address) in new {
         device.write(address, &variable.initial)?;
         for relocation in &variable.relocations {
             let base = match relocation.symbol {

@@ -1,14 +1,15 @@
 //! Stream capture: while it lasts, the work of a stream, and of those that wait for it, goes into a graph.
 
-use std::sync::Arc;
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::Graph;
-use crate::stream::Work;
-use crate::{Error, Result};
+use crate::queue::Lane;
+use crate::{Error, Result, Work};
 
 /// How a call broke the rules of capture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,6 +32,18 @@ pub enum CaptureFault {
     /// A stream that joined the capture has work that its first stream does not wait for.
     #[error("a stream has not rejoined the capture")]
     Unjoined,
+    /// The call would have made captured work depend on work outside the capture.
+    #[error("the event was not recorded in the capture")]
+    Isolation,
+    /// The legacy stream would have had to wait for a captured one.
+    #[error("the legacy stream cannot be used while a blocking stream is being captured")]
+    Implicit,
+    /// The event was last recorded in a capture.
+    #[error("the event stands for captured work")]
+    CapturedEvent,
+    /// The capture began in another thread.
+    #[error("the capture began in another thread")]
+    WrongThread,
 }
 
 impl From<CaptureFault> for Error {
@@ -39,125 +52,232 @@ impl From<CaptureFault> for Error {
     }
 }
 
-/// Whether a stream is being captured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CaptureStatus {
-    /// It is not.
-    None,
-    /// It is, by the capture with this number.
-    Active(u64),
-    /// It is, and the capture will fail.
-    Invalidated,
+/// Whose calls a capture forbids, if they would take effect once and not at each launch. Numbered as in CUDA.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(u32)]
+pub enum CaptureMode {
+    /// Those of every thread.
+    Global,
+    /// Those of the thread that began it.
+    ThreadLocal,
+    /// None.
+    Relaxed,
+}
+
+thread_local!(static THREAD_MODE: Cell<CaptureMode> = const { Cell::new(CaptureMode::Global) });
+
+impl CaptureMode {
+    /// Sets which captures forbid the calling thread's calls, and gives the previous mode.
+    pub fn exchange(self) -> Self {
+        THREAD_MODE.replace(self)
+    }
+}
+
+/// Tells live threads apart, also in exit handlers.
+fn this_thread() -> usize {
+    THREAD_MODE.with(|mode| mode.as_ptr().addr())
+}
+
+/// One stream's view of a capture in progress.
+pub struct Capture {
+    /// A number that no other capture has had.
+    pub id: u64,
+    /// What has been captured so far.
+    pub graph: Arc<Graph>,
+    /// The nodes that the stream's next work will depend on.
+    pub after: Vec<usize>,
+    /// Whether it can still succeed.
+    pub is_valid: bool,
 }
 
 /// The place in a capture at which an event was recorded.
 #[derive(Clone)]
 pub(crate) struct Mark {
+    captures: Weak<Captures>,
     capture: u64,
     after: Vec<usize>,
 }
 
-/// One context's captures in progress. Streams are known by their ids.
-#[derive(Default)]
-pub(crate) struct Captures(Mutex<Vec<Capture>>);
+impl Mark {
+    /// The error for waiting for it or asking about it, which spoils its capture if that has not ended.
+    pub fn refuse(&self) -> Error {
+        let spoil_own = |all: Arc<Captures>| {
+            spoil(&mut all.0.lock(), CaptureFault::CapturedEvent, |it| it.id == self.capture).err()
+        };
+        self.captures.upgrade().and_then(spoil_own).unwrap_or(Error::InvalidValue)
+    }
+}
 
-struct Capture {
+/// The captures in progress, on all devices.
+#[derive(Default)]
+pub(crate) struct Captures(Mutex<Vec<Recording>>);
+
+struct Recording {
     id: u64,
-    origin: u64,
+    origin: Lane,
+    mode: CaptureMode,
+    thread: usize,
     graph: Arc<Graph>,
     /// By stream, the nodes that its next work depends on.
-    tips: FxHashMap<u64, Vec<usize>>,
+    tips: FxHashMap<Lane, Vec<usize>>,
     is_valid: bool,
 }
 
-impl Capture {
-    fn valid_tips(&mut self, stream: u64) -> Result<&mut Vec<usize>> {
+impl Recording {
+    fn valid_tips(&mut self, lane: Lane) -> Result<&mut Vec<usize>> {
         if self.is_valid {
-            Ok(self.tips.entry(stream).or_default())
+            Ok(self.tips.entry(lane).or_default())
         } else {
             Err(CaptureFault::Invalidated.into())
         }
     }
 
-    fn spoil(&mut self, fault: CaptureFault) -> Result<()> {
-        self.is_valid = false;
-        Err(fault.into())
+    /// Whether the legacy stream would have to wait for it.
+    fn blocks(&self, lane: Lane) -> bool {
+        lane.stream == 0 && self.tips.keys().any(|&captured| lane.follows(captured))
+    }
+
+    fn add_tips(&mut self, lane: Lane, nodes: &[usize]) -> Result<()> {
+        let tips = self.valid_tips(lane)?;
+        nodes.iter().for_each(|node| tips.extend((!tips.contains(node)).then_some(*node)));
+        Ok(())
     }
 }
 
+/// Spoils the chosen captures, and fails if there are any.
+fn spoil(all: &mut [Recording], fault: CaptureFault, is_chosen: impl Fn(&Recording) -> bool) -> Result<()> {
+    let mut result = Ok(());
+    for recording in all.iter_mut().filter(|recording| is_chosen(recording)) {
+        (recording.is_valid, result) = (false, Err(fault.into()));
+    }
+    result
+}
+
 impl Captures {
-    fn with<T>(&self, stream: u64, action: impl FnOnce(&mut Capture) -> T) -> Option<T> {
-        self.0.lock().iter_mut().find(|capture| capture.tips.contains_key(&stream)).map(action)
+    /// Runs `action` if the stream is being captured.
+    fn with<T>(&self, lane: Lane, action: impl FnOnce(&mut Recording) -> Result<T>) -> Result<Option<T>> {
+        let mut all = self.0.lock();
+        spoil(&mut all, CaptureFault::Implicit, |recording| recording.blocks(lane))?;
+        all.iter_mut().find(|recording| recording.tips.contains_key(&lane)).map(action).transpose()
     }
 
-    pub fn begin(&self, stream: u64, graph: Arc<Graph>, after: Vec<usize>) -> Result<()> {
+    pub fn begin(&self, origin: Lane, graph: Arc<Graph>, after: Vec<usize>, mode: CaptureMode) -> Result<()> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        crate::error::require(after.iter().all(|&node| node < graph.nodes()))?;
-        self.with(stream, |_| Err(CaptureFault::WrongState)).unwrap_or(Ok(()))?;
-        let (id, tips) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), FxHashMap::from_iter([(stream, after)]));
-        self.0.lock().push(Capture { id, origin: stream, graph, tips, is_valid: true });
+        if origin.stream == 0 {
+            return Err(CaptureFault::Forbidden.into());
+        }
+        after.iter().try_for_each(|&node| graph.dependencies(node).map(drop))?;
+        self.with(origin, |_| Err::<(), _>(CaptureFault::WrongState.into()))?;
+        let (id, tips) = (NEXT_ID.fetch_add(1, Ordering::Relaxed), FxHashMap::from_iter([(origin, after)]));
+        self.0.lock().push(Recording {
+            id,
+            origin,
+            mode,
+            thread: this_thread(),
+            graph,
+            tips,
+            is_valid: true,
+        });
         Ok(())
     }
 
-    pub fn end(&self, stream: u64) -> Result<Arc<Graph>> {
-        let ended = self.0.lock().extract_if(.., |capture| capture.origin == stream).next();
-        let Some(mut capture) = ended else {
-            self.with(stream, |capture| capture.spoil(CaptureFault::Unmatched)).unwrap_or(Ok(()))?;
+    pub fn end(&self, lane: Lane) -> Result<Arc<Graph>> {
+        let ended = self.0.lock().extract_if(.., |recording| recording.origin == lane).next();
+        let Some(mut recording) = ended else {
+            self.spoil(lane, CaptureFault::Unmatched)?;
             return Err(CaptureFault::WrongState.into());
         };
-        let last = capture.valid_tips(stream)?.clone();
-        let is_joined = capture.graph.precedes(capture.tips.values().flatten().copied(), &last);
-        if is_joined { Ok(capture.graph) } else { Err(CaptureFault::Unjoined.into()) }
+        if recording.mode != CaptureMode::Relaxed && recording.thread != this_thread() {
+            return Err(CaptureFault::WrongThread.into());
+        }
+        let last = recording.valid_tips(lane)?.clone();
+        let is_joined = recording.graph.precedes(recording.tips.values().flatten().copied(), &last);
+        if is_joined { Ok(recording.graph) } else { Err(CaptureFault::Unjoined.into()) }
     }
 
-    pub fn status(&self, stream: u64) -> CaptureStatus {
-        let status = |it: &mut Capture| {
-            if it.is_valid { CaptureStatus::Active(it.id) } else { CaptureStatus::Invalidated }
-        };
-        self.with(stream, status).unwrap_or(CaptureStatus::None)
+    /// Asking about the legacy stream can fail, but spoils nothing.
+    pub fn describe(&self, lane: Lane) -> Result<Option<Capture>> {
+        if self.0.lock().iter().any(|recording| recording.blocks(lane)) {
+            return Err(CaptureFault::Implicit.into());
+        }
+        self.with(lane, |it| {
+            Ok(Capture {
+                id: it.id,
+                graph: it.graph.clone(),
+                after: it.tips[&lane].clone(),
+                is_valid: it.is_valid,
+            })
+        })
     }
 
     /// Makes `work` a node, or gives it back if the stream is not being captured.
-    pub fn offer(&self, stream: u64, work: Work) -> Result<Option<Work>> {
+    pub fn offer(&self, lane: Lane, work: Work) -> Result<Option<Work>> {
         let mut work = Some(work);
-        let add = |capture: &mut Capture| {
-            let graph = capture.graph.clone();
-            let tips = capture.valid_tips(stream)?;
+        let add = |recording: &mut Recording| {
+            let graph = recording.graph.clone();
+            let tips = recording.valid_tips(lane)?;
             *tips = vec![graph.add(work.take().unwrap_or(Work::Nothing), tips)?];
             Ok(())
         };
-        self.with(stream, add).unwrap_or(Ok(())).map(|()| work)
+        self.with(lane, add).map(|_| work)
+    }
+
+    pub fn depend(&self, lane: Lane, nodes: Vec<usize>, replaces: bool) -> Result<()> {
+        let change = |recording: &mut Recording| {
+            nodes.iter().try_for_each(|&node| recording.graph.dependencies(node).map(drop))?;
+            recording.valid_tips(lane)?.retain(|_| !replaces);
+            recording.add_tips(lane, &nodes)
+        };
+        self.with(lane, change)?.ok_or(CaptureFault::WrongState.into())
     }
 
     /// Fails, and spoils the capture, if the stream is being captured.
-    pub fn forbid(&self, stream: u64) -> Result<()> {
-        self.with(stream, |capture| capture.spoil(CaptureFault::Forbidden)).unwrap_or(Ok(()))
+    pub fn spoil(&self, lane: Lane, fault: CaptureFault) -> Result<()> {
+        spoil(&mut self.0.lock(), fault, |recording| recording.tips.contains_key(&lane))
+    }
+
+    /// The same, for waiting for the stream.
+    pub fn forbid(&self, lane: Lane) -> Result<()> {
+        self.with(lane, |_| Ok(()))?.map_or(Ok(()), |()| self.spoil(lane, CaptureFault::Forbidden))
+    }
+
+    /// The same, for waiting for all streams of a context.
+    pub fn forbid_in(&self, context: u64) -> Result<()> {
+        let is_in = |recording: &Recording| recording.tips.keys().any(|lane| lane.context == context);
+        spoil(&mut self.0.lock(), CaptureFault::Forbidden, is_in)
+    }
+
+    /// The same, for a call that a [`CaptureMode`] may forbid.
+    pub fn forbid_by_mode(&self) -> Result<()> {
+        use CaptureMode::*;
+        spoil(&mut self.0.lock(), CaptureFault::Forbidden, |recording| {
+            match (recording.mode, THREAD_MODE.get()) {
+                (Relaxed, _) | (_, Relaxed) => false,
+                (Global, Global) => true,
+                _ => recording.thread == this_thread(),
+            }
+        })
     }
 
     /// Where the stream is in its capture, if it has one.
-    pub fn mark(&self, stream: u64) -> Result<Option<Mark>> {
-        self.with(stream, |it| Ok(Mark { capture: it.id, after: it.valid_tips(stream)?.clone() })).transpose()
+    pub fn mark(self: &Arc<Self>, lane: Lane) -> Result<Option<Mark>> {
+        self.with(lane, |it| {
+            Ok(Mark { captures: Arc::downgrade(self), capture: it.id, after: it.valid_tips(lane)?.clone() })
+        })
     }
 
-    /// Makes the stream part of the mark's capture, unless that has ended.
-    pub fn join(&self, stream: u64, mark: &Mark) -> Result<()> {
-        let check =
-            |it: &mut Capture| if it.id == mark.capture { Ok(()) } else { it.spoil(CaptureFault::Merge) };
-        let origin =
-            self.0.lock().iter().find(|capture| capture.id == mark.capture).map(|capture| capture.origin);
-        let Some(origin) = origin else { return Ok(()) };
-        self.with(stream, check).unwrap_or(Ok(()))?;
-        let add = |capture: &mut Capture| {
-            let tips = capture.valid_tips(stream)?;
-            tips.extend(&mark.after);
-            tips.sort_unstable();
-            tips.dedup();
-            Ok(())
-        };
-        self.with(origin, add).unwrap_or(Ok(()))
+    /// Makes the stream part of the mark's capture.
+    pub fn join(&self, lane: Lane, mark: &Mark) -> Result<()> {
+        let all = &mut *self.0.lock();
+        let own = all.iter().position(|recording| recording.id == mark.capture).ok_or(Error::InvalidValue)?;
+        spoil(&mut all[own..=own], CaptureFault::Implicit, |_| lane.stream == 0)?;
+        let is_other = |it: &Recording| it.id != mark.capture && it.tips.contains_key(&lane);
+        spoil(all, CaptureFault::Merge, is_other)?;
+        all[own].add_tips(lane, &mark.after)
     }
 
-    pub fn clear(&self) {
-        self.0.lock().clear();
+    pub fn forget(&self, context: u64) {
+        let _dropped_unlocked: Vec<_> =
+            self.0.lock().extract_if(.., |it| it.origin.context == context).collect();
     }
 }

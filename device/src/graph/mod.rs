@@ -1,22 +1,44 @@
 //! Graphs: work that is described once, with its dependencies, and launched any number of times.
 
+mod branch;
 mod capture;
+mod plan;
 
-use std::mem::discriminant;
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::fmt::Write;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 
 use crate::error::require;
-use crate::stream::Work;
-use crate::{Error, Result};
-pub use capture::{CaptureFault, CaptureStatus};
+use crate::{Error, Lease, Result, Work};
+pub(crate) use branch::Conditions;
+pub use branch::{Branch, BranchKind, Condition};
+pub use capture::{Capture, CaptureFault, CaptureMode};
 pub(crate) use capture::{Captures, Mark};
+pub use plan::{Mismatch, Plan};
 
-/// A graph that can still be changed. Its nodes are numbered in the order in which they were added.
-#[derive(Default)]
+/// Something of the program's that lives for as long as a graph or one of its launches needs it.
+pub type UserObject = Arc<dyn Any + Send + Sync>;
+
+/// A graph that can still be changed. Its nodes are numbered as they are added, and keep their numbers in a copy.
 pub struct Graph {
-    nodes: Mutex<Vec<Node>>,
+    id: u64,
+    origin: Option<u64>,
+    state: Mutex<State>,
+}
+
+#[derive(Clone, Default)]
+struct State {
+    /// `None` for one that has been removed.
+    nodes: Vec<Option<Node>>,
+    /// The nodes' numbers, each after those that it depends on; `None` when that is out of date.
+    order: Option<Arc<[usize]>>,
+    conditions: Vec<Arc<Condition>>,
+    /// Each with the number of references that the graph has to it.
+    objects: Vec<(UserObject, u64)>,
 }
 
 #[derive(Clone)]
@@ -24,66 +46,31 @@ struct Node {
     work: Work,
     /// The nodes that it depends on.
     after: Vec<usize>,
+    is_enabled: bool,
 }
 
-/// A graph as it was at one time, ready to be launched.
-pub struct Plan {
-    nodes: Vec<Node>,
-    /// The nodes' numbers, each after those that it depends on.
-    order: Vec<usize>,
-}
-
-/// Why one [`Plan`] cannot take the place of another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mismatch {
-    /// They have different nodes or edges.
-    Topology,
-    /// A node does another kind of work.
-    NodeType,
-}
-
-impl Graph {
-    /// How many nodes it has.
-    pub fn nodes(&self) -> usize {
-        self.nodes.lock().len()
+impl State {
+    fn node(&mut self, number: usize) -> Result<&mut Node> {
+        self.nodes.get_mut(number).and_then(Option::as_mut).ok_or(Error::InvalidValue)
     }
 
-    /// The nodes that depend on no other.
-    pub fn roots(&self) -> Vec<usize> {
-        self.nodes
-            .lock()
-            .iter()
-            .enumerate()
-            .filter(|(_, node)| node.after.is_empty())
-            .map(|it| it.0)
-            .collect()
-    }
-
-    /// Adds a node that does nothing.
-    pub fn add_empty(&self, after: &[usize]) -> Result<usize> {
-        self.add(Work::Nothing, after)
-    }
-
-    /// Makes the node `to` depend on the node `from`.
-    pub fn connect(&self, from: usize, to: usize) -> Result<()> {
-        let mut nodes = self.nodes.lock();
-        require(from != to && from.max(to) < nodes.len() && !nodes[to].after.contains(&from))?;
-        nodes[to].after.push(from);
-        Ok(())
+    fn numbered(&self) -> impl Iterator<Item = (usize, &Node)> + Clone {
+        self.nodes.iter().enumerate().filter_map(|(number, node)| Some((number, node.as_ref()?)))
     }
 
     /// Fails if the dependencies form a cycle.
-    pub fn instantiate(&self) -> Result<Arc<Plan>> {
-        let nodes = self.nodes.lock().clone();
-        let mut dependents = vec![Vec::new(); nodes.len()];
-        for (number, node) in nodes.iter().enumerate() {
-            node.after.iter().for_each(|&earlier| dependents[earlier].push(number));
+    fn order(&mut self) -> Result<Arc<[usize]>> {
+        if let Some(order) = &self.order {
+            return Ok(order.clone());
         }
-        let mut awaited: Vec<_> = nodes.iter().map(|node| node.after.len()).collect();
+        let (mut dependents, mut awaited) = (vec![Vec::new(); self.nodes.len()], vec![0; self.nodes.len()]);
+        for (number, node) in self.numbered() {
+            node.after.iter().for_each(|&earlier| dependents[earlier].push(number));
+            awaited[number] = node.after.len();
+        }
         // Taking the lowest ready node keeps the order of the calls, in which a capture's kernels are known to work.
-        let mut ready: std::collections::BTreeSet<_> =
-            (0..nodes.len()).filter(|&at| awaited[at] == 0).collect();
-        let mut order = Vec::with_capacity(nodes.len());
+        let mut ready: BTreeSet<_> = self.numbered().map(|it| it.0).filter(|&at| awaited[at] == 0).collect();
+        let mut order = Vec::new();
         while let Some(next) = ready.pop_first() {
             order.push(next);
             for &dependent in &dependents[next] {
@@ -91,46 +78,192 @@ impl Graph {
                 ready.extend((awaited[dependent] == 0).then_some(dependent));
             }
         }
-        if order.len() == nodes.len() {
-            Ok(Arc::new(Plan { nodes, order }))
-        } else {
-            Err(Error::InvalidValue)
+        require(order.len() == self.numbered().count())?;
+        Ok(self.order.insert(order.into()).clone())
+    }
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new() -> Arc<Self> {
+        Self::with(None, State::default())
+    }
+
+    fn with(origin: Option<u64>, state: State) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), origin, state: Mutex::new(state) })
+    }
+
+    /// A copy, with copies of the graphs within it.
+    pub fn duplicate(&self) -> Arc<Self> {
+        let mut state = self.state.lock().clone();
+        state.nodes.iter_mut().flatten().for_each(|node| node.work = node.work.duplicate());
+        Self::with(Some(self.id), state)
+    }
+
+    /// A number above 0 that no other graph has had.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The id of the graph that it is a copy of.
+    pub fn origin(&self) -> Option<u64> {
+        self.origin
+    }
+
+    /// The numbers of its nodes.
+    pub fn nodes(&self) -> Vec<usize> {
+        self.state.lock().numbered().map(|(number, _)| number).collect()
+    }
+
+    /// The nodes that depend on no other.
+    pub fn roots(&self) -> Vec<usize> {
+        self.state.lock().numbered().filter(|(_, node)| node.after.is_empty()).map(|it| it.0).collect()
+    }
+
+    /// Each node that is depended on, with a node that depends on it.
+    pub fn edges(&self) -> Vec<[usize; 2]> {
+        let state = self.state.lock();
+        state.numbered().flat_map(|(to, node)| node.after.iter().map(move |&from| [from, to])).collect()
+    }
+
+    /// The nodes that one depends on.
+    pub fn dependencies(&self, node: usize) -> Result<Vec<usize>> {
+        Ok(self.state.lock().node(node)?.after.clone())
+    }
+
+    /// Adds a node that depends on these, and gives its number.
+    pub fn add(&self, work: Work, after: &[usize]) -> Result<usize> {
+        let mut state = self.state.lock();
+        require(BTreeSet::from_iter(after).len() == after.len())?;
+        after.iter().try_for_each(|&earlier| state.node(earlier).map(drop))?;
+        state.order = None;
+        state.nodes.push(Some(Node { work, after: after.to_vec(), is_enabled: true }));
+        Ok(state.nodes.len() - 1)
+    }
+
+    /// Removes a node with its edges.
+    pub fn remove(&self, node: usize) -> Result<Work> {
+        let mut state = self.state.lock();
+        let removed = state.nodes.get_mut(node).and_then(Option::take).ok_or(Error::InvalidValue)?;
+        state.nodes.iter_mut().flatten().for_each(|other| other.after.retain(|&earlier| earlier != node));
+        state.order = None;
+        Ok(removed.work)
+    }
+
+    /// Makes the node `to` depend on the node `from`, or no longer. Fails if that is so already.
+    pub fn set_edge(&self, [from, to]: [usize; 2], exists: bool) -> Result<()> {
+        let mut state = self.state.lock();
+        state.node(from)?;
+        state.order = None;
+        let after = &mut state.node(to)?.after;
+        require(from != to && after.contains(&from) != exists)?;
+        after.retain(|&earlier| earlier != from);
+        after.extend(exists.then_some(from));
+        Ok(())
+    }
+
+    /// What a node does.
+    pub fn work(&self, node: usize) -> Result<Work> {
+        Ok(self.state.lock().node(node)?.work.clone())
+    }
+
+    /// Gives a node other work of the same kind. A launch stays cooperative, and keeps its cluster, unless `work` says
+    /// otherwise with `is_whole`.
+    pub fn set_work(&self, node: usize, work: Work, is_whole: bool) -> Result<()> {
+        let work = match (self.work(node)?, work) {
+            (old, new) if old.kind() != new.kind() => return Err(Error::InvalidValue),
+            (Work::Launch(old), Work::Launch(new)) if !is_whole => {
+                let crate::Shape { cluster, cooperative, .. } = old.parts().1;
+                new.reshaped(crate::Shape { cluster, cooperative, ..new.parts().1 })?
+            }
+            (_, new) => new,
+        };
+        let _dropped_unlocked = std::mem::replace(&mut self.state.lock().node(node)?.work, work);
+        Ok(())
+    }
+
+    /// What its own nodes allocate.
+    pub fn leases(&self) -> Vec<Arc<Lease>> {
+        let lease = |(_, node): (_, &Node)| {
+            if let Work::Allocate(lease) = &node.work { Some(lease.clone()) } else { None }
+        };
+        self.state.lock().numbered().filter_map(lease).collect()
+    }
+
+    /// Takes more references to an object.
+    pub fn retain(&self, object: UserObject, count: u64) {
+        let objects = &mut self.state.lock().objects;
+        match objects.iter_mut().find(|(held, _)| Arc::ptr_eq(held, &object)) {
+            Some((_, held)) => *held += count,
+            None => objects.push((object, count)),
         }
     }
 
-    fn add(&self, work: Work, after: &[usize]) -> Result<usize> {
-        let mut nodes = self.nodes.lock();
-        require(after.iter().all(|&earlier| earlier < nodes.len()))?;
-        nodes.push(Node { work, after: after.to_vec() });
-        Ok(nodes.len() - 1)
+    /// Gives up references to an object.
+    pub fn release(&self, object: &UserObject, count: u64) -> Result<()> {
+        let objects = &mut self.state.lock().objects;
+        let held = objects.iter_mut().find(|(held, has)| Arc::ptr_eq(held, object) && count <= *has);
+        held.ok_or(Error::InvalidValue)?.1 -= count;
+        objects.retain(|&(_, count)| count > 0);
+        Ok(())
+    }
+
+    /// A drawing in Graphviz's language.
+    pub fn to_dot(&self) -> String {
+        let mut text = String::from("digraph {\n");
+        self.draw(&mut text);
+        text + "}\n"
+    }
+
+    fn draw(&self, text: &mut String) {
+        let (id, state) = (self.id, self.state.lock().clone());
+        _ = writeln!(text, "subgraph cluster_{id} {{\nlabel=\"graph {id}\";");
+        for (number, Node { work, after, .. }) in state.numbered() {
+            let mut label = match work {
+                Work::Launch(launch) => launch.parts().0.name().to_owned(),
+                other => format!("{:?}", other.kind()),
+            };
+            work.graphs().iter().for_each(|graph| _ = write!(label, " {}", graph.id));
+            _ = writeln!(text, "n{id}_{number} [label=\"{label}\"];");
+            after.iter().for_each(|earlier| _ = writeln!(text, "n{id}_{earlier} -> n{id}_{number};"));
+            work.graphs().iter().for_each(|graph| graph.draw(text));
+        }
+        text.push_str("}\n");
+    }
+
+    /// The work of its enabled nodes, each after those that it depends on.
+    pub(crate) fn steps(&self) -> Result<Vec<Work>> {
+        let mut state = self.state.lock();
+        let order = state.order()?;
+        let nodes = order.iter().filter_map(|&number| state.nodes[number].as_ref());
+        Ok(nodes.filter(|node| node.is_enabled).map(|node| node.work.clone()).collect())
+    }
+
+    pub(crate) fn conditions(&self) -> Vec<Arc<Condition>> {
+        self.state.lock().conditions.clone()
+    }
+
+    /// Its objects, and those of the graphs within it.
+    pub(crate) fn objects(&self) -> Vec<UserObject> {
+        let own: Vec<_> = self.state.lock().objects.iter().map(|(object, _)| object.clone()).collect();
+        own.into_iter().chain(self.inner().iter().flat_map(|graph| graph.objects())).collect()
+    }
+
+    /// The graphs that its nodes hold.
+    fn inner(&self) -> Vec<Arc<Graph>> {
+        self.state.lock().numbered().flat_map(|(_, node)| node.work.graphs()).cloned().collect()
     }
 
     /// Whether each of `earlier` is among `last` or their ancestors.
     fn precedes(&self, mut earlier: impl Iterator<Item = usize>, last: &[usize]) -> bool {
-        let nodes = self.nodes.lock();
-        let (mut reached, mut left) = (vec![false; nodes.len()], last.to_vec());
+        let state = self.state.lock();
+        let (mut reached, mut left) = (vec![false; state.nodes.len()], last.to_vec());
         while let Some(next) = left.pop() {
             if !std::mem::replace(&mut reached[next], true) {
-                left.extend(&nodes[next].after);
+                left.extend(state.nodes[next].iter().flat_map(|node| &node.after));
             }
         }
         earlier.all(|node| reached[node])
-    }
-}
-
-impl Plan {
-    /// What keeps `other` from being an update of this, if anything does.
-    pub fn mismatch(&self, other: &Plan) -> Option<Mismatch> {
-        let mut pairs = self.nodes.iter().zip(&other.nodes);
-        if self.nodes.len() != other.nodes.len() || pairs.clone().any(|(old, new)| old.after != new.after) {
-            return Some(Mismatch::Topology);
-        }
-        pairs
-            .any(|(old, new)| discriminant(&old.work) != discriminant(&new.work))
-            .then_some(Mismatch::NodeType)
-    }
-
-    pub(crate) fn work(&self) -> impl Iterator<Item = &Work> {
-        self.order.iter().map(|&node| &self.nodes[node].work)
     }
 }

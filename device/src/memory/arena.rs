@@ -1,8 +1,10 @@
 //! The host address space that device memory comes from.
 
 use std::ffi::c_void;
+use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 
 /// The GPU's page size: the unit in which kernels gain and lose access to memory.
 pub(super) const PAGE: u64 = 2 << 20;
@@ -12,8 +14,10 @@ pub(super) const PAGE: u64 = 2 << 20;
 const HINT: u64 = 0x2000_0000_0000;
 const PREFERRED_BYTES: u64 = 1 << 40;
 const MINIMUM_BYTES: u64 = 64 << 20;
+const PROTECTION: i32 = libc::PROT_READ | libc::PROT_WRITE;
+const PRIVATE: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 
-/// One private mapping, readable and writable for its whole life. It takes host memory only where it is
+/// Addresses that are readable and writable for its whole life. They take host memory only where they are
 /// touched.
 pub(super) struct Arena {
     mapping: Range<u64>,
@@ -22,12 +26,11 @@ pub(super) struct Arena {
 impl Arena {
     /// Reserves as much as the process's limits allow.
     pub fn reserve() -> io::Result<Self> {
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         let mut bytes = PREFERRED_BYTES;
         loop {
             // SAFETY: without MAP_FIXED, a new anonymous mapping replaces nothing.
-            let start = unsafe { libc::mmap(HINT as *mut c_void, bytes as usize, protection, flags, -1, 0) };
+            let start =
+                unsafe { libc::mmap(HINT as *mut c_void, bytes as usize, PROTECTION, PRIVATE, -1, 0) };
             if start != libc::MAP_FAILED {
                 let arena = Self { mapping: start as u64..start as u64 + bytes };
                 arena.advise(arena.mapping.clone(), libc::MADV_DONTDUMP);
@@ -55,6 +58,22 @@ impl Arena {
         self.advise(range, libc::MADV_DONTNEED);
     }
 
+    /// Makes these pages show a file from an offset on, or else zeros of their own again.
+    pub fn replace(&self, range: Range<u64>, source: Option<(&File, u64)>) -> io::Result<()> {
+        assert!(self.mapping.start <= range.start && range.end <= self.mapping.end);
+        let shared = |(file, offset): (&File, u64)| (libc::MAP_SHARED, file.as_raw_fd(), offset as i64);
+        let (flags, descriptor, offset) = source.map_or((PRIVATE, -1, 0), shared);
+        let (start, bytes) = (range.start as *mut c_void, (range.end - range.start) as usize);
+        // SAFETY: the range is in this mapping, to which Rust holds no references, and it stays mapped.
+        let placed =
+            unsafe { libc::mmap(start, bytes, PROTECTION, flags | libc::MAP_FIXED, descriptor, offset) };
+        if placed == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        self.advise(range, libc::MADV_DONTDUMP);
+        Ok(())
+    }
+
     /// Advice that the kernel refuses costs only speed or memory.
     fn advise(&self, range: Range<u64>, advice: i32) {
         assert!(self.mapping.start <= range.start && range.end <= self.mapping.end);
@@ -78,7 +97,7 @@ pub(super) fn whole_pages(range: &Range<u64>) -> Range<u64> {
 }
 
 /// Whether the process has memory at every one of these addresses.
-pub(super) fn is_mapped(range: Range<u64>) -> bool {
+pub fn is_mapped(range: Range<u64>) -> bool {
     // SAFETY: sysconf only reads a constant, and msync with MS_ASYNC only checks its range.
     unsafe {
         let start = range.start - range.start % libc::sysconf(libc::_SC_PAGESIZE) as u64;

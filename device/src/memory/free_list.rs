@@ -29,8 +29,14 @@ impl FreeList {
         Some(start)
     }
 
+    /// Takes exactly this range, if all of it is free.
+    pub fn take_range(&mut self, part: Range<u64>) -> bool {
+        let last = self.ends_by_start.range(..=part.start).next_back().map(|(&start, &end)| start..end);
+        last.filter(|whole| part.end <= whole.end).map(|whole| self.cut(whole, part)).is_some()
+    }
+
     /// Takes `part` out of the free range `whole`.
-    pub fn cut(&mut self, whole: Range<u64>, part: Range<u64>) {
+    fn cut(&mut self, whole: Range<u64>, part: Range<u64>) {
         self.remove(whole.clone());
         self.insert(whole.start..part.start);
         self.insert(part.end..whole.end);

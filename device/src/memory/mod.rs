@@ -1,11 +1,13 @@
 //! Device memory: which allocations exist, and what kernels may touch.
 
+mod advice;
 mod arena;
 mod free_list;
+mod mapping;
 mod pages;
 mod transfer;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,12 +16,16 @@ use warpstep_executor::MemoryMap;
 
 use crate::error::require;
 use crate::{Error, Result};
+pub use advice::Advice;
+use advice::Advices;
 use arena::Arena;
+pub use arena::is_mapped;
 pub(crate) use free_list::FreeList;
+use mapping::Mappings;
+pub use mapping::{GRANULARITY, Physical};
 pub(crate) use pages::ALIGNMENT;
-use pages::{Pages, Pool};
-pub(crate) use transfer::Transfer;
-pub use transfer::{Address, Extent, Pattern, Rows};
+use pages::{Holder, Pages};
+pub use transfer::{Address, Extent, Pattern, Rows, Transfer};
 
 /// What an allocation is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,12 +46,14 @@ pub enum Kind {
     Constant,
     /// A module's managed variable.
     ManagedVariable,
+    /// [`Physical`] memory at addresses that the program reserved.
+    Mapped,
 }
 
 impl Kind {
     /// Whether the program may use it directly. Such memory does not count against the GPU's capacity.
     pub fn is_host_accessible(self) -> bool {
-        self.is_managed() || matches!(self, Kind::Pinned | Kind::Registered)
+        self.is_managed() || self.is_host()
     }
 
     /// Whether it is a managed buffer or variable.
@@ -53,9 +61,22 @@ impl Kind {
         matches!(self, Kind::Managed | Kind::ManagedVariable)
     }
 
-    fn pool(self) -> Pool {
-        if self.is_host_accessible() { Pool::Host } else { Pool::Device }
+    /// Whether it lives on the host: pinned or registered.
+    pub fn is_host(self) -> bool {
+        matches!(self, Kind::Pinned | Kind::Registered)
     }
+
+    fn holder(self, device: u32) -> Holder {
+        if self.is_host_accessible() { Holder::Host } else { Holder::Device(device) }
+    }
+}
+
+/// As in [`Allocation`].
+#[derive(Clone, Copy)]
+pub(crate) struct Owner {
+    pub context: u64,
+    pub device: u32,
+    pub pool: usize,
 }
 
 /// Some memory that the device knows.
@@ -71,7 +92,11 @@ pub struct Allocation {
     pub flags: u32,
     /// The id of the context that owns it.
     pub context: u64,
-    /// A number that no other allocation on the device has had.
+    /// The ordinal of the device that it is on, or that made it.
+    pub device: u32,
+    /// The label of the [`Pool`](crate::Pool) that it comes from, or 0.
+    pub pool: usize,
+    /// A number that no other allocation has had.
     pub id: u64,
 }
 
@@ -81,26 +106,39 @@ impl Allocation {
     }
 }
 
+/// The one address space of all devices.
 pub(crate) struct Memory {
     arena: Range<u64>,
     state: Mutex<State>,
-    /// Launches hold this for reading. Freeing takes it for writing, and so waits for them as hardware does.
+    /// Launches hold this for reading. Unregistering takes it for writing: the arena stays mapped, but the
+    /// program's own memory may not.
     in_use: RwLock<()>,
 }
 
 struct State {
     pages: Pages,
     allocations: BTreeMap<u64, Allocation>,
-    /// The allocations that the map names one by one: constant variables and registered memory.
+    /// The allocations that a map names one by one: constant variables and registered memory.
     listed: BTreeMap<u64, Allocation>,
-    free_bytes: u64,
+    mappings: Mappings,
+    advices: Advices,
+    /// By ordinal.
+    devices: Vec<View>,
     last_id: u64,
+}
+
+/// What is one device's own.
+struct View {
+    free_bytes: u64,
+    /// The other devices whose memory its kernels may touch, each with the label of the pool that allows it, or 0.
+    peers: BTreeSet<(u32, usize)>,
     /// `None` when it is out of date.
     map: Option<Arc<MemoryMap>>,
 }
 
 impl Memory {
-    pub fn new(capacity: u64) -> Result<Self> {
+    /// Takes each device's capacity.
+    pub fn new(capacities: impl Iterator<Item = u64>) -> Result<Self> {
         let arena = Arena::reserve().map_err(|error| {
             Error::Settings(format!("cannot reserve addresses for device memory: {error}; raise `ulimit -v`"))
         })?;
@@ -110,28 +148,31 @@ impl Memory {
                 pages: Pages::new(arena),
                 allocations: BTreeMap::new(),
                 listed: BTreeMap::new(),
-                free_bytes: capacity,
+                mappings: Mappings::default(),
+                advices: Advices::default(),
+                devices: capacities
+                    .map(|free_bytes| View { free_bytes, peers: BTreeSet::new(), map: None })
+                    .collect(),
                 last_id: 0,
-                map: None,
             }),
             in_use: RwLock::new(()),
         })
     }
 
-    pub fn free_bytes(&self) -> u64 {
-        self.state.lock().free_bytes
+    pub fn free_bytes(&self, device: u32) -> u64 {
+        self.state.lock().devices[device as usize].free_bytes
     }
 
     /// A small allocation may hold what was there before.
-    pub fn allocate(&self, bytes: u64, kind: Kind, flags: u32, context: u64) -> Result<u64> {
-        require(bytes > 0 && kind != Kind::Registered)?;
-        let mut state = self.state.lock();
+    pub fn allocate(&self, bytes: u64, kind: Kind, flags: u32, owner: Owner) -> Result<u64> {
+        require(bytes > 0 && !matches!(kind, Kind::Registered | Kind::Mapped))?;
+        let state = &mut *self.state.lock();
+        let free = &mut state.devices[owner.device as usize].free_bytes;
         let charge = if kind.is_host_accessible() { Some(0) } else { Pages::footprint(bytes) };
-        let left =
-            charge.and_then(|charge| state.free_bytes.checked_sub(charge)).ok_or(Error::OutOfMemory)?;
-        let address = state.pages.allocate(bytes, kind.pool()).ok_or(Error::OutOfMemory)?;
-        state.free_bytes = left;
-        state.insert(address, bytes, kind, flags, context);
+        let left = charge.and_then(|charge| free.checked_sub(charge)).ok_or(Error::OutOfMemory)?;
+        let address = state.pages.allocate(bytes, kind.holder(owner.device)).ok_or(Error::OutOfMemory)?;
+        *free = left;
+        state.insert(address, bytes, kind, flags, owner);
         Ok(address)
     }
 
@@ -142,37 +183,46 @@ impl Memory {
 
     /// # Safety
     /// The range must stay readable and writable until it is freed here.
-    pub unsafe fn register(&self, address: u64, bytes: u64, flags: u32, context: u64) -> Result<()> {
+    pub unsafe fn register(&self, address: u64, bytes: u64, flags: u32, owner: Owner) -> Result<()> {
         let end = address.checked_add(bytes).ok_or(Error::InvalidValue)?;
-        require(bytes > 0 && !self.overlaps_arena(&(address..end)) && arena::is_mapped(address..end))?;
+        require(bytes > 0 && !self.overlaps_arena(&(address..end)) && is_mapped(address..end))?;
         let mut state = self.state.lock();
         if state.last_at_or_before(end - 1).is_some_and(|other| other.range().end > address) {
             return Err(Error::AlreadyRegistered);
         }
-        state.insert(address, bytes, Kind::Registered, flags, context);
+        state.insert(address, bytes, Kind::Registered, flags, owner);
         Ok(())
     }
 
-    /// Frees the allocation that starts at `address`, if it is of one of these kinds.
+    /// Frees the allocation that starts at `address`, if it is of one of these kinds and from no pool.
     pub fn free(&self, address: u64, kinds: &[Kind]) -> Result<()> {
-        let _idle = self.in_use.write();
+        let found = self.find(address).ok_or(Error::InvalidValue)?;
+        require(found.address == address && kinds.contains(&found.kind) && found.pool == 0)?;
+        require(self.free_if_present(found))
+    }
+
+    /// Frees an allocation, unless it has been freed: its address may be in use again. Tells whether it did.
+    pub fn free_if_present(&self, allocation: Allocation) -> bool {
+        let _idle = (allocation.kind == Kind::Registered).then(|| self.in_use.write());
         let mut state = self.state.lock();
-        let allocation =
-            state.allocations.get(&address).filter(|allocation| kinds.contains(&allocation.kind));
-        let allocation = *allocation.ok_or(Error::InvalidValue)?;
-        state.remove(allocation);
-        Ok(())
+        let is_present = state.allocations.get(&allocation.address).is_some_and(|it| it.id == allocation.id);
+        if is_present {
+            state.remove(allocation);
+        }
+        is_present
     }
 
     /// Frees everything that a context owns.
     pub fn free_all(&self, context: u64) {
-        let _idle = self.in_use.write();
-        let mut state = self.state.lock();
-        let owned: Vec<_> =
-            state.allocations.values().filter(|owned| owned.context == context).copied().collect();
-        for allocation in owned {
-            state.remove(allocation);
-        }
+        let owned: Vec<_> = self
+            .state
+            .lock()
+            .allocations
+            .values()
+            .filter(|owned| owned.context == context)
+            .copied()
+            .collect();
+        owned.into_iter().for_each(|allocation| _ = self.free_if_present(allocation));
     }
 
     pub fn find(&self, address: u64) -> Option<Allocation> {
@@ -182,15 +232,23 @@ impl Memory {
             .filter(|allocation| allocation.range().contains(&address))
     }
 
-    /// Runs `launch` with the memory that kernels may touch. Nothing is freed until it returns.
-    pub fn with_map<T>(&self, launch: impl FnOnce(Arc<MemoryMap>) -> T) -> T {
-        let _in_use = self.in_use.read();
-        launch(self.map())
+    /// Reads or changes a device's peers.
+    pub fn with_peers<T>(&self, device: u32, action: impl FnOnce(&mut BTreeSet<(u32, usize)>) -> T) -> T {
+        let view = &mut self.state.lock().devices[device as usize];
+        view.map = None;
+        action(&mut view.peers)
+    }
+
+    /// Runs `launch` with the memory that a device's kernels may touch. Nothing is unregistered until it returns.
+    pub fn with_map<T>(&self, device: u32, launch: impl FnOnce(Arc<MemoryMap>) -> T) -> T {
+        // A launch that is waiting may need the one that overtakes it, so that must not queue behind a writer.
+        let _in_use = self.in_use.read_recursive();
+        launch(self.map(device))
     }
 
     /// The map as it is now, which only [`Memory::with_map`] keeps valid for kernels.
-    pub fn map(&self) -> Arc<MemoryMap> {
-        self.state.lock().map(self.arena.start)
+    pub fn map(&self, device: u32) -> Arc<MemoryMap> {
+        self.state.lock().map(device, self.arena.start)
     }
 
     fn overlaps_arena(&self, range: &Range<u64>) -> bool {
@@ -203,44 +261,53 @@ impl State {
         self.allocations.range(..=address).next_back().map(|(_, &allocation)| allocation)
     }
 
-    fn insert(&mut self, address: u64, bytes: u64, kind: Kind, flags: u32, context: u64) {
+    fn forget_maps(&mut self) {
+        self.devices.iter_mut().for_each(|view| view.map = None);
+    }
+
+    fn insert(&mut self, address: u64, bytes: u64, kind: Kind, flags: u32, owner: Owner) {
         self.last_id += 1;
-        let allocation = Allocation { address, bytes, kind, flags, context, id: self.last_id };
+        let Owner { context, device, pool } = owner;
+        let allocation = Allocation { address, bytes, kind, flags, context, device, pool, id: self.last_id };
         self.allocations.insert(address, allocation);
         if matches!(kind, Kind::Constant | Kind::Registered) {
             self.listed.insert(address, allocation);
-            self.map = None;
+            self.forget_maps();
         }
     }
 
-    fn remove(&mut self, Allocation { address, bytes, kind, .. }: Allocation) {
+    fn remove(&mut self, Allocation { address, bytes, kind, device, .. }: Allocation) {
         self.allocations.remove(&address);
+        self.advices.forget(address..address + bytes);
         if self.listed.remove(&address).is_some() {
-            self.map = None;
+            self.forget_maps();
         }
         if kind != Kind::Registered
             && let Some(footprint) = Pages::footprint(bytes)
         {
-            self.pages.free(address..address + footprint, kind.pool());
+            self.pages.free(address..address + footprint, kind.holder(device));
             if !kind.is_host_accessible() {
-                self.free_bytes += footprint;
+                self.devices[device as usize].free_bytes += footprint;
             }
         }
     }
 
-    fn map(&mut self, origin: u64) -> Arc<MemoryMap> {
+    fn map(&mut self, device: u32, origin: u64) -> Arc<MemoryMap> {
         if self.pages.take_changed() {
-            self.map = None;
+            self.forget_maps();
         }
+        let View { peers, map, .. } = &mut self.devices[device as usize];
         let listed =
             |kind| self.listed.values().filter(move |listed| listed.kind == kind).map(Allocation::range);
         let build = || {
-            let mut ranges = self.pages.mapped();
-            ranges.extend(listed(Kind::Registered));
+            let holders = peers.iter().map(|&(peer, _)| peer).chain([device]).map(Holder::Device);
+            let pages = holders.chain([Holder::Host]).flat_map(|holder| self.pages.mapped(holder));
+            let open = self.mappings.mapped.values().filter(|it| it.access.get(&device) > Some(&0));
+            let ranges = pages.chain(open.map(|it| it.range.clone())).chain(listed(Kind::Registered));
             // SAFETY: the arena is always mapped. Registered memory is valid until it is freed, which waits
             // for `with_map` to return and drops this map.
-            Arc::new(unsafe { MemoryMap::new(ranges, listed(Kind::Constant).collect(), origin) })
+            Arc::new(unsafe { MemoryMap::new(ranges.collect(), listed(Kind::Constant).collect(), origin) })
         };
-        self.map.get_or_insert_with(build).clone()
+        map.get_or_insert_with(build).clone()
     }
 }

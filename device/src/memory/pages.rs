@@ -1,5 +1,6 @@
 //! Places allocations in pages as the CUDA driver does: large ones get pages of their own, small ones share.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::arena::{Arena, PAGE, whole_pages};
@@ -10,29 +11,42 @@ pub(crate) const ALIGNMENT: u64 = 512;
 /// Allocations up to this size share pages.
 const LARGEST_SMALL: u64 = PAGE / 2;
 
-/// Small allocations share pages only within a pool, so overrunning a device buffer cannot change host data.
-#[derive(Clone, Copy)]
-pub(super) enum Pool {
-    Device,
+/// Who pages belong to. Small allocations share only their own holder's, so overrunning a device buffer cannot
+/// change host data.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Holder {
     Host,
+    Device(u32),
+}
+
+#[derive(Default)]
+struct Holding {
+    mapped: FreeList,
+    /// The unused parts of shared pages.
+    spare: FreeList,
 }
 
 pub(super) struct Pages {
     arena: Arena,
     unmapped: FreeList,
-    /// By [`Pool`]: the unused parts of shared pages.
-    pools: [FreeList; 2],
+    holdings: BTreeMap<Holder, Holding>,
     /// Whether a page has been mapped or unmapped since [`Pages::take_changed`].
     changed: bool,
 }
 
 impl Pages {
     pub fn new(arena: Arena) -> Self {
+        let mut unmapped = FreeList::default();
+        unmapped.give(arena.pages());
+        let mut pages = Self { arena, unmapped, holdings: BTreeMap::new(), changed: false };
         // The first page is mapped and never handed out. On hardware the driver's own buffers lie before a
         // program's first one, and programs that read a little before it work.
-        let mut unmapped = FreeList::default();
-        unmapped.give(arena.pages().start + PAGE..arena.pages().end);
-        Self { arena, unmapped, pools: Default::default(), changed: false }
+        pages.map(PAGE, Holder::Host);
+        pages
+    }
+
+    pub fn arena(&self) -> &Arena {
+        &self.arena
     }
 
     /// How much memory an allocation of this size takes up.
@@ -40,59 +54,78 @@ impl Pages {
         bytes.checked_next_multiple_of(if bytes <= LARGEST_SMALL { ALIGNMENT } else { PAGE })
     }
 
-    pub fn allocate(&mut self, bytes: u64, pool: Pool) -> Option<u64> {
+    pub fn allocate(&mut self, bytes: u64, holder: Holder) -> Option<u64> {
         let footprint = Self::footprint(bytes)?;
         if bytes > LARGEST_SMALL {
-            let start = self.map(footprint)?;
+            let start = self.map(footprint, holder)?;
             // A last page that is mostly unused would waste host memory if it were a huge one.
             self.arena.use_huge_pages(start..start + (bytes + PAGE / 2) / PAGE * PAGE);
             return Some(start);
         }
-        if let Some(start) = self.pools[pool as usize].take(footprint) {
+        if let Some(start) = self.holding(holder).spare.take(footprint) {
             return Some(start);
         }
-        let page = self.map(PAGE)?;
-        self.pools[pool as usize].give(page..page + PAGE);
-        self.pools[pool as usize].take(footprint)
+        let page = self.map(PAGE, holder)?;
+        self.holding(holder).spare.give(page..page + PAGE);
+        self.holding(holder).spare.take(footprint)
     }
 
     /// Frees what [`Pages::allocate`] gave; `range` is its whole footprint.
-    pub fn free(&mut self, range: Range<u64>, pool: Pool) {
+    pub fn free(&mut self, range: Range<u64>, holder: Holder) {
         if range.end - range.start > LARGEST_SMALL {
-            return self.unmap(range);
+            return self.unmap(range, holder);
         }
-        let pool = &mut self.pools[pool as usize];
-        let gap = pool.give(range);
-        let pages = whole_pages(&gap);
+        let spare = &mut self.holding(holder).spare;
+        let pages = whole_pages(&spare.give(range));
         // A page's worth stays mapped, so that a loop that allocates and frees makes no system calls.
-        if !pages.is_empty() && pool.bytes() >= 2 * PAGE {
-            let last = pages.end - PAGE..pages.end;
-            pool.cut(gap, last.clone());
-            self.unmap(last);
+        if !pages.is_empty() && spare.bytes() >= 2 * PAGE {
+            spare.take_range(pages.end - PAGE..pages.end);
+            self.unmap(pages.end - PAGE..pages.end, holder);
         }
     }
 
-    /// The ranges of mapped pages.
-    pub fn mapped(&self) -> Vec<Range<u64>> {
-        let Range { mut start, end } = self.arena.pages();
-        let gaps = self.unmapped.ranges().chain(std::iter::once(end..end));
-        gaps.map(|gap| std::mem::replace(&mut start, gap.end)..gap.start)
-            .filter(|run| !run.is_empty())
-            .collect()
+    /// Sets aside `wanted`, or else as many other addresses, without mapping them.
+    pub fn reserve(&mut self, wanted: Range<u64>, alignment: u64) -> Option<u64> {
+        if wanted.start.is_multiple_of(alignment) && self.unmapped.take_range(wanted.clone()) {
+            return Some(wanted.start);
+        }
+        let bytes = wanted.end - wanted.start;
+        let fit = |gap: Range<u64>| {
+            gap.start
+                .checked_next_multiple_of(alignment)
+                .filter(|start| gap.end.saturating_sub(*start) >= bytes)
+        };
+        let start = self.unmapped.ranges().find_map(fit)?;
+        self.unmapped.take_range(start..start + bytes).then_some(start)
+    }
+
+    pub fn unreserve(&mut self, range: Range<u64>) {
+        self.unmapped.give(range);
+    }
+
+    /// The ranges of one holder's pages.
+    pub fn mapped(&self, holder: Holder) -> impl Iterator<Item = Range<u64>> {
+        self.holdings.get(&holder).into_iter().flat_map(|holding| holding.mapped.ranges())
     }
 
     pub fn take_changed(&mut self) -> bool {
         std::mem::take(&mut self.changed)
     }
 
-    fn map(&mut self, bytes: u64) -> Option<u64> {
+    fn holding(&mut self, holder: Holder) -> &mut Holding {
+        self.holdings.entry(holder).or_default()
+    }
+
+    fn map(&mut self, bytes: u64, holder: Holder) -> Option<u64> {
         let start = self.unmapped.take(bytes)?;
+        self.holding(holder).mapped.give(start..start + bytes);
         self.changed = true;
         Some(start)
     }
 
-    fn unmap(&mut self, range: Range<u64>) {
+    fn unmap(&mut self, range: Range<u64>, holder: Holder) {
         self.arena.discard(range.clone());
+        self.holding(holder).mapped.take_range(range.clone());
         self.unmapped.give(range);
         self.changed = true;
     }
@@ -102,44 +135,46 @@ impl Pages {
 mod tests {
     use super::*;
 
+    const DEVICE: Holder = Holder::Device(0);
+
     fn pages() -> Pages {
         Pages::new(Arena::reserve().unwrap())
     }
 
     fn mapped_pages(pages: &Pages) -> u64 {
-        pages.mapped().iter().map(|run| (run.end - run.start) / PAGE).sum()
+        pages.mapped(DEVICE).map(|run| (run.end - run.start) / PAGE).sum()
     }
 
     #[test]
     fn small_allocations_share_a_page_and_leave_it_mapped() {
         let mut pages = pages();
-        let first = pages.allocate(4, Pool::Device).unwrap();
+        let first = pages.allocate(4, DEVICE).unwrap();
         assert!(pages.take_changed());
-        assert_eq!(pages.allocate(513, Pool::Device), Some(first + 512));
-        pages.free(first..first + 512, Pool::Device);
-        pages.free(first + 512..first + 1536, Pool::Device);
-        assert_eq!(pages.allocate(4, Pool::Device), Some(first));
+        assert_eq!(pages.allocate(513, DEVICE), Some(first + 512));
+        pages.free(first..first + 512, DEVICE);
+        pages.free(first + 512..first + 1536, DEVICE);
+        assert_eq!(pages.allocate(4, DEVICE), Some(first));
         assert!(!pages.take_changed());
-        assert_eq!(pages.allocate(4, Pool::Host), Some(first + PAGE));
+        assert_eq!(pages.allocate(4, Holder::Host), Some(first + PAGE));
     }
 
     #[test]
     fn freeing_a_large_allocation_leaves_a_hole() {
         let mut pages = pages();
-        let [first, second] = [3 * PAGE - 1, PAGE].map(|bytes| pages.allocate(bytes, Pool::Device).unwrap());
-        pages.free(first..second, Pool::Device);
-        assert_eq!(pages.mapped(), [first - PAGE..first, second..second + PAGE]);
+        let [first, second] = [3 * PAGE - 1, PAGE].map(|bytes| pages.allocate(bytes, DEVICE).unwrap());
+        pages.free(first..second, DEVICE);
+        assert!(pages.mapped(DEVICE).eq(std::iter::once(second..second + PAGE)));
     }
 
     #[test]
     fn empty_shared_pages_are_given_back() {
         let mut pages = pages();
         let bytes = 300 << 10;
-        let starts: Vec<_> = (0..200).map(|_| pages.allocate(bytes, Pool::Device).unwrap()).collect();
-        assert_eq!(mapped_pages(&pages), 31);
+        let starts: Vec<_> = (0..200).map(|_| pages.allocate(bytes, DEVICE).unwrap()).collect();
+        assert_eq!(mapped_pages(&pages), 30);
         for start in starts {
-            pages.free(start..start + bytes, Pool::Device);
+            pages.free(start..start + bytes, DEVICE);
         }
-        assert!(mapped_pages(&pages) <= 3);
+        assert!(mapped_pages(&pages) <= 2);
     }
 }

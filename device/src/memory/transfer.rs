@@ -2,17 +2,20 @@
 
 use std::ops::Range;
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use warpstep_executor::Executor;
 
-use super::Memory;
 use super::arena::PAGE;
+use super::{Kind, Memory, is_mapped};
 use crate::error::require;
 use crate::{Device, Error, Result};
 
 /// What one thread takes at a time: a huge page, so that no two threads fault in the same one.
 const PIECE: u64 = PAGE;
+/// The most bytes of the program's own memory that are set aside so that a copy need not hold up its caller.
+const LARGEST_STAGED: u64 = 1 << 20;
 
 /// One end of a transfer.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +36,11 @@ impl Address {
     /// In the second case it must be null, or valid for every transfer that uses it until that has run.
     pub unsafe fn any(value: u64) -> Self {
         Self { value, may_be_host: true }
+    }
+
+    /// The number.
+    pub fn value(self) -> u64 {
+        self.value
     }
 }
 
@@ -89,10 +97,11 @@ impl Rows {
         row.checked_mul(self.pitch)?.checked_add(x)?.checked_add(self.start.value)
     }
 
-    /// Checks that a box lies in one allocation or in host memory, and returns the addresses that it spans.
-    fn check(&self, memory: &Memory, extent: Extent) -> Result<Range<u64>> {
+    /// Checks that a box lies in one allocation or in host memory. Returns the addresses that it spans, and the
+    /// allocation's kind.
+    fn check(&self, memory: &Memory, extent: Extent) -> Result<(Range<u64>, Option<Kind>)> {
         if extent.is_empty() {
-            return Ok(0..0);
+            return Ok((0..0, Some(Kind::Device)));
         }
         if extent.width > self.pitch {
             return Err(Error::InvalidPitch);
@@ -100,9 +109,17 @@ impl Rows {
         require(extent.depth == 1 || extent.height <= self.slice_height)?;
         let end = self.address([extent.width, extent.height - 1, extent.depth - 1]);
         let span = self.start.value..end.ok_or(Error::InvalidValue)?;
-        let is_host = self.start.may_be_host && span.start != 0 && !memory.overlaps_arena(&span);
-        require(is_host || memory.find(span.start).is_some_and(|found| span.end <= found.range().end))?;
-        Ok(span)
+        let mut found = memory.find(span.start);
+        // Mappings that touch count as one allocation.
+        while let Some(last) = found.filter(|last| last.kind == Kind::Mapped && last.range().end < span.end) {
+            found = memory.find(last.range().end).filter(|next| next.kind == Kind::Mapped);
+        }
+        let kind = found.filter(|found| span.end <= found.range().end).map(|found| found.kind);
+        require(
+            kind.is_some()
+                || self.start.may_be_host && !memory.overlaps_arena(&span) && is_mapped(span.clone()),
+        )?;
+        Ok((span, kind))
     }
 }
 
@@ -136,45 +153,97 @@ enum Source {
 
 /// A copy or a fill whose addresses have been checked.
 #[derive(Clone)]
-pub(crate) struct Transfer {
+pub struct Transfer {
     to: Rows,
     from: Source,
     extent: Extent,
     /// Whether its ends may overlap, so that it must not be split.
     overlaps: bool,
+    /// Of the destination and the source; `None` for the program's own memory that is not registered.
+    kinds: [Option<Kind>; 2],
+    /// The bytes that `from` points to, if they have been set aside.
+    _staging: Option<Arc<Vec<u8>>>,
 }
 
 impl Transfer {
-    pub fn copy(memory: &Memory, to: Rows, from: Rows, extent: Extent) -> Result<Self> {
-        let (written, read) = (to.check(memory, extent)?, from.check(memory, extent)?);
+    pub(crate) fn copy(memory: &Memory, to: Rows, from: Rows, extent: Extent) -> Result<Self> {
+        let ((written, to_kind), (read, from_kind)) =
+            (to.check(memory, extent)?, from.check(memory, extent)?);
         let overlaps = written.start < read.end && read.start < written.end;
-        Ok(Self { to, from: Source::Rows(from), extent, overlaps })
+        Ok(Self {
+            to,
+            from: Source::Rows(from),
+            extent,
+            overlaps,
+            kinds: [to_kind, from_kind],
+            _staging: None,
+        })
     }
 
-    pub fn fill(memory: &Memory, to: Rows, pattern: Pattern, extent: Extent) -> Result<Self> {
-        to.check(memory, extent)?;
+    pub(crate) fn fill(memory: &Memory, to: Rows, pattern: Pattern, extent: Extent) -> Result<Self> {
+        let kinds = [to.check(memory, extent)?.1, Some(Kind::Device)];
         let pitch = if extent.height > 1 || extent.depth > 1 { to.pitch } else { 0 };
         require(
             [to.start.value, extent.width, pitch].iter().all(|size| size.is_multiple_of(pattern.bytes())),
         )?;
-        Ok(Self { to, from: Source::Pattern(pattern), extent, overlaps: false })
+        Ok(Self { to, from: Source::Pattern(pattern), extent, overlaps: false, kinds, _staging: None })
+    }
+
+    /// Where it writes, and how much.
+    pub fn destination(&self) -> (Rows, Extent) {
+        (self.to, self.extent)
+    }
+
+    /// What a copy reads, or else what a fill repeats.
+    pub fn source(&self) -> std::result::Result<Rows, Pattern> {
+        match self.from {
+            Source::Rows(rows) => Ok(rows),
+            Source::Pattern(pattern) => Err(pattern),
+        }
+    }
+
+    /// Whether its destination and its source are on the host.
+    pub fn ends_on_host(&self) -> [bool; 2] {
+        self.kinds.map(|kind| kind.is_none_or(Kind::is_host))
+    }
+
+    /// Whether CUDA lets the program reuse its memory as soon as the call returns.
+    pub(crate) fn holds_host(&self) -> bool {
+        self.kinds.contains(&None) || self.ends_on_host() == [true; 2]
+    }
+
+    /// The same copy from a snapshot of its source, if it is a small one to the device.
+    pub(crate) fn staged(&self) -> Option<Self> {
+        if self.ends_on_host() != [false, true] || self.bytes() > LARGEST_STAGED {
+            return None;
+        }
+        let mut bytes = vec![0; self.bytes() as usize];
+        // SAFETY: the copy holds on to the vector, whose bytes stay where they are.
+        let start = unsafe { Address::any(bytes.as_mut_ptr() as u64) };
+        let packed = Rows { start, pitch: self.extent.width, slice_height: self.extent.height };
+        Self { to: packed, ..self.clone() }.run_part(0..self.bytes());
+        Some(Self { from: Source::Rows(packed), _staging: Some(Arc::new(bytes)), ..self.clone() })
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.extent.width.saturating_mul(self.extent.height).saturating_mul(self.extent.depth)
     }
 
     /// How many bytes it moves, and the addresses that its source, if it has one, and its destination span.
-    pub fn footprint(&self) -> (u64, Vec<Range<u64>>) {
+    pub(crate) fn footprint(&self) -> (u64, Vec<Range<u64>>) {
         let Extent { width, height, depth } = self.extent;
         let corner = [width, height.saturating_sub(1), depth.saturating_sub(1)];
         let span =
             |rows: Rows| Some(rows.start.value..rows.address(corner).filter(|_| !self.extent.is_empty())?);
         let from = if let Source::Rows(from) = self.from { span(from) } else { None };
-        (width.saturating_mul(height).saturating_mul(depth), from.into_iter().chain(span(self.to)).collect())
+        (self.bytes(), from.into_iter().chain(span(self.to)).collect())
     }
 
-    pub fn run(&self, executor: &Executor) {
+    pub(crate) fn run(&self, executor: &Executor) {
         if self.extent.is_empty() {
             return;
         }
-        let bytes = self.extent.width * self.extent.height * self.extent.depth;
+        let bytes = self.bytes();
         let pool = if bytes >= 2 * PIECE && !self.overlaps { executor.pool() } else { None };
         let Some(pool) = pool else { return self.run_part(0..bytes) };
         let next = AtomicU64::new(0);
@@ -226,27 +295,12 @@ unsafe fn repeat<T: Copy>(to: *mut T, value: T, bytes: usize) {
 }
 
 impl Device {
-    /// Copies bytes to an allocation now, outside any stream.
+    /// Copies bytes to an allocation now. That is outside any stream, and takes no simulated time.
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         // SAFETY: the slice outlives the copy, which only reads it.
-        self.copy_now(Address::device(address), unsafe { Address::any(bytes.as_ptr() as u64) }, bytes.len())
-    }
-
-    /// Copies bytes from an allocation now, outside any stream.
-    pub(crate) fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        // SAFETY: the slice outlives the copy.
-        self.copy_now(
-            unsafe { Address::any(bytes.as_mut_ptr() as u64) },
-            Address::device(address),
-            bytes.len(),
-        )
-    }
-
-    fn copy_now(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
-        self.clock.run_transfer(
-            self,
-            &Transfer::copy(&self.memory, to.into(), from.into(), Extent::row(bytes as u64))?,
-        );
+        let (to, from) = (Address::device(address), unsafe { Address::any(bytes.as_ptr() as u64) });
+        Transfer::copy(&self.memory, to.into(), from.into(), Extent::row(bytes.len() as u64))?
+            .run(&self.executor);
         Ok(())
     }
 }

@@ -144,7 +144,8 @@ impl Grid {
         let own = |(from, _): &mut (Block, Task)| *from == block;
         let tasks: Vec<_> = self.state.lock().queue.extract_if(.., own).map(|(_, task)| task).collect();
         let mut awaited = Vec::new();
-        let fault = self.family.run_tasks(tasks, self.waiting + 1, &mut |finished| awaited.push(finished));
+        let below = (self.waiting + 1, self.family.clock_below(self.waiting + 1));
+        let fault = self.family.run_tasks(tasks, below, &mut |finished| awaited.push(finished));
         let mut state = self.state.lock();
         state.awaited.append(&mut awaited);
         let Some(fault) = fault else { return Ok(()) };
@@ -164,7 +165,7 @@ impl Grid {
 
 impl System for Grid {
     fn defines(&self, name: &str) -> bool {
-        runtime::is_device_runtime_function(name) || self.context().services().defines(name)
+        runtime::is_device_runtime_function(name) || self.family.system.defines(name)
     }
 
     fn call(
@@ -174,6 +175,10 @@ impl System for Grid {
         thread: &mut dyn Thread,
     ) -> std::result::Result<u64, FaultKind> {
         let result = runtime::call(self, name, arguments, thread);
-        result.unwrap_or_else(|| self.context().services().call(name, arguments, thread))
+        result.unwrap_or_else(|| self.family.system.call(name, arguments, thread))
+    }
+
+    fn stall(&self) -> bool {
+        self.family.system.stall()
     }
 }

@@ -9,7 +9,7 @@ mod runtime;
 
 use std::sync::{Arc, OnceLock};
 
-use warpstep_executor::{Fault, MemoryMap};
+use warpstep_executor::{Fault, MemoryMap, System};
 
 use crate::clock::Clock;
 use crate::launch::{CheckedLaunch, Finished};
@@ -25,6 +25,8 @@ const CDP1_DEPTH: u64 = 24;
 pub(crate) struct Family {
     context: Arc<Context>,
     module: Arc<Module>,
+    /// What serves the calls that are not the device runtime's.
+    system: Arc<dyn System>,
     memory: Arc<MemoryMap>,
     /// By the number of waiting ancestors, less one. A waiting grid keeps the clock that it runs on busy.
     clocks: [OnceLock<Clock>; CDP1_DEPTH as usize],
@@ -48,27 +50,33 @@ struct Task {
 impl Family {
     /// Runs a launch from the host and all that follows from it, up to the first fault.
     pub fn run(
-        (context, module): (Arc<Context>, Arc<Module>),
+        (context, module, system): (Arc<Context>, Arc<Module>, Arc<dyn System>),
         memory: Arc<MemoryMap>,
-        launch: CheckedLaunch,
+        (launch, clock): (CheckedLaunch, &Clock),
         record: &mut dyn FnMut(Finished),
     ) -> Option<Fault> {
-        let family = Arc::new(Self { context, module, memory, clocks: Default::default() });
-        family.run_tasks(vec![Task { request: Request::Launch(launch), parent: None, depth: 1 }], 0, record)
+        let family = Arc::new(Self { context, module, system, memory, clocks: Default::default() });
+        family.run_tasks(
+            vec![Task { request: Request::Launch(launch), parent: None, depth: 1 }],
+            (0, clock),
+            record,
+        )
+    }
+
+    /// The clock for the descendants of this many waiting grids, of which there is at least one.
+    fn clock_below(&self, waiting: usize) -> &Clock {
+        let device = self.context.device();
+        self.clocks[waiting - 1].get_or_init(|| device.clock.another(device.gpu()))
     }
 
     /// `waiting` counts the ancestors that are in `cudaDeviceSynchronize`.
     fn run_tasks(
         self: &Arc<Self>,
         mut tasks: Vec<Task>,
-        waiting: usize,
+        (waiting, clock): (usize, &Clock),
         record: &mut dyn FnMut(Finished),
     ) -> Option<Fault> {
         let device = self.context.device();
-        let clock = match waiting.checked_sub(1) {
-            Some(level) => self.clocks[level].get_or_init(|| device.clock.another(device.gpu())),
-            None => &device.clock,
-        };
         tasks.reverse();
         while let Some(Task { request, parent, depth }) = tasks.pop() {
             let launch = match request {

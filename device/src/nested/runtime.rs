@@ -125,7 +125,8 @@ fn find(name: &str) -> Option<Entry> {
         "Memset2DAsync" => Status(fill_2d),
         "Memset3DAsync" => Status(fill_3d),
 
-        "GetDevice" | "DeviceGetCacheConfig" => Status(|call| call.answer(0)),
+        "GetDevice" => Status(|call| call.answer(call.grid.context().device().ordinal())),
+        "DeviceGetCacheConfig" => Status(|call| call.answer(0)),
         "GetDeviceCount" => Status(|call| call.answer(1)),
         "DeviceGetSharedMemConfig" => Status(|call| call.answer(FOUR_BYTE_BANKS)),
         "RuntimeGetVersion" => Status(|call| call.answer(call.grid.family.module.toolkit_version())),
@@ -327,10 +328,11 @@ fn fill_3d(call: &mut Call) -> Result<()> {
 }
 
 fn get_attribute(call: &mut Call) -> Result<()> {
-    if call.number(2) != 0 {
+    let device = call.grid.context().device();
+    if call.number(2) != u64::from(device.ordinal()) {
         return Err(Code::InvalidDevice.into());
     }
-    call.answer(abi::properties::attribute(call.gpu(), call.number(1) as u32).ok_or(Code::InvalidValue)?)
+    call.answer(abi::properties::attribute(device, call.number(1) as u32).ok_or(Code::InvalidValue)?)
 }
 
 fn get_limit(call: &mut Call) -> Result<()> {

@@ -6,7 +6,7 @@ use warpstep_executor::FaultKind;
 
 use crate::error::require;
 use crate::memory::{FreeList, Memory};
-use crate::{Kind, Result};
+use crate::{Context, Kind, Result};
 
 const ALIGNMENT: u64 = 16;
 
@@ -24,10 +24,16 @@ struct State {
 
 impl Heap {
     /// Gives the heap its memory, unless it has some.
-    pub fn prepare(&self, memory: &Memory, bytes: u64, context: u64) -> Result<()> {
+    pub fn prepare(&self, context: &Context, bytes: u64) -> Result<()> {
+        if self.0.lock().start.is_some() || bytes == 0 {
+            return Ok(());
+        }
+        // Allocating may wait for running kernels, which may need the lock.
+        let start = context.allocate(bytes, Kind::Global, 0)?;
         let mut state = self.0.lock();
-        if state.start.is_none() && bytes > 0 {
-            let start = memory.allocate(bytes, Kind::Global, 0, context)?;
+        if state.start.is_some() {
+            context.device().memory.free(start, &[Kind::Global])?;
+        } else {
             state.start = Some(start);
             state.free.give(start..start + bytes);
         }
@@ -39,8 +45,6 @@ impl Heap {
         let mut state = self.0.lock();
         require(!state.was_used)?;
         let start = std::mem::take(&mut *state).start;
-        // Freeing waits for running kernels, which may need the lock.
-        drop(state);
         start.map_or(Ok(()), |start| memory.free(start, &[Kind::Global]))
     }
 

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use warpstep_executor::{FaultKind, System, Thread};
 
 use crate::Console;
+use crate::graph::Conditions;
 use heap::Heap;
 use output::Output;
 
@@ -21,11 +22,12 @@ type Arguments = [u64; 4];
 /// The function whose presence in a module means that the heap is needed.
 pub(crate) const MALLOC: &str = "malloc";
 
-const SERVICES: [(&str, Service); 4] = [
+const SERVICES: [(&str, Service); 5] = [
     ("vprintf", Services::print),
     ("__assertfail", Services::fail_assertion),
     (MALLOC, |services, [bytes, ..], _| Ok(services.heap.allocate(bytes).unwrap_or(0))),
     ("free", |services, [address, ..], _| services.heap.free(address).map(|()| 0)),
+    ("cudaGraphSetConditional", Services::set_condition),
 ];
 
 fn find(name: &str) -> Option<Service> {
@@ -45,12 +47,13 @@ pub(crate) struct Services {
     /// The runtime's own memory: parameter buffers, grids' barriers, and the copies of `texts`.
     pub scratch: Heap,
     pub texts: Mutex<FxHashMap<&'static CStr, u64>>,
+    pub conditions: Conditions,
 }
 
 impl Services {
     pub fn new(console: Arc<dyn Console>, output_bytes: u64) -> Self {
-        let (heap, scratch, texts) = Default::default();
-        Self { output: Output::new(console.clone(), output_bytes), console, heap, scratch, texts }
+        let (heap, scratch, texts, conditions) = Default::default();
+        Self { output: Output::new(console.clone(), output_bytes), console, heap, scratch, texts, conditions }
     }
 
     /// Starts afresh, after the context's memory has been freed.
@@ -68,6 +71,11 @@ impl Services {
         let (text, count) = printf::format(&read_string(thread, format, usize::MAX)?, values, thread)?;
         self.output.push(&text);
         Ok(count)
+    }
+
+    fn set_condition(&self, [number, value, ..]: Arguments, _: &mut dyn Thread) -> Result<u64, FaultKind> {
+        self.conditions.find(number).ok_or(FaultKind::IllegalAddress(number))?.set(value as u32);
+        Ok(0)
     }
 
     fn fail_assertion(&self, arguments: Arguments, thread: &mut dyn Thread) -> Result<u64, FaultKind> {

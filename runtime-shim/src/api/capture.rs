@@ -1,24 +1,26 @@
 //! Capturing the work of streams as a graph.
 
-use std::cell::Cell;
+use std::sync::Arc;
 
-use warpstep_device::CaptureStatus;
+use warpstep_device::{Capture, CaptureMode, Graph};
 
-use super::graph::GRAPHS;
 use super::prelude::*;
+use crate::{graphs, notes};
 
-/// `cudaStreamCaptureModeRelaxed`, the last of the modes. They differ in which calls hardware refuses during a
-/// capture, and all behave as this one does.
-const RELAXED: u32 = 2;
+fn mode(number: u32) -> Result<CaptureMode> {
+    CaptureMode::from_repr(number).ok_or(Code::InvalidValue.into())
+}
 
 impl Call {
-    /// The stream's `cudaStreamCaptureStatus`, and the number of an active capture.
-    fn capture_status(self, stream: Handle) -> Result<(u32, Option<u64>)> {
-        Ok(match self.stream(stream)?.capture_status() {
-            CaptureStatus::None => (0, None),
-            CaptureStatus::Active(id) => (1, Some(id)),
-            CaptureStatus::Invalidated => (2, None),
-        })
+    /// Gives the stream's `cudaStreamCaptureStatus`, and its capture if that is active.
+    fn capture_status(self, stream: Handle, status: Out<u32>) -> Result<Option<Capture>> {
+        let capture = self.stream(stream)?.capture()?;
+        status.set(capture.as_ref().map_or(0, |capture| if capture.is_valid { 1 } else { 2 }))?;
+        Ok(capture.filter(|capture| capture.is_valid))
+    }
+
+    fn begin_capture(self, stream: Handle, graph: Arc<Graph>, after: Vec<usize>, number: u32) -> Result<()> {
+        Ok(self.stream(stream)?.begin_capture(graph, after, mode(number)?)?)
     }
 }
 
@@ -30,76 +32,113 @@ export!(
         cuStreamBeginCapture_v2_ptsz
     )]
     fn begin(call: Call, stream: Handle, mode: u32) -> Result<()> {
-        require(mode <= RELAXED)?;
-        Ok(call.stream(stream)?.begin_capture(Default::default(), Vec::new())?)
+        call.begin_capture(stream, Graph::new(), Vec::new(), mode)
+    }
+
+    #[names(
+        cudaStreamBeginCaptureToGraph,
+        cudaStreamBeginCaptureToGraph_ptsz,
+        cuStreamBeginCaptureToGraph,
+        cuStreamBeginCaptureToGraph_ptsz
+    )]
+    fn begin_in_graph(
+        call: Call,
+        stream: Handle,
+        graph: Handle,
+        after: In<Handle>,
+        _edge_data: usize,
+        count: usize,
+        mode: u32,
+    ) -> Result<()> {
+        let graph = graphs::find(graph)?;
+        call.begin_capture(stream, graph.clone(), graphs::numbers(&graph, after, count)?, mode)
     }
 
     #[names(cudaStreamEndCapture, cudaStreamEndCapture_ptsz, cuStreamEndCapture, cuStreamEndCapture_ptsz)]
     fn end(call: Call, stream: Handle, graph: Out<Handle>) -> Result<()> {
         graph.offer(Handle::NULL);
         let captured = call.stream(stream)?.end_capture()?;
-        graph.set_with(|| Ok(GRAPHS.add(super::graph::Named::new(captured))))
+        // A graph that the capture was given already has an owner.
+        let is_new = Arc::strong_count(&captured) == 1 && !graph.is_null();
+        graph.offer(if is_new { graphs::give(captured) } else { graphs::lend(&captured) });
+        Ok(())
     }
 
     #[names(cudaStreamIsCapturing, cudaStreamIsCapturing_ptsz, cuStreamIsCapturing, cuStreamIsCapturing_ptsz)]
     fn is_capturing(call: Call, stream: Handle, status: Out<u32>) -> Result<()> {
-        status.set(call.capture_status(stream)?.0)
+        call.capture_status(stream, status).map(drop)
     }
 
-    #[names(cuStreamGetCaptureInfo, cuStreamGetCaptureInfo_ptsz)]
-    fn identify(call: Call, stream: Handle, status: Out<u32>, id: Out<u64>) -> Result<()> {
-        let (code, active) = call.capture_status(stream)?;
-        active.into_iter().for_each(|active| id.offer(active));
-        status.set(code)
-    }
-
-    /// Each version goes on with other parameters, which are of no use without these two.
+    /// The first revision ends at `id`. The third, which is CUDA 13's, has the edges' data before the count.
     #[names(
         cudaStreamGetCaptureInfo_v2,
         cudaStreamGetCaptureInfo_v2_ptsz,
         cudaStreamGetCaptureInfo_v3,
         cudaStreamGetCaptureInfo_v3_ptsz,
+        cuStreamGetCaptureInfo,
+        cuStreamGetCaptureInfo_ptsz,
         cuStreamGetCaptureInfo_v2,
         cuStreamGetCaptureInfo_v2_ptsz,
         cuStreamGetCaptureInfo_v3,
         cuStreamGetCaptureInfo_v3_ptsz
     )]
+    #[by_toolkit(cudaStreamGetCaptureInfo, cudaStreamGetCaptureInfo_ptsz)]
     fn describe(
         call: Call,
         stream: Handle,
         status: Out<u32>,
         id: Out<u64>,
         graph: Out<Handle>,
-        dependencies: Out<usize>,
+        nodes: Out<u64>,
+        sixth: Out<u64>,
+        seventh: Out<u64>,
     ) -> Result<()> {
-        if call.capture_status(stream)?.1.is_some() && !(graph.is_null() && dependencies.is_null()) {
-            return Err(call.unsupported("of the graph of a capture in progress"));
+        let Some(capture) = call.capture_status(stream, status)? else { return Ok(()) };
+        id.offer(capture.id);
+        if call.is_revised(2) {
+            graph.offer(graphs::lend(&capture.graph));
+            let count = capture.after.len();
+            let handles =
+                capture.after.iter().map(|&node| graphs::node_handle(&capture.graph, node).0 as u64);
+            // The data of an ordinary edge is a word of zeros.
+            let words = handles.chain(std::iter::repeat_n(0, count)).collect();
+            let start = notes::with(stream, None, |notes| notes.show(words, 0));
+            nodes.offer(start);
+            if call.is_revised(3) {
+                sixth.offer(start + 8 * count as u64);
+            }
+            if call.is_revised(3) { seventh } else { sixth }.offer(count as u64);
         }
-        identify(call, stream, status, id)
+        Ok(())
     }
 
-    /// CUDA 13 gave this name the parameters of the later versions.
-    #[names(cudaStreamGetCaptureInfo, cudaStreamGetCaptureInfo_ptsz)]
-    #[versions(11, 12, 13)]
-    fn describe_by_toolkit(
+    /// The second revision has the edges' data before the count.
+    #[names(
+        cudaStreamUpdateCaptureDependencies_v2,
+        cudaStreamUpdateCaptureDependencies_v2_ptsz,
+        cuStreamUpdateCaptureDependencies,
+        cuStreamUpdateCaptureDependencies_ptsz,
+        cuStreamUpdateCaptureDependencies_v2,
+        cuStreamUpdateCaptureDependencies_v2_ptsz
+    )]
+    #[by_toolkit(cudaStreamUpdateCaptureDependencies, cudaStreamUpdateCaptureDependencies_ptsz)]
+    fn depend(
         call: Call,
         stream: Handle,
-        status: Out<u32>,
-        id: Out<u64>,
-        graph: Out<Handle>,
-        dependencies: Out<usize>,
+        nodes: In<Handle>,
+        third: usize,
+        fourth: usize,
+        fifth: u32,
     ) -> Result<()> {
-        match call.toolkit {
-            Some(13) => describe(call, stream, status, id, graph, dependencies),
-            _ => identify(call, stream, status, id),
-        }
+        let (count, replaces) = if call.is_revised(2) { (fourth, fifth) } else { (third, fourth as u32) };
+        require(replaces <= 1)?;
+        let stream = call.stream(stream)?;
+        let graph = stream.capture()?.ok_or(Code::IllegalState)?.graph;
+        Ok(stream.depend_on(graphs::numbers(&graph, nodes, count)?, replaces == 1)?)
     }
 
     #[names(cudaThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode)]
-    fn exchange_mode(_: Call, mode: Out<u32>) -> Result<()> {
-        thread_local!(static MODE: Cell<u32> = const { Cell::new(0) });
-        let new = mode.current()?;
-        require(new <= RELAXED)?;
-        mode.set(MODE.replace(new))
+    fn exchange_mode(_: Call, number: Out<u32>) -> Result<()> {
+        number.set(mode(number.current()?)?.exchange() as u32)
     }
 );

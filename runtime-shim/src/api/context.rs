@@ -58,14 +58,12 @@ export!(
 
     #[names(cudaGetDevice, cuCtxGetDevice)]
     fn get_device(call: Call, ordinal: Out<i32>) -> Result<()> {
-        if call.is_runtime { call.device().map(drop) } else { call.session().map(drop) }?;
-        ordinal.set(0)
+        ordinal.set(call.ordinal()?)
     }
 
     #[names(cuCtxGetDevice_v2)]
-    fn get_device_of(call: Call, ordinal: Out<i32>, context: Handle) -> Result<()> {
-        call.session_or_current(context)?;
-        ordinal.set(0)
+    fn get_device_of(call: Call, ordinal: Out<u32>, context: Handle) -> Result<()> {
+        ordinal.set(call.session_or_current(context)?.context.device().ordinal())
     }
 
     #[names(cudaDeviceSynchronize, cudaThreadSynchronize, cuCtxSynchronize)]
@@ -80,12 +78,18 @@ export!(
 
     #[names(cudaDeviceReset, cudaThreadExit)]
     fn reset_device(call: Call) -> Result<()> {
-        reset_primary(call, 0)
+        reset_primary(call, call.ordinal()?)
     }
 
     #[names(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2)]
     fn reset_primary(call: Call, ordinal: i32) -> Result<()> {
-        call.primary(ordinal)?.session.reset()
+        call.primary(ordinal)?.session.reset()?;
+        let own = call.device_at(ordinal)?;
+        for other in call.devices()? {
+            own.set_peer_access(other.ordinal(), 0, false);
+            other.set_peer_access(own.ordinal(), 0, false);
+        }
+        Ok(())
     }
 
     #[names(cuDevicePrimaryCtxRetain)]
@@ -156,7 +160,7 @@ export!(
     #[names(cuCtxDestroy, cuCtxDestroy_v2, cuCtxDetach)]
     fn destroy(call: Call, context: Handle) -> Result<()> {
         let session = call.session_at(context)?;
-        if context == call.primary(0)?.session.handle {
+        if context == call.primary(session.context.device().ordinal() as i32)?.session.handle {
             return Err(Code::InvalidContext.into());
         }
         CONTEXTS.remove(context)?;
@@ -259,9 +263,3 @@ export!(
         Ok(call.context()?.check()?)
     }
 );
-
-impl Call {
-    fn session_or_current(self, handle: Handle) -> Result<std::sync::Arc<Session>> {
-        if handle == Handle::NULL { self.session() } else { self.session_at(handle) }
-    }
-}

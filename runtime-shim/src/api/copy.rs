@@ -1,82 +1,19 @@
 //! Copies. Each blocking one is its asynchronous twin in the default stream, and then a wait.
 
-use warpstep_device::{Address, Extent, Rows};
+use warpstep_device::{Address, Context, Extent, Rows, Work};
 
-use super::array::ARRAYS;
-use super::memory::Pitched;
+use super::copy_description::{DriverCopy2d, DriverCopy3d, PeerCopy3d, RuntimeCopy3d};
 use super::prelude::*;
 
 // `cudaMemcpyKind`
 const HOST_TO_HOST: u32 = 0;
 pub const HOST_TO_DEVICE: u32 = 1;
 pub const DEVICE_TO_HOST: u32 = 2;
-const DEVICE_TO_DEVICE: u32 = 3;
+pub const DEVICE_TO_DEVICE: u32 = 3;
 pub const INFERRED: u32 = 4;
 
-/// One end of `cudaMemcpy3DParms`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct RuntimeEnd {
-    array: Handle,
-    position: [u64; 3],
-    memory: Pitched<Pointer>,
-}
-
-/// `cudaMemcpy3DParms`
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct RuntimeCopy3d {
-    from: RuntimeEnd,
-    to: RuntimeEnd,
-    extent: Extent,
-    kind: u32,
-}
-
-/// The fields of the driver's descriptions that say where memory is.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Place {
-    memory_type: u32,
-    host: Pointer,
-    device: Pointer,
-    array: Handle,
-}
-
-/// One end of `CUDA_MEMCPY2D`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct DriverEnd2d {
-    position: [u64; 2],
-    place: Place,
-    pitch: u64,
-}
-
-/// One end of `CUDA_MEMCPY3D`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct DriverEnd3d {
-    position: [u64; 3],
-    _level: u64,
-    place: Place,
-    _reserved: usize,
-    pitch: u64,
-    slice_height: u64,
-}
-
-/// `CUDA_MEMCPY2D` or `CUDA_MEMCPY3D`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct DriverCopy<End, Size> {
-    from: End,
-    to: End,
-    size: Size,
-}
-
-type DriverCopy2d = DriverCopy<DriverEnd2d, [u64; 2]>;
-type DriverCopy3d = DriverCopy<DriverEnd3d, Extent>;
-
 /// As on hardware, an end that is said to be on the host may be on the device, but not the reverse.
-fn ends(to: Pointer, from: Pointer, kind: u32) -> Result<(Address, Address)> {
+pub fn ends(to: Pointer, from: Pointer, kind: u32) -> Result<(Address, Address)> {
     match kind {
         HOST_TO_HOST | INFERRED => Ok((to.anywhere(), from.anywhere())),
         HOST_TO_DEVICE => Ok((to.on_device(), from.anywhere())),
@@ -100,6 +37,15 @@ impl Call {
         Ok(self.stream(stream)?.copy(to.into(), from.into(), Extent::row(bytes))?)
     }
 
+    pub(super) fn row_work(self, (to, from): (Address, Address), bytes: u64) -> Result<Work> {
+        Ok(Work::copy(&*self.context()?, to.into(), from.into(), Extent::row(bytes))?)
+    }
+
+    fn submit_copy(self, stream: Handle, work: impl FnOnce(&Context) -> Result<Work>) -> Result<()> {
+        let stream = self.stream(stream)?;
+        Ok(stream.submit(work(stream.context())?)?)
+    }
+
     pub(super) fn blocking(self, submit: impl FnOnce(Handle) -> Result<()>) -> Result<()> {
         submit(Handle::NULL)?;
         Ok(self.stream(Handle::NULL)?.synchronize()?)
@@ -117,7 +63,7 @@ impl Call {
 
     /// Part of a variable, and the `other` end of a copy. `host_kind` is the direction that puts that on the
     /// host.
-    fn symbol_ends(
+    pub(super) fn symbol_ends(
         self,
         symbol: Handle,
         offset: u64,
@@ -132,23 +78,9 @@ impl Call {
     }
 }
 
-impl Place {
-    /// The rows of a box at a position in an array, or in memory with this pitch and height of a slice.
-    fn rows(self, position: [u64; 3], [pitch, slice_height]: [u64; 2], extent: Extent) -> Result<Rows> {
-        let start = match self.memory_type {
-            1 => self.host.anywhere(),
-            2 => self.device.on_device(),
-            3 => return Ok(ARRAYS.get(self.array)?.rows(position, extent)?),
-            4 => self.device.anywhere(),
-            _ => return Err(Code::InvalidValue.into()),
-        };
-        Ok(Rows { start, pitch, slice_height }.offset(position)?)
-    }
-}
-
 export!(
     #[names(cudaMemcpyAsync, cudaMemcpyAsync_ptsz)]
-    pub fn copy(call: Call, to: Pointer, from: Pointer, bytes: u64, kind: u32, stream: Handle) -> Result<()> {
+    fn copy(call: Call, to: Pointer, from: Pointer, bytes: u64, kind: u32, stream: Handle) -> Result<()> {
         call.copy_row(ends(to, from, kind)?, bytes, stream)
     }
 
@@ -327,20 +259,38 @@ export!(
     }
 
     #[names(cudaMemcpy3DAsync, cudaMemcpy3DAsync_ptsz)]
-    pub fn copy_3d(call: Call, copy: In<RuntimeCopy3d>, stream: Handle) -> Result<()> {
-        let RuntimeCopy3d { from, to, extent, kind } = copy.get()?;
-        let array = |end: RuntimeEnd| (end.array != Handle::NULL).then(|| ARRAYS.get(end.array)).transpose();
-        // With an array, widths count texels.
-        let texel = array(to)?.or(array(from)?).map_or(1, |array| array.texels.format.bytes());
-        let extent = Extent { width: extent.width.saturating_mul(texel), ..extent };
-        let (to_start, from_start) = ends(to.memory.pointer, from.memory.pointer, kind)?;
-        let rows = |start, end @ RuntimeEnd { position: [x, y, z], memory, .. }| -> Result<Rows> {
-            Ok(match array(end)? {
-                Some(array) => array.rows([x.saturating_mul(texel), y, z], extent)?,
-                None => Rows { start, pitch: memory.pitch, slice_height: memory.height }.offset([x, y, z])?,
-            })
-        };
-        Ok(call.stream(stream)?.copy(rows(to_start, to)?, rows(from_start, from)?, extent)?)
+    fn copy_3d(call: Call, copy: In<RuntimeCopy3d>, stream: Handle) -> Result<()> {
+        call.submit_copy(stream, |context| copy.get()?.work(context))
+    }
+
+    #[names(cudaMemcpy3DPeerAsync, cudaMemcpy3DPeerAsync_ptsz)]
+    fn copy_3d_between_devices(call: Call, copy: In<PeerCopy3d>, stream: Handle) -> Result<()> {
+        call.submit_copy(stream, |context| copy.get()?.work(call, context))
+    }
+
+    #[names(cudaMemcpy3DPeer, cudaMemcpy3DPeer_ptds)]
+    fn copy_3d_between_devices_now(call: Call, copy: In<PeerCopy3d>) -> Result<()> {
+        call.blocking(|stream| copy_3d_between_devices(call, copy, stream))
+    }
+
+    /// The attributes are hints. The first revision has a place for the index of a failure before the stream.
+    #[names(cuMemcpyBatchAsync, cuMemcpyBatchAsync_ptsz, cuMemcpyBatchAsync_v2, cuMemcpyBatchAsync_v2_ptsz)]
+    #[by_toolkit(cudaMemcpyBatchAsync, cudaMemcpyBatchAsync_ptsz)]
+    fn copy_batch(
+        call: Call,
+        to: In<Pointer>,
+        from: In<Pointer>,
+        sizes: In<u64>,
+        count: usize,
+        _attributes: usize,
+        _first_copies: usize,
+        _attribute_count: usize,
+        eighth: Handle,
+        ninth: Handle,
+    ) -> Result<()> {
+        let stream = if call.is_revised(2) { eighth } else { ninth };
+        require(count > 0)?;
+        (0..count).try_for_each(|at| copy(call, to.at(at)?, from.at(at)?, sizes.at(at)?, INFERRED, stream))
     }
 
     #[names(cudaMemcpy3D, cudaMemcpy3D_ptds)]
@@ -350,11 +300,7 @@ export!(
 
     #[names(cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz)]
     fn driver_copy_2d(call: Call, copy: In<DriverCopy2d>, stream: Handle) -> Result<()> {
-        let DriverCopy { from, to, size: [width, height] } = copy.get()?;
-        let extent = Extent { width, height, depth: 1 };
-        let rows =
-            |DriverEnd2d { position: [x, y], place, pitch }| place.rows([x, y, 0], [pitch, height], extent);
-        Ok(call.stream(stream)?.copy(rows(to)?, rows(from)?, extent)?)
+        call.submit_copy(stream, |context| copy.get()?.work(context))
     }
 
     #[names(cuMemcpy2D_v2, cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned_v2_ptds)]
@@ -362,14 +308,12 @@ export!(
         call.blocking(|stream| driver_copy_2d(call, copy, stream))
     }
 
-    #[names(cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz)]
+    #[names(cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz, cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync_ptsz)]
     fn driver_copy_3d(call: Call, copy: In<DriverCopy3d>, stream: Handle) -> Result<()> {
-        let DriverCopy { from, to, size } = copy.get()?;
-        let rows = |end: DriverEnd3d| end.place.rows(end.position, [end.pitch, end.slice_height], size);
-        Ok(call.stream(stream)?.copy(rows(to)?, rows(from)?, size)?)
+        call.submit_copy(stream, |context| copy.get()?.work(context))
     }
 
-    #[names(cuMemcpy3D_v2, cuMemcpy3D_v2_ptds)]
+    #[names(cuMemcpy3D_v2, cuMemcpy3D_v2_ptds, cuMemcpy3DPeer, cuMemcpy3DPeer_ptds)]
     fn driver_copy_3d_now(call: Call, copy: In<DriverCopy3d>) -> Result<()> {
         call.blocking(|stream| driver_copy_3d(call, copy, stream))
     }

@@ -1,16 +1,25 @@
 //! Finding the device and asking about it.
 
-use warpstep_device::abi::properties::{self, UUID};
+use warpstep_device::abi::properties;
 
 use super::prelude::*;
 use crate::process;
 
 /// The newest CUDA whose programs the library runs, as `1000 * major + 10 * minor`.
 pub const DRIVER_VERSION: u32 = 13_000;
-/// The simulated GPU's place, which its PCI attributes agree with.
-const PCI_ADDRESS: &str = "0000:01:00.0";
 /// `CU_MODULE_LAZY_LOADING`
 const LAZY_LOADING: u32 = 2;
+
+/// `CU_DEVICE_ATTRIBUTE_MAXIMUM_TEXTURE1D_LINEAR_WIDTH`
+const LONGEST_BUFFER: u32 = 69;
+/// The attributes that `CUdevprop` holds.
+const OLD_PROPERTIES: [u32; 14] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14];
+
+impl Call {
+    fn attribute(self, number: u32, ordinal: i32) -> Result<u32> {
+        properties::attribute(self.device_at(ordinal)?, number).ok_or(Code::InvalidValue.into())
+    }
+}
 
 /// A symbol version names only the major version, so this gives the last release of that.
 pub fn runtime_version(call: Call) -> u32 {
@@ -33,16 +42,15 @@ export!(
         version.set(DRIVER_VERSION)
     }
 
-    #[names(cudaRuntimeGetVersion)]
-    #[versions(11, 12, 13)]
+    #[by_toolkit(cudaRuntimeGetVersion)]
     fn get_runtime_version(call: Call, version: Out<u32>) -> Result<()> {
         version.set(runtime_version(call))
     }
 
     #[names(cudaGetDeviceCount, cuDeviceGetCount)]
     fn get_count(call: Call, count: Out<i32>) -> Result<()> {
-        call.device()?;
-        count.set(1)
+        count.offer(0);
+        count.set(call.devices()?.len() as i32)
     }
 
     #[names(cuDeviceGet)]
@@ -69,14 +77,52 @@ export!(
 
     #[names(cuDeviceGetUuid, cuDeviceGetUuid_v2)]
     fn get_uuid(call: Call, uuid: Out<[u8; 16]>, ordinal: i32) -> Result<()> {
-        call.device_at(ordinal)?;
-        uuid.set(UUID)
+        uuid.set(call.device_at(ordinal)?.place().uuid())
     }
 
     #[names(cudaDeviceGetPCIBusId, cuDeviceGetPCIBusId)]
     fn get_pci_address(call: Call, address: Buffer, capacity: i32, ordinal: i32) -> Result<()> {
-        call.device_at(ordinal)?;
-        address.fill_with_text(PCI_ADDRESS, capacity.max(0) as usize).map(drop)
+        let text = format!("0000:{:02X}:00.0", call.device_at(ordinal)?.place().pci_bus());
+        address.fill_with_text(&text, capacity.max(0) as usize).map(drop)
+    }
+
+    /// The address is `domain:bus:device.function`, and may lack its first or its last part.
+    #[names(cudaDeviceGetByPCIBusId, cuDeviceGetByPCIBusId)]
+    fn find_by_pci_address(call: Call, ordinal: Out<u32>, address: Text) -> Result<()> {
+        let parts = address
+            .name()?
+            .split([':', '.'])
+            .map(|part| u32::from_str_radix(part, 16).ok())
+            .collect::<Option<Vec<_>>>();
+        let is_there =
+            |bus| [&[0, bus, 0, 0][..], &[0, bus, 0], &[bus, 0, 0]].map(Some).contains(&parts.as_deref());
+        require(parts.is_some())?;
+        let found = call.devices()?.iter().find(|device| is_there(device.place().pci_bus()));
+        ordinal.set(found.ok_or(Code::InvalidDevice)?.ordinal())
+    }
+
+    #[names(cudaDeviceGetTexture1DLinearMaxWidth)]
+    fn get_longest_buffer(call: Call, texels: Out<u64>, format: usize, ordinal: i32) -> Result<()> {
+        require(format != 0).and_then(|()| driver_get_longest_buffer(call, texels, 0, 0, ordinal))
+    }
+
+    #[names(cuDeviceGetTexture1DLinearMaxWidth)]
+    fn driver_get_longest_buffer(
+        call: Call,
+        texels: Out<u64>,
+        _format: u32,
+        _channels: u32,
+        ordinal: i32,
+    ) -> Result<()> {
+        texels.set(call.attribute(LONGEST_BUFFER, ordinal)?.into())
+    }
+
+    #[names(cuDeviceGetProperties)]
+    fn get_old_properties(call: Call, to: Buffer, ordinal: i32) -> Result<()> {
+        let mut fields = OLD_PROPERTIES.iter().enumerate();
+        fields.try_for_each(|(at, &number)| {
+            to.after(4 * at).fill(&call.attribute(number, ordinal)?.to_ne_bytes())
+        })
     }
 
     #[names(cuDeviceTotalMem_v2)]
@@ -93,39 +139,14 @@ export!(
 
     #[names(cudaDeviceGetAttribute, cuDeviceGetAttribute)]
     fn get_attribute(call: Call, value: Out<u32>, attribute: u32, ordinal: i32) -> Result<()> {
-        value.set(properties::attribute(call.device_at(ordinal)?.gpu(), attribute).ok_or(Code::InvalidValue)?)
+        value.set(call.attribute(attribute, ordinal)?)
     }
 
-    #[names(cudaGetDeviceProperties)]
-    #[versions(11, 12, 13)]
-    fn get_properties(call: Call, to: Buffer, ordinal: i32) -> Result<()> {
-        to.fill(&properties::structure(call.device_at(ordinal)?.gpu(), call.toolkit.unwrap_or(12)))
-    }
-
-    /// CUDA 12's name for it.
+    /// The second revision is CUDA 12's.
     #[names(cudaGetDeviceProperties_v2)]
-    fn get_properties_12(call: Call, to: Buffer, ordinal: i32) -> Result<()> {
-        get_properties(call, to, ordinal)
-    }
-
-    /// A device is not its own peer.
-    #[names(cudaDeviceCanAccessPeer, cuDeviceCanAccessPeer)]
-    fn can_access_peer(call: Call, answer: Out<i32>, ordinal: i32, peer: i32) -> Result<()> {
-        call.device_at(ordinal)?;
-        call.device_at(peer)?;
-        answer.set(0)
-    }
-
-    #[names(cudaDeviceEnablePeerAccess)]
-    fn enable_peer_access(call: Call, _peer: i32, _flags: u32) -> Result<()> {
-        call.device()?;
-        Err(Code::InvalidDevice.into())
-    }
-
-    #[names(cudaDeviceDisablePeerAccess)]
-    fn disable_peer_access(call: Call, peer: i32) -> Result<()> {
-        call.device_at(peer)?;
-        Err(Code::PeerAccessNotEnabled.into())
+    #[by_toolkit(cudaGetDeviceProperties)]
+    fn get_properties(call: Call, to: Buffer, ordinal: i32) -> Result<()> {
+        to.fill(&properties::structure(call.device_at(ordinal)?, call.toolkit.unwrap_or(12)))
     }
 
     #[names(cuModuleGetLoadingMode)]

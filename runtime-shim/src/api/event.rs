@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use warpstep_device::Event;
+use warpstep_device::{Event, Stream, Work};
 
 use super::prelude::*;
 use crate::contexts::EVENTS;
@@ -10,6 +10,12 @@ use crate::contexts::EVENTS;
 const BLOCKING_SYNC: u32 = 1;
 const DISABLE_TIMING: u32 = 2;
 const INTERPROCESS: u32 = 4;
+
+/// Whether the flags of a record or a wait make it a node of the stream's capture.
+pub fn is_external(stream: &Stream, flags: u32) -> Result<bool> {
+    require(flags <= 1)?;
+    if flags == 1 && stream.capture()?.is_none() { Err(Code::IllegalState.into()) } else { Ok(flags == 1) }
+}
 
 export!(
     #[names(cudaEventCreate)]
@@ -23,7 +29,11 @@ export!(
         context.check()?;
         require(flags & !(BLOCKING_SYNC | DISABLE_TIMING | INTERPROCESS) == 0)?;
         require(flags & INTERPROCESS == 0 || !is_timed)?;
-        event.set_with(|| Ok(EVENTS.add((Arc::new(Event::new(is_timed)), context.id()))))
+        event.set_with(|| {
+            let handle = Handle::fresh();
+            EVENTS.add_as(handle, (Arc::new(Event::new(is_timed, handle.0)), context.id()));
+            Ok(handle)
+        })
     }
 
     #[names(cudaEventDestroy, cuEventDestroy, cuEventDestroy_v2)]
@@ -34,7 +44,7 @@ export!(
 
     #[names(cudaEventRecord, cudaEventRecord_ptsz, cuEventRecord, cuEventRecord_ptsz)]
     fn record(call: Call, event: Handle, stream: Handle) -> Result<()> {
-        Ok(call.stream(stream)?.record(call.event(event)?)?)
+        record_with_flags(call, event, stream, 0)
     }
 
     #[names(
@@ -44,14 +54,25 @@ export!(
         cuEventRecordWithFlags_ptsz
     )]
     fn record_with_flags(call: Call, event: Handle, stream: Handle, flags: u32) -> Result<()> {
-        require(flags <= 1)?;
-        record(call, event, stream)
+        let (stream, (event, context)) = (call.stream(stream)?, EVENTS.get(event)?);
+        if context != stream.context().id() {
+            return Err(Code::InvalidHandle.into());
+        }
+        Ok(if is_external(&stream, flags)? {
+            stream.submit(Work::Record(event))
+        } else {
+            stream.record(event)
+        }?)
     }
 
-    /// A query is a wait, since work has run by the time that it is submitted.
-    #[names(cudaEventSynchronize, cuEventSynchronize, cudaEventQuery, cuEventQuery)]
+    #[names(cudaEventSynchronize, cuEventSynchronize)]
     fn synchronize(call: Call, event: Handle) -> Result<()> {
         Ok(call.event(event)?.synchronize()?)
+    }
+
+    #[names(cudaEventQuery, cuEventQuery)]
+    fn query(call: Call, event: Handle) -> Result<()> {
+        Ok(call.event(event)?.query()?)
     }
 
     #[names(cudaEventElapsedTime, cudaEventElapsedTime_v2, cuEventElapsedTime, cuEventElapsedTime_v2)]

@@ -1,6 +1,6 @@
-//! Memsets. None of them blocks the host.
+//! Memsets. One blocks the host only if it has no stream and the host can see its memory.
 
-use warpstep_device::{Address, Extent, Pattern, Rows};
+use warpstep_device::{Address, Extent, Pattern, Rows, Work};
 
 use super::memory::Pitched;
 use super::prelude::*;
@@ -23,7 +23,11 @@ export!(
         let rows = Rows { start: Address::device(to.pointer), pitch: to.pitch, slice_height: to.height };
         let pattern = call.pattern(value);
         let width = extent.width.saturating_mul(pattern.bytes());
-        Ok(call.stream(stream)?.fill(rows, pattern, Extent { width, ..extent })?)
+        let stream = call.stream(stream)?;
+        stream.submit(Work::fill(stream.context(), rows, pattern, Extent { width, ..extent })?)?;
+        let is_seen =
+            || call.device().ok()?.allocation_at(to.pointer).filter(|it| it.kind.is_host_accessible());
+        Ok(if call.name.contains("Async") || is_seen().is_none() { Ok(()) } else { stream.synchronize() }?)
     }
 
     #[names(cudaMemset3D, cudaMemset3D_ptds)]

@@ -1,7 +1,7 @@
-//! Kernels' attributes and occupancy.
+//! Kernels' names and attributes.
 
 use warpstep_device::abi::function::{numbered, structure};
-use warpstep_device::{Function, WARP_SIZE};
+use warpstep_device::{Context, Function};
 
 use super::context::{check_bank_size, check_cache_preference};
 use super::prelude::*;
@@ -15,19 +15,24 @@ const CLUSTER_DEPTH: u32 = 13;
 const NON_PORTABLE_CLUSTER: u32 = 14;
 const CLUSTER_POLICY: u32 = 15;
 
-pub fn change(call: Call, function: &Function, attribute: u32, value: i32) -> Result<()> {
+pub fn change(context: &Context, function: &Function, attribute: u32, value: i32) -> Result<()> {
     match attribute {
-        MAX_DYNAMIC_SHARED => Ok(function.set_max_dynamic_shared(call.device()?.gpu(), value as u32)?),
+        MAX_DYNAMIC_SHARED => Ok(function.set_max_dynamic_shared(context.device().gpu(), value as u32)?),
         SHARED_CARVEOUT => Ok(function.set_shared_carveout(value)?),
-        CLUSTER_WIDTH..=CLUSTER_DEPTH => Err(call.unsupported("of a cluster size")),
-        NON_PORTABLE_CLUSTER | CLUSTER_POLICY => Ok(()),
+        CLUSTER_WIDTH..=CLUSTER_DEPTH => {
+            Ok(function.require_cluster((attribute - CLUSTER_WIDTH) as usize, value as u32)?)
+        }
+        NON_PORTABLE_CLUSTER => {
+            function.allow_large_clusters(value != 0);
+            Ok(())
+        }
+        CLUSTER_POLICY => Ok(function.set_cluster_policy(value as u32)?),
         _ => Err(Code::InvalidValue.into()),
     }
 }
 
 export!(
-    #[names(cudaFuncGetAttributes)]
-    #[versions(11, 12, 13)]
+    #[by_toolkit(cudaFuncGetAttributes)]
     fn get_attributes(call: Call, to: Buffer, kernel: Handle) -> Result<()> {
         to.fill(&structure(&call.measured_function(kernel)?.attributes(), call.toolkit.unwrap_or(13)))
     }
@@ -40,7 +45,7 @@ export!(
 
     #[names(cudaFuncSetAttribute, cuFuncSetAttribute)]
     fn set_attribute(call: Call, kernel: Handle, attribute: u32, value: i32) -> Result<()> {
-        change(call, &*call.function(kernel)?, attribute, value)
+        change(&*call.context()?, &*call.function(kernel)?, attribute, value)
     }
 
     #[names(cudaFuncSetCacheConfig, cuFuncSetCacheConfig)]
@@ -55,7 +60,28 @@ export!(
         check_bank_size(size)
     }
 
-    #[names(cudaFuncGetParamInfo, cuFuncGetParamInfo)]
+    #[names(cudaFuncGetName, cuFuncGetName, cuKernelGetName)]
+    fn get_name(call: Call, name: Out<usize>, kernel: Handle) -> Result<()> {
+        name.set(call.identify(kernel)?.1)
+    }
+
+    #[names(cuFuncGetModule, cuKernelGetLibrary)]
+    fn get_module(call: Call, module: Out<Handle>, kernel: Handle) -> Result<()> {
+        module.set(call.identify(kernel)?.0)
+    }
+
+    #[names(cuFuncLoad)]
+    fn load(call: Call, kernel: Handle) -> Result<()> {
+        call.function(kernel).map(drop)
+    }
+
+    /// Asking loads it.
+    #[names(cuFuncIsLoaded)]
+    fn is_loaded(call: Call, state: Out<u32>, kernel: Handle) -> Result<()> {
+        load(call, kernel).and_then(|()| state.set(1))
+    }
+
+    #[names(cudaFuncGetParamInfo, cuFuncGetParamInfo, cuKernelGetParamInfo)]
     fn get_parameter(
         call: Call,
         kernel: Handle,
@@ -63,7 +89,7 @@ export!(
         offset: Out<usize>,
         size: Out<usize>,
     ) -> Result<()> {
-        let function = call.function(kernel)?;
+        let function = call.function_in(&*call.any_context()?, kernel)?;
         let place = function.parameters()?.get(index).ok_or(Code::InvalidValue)?;
         size.offer(place.len());
         offset.set(place.start)
@@ -73,52 +99,5 @@ export!(
     #[names(__cudaGetKernel, cudaGetKernel, cudaGetFuncBySymbol)]
     fn get_handle(_: Call, handle: Out<Handle>, kernel: Handle) -> Result<()> {
         if modules::is_kernel(kernel) { handle.set(kernel) } else { Err(Code::InvalidDeviceFunction.into()) }
-    }
-
-    /// The twins' last parameter, a flag about caching, changes nothing on recent GPUs.
-    #[names(
-        cudaOccupancyMaxActiveBlocksPerMultiprocessor,
-        cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags,
-        cuOccupancyMaxActiveBlocksPerMultiprocessor,
-        cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags
-    )]
-    fn get_resident_blocks(
-        call: Call,
-        blocks: Out<u32>,
-        kernel: Handle,
-        threads: i32,
-        shared: u64,
-    ) -> Result<()> {
-        require(threads > 0)?;
-        blocks.set(call.measured_function(kernel)?.resident_blocks(
-            call.device()?.gpu(),
-            threads as u32,
-            shared,
-        ))
-    }
-
-    /// Suggests the largest block among those that keep the most threads resident.
-    #[names(cuOccupancyMaxPotentialBlockSize, cuOccupancyMaxPotentialBlockSizeWithFlags)]
-    fn suggest_block(
-        call: Call,
-        grid: Out<u32>,
-        block: Out<u32>,
-        kernel: Handle,
-        shared_for: Option<extern "C" fn(u32) -> u64>,
-        shared: u64,
-        limit: i32,
-    ) -> Result<()> {
-        let (function, gpu) = (call.measured_function(kernel)?, call.device()?.gpu());
-        require(limit >= 0)?;
-        let largest = function.attributes().max_threads.min(if limit == 0 { u32::MAX } else { limit as u32 });
-        let sizes = (1..=largest.div_ceil(WARP_SIZE)).map(|warps| largest.min(warps * WARP_SIZE));
-        let resident =
-            |threads| function.resident_blocks(gpu, threads, shared_for.map_or(shared, |f| f(threads)));
-        let best = sizes
-            .map(|threads| (threads, resident(threads)))
-            .max_by_key(|(threads, blocks)| threads * blocks);
-        let (threads, blocks) = best.filter(|&(_, blocks)| blocks > 0).unwrap_or_default();
-        grid.set(blocks * gpu.sms)?;
-        block.set(threads)
     }
 );

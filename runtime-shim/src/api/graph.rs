@@ -1,131 +1,139 @@
 //! Graphs as wholes: making, instantiating, updating and launching them.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use warpstep_device::{Graph, Mismatch, Plan};
 
 use super::prelude::*;
-use crate::handles::Table;
+use crate::graphs::{self, PLANS, find, find_plan};
 
-pub static GRAPHS: Table<Arc<Named>> = Table::new();
-/// Each node's graph and its number there.
-static NODES: Table<(Arc<Graph>, usize)> = Table::new();
-static PLANS: Table<Arc<Mutex<Arc<Plan>>>> = Table::new();
-
-/// `cudaGraphInstantiateFlagDeviceLaunch`. The other flags are hints.
+// `cudaGraphInstantiateFlags`. The others are hints.
+const UPLOAD: u64 = 2;
 const DEVICE_LAUNCH: u64 = 4;
+const KNOWN_FLAGS: u64 = 0xf & !UPLOAD;
 
-/// A graph, with the handles of as many of its nodes as the program has been given.
-pub struct Named {
-    pub graph: Arc<Graph>,
-    nodes: Mutex<Vec<Handle>>,
+/// `cudaGraphInstantiateParams`
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Instantiation {
+    flags: u64,
+    upload_stream: Handle,
+    blamed: Handle,
+    result: u32,
 }
 
-impl Named {
-    pub fn new(graph: Arc<Graph>) -> Arc<Self> {
-        Arc::new(Self { graph, nodes: Mutex::default() })
-    }
-
-    pub fn handle(&self, node: usize) -> Handle {
-        let mut nodes = self.nodes.lock();
-        let unnamed = nodes.len()..=node;
-        nodes.extend(unnamed.map(|number| NODES.add((self.graph.clone(), number))));
-        nodes[node]
-    }
-
-    /// The numbers of some of its nodes.
-    pub fn numbers(&self, nodes: In<Handle>, count: usize) -> Result<Vec<usize>> {
-        let number =
-            |&node| NODES.find(node).filter(|(graph, _)| Arc::ptr_eq(graph, &self.graph)).map(|it| it.1);
-        nodes.slice(count)?.iter().map(number).collect::<Option<_>>().ok_or(Code::InvalidValue.into())
-    }
-
-    /// Gives the number of these nodes, or with an array as many as fit in it.
-    fn list(&self, nodes: Vec<usize>, to: Buffer, count: Out<usize>) -> Result<()> {
-        if to.is_null() {
-            return count.set(nodes.len());
-        }
-        let room = count.current()?;
-        let handles = nodes.iter().map(|&node| self.handle(node)).chain(std::iter::repeat(Handle::NULL));
-        to.fill(&handles.take(room).flat_map(|handle| handle.0.to_ne_bytes()).collect::<Vec<_>>())?;
-        count.set(nodes.len().min(room))
-    }
+/// `cudaGraphExecUpdateResultInfo`
+#[repr(C)]
+struct UpdateReport {
+    result: u32,
+    blamed: Handle,
+    blamed_dependency: Handle,
 }
 
-impl Drop for Named {
-    fn drop(&mut self) {
-        self.nodes.get_mut().iter().for_each(|&node| _ = NODES.remove(node));
-    }
-}
-
-pub fn find(graph: Handle) -> Result<Arc<Named>> {
-    GRAPHS.find(graph).ok_or(Code::InvalidValue.into())
-}
-
-fn find_plan(plan: Handle) -> Result<Arc<Mutex<Arc<Plan>>>> {
-    PLANS.find(plan).ok_or(Code::InvalidValue.into())
-}
-
-/// Gives `report` the `cudaGraphExecUpdateResult`.
-fn update(plan: Handle, graph: Handle, report: impl FnOnce(u32)) -> Result<()> {
-    let (slot, new) = (find_plan(plan)?, find(graph)?.graph.instantiate()?);
-    let mut plan = slot.lock();
-    let mismatch = plan.mismatch(&new);
-    report(match mismatch {
-        None => 0,
-        Some(Mismatch::Topology) => 2,
-        Some(Mismatch::NodeType) => 3,
-    });
-    if mismatch.is_some() {
-        return Err(Code::GraphUpdateFailure.into());
-    }
-    *plan = new;
-    Ok(())
+fn update(plan: Handle, graph: Handle, report: impl FnOnce(UpdateReport)) -> Result<()> {
+    let (plan, graph) = (find_plan(plan)?, find(graph)?);
+    let (result, node) = match plan.update(&graph) {
+        Ok(()) => (0, None),
+        Err(Mismatch::Topology(node)) => (2, node),
+        Err(Mismatch::NodeType(node)) => (3, Some(node)),
+    };
+    let blamed = node.map_or(Handle::NULL, |node| graphs::node_handle(&graph, node));
+    report(UpdateReport { result, blamed, blamed_dependency: Handle::NULL });
+    if result == 0 { Ok(()) } else { Err(Code::GraphUpdateFailure.into()) }
 }
 
 export!(
     #[names(cudaGraphCreate, cuGraphCreate)]
-    fn create(_: Call, graph: Out<Handle>, flags: u32) -> Result<()> {
+    fn create(call: Call, graph: Out<Handle>, flags: u32) -> Result<()> {
+        call.device()?;
         require(flags == 0)?;
-        graph.set_with(|| Ok(GRAPHS.add(Named::new(Arc::default()))))
+        graph.set_with(|| Ok(graphs::give(Graph::new())))
+    }
+
+    #[names(cudaGraphClone, cuGraphClone)]
+    fn duplicate(_: Call, copy: Out<Handle>, graph: Handle) -> Result<()> {
+        let graph = find(graph)?;
+        // As on hardware, a graph that allocates has no copies.
+        copy.set_with(|| {
+            if graph.leases().is_empty() {
+                Ok(graphs::give(graph.duplicate()))
+            } else {
+                Err(Code::NotSupported.into())
+            }
+        })
+    }
+
+    #[names(cudaGraphNodeFindInClone, cuGraphNodeFindInClone)]
+    fn find_in_copy(_: Call, found: Out<Handle>, node: Handle, copy: Handle) -> Result<()> {
+        let ((original, number), copy) = (graphs::find_node(node)?, find(copy)?);
+        require(copy.origin() == Some(original.id()) && copy.dependencies(number).is_ok())?;
+        found.set(graphs::node_handle(&copy, number))
     }
 
     #[names(cudaGraphDestroy, cuGraphDestroy)]
     fn destroy(_: Call, graph: Handle) -> Result<()> {
-        require(GRAPHS.remove(graph).is_ok())
+        graphs::take(graph).map(drop).map(|()| graphs::sweep())
     }
 
-    #[names(cudaGraphGetNodes, cuGraphGetNodes)]
-    fn get_nodes(_: Call, graph: Handle, nodes: Buffer, count: Out<usize>) -> Result<()> {
-        let named = find(graph)?;
-        named.list((0..named.graph.nodes()).collect(), nodes, count)
+    #[names(cudaGraphDebugDotPrint, cuGraphDebugDotPrint)]
+    fn draw(_: Call, graph: Handle, path: Text) -> Result<()> {
+        let (text, path) = (find(graph)?.to_dot(), OsStr::from_bytes(path.text()?.to_bytes()));
+        std::fs::write(path, text).map_err(|_| Code::OperatingSystem.into())
     }
 
-    #[names(cudaGraphGetRootNodes, cuGraphGetRootNodes)]
-    fn get_roots(_: Call, graph: Handle, nodes: Buffer, count: Out<usize>) -> Result<()> {
-        let named = find(graph)?;
-        named.list(named.graph.roots(), nodes, count)
+    #[names(cudaGraphConditionalHandleCreate)]
+    fn add_condition(call: Call, condition: Out<u64>, graph: Handle, default: u32, flags: u32) -> Result<()> {
+        driver_add_condition(call, condition, graph, Handle::NULL, default, flags)
+    }
+
+    #[names(cuGraphConditionalHandleCreate)]
+    fn driver_add_condition(
+        call: Call,
+        condition: Out<u64>,
+        graph: Handle,
+        context: Handle,
+        default: u32,
+        flags: u32,
+    ) -> Result<()> {
+        let (graph, session) = (find(graph)?, call.session_or_current(context)?);
+        require(flags <= 1)?;
+        condition.set_with(|| Ok(graph.add_condition(&session.context, (flags == 1).then_some(default))))
     }
 
     #[names(cudaGraphInstantiateWithFlags, cuGraphInstantiateWithFlags)]
     fn instantiate(call: Call, plan: Out<Handle>, graph: Handle, flags: u64) -> Result<()> {
+        let graph = find(graph)?;
+        require(flags & !KNOWN_FLAGS == 0)?;
         if flags & DEVICE_LAUNCH != 0 {
             return Err(call.unsupported("for launch from a kernel"));
         }
-        plan.set_with(|| Ok(PLANS.add(Arc::new(Mutex::new(find(graph)?.graph.instantiate()?)))))
+        plan.set_with(|| Ok(PLANS.add(Arc::new(Plan::new(&graph, flags)?))))
     }
 
-    /// CUDA 11 has places for a faulty node and a log where later versions have flags.
-    #[names(cudaGraphInstantiate)]
-    #[versions(11, 12, 13)]
-    fn instantiate_by_toolkit(call: Call, plan: Out<Handle>, graph: Handle, flags: u64) -> Result<()> {
-        instantiate(call, plan, graph, if call.toolkit == Some(11) { 0 } else { flags })
-    }
-
+    /// The driver and CUDA 11 have places for a faulty node and a log where later runtimes have flags.
     #[names(cuGraphInstantiate, cuGraphInstantiate_v2)]
-    fn instantiate_with_log(call: Call, plan: Out<Handle>, graph: Handle) -> Result<()> {
-        instantiate(call, plan, graph, 0)
+    #[by_toolkit(cudaGraphInstantiate)]
+    fn instantiate_plainly(call: Call, plan: Out<Handle>, graph: Handle, flags: u64) -> Result<()> {
+        instantiate(call, plan, graph, if call.toolkit >= Some(12) { flags } else { 0 })
+    }
+
+    #[names(
+        cudaGraphInstantiateWithParams,
+        cudaGraphInstantiateWithParams_ptsz,
+        cuGraphInstantiateWithParams,
+        cuGraphInstantiateWithParams_ptsz
+    )]
+    fn instantiate_as(call: Call, plan: Out<Handle>, graph: Handle, how: Out<Instantiation>) -> Result<()> {
+        let given = how.current()?;
+        let result = instantiate(call, plan, graph, given.flags & !UPLOAD);
+        how.set(Instantiation { blamed: Handle::NULL, result: result.is_err().into(), ..given }).and(result)
+    }
+
+    #[names(cudaGraphExecGetFlags, cuGraphExecGetFlags)]
+    fn get_flags(_: Call, plan: Handle, flags: Out<u64>) -> Result<()> {
+        flags.set(find_plan(plan)?.flags)
     }
 
     #[names(cudaGraphExecDestroy, cuGraphExecDestroy)]
@@ -133,51 +141,38 @@ export!(
         require(PLANS.remove(plan).is_ok())
     }
 
-    /// The result is followed by two nodes to blame, which are left null.
-    #[names(cuGraphExecUpdate_v2)]
-    fn update_with_report(_: Call, plan: Handle, graph: Handle, report: Out<[u64; 3]>) -> Result<()> {
-        update(plan, graph, |result| report.offer([result.into(), 0, 0]))
-    }
-
-    #[names(cudaGraphExecUpdate)]
-    #[versions(12, 13)]
-    fn runtime_update_with_report(
+    /// The first revision, which is CUDA 11's, gives the node to blame and the result apart.
+    #[names(cuGraphExecUpdate, cuGraphExecUpdate_v2)]
+    #[by_toolkit(cudaGraphExecUpdate)]
+    fn update_plan(
         call: Call,
         plan: Handle,
         graph: Handle,
-        report: Out<[u64; 3]>,
-    ) -> Result<()> {
-        update_with_report(call, plan, graph, report)
-    }
-
-    #[names(cuGraphExecUpdate)]
-    fn update_with_node(
-        _: Call,
-        plan: Handle,
-        graph: Handle,
-        node: Out<Handle>,
+        third: Out<UpdateReport>,
         result: Out<u32>,
     ) -> Result<()> {
-        node.offer(Handle::NULL);
-        update(plan, graph, |code| result.offer(code))
+        update(plan, graph, |report| {
+            if call.is_revised(2) || call.toolkit == Some(12) {
+                return third.offer(report);
+            }
+            third.field(0).offer(report.blamed);
+            result.offer(report.result);
+        })
     }
 
-    #[names(cudaGraphExecUpdate)]
-    #[versions(11)]
-    fn runtime_update_with_node(
-        call: Call,
-        plan: Handle,
-        graph: Handle,
-        node: Out<Handle>,
-        result: Out<u32>,
-    ) -> Result<()> {
-        update_with_node(call, plan, graph, node, result)
+    #[names(cudaGraphNodeSetEnabled, cuGraphNodeSetEnabled)]
+    fn set_enabled(_: Call, plan: Handle, node: Handle, is_enabled: u32) -> Result<()> {
+        Ok(find_plan(plan)?.enabled(graphs::node_name(node)?, Some(is_enabled != 0)).map(drop)?)
+    }
+
+    #[names(cudaGraphNodeGetEnabled, cuGraphNodeGetEnabled)]
+    fn get_enabled(_: Call, plan: Handle, node: Handle, is_enabled: Out<u32>) -> Result<()> {
+        is_enabled.set(find_plan(plan)?.enabled(graphs::node_name(node)?, None)?.into())
     }
 
     #[names(cudaGraphLaunch, cudaGraphLaunch_ptsz, cuGraphLaunch, cuGraphLaunch_ptsz)]
     fn launch(call: Call, plan: Handle, stream: Handle) -> Result<()> {
-        let plan = find_plan(plan)?.lock().clone();
-        Ok(call.stream(stream)?.launch_graph(plan)?)
+        Ok(call.stream(stream)?.launch_graph(&*find_plan(plan)?)?)
     }
 
     #[names(cudaGraphUpload, cudaGraphUpload_ptsz, cuGraphUpload, cuGraphUpload_ptsz)]

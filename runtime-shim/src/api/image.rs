@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::{env, fs, path, slice};
 
-use warpstep_device::{Error as DeviceError, Library};
+use warpstep_device::{Error as DeviceError, Library, is_mapped};
 use warpstep_frontend::fatbin;
 
 use super::prelude::*;
@@ -30,7 +30,14 @@ struct Wrapper {
 /// A library with its own copy of a wrapper's fatbins, a fatbin, a cubin or PTX text.
 pub fn copy(image: In<u8>) -> Result<Library> {
     const NAME: &str = "the loaded module";
-    read(image, NAME.into(), |image| Ok(image.slice(length(image, NAME)?)?.to_vec().into()))
+    read(image, NAME.into(), |image| {
+        let (start, bytes) = (image.address() as u64, length(image, NAME)?);
+        if !is_mapped(start..start + bytes as u64) {
+            let message = format!("{NAME} is cut off: it claims to have {bytes} bytes");
+            return Err(DeviceError::InvalidImage(message).into());
+        }
+        Ok(image.slice(bytes)?.to_vec().into())
+    })
 }
 
 /// A library with the contents of a file.

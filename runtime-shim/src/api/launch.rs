@@ -1,6 +1,8 @@
 //! Launching kernels.
 
-use warpstep_device::{Function, Shape};
+use std::sync::Arc;
+
+use warpstep_device::{Context, Function, Shape, Work};
 
 use super::prelude::*;
 use crate::call::ThreadStack;
@@ -11,10 +13,11 @@ const BUFFER_POINTER: usize = 1;
 const BUFFER_SIZE: usize = 2;
 
 // The launch attributes that are more than hints.
-const COOPERATIVE: u32 = 2;
-const CLUSTER_DIMENSION: u32 = 4;
+pub const COOPERATIVE: u32 = 2;
+pub const CLUSTER_DIMENSION: u32 = 4;
 const PROGRAMMATIC_EVENT: u32 = 7;
 const COMPLETION_EVENT: u32 = 12;
+const DEVICE_UPDATABLE: u32 = 13;
 
 /// A pointer to each argument.
 pub type Arguments = In<In<u8>>;
@@ -37,7 +40,7 @@ struct Attribute {
 /// `cudaLaunchConfig_t` or `CUlaunchConfig`, which differ in the type of one size.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Configuration<Size> {
+pub struct Configuration<Size> {
     grid: Dim3,
     block: Dim3,
     shared_bytes: Size,
@@ -48,6 +51,26 @@ struct Configuration<Size> {
 
 pub fn shape(grid: Dim3, block: Dim3, shared_bytes: u64) -> Shape {
     Shape::new(grid.0, block.0, shared_bytes)
+}
+
+/// A shape with a launch attribute, if that is one which changes it.
+pub fn with_attribute(shape: Shape, id: u32, value: [u32; 3]) -> Shape {
+    match id {
+        CLUSTER_DIMENSION => Shape { cluster: Some(value).filter(|&size| size != [0; 3]), ..shape },
+        COOPERATIVE => Shape { cooperative: value[0] != 0, ..shape },
+        _ => shape,
+    }
+}
+
+impl<Size: Copy + Into<u64>> Configuration<Size> {
+    fn attributes(&self) -> Result<&[Attribute]> {
+        self.attributes.slice(self.attribute_count as usize)
+    }
+
+    pub fn shape(&self) -> Result<Shape> {
+        let plain = shape(self.grid, self.block, self.shared_bytes.into());
+        Ok(self.attributes()?.iter().fold(plain, |shape, it| with_attribute(shape, it.id, it.value)))
+    }
 }
 
 fn gather(function: &Function, arguments: Arguments) -> Result<Vec<u8>> {
@@ -82,31 +105,49 @@ impl Call {
         self.name.contains("Cooperative")
     }
 
-    pub fn launch(
+    pub fn kernel_work(
+        self,
+        context: Arc<Context>,
+        kernel: Handle,
+        shape: Shape,
+        parameters: impl FnOnce(&Function) -> Result<Vec<u8>>,
+    ) -> Result<Work> {
+        let function = self.function_in(&context, kernel)?;
+        let parameters = parameters(&function)?;
+        Ok(Work::launch(context, (function, kernel.0), shape, parameters)?)
+    }
+
+    fn launch(
         self,
         kernel: Handle,
         (shape, stream): (Shape, Handle),
         parameters: impl FnOnce(&Function) -> Result<Vec<u8>>,
     ) -> Result<()> {
         let stream = self.stream(stream)?;
-        let function = self.function_in(stream.context(), kernel)?;
-        let parameters = parameters(&function)?;
-        Ok(stream.launch(function, shape, parameters)?)
+        Ok(stream.submit(self.kernel_work(stream.context().clone(), kernel, shape, parameters)?)?)
     }
 
-    fn configure(self, configuration: In<Configuration<impl Copy + Into<u64>>>) -> Result<(Shape, Handle)> {
-        let Configuration { grid, block, shared_bytes, stream, attributes, attribute_count } =
-            configuration.get()?;
-        let mut shape = shape(grid, block, shared_bytes.into());
-        for attribute in attributes.slice(attribute_count as usize)? {
-            match attribute.id {
-                CLUSTER_DIMENSION => shape.cluster = Some(attribute.value),
-                COOPERATIVE => shape.cooperative = attribute.value[0] != 0,
-                PROGRAMMATIC_EVENT | COMPLETION_EVENT => return Err(self.unsupported("with an event")),
+    /// An event that may fire as early as the kernel's start fires at its end.
+    fn launch_configured(
+        self,
+        kernel: Handle,
+        configuration: Configuration<impl Copy + Into<u64>>,
+        parameters: impl FnOnce(&Function) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        let mut events = Vec::new();
+        for &Attribute { id, value: [low, high, _], .. } in configuration.attributes()? {
+            match id {
+                PROGRAMMATIC_EVENT | COMPLETION_EVENT => {
+                    events.push(self.event(Handle((high as usize) << 32 | low as usize))?)
+                }
+                DEVICE_UPDATABLE if low != 0 => {
+                    return Err(self.unsupported("of a node that kernels can update"));
+                }
                 _ => {}
             }
         }
-        Ok((shape, stream))
+        self.launch(kernel, (configuration.shape()?, configuration.stream), parameters)?;
+        events.into_iter().try_for_each(|event| Ok(self.stream(configuration.stream)?.record(event)?))
     }
 }
 
@@ -134,7 +175,7 @@ export!(
     }
 
     /// Exported by version because CUDA 13 changed the error for a bad shape.
-    #[names(
+    #[by_toolkit(
         cudaLaunchKernel,
         cudaLaunchKernel_ptsz,
         __cudaLaunchKernel,
@@ -142,7 +183,6 @@ export!(
         cudaLaunchCooperativeKernel,
         cudaLaunchCooperativeKernel_ptsz
     )]
-    #[versions(11, 12, 13)]
     fn launch(
         call: Call,
         kernel: Handle,
@@ -156,15 +196,14 @@ export!(
         call.launch(kernel, (shape, stream), |function| gather(function, arguments))
     }
 
-    #[names(cudaLaunchKernelExC, cudaLaunchKernelExC_ptsz)]
-    #[versions(11, 12, 13)]
+    #[by_toolkit(cudaLaunchKernelExC, cudaLaunchKernelExC_ptsz)]
     fn launch_configured(
         call: Call,
         configuration: In<Configuration<u64>>,
         kernel: Handle,
         arguments: Arguments,
     ) -> Result<()> {
-        call.launch(kernel, call.configure(configuration)?, |function| gather(function, arguments))
+        call.launch_configured(kernel, configuration.get()?, |function| gather(function, arguments))
     }
 
     /// The cooperative twins have no `extra`.
@@ -200,7 +239,7 @@ export!(
         arguments: Arguments,
         extra: Arguments,
     ) -> Result<()> {
-        call.launch(kernel, call.configure(configuration)?, |function| {
+        call.launch_configured(kernel, configuration.get()?, |function| {
             gather_either(function, arguments, extra)
         })
     }

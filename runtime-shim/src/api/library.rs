@@ -13,12 +13,22 @@ use crate::modules::{MODULES, Module};
 
 impl Call {
     /// These calls need no current context, and then ask about a library in the primary one.
-    fn any_context(self) -> Result<Arc<Context>> {
+    pub(super) fn any_context(self) -> Result<Arc<Context>> {
         if contexts::current().is_some() {
             self.context()
         } else {
             Ok(self.primary(0)?.session.context.clone())
         }
+    }
+
+    /// The same, for a given device.
+    fn context_on(self, ordinal: i32) -> Result<Arc<Context>> {
+        let (primary, current) = (self.primary(ordinal)?, self.any_context()?);
+        Ok(if current.device().ordinal() as i32 == ordinal {
+            current
+        } else {
+            primary.session.context.clone()
+        })
     }
 
     fn add_library(self, library: Out<Handle>, read: impl FnOnce() -> Result<Library>) -> Result<()> {
@@ -69,7 +79,7 @@ export!(
         MODULES.get(library)?.instance(&*call.context()?).and_then(|_| module.set(library))
     }
 
-    #[names(cuLibraryGetGlobal, cudaLibraryGetGlobal)]
+    #[names(cuLibraryGetGlobal, cudaLibraryGetGlobal, cuLibraryGetManaged, cudaLibraryGetManaged)]
     fn get_variable(
         call: Call,
         address: Out<u64>,
@@ -93,15 +103,31 @@ export!(
         kernel: Handle,
         ordinal: i32,
     ) -> Result<()> {
-        let (gpu, function) =
-            (call.device_at(ordinal)?.gpu(), call.function_in(&*call.any_context()?, kernel)?);
-        function.measure(gpu);
+        let function = call.function_in(&*call.context_on(ordinal)?, kernel)?;
+        function.measure(call.device_at(ordinal)?.gpu());
         value.set(*numbered(&function.attributes()).get(attribute as usize).ok_or(Code::InvalidValue)?)
     }
 
     #[names(cuKernelSetAttribute)]
     fn set_attribute(call: Call, attribute: u32, value: i32, kernel: Handle, ordinal: i32) -> Result<()> {
-        call.device_at(ordinal)?;
-        function::change(call, &*call.function_in(&*call.any_context()?, kernel)?, attribute, value)
+        let context = call.context_on(ordinal)?;
+        function::change(&context, &*call.function_in(&context, kernel)?, attribute, value)
+    }
+
+    #[names(cudaKernelSetAttributeForDevice)]
+    fn runtime_set_attribute(
+        call: Call,
+        kernel: Handle,
+        attribute: u32,
+        value: i32,
+        ordinal: i32,
+    ) -> Result<()> {
+        set_attribute(call, attribute, value, kernel, ordinal)
+    }
+
+    #[names(cuKernelSetCacheConfig)]
+    fn set_cache_preference(call: Call, kernel: Handle, preference: u32, ordinal: i32) -> Result<()> {
+        call.function_in(&*call.context_on(ordinal)?, kernel)
+            .and(super::context::check_cache_preference(preference))
     }
 );

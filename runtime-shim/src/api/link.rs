@@ -6,21 +6,26 @@ use parking_lot::Mutex;
 use warpstep_device::{Library, Linker};
 
 use super::image;
+use super::log::Log;
 use super::prelude::*;
 use crate::handles::Table;
 
-static LINKS: Table<Arc<Mutex<Linker>>> = Table::new();
+static LINKS: Table<Arc<Mutex<(Linker, Log)>>> = Table::new();
 
 fn add(call: Call, link: Handle, input: Library) -> Result<()> {
-    Ok(LINKS.get(link)?.lock().add(call.device()?, &input)?)
+    let link = LINKS.get(link)?;
+    let (linker, log) = &mut *link.lock();
+    log.note(linker.add(call.device_at(call.ordinal()?)?, &input).map_err(Into::into))
 }
 
-// An input's bytes say what it is. Options tune machine code or name logs; errors go to standard error.
+// An input's bytes say what it is.
 export!(
     #[names(cuLinkCreate, cuLinkCreate_v2)]
-    fn create(call: Call, _count: u32, _options: usize, _values: usize, link: Out<Handle>) -> Result<()> {
+    fn create(call: Call, count: u32, options: In<u32>, values: In<usize>, link: Out<Handle>) -> Result<()> {
         call.context()?;
-        link.set_with(|| Ok(LINKS.add(Arc::default())))
+        link.set_with(|| {
+            Ok(LINKS.add(Arc::new(Mutex::new((Linker::default(), Log::among(count, options, values)?)))))
+        })
     }
 
     #[names(cuLinkAddData, cuLinkAddData_v2)]
@@ -38,8 +43,8 @@ export!(
     #[names(cuLinkComplete)]
     fn complete(call: Call, link: Handle, image: Out<usize>, bytes: Out<usize>) -> Result<()> {
         let link = LINKS.get(link)?;
-        let mut linker = link.lock();
-        let linked = linker.complete(call.device()?)?;
+        let (linker, log) = &mut *link.lock();
+        let linked = log.note(linker.complete(call.device_at(call.ordinal()?)?).map_err(Into::into))?;
         bytes.offer(linked.len());
         image.set(linked.as_ptr().expose_provenance())
     }

@@ -100,8 +100,7 @@ export!(
     }
 
     /// CUDA 11 does not have the last parameter.
-    #[names(cudaGetDriverEntryPoint, cudaGetDriverEntryPoint_ptsz)]
-    #[versions(11, 12, 13)]
+    #[by_toolkit(cudaGetDriverEntryPoint, cudaGetDriverEntryPoint_ptsz)]
     fn get_for_runtime(
         call: Call,
         name: Text,

@@ -23,17 +23,24 @@ pub struct Pitched<P> {
 }
 
 /// `cudaMemLocation`
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
-struct Location {
-    kind: u32,
-    id: i32,
+pub struct Location {
+    pub kind: u32,
+    pub id: i32,
+}
+
+impl Location {
+    pub fn device(ordinal: i32) -> Self {
+        Self { kind: 1, id: ordinal }
+    }
 }
 
 impl Call {
     /// The runtime gives null for no bytes; the driver refuses.
     fn allocate(self, bytes: u64, kind: Kind, flags: u32) -> Result<u64> {
         let context = self.context()?;
+        context.check_captures()?;
         if bytes == 0 && self.is_runtime {
             return Ok(context.check().map(|()| 0)?);
         }
@@ -43,17 +50,17 @@ impl Call {
     /// Programs free null to start the runtime.
     fn free(self, address: u64, kinds: &[Kind]) -> Result<()> {
         let context = self.context()?;
+        context.check_captures()?;
         Ok(if address == 0 { context.check() } else { context.free(address, kinds) }?)
     }
 
-    /// Checks the range of a hint about managed memory. There is only one memory, so hints change nothing.
-    fn check_managed(self, address: u64, bytes: u64) -> Result<()> {
-        let found = self.device()?.allocation_at(address);
-        require(
-            found.is_some_and(|found| {
-                found.kind.is_managed() && bytes <= found.address + found.bytes - address
-            }),
-        )
+    /// The ordinal of the device that a location names, or -1 for the host.
+    pub fn place(self, location: Location) -> Result<i32> {
+        match location.kind {
+            1 => self.device_at(location.id).map(|_| location.id),
+            2..=4 => self.device().map(|_| -1),
+            _ => Err(Code::InvalidValue.into()),
+        }
     }
 }
 
@@ -127,6 +134,7 @@ export!(
             return Err(call.unsupported("of read-only memory"));
         }
         require(flags & !HOST_REGISTER_FLAGS == 0)?;
+        call.context()?.check_captures()?;
         // SAFETY: CUDA obliges the program to keep registered memory until it unregisters it.
         Ok(unsafe { call.context()?.register(address, bytes, flags) }?)
     }
@@ -143,73 +151,5 @@ export!(
         free.offer(context.device().free_bytes());
         total.offer(context.device().gpu().memory_bytes);
         Ok(())
-    }
-
-    #[names(cudaMemPrefetchAsync, cudaMemPrefetchAsync_ptsz)]
-    #[versions(11, 12)]
-    fn prefetch_to_device(call: Call, address: u64, bytes: u64, _ordinal: i32, stream: Handle) -> Result<()> {
-        call.stream(stream)?;
-        call.check_managed(address, bytes)
-    }
-
-    #[names(cuMemPrefetchAsync, cuMemPrefetchAsync_ptsz)]
-    fn driver_prefetch_to_device(
-        call: Call,
-        address: u64,
-        bytes: u64,
-        ordinal: i32,
-        stream: Handle,
-    ) -> Result<()> {
-        prefetch_to_device(call, address, bytes, ordinal, stream)
-    }
-
-    #[names(
-        cudaMemPrefetchAsync_v2,
-        cudaMemPrefetchAsync_v2_ptsz,
-        cuMemPrefetchAsync_v2,
-        cuMemPrefetchAsync_v2_ptsz
-    )]
-    fn prefetch(
-        call: Call,
-        address: u64,
-        bytes: u64,
-        to: Location,
-        flags: u32,
-        stream: Handle,
-    ) -> Result<()> {
-        require(to.kind != 0 && flags == 0)?;
-        prefetch_to_device(call, address, bytes, to.id, stream)
-    }
-
-    #[names(cudaMemPrefetchAsync, cudaMemPrefetchAsync_ptsz)]
-    #[versions(13)]
-    fn prefetch_13(
-        call: Call,
-        address: u64,
-        bytes: u64,
-        to: Location,
-        flags: u32,
-        stream: Handle,
-    ) -> Result<()> {
-        prefetch(call, address, bytes, to, flags, stream)
-    }
-
-    /// The versions differ only in a last parameter, the place that the advice is about.
-    #[names(cudaMemAdvise, cudaMemAdvise_v2, cuMemAdvise, cuMemAdvise_v2)]
-    fn advise(call: Call, address: u64, bytes: u64, advice: u32) -> Result<()> {
-        require((1..=6).contains(&advice))?;
-        call.check_managed(address, bytes)
-    }
-
-    #[names(
-        cudaStreamAttachMemAsync,
-        cudaStreamAttachMemAsync_ptsz,
-        cuStreamAttachMemAsync,
-        cuStreamAttachMemAsync_ptsz
-    )]
-    fn attach(call: Call, stream: Handle, address: u64, bytes: u64, flags: u32) -> Result<()> {
-        call.stream(stream)?;
-        require(matches!(flags, 1 | 2 | 4))?;
-        call.check_managed(address, bytes)
     }
 );

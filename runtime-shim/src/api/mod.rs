@@ -1,12 +1,16 @@
 //! The entry points, one file for each topic.
 
+mod advice;
 mod array;
 mod array_copy;
+mod attribute;
 mod capture;
 mod channel;
 mod context;
 mod copy;
+mod copy_description;
 mod device;
+mod edge;
 mod event;
 mod fill;
 mod function;
@@ -15,10 +19,15 @@ mod image;
 mod launch;
 mod library;
 mod link;
+mod log;
 mod lookup;
+mod mapping;
 mod memory;
 mod module;
 mod node;
+mod node_query;
+mod occupancy;
+mod peer;
 mod pointer;
 mod pool;
 mod registration;
@@ -27,6 +36,8 @@ mod stream;
 mod tensor_map;
 mod texture;
 mod unsupported;
+mod user_object;
+mod word;
 
 /// What every topic needs.
 mod prelude {

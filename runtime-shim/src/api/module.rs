@@ -1,24 +1,9 @@
 //! Modules that the program loads itself, through the driver API.
 
 use super::image;
+use super::log::Log;
 use super::prelude::*;
-use crate::error::Error;
 use crate::modules::{MODULES, Module};
-
-// `CUjit_option` numbers of log buffers. The next number is that of the buffer's size.
-const INFO_LOG: u32 = 3;
-const ERROR_LOG: u32 = 5;
-
-/// Writes to a log among the compiler's options, if the program gave one. The others tune machine code.
-fn write_log(log: u32, text: &str, options: &[u32], values: In<usize>) -> Result<()> {
-    let position = |option| options.iter().position(|&given| given == option);
-    if let (Some(buffer), Some(size)) = (position(log), position(log + 1))
-        && let capacity @ 1.. = values.at(size)? as u32
-    {
-        values.cast::<Buffer>().at(buffer)?.fill_with_text(text, capacity as usize)?;
-    }
-    Ok(())
-}
 
 export!(
     #[names(cuModuleLoadData, cuModuleLoadFatBinary)]
@@ -36,12 +21,7 @@ export!(
         options: In<u32>,
         values: In<usize>,
     ) -> Result<()> {
-        let options = options.slice(count as usize)?;
-        write_log(INFO_LOG, "", options, values)?;
-        let result = load(call, module, image);
-        let errors = if let Err(Error::Device(error)) = &result { error.to_string() } else { String::new() };
-        write_log(ERROR_LOG, &errors, options, values)?;
-        result
+        Log::among(count, options, values)?.note(load(call, module, image))
     }
 
     #[names(cuModuleLoad)]
@@ -53,8 +33,9 @@ export!(
     #[names(cuModuleUnload)]
     fn unload(call: Call, module: Handle) -> Result<()> {
         let context = call.context()?;
-        MODULES.remove(module)?.unload();
-        Ok(context.synchronize()?)
+        let (module, waited) = (MODULES.remove(module)?, context.wait());
+        module.unload();
+        Ok(waited?)
     }
 
     #[names(cuModuleGetFunction)]

@@ -1,7 +1,8 @@
 //! What an address is.
 
-use warpstep_device::{Allocation, Kind};
+use warpstep_device::Allocation;
 
+use super::advice::NO_DEVICE;
 use super::prelude::*;
 use crate::contexts::Session;
 
@@ -9,8 +10,6 @@ use crate::contexts::Session;
 const HOST: u32 = 1;
 const DEVICE: u32 = 2;
 const MANAGED: u32 = 3;
-/// `cudaInvalidDeviceId`
-const NO_DEVICE: i32 = -2;
 /// `cudaHostAllocMapped`, which all pinned memory is.
 const MAPPED: u32 = 2;
 
@@ -21,10 +20,6 @@ struct Attributes {
     ordinal: i32,
     device_address: u64,
     host_address: u64,
-}
-
-fn is_host(kind: Kind) -> bool {
-    matches!(kind, Kind::Pinned | Kind::Registered)
 }
 
 impl Call {
@@ -42,18 +37,25 @@ impl Call {
     ) -> Result<()> {
         let (bytes, value): (usize, fn(u64, Allocation) -> u64) = match attribute {
             1 => (8, |_, found| Session::of(found.context).map_or(0, |session| session.handle.0 as u64)),
-            2 => (4, |_, found| if is_host(found.kind) { HOST } else { DEVICE }.into()),
+            2 => (4, |_, found| if found.kind.is_host() { HOST } else { DEVICE }.into()),
             3 => (8, |address, _| address),
             4 => (8, |address, found| if found.kind.is_host_accessible() { address } else { 0 }),
-            7 => (8, |_, found| found.id),
+            7 | 20 => (8, |_, found| found.id),
             8 => (4, |_, found| found.kind.is_managed().into()),
-            // The device's ordinal.
-            9 => (4, |_, _| 0),
-            11 => (8, |_, found| found.address),
-            12 => (8, |_, found| found.bytes),
-            // Whether it is mapped.
-            13 => (4, |_, _| 1),
-            _ => return Err(self.unsupported(&format!("of attribute {attribute}"))),
+            9 => (4, |_, found| found.device.into()),
+            11 | 19 => (8, |_, found| found.address),
+            12 | 18 => (8, |_, found| found.bytes),
+            // Whether copies to it are synchronous, and whether it is mapped.
+            6 | 13 => (4, |_, _| 1),
+            // The ways in which it can be shared with other processes and hardware.
+            10 | 15 | 21 => (4, |_, _| 0),
+            14 => (8, |_, _| 0),
+            // It can be read and written.
+            16 => (4, |_, _| 3),
+            17 => (8, |_, found| found.pool as u64),
+            // The tokens of an old interface for peers.
+            5 => return to.fill(&[0; 12]),
+            _ => return Err(Code::InvalidValue.into()),
         };
         to.fill(&found.map_or(0, |found| value(address, found)).to_le_bytes()[..bytes])
     }
@@ -64,13 +66,13 @@ export!(
     fn describe(call: Call, attributes: Out<Attributes>, address: u64) -> Result<()> {
         attributes.set(match call.device()?.allocation_at(address) {
             None => Attributes { kind: 0, ordinal: NO_DEVICE, device_address: 0, host_address: address },
-            Some(Allocation { kind, .. }) => Attributes {
+            Some(Allocation { kind, device, .. }) => Attributes {
                 kind: match kind {
                     _ if kind.is_managed() => MANAGED,
-                    _ if is_host(kind) => HOST,
+                    _ if kind.is_host() => HOST,
                     _ => DEVICE,
                 },
-                ordinal: 0,
+                ordinal: device as i32,
                 device_address: address,
                 host_address: if kind.is_host_accessible() { address } else { 0 },
             },
@@ -79,7 +81,9 @@ export!(
 
     #[names(cuPointerGetAttribute)]
     fn get_attribute(call: Call, to: Buffer, attribute: u32, address: u64) -> Result<()> {
-        call.write_attribute(to, attribute, address, Some(call.allocation(address)?))
+        let found = call.allocation(address)?;
+        require(attribute != 4 || found.kind.is_host_accessible())?;
+        call.write_attribute(to, attribute, address, Some(found))
     }
 
     #[names(cuPointerGetAttributes)]
@@ -93,6 +97,12 @@ export!(
         let found = call.device()?.allocation_at(address);
         (0..count as usize)
             .try_for_each(|at| call.write_attribute(to.at(at)?, attributes.at(at)?, address, found))
+    }
+
+    /// Only synchronous copies can be asked for, and blocking ones always are.
+    #[names(cuPointerSetAttribute)]
+    fn set_attribute(call: Call, value: In<u32>, attribute: u32, address: u64) -> Result<()> {
+        call.allocation(address).and(value.get()).and(require(attribute == 6))
     }
 
     #[names(cuMemGetAddressRange_v2)]
@@ -112,7 +122,7 @@ export!(
     #[names(cudaHostGetFlags, cuMemHostGetFlags)]
     fn get_host_flags(call: Call, flags: Out<u32>, address: u64) -> Result<()> {
         let found = call.allocation(address)?;
-        require(is_host(found.kind))?;
+        require(found.kind.is_host())?;
         flags.set(found.flags | MAPPED)
     }
 

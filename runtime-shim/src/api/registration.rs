@@ -49,7 +49,7 @@ export!(
     #[names(__cudaRegisterFatBinaryEnd)]
     fn finish_module(_: Call, module: Handle) -> Result<()> {
         let module = MODULES.get(module)?;
-        process::started().into_iter().for_each(|device| module.review(device));
+        process::started().into_iter().for_each(|devices| module.review(devices));
         Ok(())
     }
 

@@ -1,15 +1,28 @@
 //! Streams, and host functions in them.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
-use warpstep_device::Stream;
+use warpstep_device::{HostCall, Stream, Work};
 
+use super::event::is_external;
 use super::prelude::*;
 use crate::contexts::{CreatedStream, STREAMS, Session};
 
 const NON_BLOCKING: u32 = 1;
 /// From the most urgent to the default.
 const PRIORITIES: RangeInclusive<i32> = -5..=0;
+
+pub fn clamp_priority(priority: i32) -> i32 {
+    priority.clamp(*PRIORITIES.start(), *PRIORITIES.end())
+}
+
+/// A call that is left out after a fault.
+pub fn host_function(function: Option<extern "C" fn(usize)>, data: usize) -> Result<Work> {
+    let function = function.ok_or(Code::InvalidValue)?;
+    let call = move |earlier: warpstep_device::Result<()>| earlier.into_iter().for_each(|()| function(data));
+    Ok(Work::Call(HostCall { function: Arc::new(call), label: [function as usize, data] }))
+}
 
 export!(
     #[names(cudaStreamCreate)]
@@ -25,52 +38,49 @@ export!(
     #[names(cudaStreamCreateWithPriority, cuStreamCreateWithPriority)]
     fn create_with_priority(call: Call, stream: Out<Handle>, flags: u32, priority: i32) -> Result<()> {
         require(flags <= NON_BLOCKING)?;
-        let priority = priority.clamp(*PRIORITIES.start(), *PRIORITIES.end());
         stream.set_with(|| {
-            Ok(STREAMS.add(CreatedStream { stream: Stream::new(call.context()?)?, flags, priority }))
+            let stream = Stream::new(call.context()?, flags != NON_BLOCKING)?;
+            Ok(STREAMS.add(CreatedStream { stream, priority: clamp_priority(priority) }))
         })
     }
 
     #[names(cudaStreamDestroy, cuStreamDestroy, cuStreamDestroy_v2)]
     fn destroy(call: Call, stream: Handle) -> Result<()> {
         call.device()?;
+        crate::notes::forget(stream);
         Ok(STREAMS.remove(stream)?.stream.context().check()?)
     }
 
-    /// A query is a wait, since work has run by the time that it is submitted.
-    #[names(
-        cudaStreamSynchronize,
-        cudaStreamSynchronize_ptsz,
-        cuStreamSynchronize,
-        cuStreamSynchronize_ptsz,
-        cudaStreamQuery,
-        cudaStreamQuery_ptsz,
-        cuStreamQuery,
-        cuStreamQuery_ptsz
-    )]
+    #[names(cudaStreamQuery, cudaStreamQuery_ptsz, cuStreamQuery, cuStreamQuery_ptsz)]
+    fn query(call: Call, stream: Handle) -> Result<()> {
+        let stream = call.stream(stream)?;
+        Ok(stream.context().check_captures().and_then(|()| stream.query())?)
+    }
+
+    #[names(cudaStreamSynchronize, cudaStreamSynchronize_ptsz, cuStreamSynchronize, cuStreamSynchronize_ptsz)]
     fn synchronize(call: Call, stream: Handle) -> Result<()> {
-        Ok(call.stream(stream)?.synchronize()?)
+        let stream = call.stream(stream)?;
+        Ok(stream.context().check_captures().and_then(|()| stream.synchronize())?)
     }
 
     #[names(cudaStreamWaitEvent, cudaStreamWaitEvent_ptsz, cuStreamWaitEvent, cuStreamWaitEvent_ptsz)]
     fn wait_for_event(call: Call, stream: Handle, event: Handle, flags: u32) -> Result<()> {
-        require(flags <= 1)?;
-        Ok(call.stream(stream)?.wait_for(&*call.event(event)?)?)
+        let (stream, event) = (call.stream(stream)?, call.event(event)?);
+        Ok(if is_external(&stream, flags)? {
+            stream.submit(Work::Wait(event))
+        } else {
+            stream.wait_for(event)
+        }?)
     }
 
     #[names(cudaLaunchHostFunc, cudaLaunchHostFunc_ptsz, cuLaunchHostFunc, cuLaunchHostFunc_ptsz)]
-    pub fn launch_host_function(
+    fn launch_host_function(
         call: Call,
         stream: Handle,
         function: Option<extern "C" fn(usize)>,
         data: usize,
     ) -> Result<()> {
-        let function = function.ok_or(Code::InvalidValue)?;
-        Ok(call.stream(stream)?.call(move |earlier| {
-            if earlier.is_ok() {
-                function(data);
-            }
-        })?)
+        Ok(call.stream(stream)?.submit(host_function(function, data)?)?)
     }
 
     #[names(cudaStreamAddCallback, cudaStreamAddCallback_ptsz, cuStreamAddCallback, cuStreamAddCallback_ptsz)]
@@ -82,16 +92,17 @@ export!(
         flags: u32,
     ) -> Result<()> {
         let callback = callback.filter(|_| flags == 0).ok_or(Code::InvalidValue)?;
-        Ok(call.stream(stream)?.call(move |earlier| {
+        let function = Arc::new(move |earlier: warpstep_device::Result<()>| {
             let status =
                 earlier.map_or_else(|error| crate::error::Error::from(error).code(call), |()| Code::Success);
             callback(stream, status, data);
-        })?)
+        });
+        Ok(call.stream(stream)?.submit_uncaptured(Work::Call(HostCall { function, label: [0; 2] }))?)
     }
 
     #[names(cudaStreamGetFlags, cudaStreamGetFlags_ptsz, cuStreamGetFlags, cuStreamGetFlags_ptsz)]
     fn get_flags(call: Call, stream: Handle, flags: Out<u32>) -> Result<()> {
-        flags.set(call.created_stream(stream)?.flags)
+        flags.set(if call.stream(stream)?.is_blocking() { 0 } else { NON_BLOCKING })
     }
 
     #[names(cudaStreamGetPriority, cudaStreamGetPriority_ptsz, cuStreamGetPriority, cuStreamGetPriority_ptsz)]
@@ -113,13 +124,21 @@ export!(
     }
 
     #[names(cudaStreamGetDevice, cudaStreamGetDevice_ptsz, cuStreamGetDevice, cuStreamGetDevice_ptsz)]
-    fn get_device(call: Call, stream: Handle, ordinal: Out<i32>) -> Result<()> {
-        call.stream(stream)?;
-        ordinal.set(0)
+    fn get_device(call: Call, stream: Handle, ordinal: Out<u32>) -> Result<()> {
+        ordinal.set(call.stream(stream)?.context().device().ordinal())
     }
 
-    #[names(cuStreamGetCtx, cuStreamGetCtx_ptsz)]
-    fn get_context(call: Call, stream: Handle, context: Out<Handle>) -> Result<()> {
+    /// The second revision also gives the stream's green context, which none has.
+    #[names(cuStreamGetCtx, cuStreamGetCtx_ptsz, cuStreamGetCtx_v2, cuStreamGetCtx_v2_ptsz)]
+    fn get_context(call: Call, stream: Handle, context: Out<Handle>, green: Out<Handle>) -> Result<()> {
+        if call.is_revised(2) {
+            green.offer(Handle::NULL);
+        }
         context.set(Session::of(call.stream(stream)?.context().id())?.handle)
+    }
+
+    #[names(cuStreamGetGreenCtx)]
+    fn get_green_context(call: Call, stream: Handle, green: Out<Handle>) -> Result<()> {
+        call.stream(stream).and_then(|_| green.set(Handle::NULL))
     }
 );

@@ -44,7 +44,14 @@ const SRGB: u32 = 0x10;
 const EXACT_TRILINEAR: u32 = 0x20;
 const SEAMLESS: u32 = 0x40;
 
+const SAMPLER_WORDS: usize = size_of::<Sampler>() / 4;
+
 impl Call {
+    /// CUDA 11's `cudaTextureDesc` lacks the last field.
+    fn sampler_words(self) -> usize {
+        SAMPLER_WORDS - usize::from(self.toolkit == Some(11))
+    }
+
     fn resource(self, description: In<RawResource>) -> Result<Resource> {
         fn read<Format: Described>(
             call: Call,
@@ -87,15 +94,20 @@ impl Call {
 
 export!(
     /// A [`Sampler`] is laid out as a `cudaTextureDesc`.
-    #[names(cudaCreateTextureObject, cudaCreateTextureObject_v2)]
+    #[names(cudaCreateTextureObject_v2)]
+    #[by_toolkit(cudaCreateTextureObject)]
     fn create_texture(
         call: Call,
         to: Out<u64>,
         resource: In<RawResource>,
-        sampler: In<Sampler>,
+        sampler: In<u32>,
         view: In<u8>,
     ) -> Result<()> {
-        call.create_object(to, resource, sampler.get()?, !view.is_null())
+        let mut words = [0; SAMPLER_WORDS];
+        words[..call.sampler_words()].copy_from_slice(sampler.slice(call.sampler_words())?);
+        // SAFETY: a sampler holds only numbers of 32 bits.
+        let sampler = unsafe { std::mem::transmute::<[u32; SAMPLER_WORDS], Sampler>(words) };
+        call.create_object(to, resource, sampler, !view.is_null())
     }
 
     #[names(cuTexObjectCreate)]
@@ -162,8 +174,12 @@ export!(
         to.set(OBJECTS.find(handle).ok_or(Code::InvalidValue)?.0)
     }
 
-    #[names(cudaGetTextureObjectTextureDesc, cudaGetTextureObjectTextureDesc_v2)]
-    fn sampler_of(_: Call, to: Out<Sampler>, handle: Handle) -> Result<()> {
-        to.set(OBJECTS.find(handle).ok_or(Code::InvalidValue)?.1)
+    #[names(cudaGetTextureObjectTextureDesc_v2)]
+    #[by_toolkit(cudaGetTextureObjectTextureDesc)]
+    fn sampler_of(call: Call, to: Buffer, handle: Handle) -> Result<()> {
+        let sampler = OBJECTS.find(handle).ok_or(Code::InvalidValue)?.1;
+        // SAFETY: a sampler has no padding.
+        let words = unsafe { std::mem::transmute::<Sampler, [[u8; 4]; SAMPLER_WORDS]>(sampler) };
+        to.fill(words[..call.sampler_words()].as_flattened())
     }
 );

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::support::{build, cuda13, finish, libraries, run};
+use crate::support::{MODES, build, cuda13, finish, libraries, run};
 
-static DRIVER: LazyLock<PathBuf> = LazyLock::new(|| {
+pub static DRIVER: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = format!("-L{}", libraries().display());
     build(&cuda13(), "driver.cpp", "driver", &["-cudart=none", &folder, "-lcuda", "-ldl"])
 });
@@ -32,7 +32,8 @@ fn bad_images_are_refused_with_a_reason() {
         .exits(0)
         .says(":4:22: ")
         .says("mov.u32 nowhere, 1;")
-        .says("above the limit");
+        .says("above the limit")
+        .says("claims to have 6016 bytes");
 }
 
 #[test]
@@ -53,4 +54,14 @@ fn a_link_needs_each_name_defined_once() {
 #[test]
 fn a_function_is_found_in_the_revision_that_its_caller_knows() {
     run(&DRIVER, "lookups", &[]).is_clean();
+}
+
+#[test]
+fn memory_is_shown_where_it_is_mapped_and_only_there() {
+    MODES.iter().for_each(|mode| _ = run(&DRIVER, "mappings", mode).exits(0).says("illegal address"));
+}
+
+#[test]
+fn streams_wait_for_words_that_the_host_and_later_work_write() {
+    run(&DRIVER, "words", &[]).is_clean();
 }

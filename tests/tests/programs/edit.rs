@@ -1,6 +1,7 @@
 //! The PTX override.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -36,6 +37,16 @@ fn an_edit_changes_the_result_and_keeps_variables_and_occupancy() {
     run_edited(&folder, "printing").exits(0).shows("kernel   2.2 77\n").says("my edit.ptx replaces add, ");
     run_edited(&folder, "variables").exits(0);
     run_edited(&folder, "properties").exits(0);
+}
+
+/// The same for another build of `runtime.cu`, in both modes.
+pub fn check_edit(program: &Path) {
+    let folder = edited(|text| text.replace("-1099511627776", "77"));
+    for mode in MODES {
+        let mut command = warpstep(&["run"]);
+        command.args(mode).arg(program).arg("printing").current_dir(&folder);
+        finish(command.envs([(USE, "1"), (FILE, "my edit.ptx")])).exits(0).shows("kernel   2.2 77\n");
+    }
 }
 
 #[test]

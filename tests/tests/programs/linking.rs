@@ -17,7 +17,7 @@ pub static SEPARATE: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 pub const SEPARATE_OUTPUT: &str = "9049\noffset 7\n";
 
-fn exported_functions(library: &Path) -> BTreeSet<String> {
+pub fn exported_functions(library: &Path) -> BTreeSet<String> {
     let bytes = fs::read(library).unwrap();
     let elf = Elf::parse(&bytes).unwrap();
     let defined = elf.dynsyms.iter().filter(|symbol| symbol.is_function() && symbol.st_shndx != 0);
@@ -83,11 +83,25 @@ fn cuda_11_programs_get_their_own_functions_and_structures() {
     assert!(exported_functions(&runtime).is_subset(&exported_functions(&libraries().join("libcuda.so.1"))));
 
     build(&cuda13(), "plugin.cu", "for-cuda11.fatbin", &["-fatbin"]);
-    let mut compiler = Command::new("c++");
-    compiler.current_dir(built()).arg(sources().join("cuda11.cpp")).arg(runtime).args(["-o", "cuda11"]);
-    for wheel in ["cuda_runtime", "cuda_nvcc"] {
-        compiler.arg("-I").arg(wheels.join("nvidia").join(wheel).join("include"));
+    let compile = |source: &str, output: &str| {
+        let mut compiler = Command::new("c++");
+        compiler.current_dir(built()).arg(sources().join(source)).arg(&runtime).args(["-o", output]);
+        for wheel in ["cuda_runtime", "cuda_nvcc"] {
+            compiler.arg("-I").arg(wheels.join("nvidia").join(wheel).join("include"));
+        }
+        finish(&mut compiler).exits(0);
+        built().join(output)
+    };
+    let program = compile("cuda11.cpp", "cuda11");
+    MODES.iter().for_each(|mode| _ = run(&program, "", mode).exits(0));
+    run(&compile("layouts.cpp", "layouts-11"), "", &[]).is_clean();
+}
+
+#[test]
+fn structures_and_parameters_are_as_each_toolkits_headers_have_them() {
+    for (toolkit, name) in
+        [(cuda13(), "layouts-13")].into_iter().chain(cuda12().map(|root| (root, "layouts-12")))
+    {
+        run(&build(&toolkit, "layouts.cpp", name, &[]), "", &[]).is_clean();
     }
-    finish(&mut compiler).exits(0);
-    MODES.iter().for_each(|mode| _ = run(&built().join("cuda11"), "", mode).exits(0));
 }

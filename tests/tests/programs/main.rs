@@ -3,6 +3,8 @@
 //! `cargo xtask test` sets what these need: `WARPSTEP_PREFIX` (an installation), `CUDA_INSTALL_PATH` (CUDA 13),
 //! `WARPSTEP_CUDA11` (that toolkit's wheels) and, where the host compiler allows, `WARPSTEP_CUDA12`.
 
+mod api;
+mod asynchrony;
 mod command;
 mod driver;
 mod edit;

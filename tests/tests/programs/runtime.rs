@@ -115,5 +115,6 @@ fn cuda_12_gets_its_own_structures_and_errors() {
         for scenario in ["properties", "copies", "misuse", "variables", "host_memory"] {
             run(&program, scenario, &[]).exits(0);
         }
+        crate::edit::check_edit(&program);
     }
 }

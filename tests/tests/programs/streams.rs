@@ -31,3 +31,35 @@ fn pools_account_for_their_memory() {
 fn only_a_cooperative_grid_can_synchronise_and_it_must_fit() {
     check("cooperative");
 }
+
+#[test]
+fn a_capture_is_spoilt_by_what_its_mode_forbids() {
+    check("capture_rules");
+}
+
+#[test]
+fn nodes_can_be_read_changed_disabled_cloned_and_nested() {
+    check("editing");
+}
+
+#[test]
+fn graphs_allocate_record_events_and_keep_objects_alive() {
+    check("special_nodes");
+}
+
+#[test]
+fn kernels_decide_which_bodies_run() {
+    for mode in MODES {
+        run(&STREAMS, "branches", mode).is_clean().prints("2 11 21 1111 1111 2111 1 12 2 ");
+    }
+}
+
+#[test]
+fn advice_and_attributes_are_read_back() {
+    check("hints");
+}
+
+#[test]
+fn a_cluster_must_be_one_that_the_kernel_allows() {
+    check("clusters");
+}

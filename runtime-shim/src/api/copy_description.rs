@@ -1,0 +1,181 @@
+//! The structures that describe copies of two and three dimensions.
+
+use warpstep_device::{Context, Extent, Rows, Transfer, Work};
+
+use super::array::ARRAYS;
+use super::copy::{DEVICE_TO_DEVICE, ends};
+use super::memory::Pitched;
+use super::prelude::*;
+
+// `CUmemorytype`
+const ON_HOST: u32 = 1;
+const ON_DEVICE: u32 = 2;
+const IN_ARRAY: u32 = 3;
+const ANYWHERE: u32 = 4;
+
+/// One end of `cudaMemcpy3DParms`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct RuntimeEnd<P = Pointer> {
+    array: Handle,
+    position: [u64; 3],
+    memory: Pitched<P>,
+}
+
+/// `cudaMemcpy3DParms`
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct RuntimeCopy3d<P = Pointer> {
+    from: RuntimeEnd<P>,
+    to: RuntimeEnd<P>,
+    extent: Extent,
+    kind: u32,
+}
+
+/// `cudaMemcpy3DPeerParms`
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct PeerCopy3d {
+    from: RuntimeEnd,
+    from_ordinal: i32,
+    to: RuntimeEnd,
+    to_ordinal: i32,
+    extent: Extent,
+}
+
+/// The fields of the driver's descriptions that say where memory is.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Place<P = Pointer> {
+    memory_type: u32,
+    host: P,
+    device: P,
+    array: Handle,
+}
+
+/// One end of `CUDA_MEMCPY2D`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct DriverEnd2d {
+    position: [u64; 2],
+    place: Place,
+    pitch: u64,
+}
+
+/// One end of `CUDA_MEMCPY3D` or `CUDA_MEMCPY3D_PEER`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct DriverEnd3d<P> {
+    position: [u64; 3],
+    _level: u64,
+    place: Place<P>,
+    _context: usize,
+    pitch: u64,
+    slice_height: u64,
+}
+
+/// `CUDA_MEMCPY2D` or `CUDA_MEMCPY3D`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct DriverCopy<End, Size> {
+    from: End,
+    to: End,
+    size: Size,
+}
+
+pub type DriverCopy2d = DriverCopy<DriverEnd2d, [u64; 2]>;
+pub type DriverCopy3d<P = Pointer> = DriverCopy<DriverEnd3d<P>, Extent>;
+
+/// A copy's destination and source, each with whether it is on the host, and its size.
+fn described(copy: &Transfer) -> Result<([(Pitched<u64>, bool); 2], Extent)> {
+    let ((to, extent), from) = (copy.destination(), copy.source().map_err(|_| Code::InvalidValue)?);
+    let pitched = |Rows { start, pitch, slice_height }| {
+        let pitch = if pitch == u64::MAX { extent.width } else { pitch };
+        Pitched { pointer: start.value(), pitch, width: extent.width, height: slice_height }
+    };
+    Ok(([(pitched(to), copy.ends_on_host()[0]), (pitched(from), copy.ends_on_host()[1])], extent))
+}
+
+impl RuntimeCopy3d {
+    pub fn work(self, context: &Context) -> Result<Work> {
+        let Self { from, to, extent, kind } = self;
+        let array = |end: RuntimeEnd| (end.array != Handle::NULL).then(|| ARRAYS.get(end.array)).transpose();
+        // With an array, widths count texels.
+        let texel = array(to)?.or(array(from)?).map_or(1, |array| array.texels.format.bytes());
+        let extent = Extent { width: extent.width.saturating_mul(texel), ..extent };
+        let (to_start, from_start) = ends(to.memory.pointer, from.memory.pointer, kind)?;
+        let rows = |start, end @ RuntimeEnd { position: [x, y, z], memory, .. }| -> Result<Rows> {
+            Ok(match array(end)? {
+                Some(array) => array.rows([x.saturating_mul(texel), y, z], extent)?,
+                None => Rows { start, pitch: memory.pitch, slice_height: memory.height }.offset([x, y, z])?,
+            })
+        };
+        Ok(Work::copy(context, rows(to_start, to)?, rows(from_start, from)?, extent)?)
+    }
+}
+
+impl RuntimeCopy3d<u64> {
+    pub fn describe(copy: &Transfer) -> Result<Self> {
+        let ([(to, is_to_host), (from, is_from_host)], extent) = described(copy)?;
+        let end = |memory| RuntimeEnd { array: Handle::NULL, position: [0; 3], memory };
+        Ok(Self {
+            from: end(from),
+            to: end(to),
+            extent,
+            kind: 2 * u32::from(!is_from_host) + u32::from(!is_to_host),
+        })
+    }
+}
+
+impl PeerCopy3d {
+    pub fn work(self, call: Call, context: &Context) -> Result<Work> {
+        let Self { from, from_ordinal, to, to_ordinal, extent } = self;
+        call.device_at(from_ordinal).and(call.device_at(to_ordinal))?;
+        RuntimeCopy3d { from, to, extent, kind: DEVICE_TO_DEVICE }.work(context)
+    }
+}
+
+impl DriverCopy2d {
+    pub fn work(self, context: &Context) -> Result<Work> {
+        let Self { from, to, size: [width, height] } = self;
+        let extent = Extent { width, height, depth: 1 };
+        let rows =
+            |DriverEnd2d { position: [x, y], place, pitch }| place.rows([x, y, 0], [pitch, height], extent);
+        Ok(Work::copy(context, rows(to)?, rows(from)?, extent)?)
+    }
+}
+
+impl DriverCopy3d {
+    pub fn work(self, context: &Context) -> Result<Work> {
+        let rows =
+            |end: DriverEnd3d<_>| end.place.rows(end.position, [end.pitch, end.slice_height], self.size);
+        Ok(Work::copy(context, rows(self.to)?, rows(self.from)?, self.size)?)
+    }
+}
+
+impl DriverCopy3d<u64> {
+    pub fn describe(copy: &Transfer) -> Result<Self> {
+        let (ends, size) = described(copy)?;
+        let [to, from] = ends.map(|(Pitched { pointer, pitch, height, .. }, is_on_host)| {
+            let (memory_type, host, device) =
+                if is_on_host { (ON_HOST, pointer, 0) } else { (ON_DEVICE, 0, pointer) };
+            let place = Place { memory_type, host, device, array: Handle::NULL };
+            DriverEnd3d { position: [0; 3], _level: 0, place, _context: 0, pitch, slice_height: height }
+        });
+        Ok(Self { from, to, size })
+    }
+}
+
+impl Place {
+    /// The rows of a box at a position in an array, or in memory with this pitch and height of a slice.
+    fn rows(self, position: [u64; 3], [pitch, slice_height]: [u64; 2], extent: Extent) -> Result<Rows> {
+        let start = match self.memory_type {
+            ON_HOST => self.host.anywhere(),
+            ON_DEVICE => self.device.on_device(),
+            IN_ARRAY => return Ok(ARRAYS.get(self.array)?.rows(position, extent)?),
+            ANYWHERE => self.device.anywhere(),
+            _ => return Err(Code::InvalidValue.into()),
+        };
+        Ok(Rows { start, pitch, slice_height }.offset(position)?)
+    }
+}
