@@ -11,6 +11,7 @@
 
 mod api;
 mod call;
+mod compilers;
 mod contexts;
 mod error;
 mod export;

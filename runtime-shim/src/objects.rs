@@ -14,6 +14,8 @@ pub struct Object {
     pub bias: u64,
     /// The addresses of the segment that it was found by.
     pub segment: Range<u64>,
+    /// Whether that segment is executable.
+    pub is_code: bool,
 }
 
 struct Search {
@@ -29,6 +31,15 @@ pub fn object_at(address: u64) -> Option<Object> {
     search.found
 }
 
+/// The nearest object on the call stack other than this library.
+pub fn caller() -> Option<Object> {
+    let mut frames = [std::ptr::null_mut(); 32];
+    // SAFETY: the array has room for that many.
+    let count = unsafe { libc::backtrace(frames.as_mut_ptr(), frames.len() as c_int) };
+    let mut objects = frames[..count as usize].iter().filter_map(|&frame| object_at(frame as u64));
+    objects.find(|object| !object.segment.contains(&(caller as *const () as u64)))
+}
+
 unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, search: *mut c_void) -> c_int {
     // SAFETY: the loader passes a whole description of an object, and the pointer that `object_at` gave it.
     let (bias, headers, name, search) = unsafe {
@@ -37,10 +48,12 @@ unsafe extern "C" fn visit(object: *mut libc::dl_phdr_info, _: usize, search: *m
         (dlpi_addr, headers, CStr::from_ptr(dlpi_name), &mut *search.cast::<Search>())
     };
     let loaded = headers.iter().filter(|header| header.p_type == libc::PT_LOAD);
-    let mut segments = loaded.map(|header| bias + header.p_vaddr..bias + header.p_vaddr + header.p_memsz);
-    search.found = segments.find(|segment| segment.contains(&search.address)).map(|segment| {
-        let path = (!name.is_empty()).then(|| OsStr::from_bytes(name.to_bytes()).into());
-        Object { path, bias, segment }
-    });
+    let mut segments =
+        loaded.map(|it| (bias + it.p_vaddr..bias + it.p_vaddr + it.p_memsz, it.p_flags & libc::PF_X != 0));
+    search.found =
+        segments.find(|(segment, _)| segment.contains(&search.address)).map(|(segment, is_code)| {
+            let path = (!name.is_empty()).then(|| OsStr::from_bytes(name.to_bytes()).into());
+            Object { path, bias, segment, is_code }
+        });
     search.found.is_some().into()
 }

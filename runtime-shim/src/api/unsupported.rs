@@ -4,6 +4,7 @@
 use warpstep_device::Error as DeviceError;
 
 use super::prelude::*;
+use crate::{compilers, objects};
 
 /// Exports functions that ignore their arguments, which every C calling convention on Linux allows.
 macro_rules! unsupported {
@@ -27,10 +28,19 @@ export!(
     /// NVIDIA's own runtime starts with this when it is linked into a program and has not been redirected.
     #[names(cuGetExportTable)]
     fn refuse_vendor_runtime(_: Call) -> Result<()> {
-        let message = "a static CUDA runtime could not be redirected, and asks for the driver's private interface \
-                       (cuGetExportTable). Use `warpstep run`, and do not strip the program or its libraries, or \
-                       link them again with `nvcc -cudart shared`";
-        Err(DeviceError::Unsupported(message.into()).into())
+        let caller = objects::caller();
+        // The compilers ask for the driver's cache, and do without it.
+        if caller.as_ref().and_then(compilers::wrapped_function).is_some() {
+            return Err(Code::NotSupported.into());
+        }
+        let file = caller.and_then(|object| object.path);
+        let message = format!(
+            "{} asks for the driver's private interface (cuGetExportTable), as a static CUDA runtime does that could \
+             not be redirected. NVIDIA's closed libraries, such as cuBLAS and cuDNN, cannot be simulated. For your own \
+             code, use `warpstep run` and do not strip it, or link it again with `nvcc -cudart shared`",
+            file.map_or("the program".into(), |path| path.display().to_string()),
+        );
+        Err(DeviceError::Unsupported(message).into())
     }
 );
 

@@ -22,7 +22,7 @@ use std::path::Path;
 use memmap2::Mmap;
 
 use crate::objects::{Object, object_at};
-use crate::process;
+use crate::{compilers, process};
 use patch::Jump;
 
 /// Passes on its return address, which is in the object that is starting.
@@ -43,9 +43,16 @@ extern "C" fn before_constructors(caller: u64) {
             // SAFETY: the loader has mapped this file too, so changing it now would already break the
             // process.
             && let Ok(bytes) = unsafe { Mmap::map(&file) }
-            && let Err(error) = redirect(&object, &bytes)
         {
-            process::warn(&format!("cannot redirect the static CUDA runtime in {}: {error}", path.display()));
+            if let Err(error) = redirect(&object, &bytes) {
+                process::warn(&format!(
+                    "cannot redirect the static CUDA runtime in {}: {error}",
+                    path.display()
+                ));
+            }
+            if let Err(error) = compilers::adapt(&object, &bytes) {
+                process::warn(&format!("cannot make the compiler in {} keep PTX: {error}", path.display()));
+            }
         }
     });
 }
