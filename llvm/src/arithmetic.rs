@@ -2,6 +2,7 @@
 
 use inkwell::values::InstructionOpcode as Opcode;
 use inkwell::{FloatPredicate, IntPredicate};
+use warpstep_lowering::step::Native;
 use warpstep_lowering::{FloatTest, IntTest, Pure, Rounding, Sign, Ty};
 
 use crate::builder::{Build, Value, bits_of, lanes_of};
@@ -28,6 +29,24 @@ fn float_predicate(test: FloatTest) -> FloatPredicate {
 }
 
 impl<'c> Build<'_, 'c> {
+    pub fn native(&self, op: Native, ty: Ty, args: &[Value<'c>]) -> Value<'c> {
+        let (a, lanes) = (args[0], lanes_of(args[0]));
+        // Without it, LLVM would do the arithmetic between two conversions on halves, lane by lane.
+        let fence = |single| self.apply("arithmetic.fence", &[single]);
+        match op {
+            Native::Pure(op) => self.pure(op, ty, args),
+            Native::FromHalf => {
+                let half = self.cast(Opcode::BitCast, self.resize(a, 16, false), self.float(16, lanes));
+                self.bits(fence(self.cast(Opcode::FPExt, half, self.float(32, lanes))))
+            }
+            Native::ToHalf => {
+                let single = fence(self.cast(Opcode::BitCast, a, self.float(32, lanes)));
+                let half = self.resize(self.bits(self.cast(Opcode::FPTrunc, single, self.float(16, lanes))), 32, false);
+                self.select(self.compare_floats(FloatPredicate::ORD, single, single), half, self.like(half, 0x7fff))
+            }
+        }
+    }
+
     pub fn pure(&self, op: Pure, ty: Ty, args: &[Value<'c>]) -> Value<'c> {
         use {Pure::*, Sign::*};
         let (a, lanes, bits) = (args[0], lanes_of(args[0]), bits_of(args[0]));
@@ -40,6 +59,17 @@ impl<'c> Build<'_, 'c> {
             Add => binary(Opcode::Add),
             Sub => binary(Opcode::Sub),
             Mul => binary(Opcode::Mul),
+            // Hosts multiply every second lane to 64 bits, and LLVM finds that only in this form.
+            MulHigh(sign) if bits == 32 && let Some(lanes) = lanes => {
+                let [even, odd] = [32, 0].map(|by| {
+                    let [a, b] = [a, args[1]].map(|factor| {
+                        let pairs = self.cast(Opcode::BitCast, factor, self.integer(64, Some(lanes / 2)));
+                        self.imm(if sign == Signed { Opcode::AShr } else { Opcode::LShr }, self.imm(Opcode::Shl, pairs, by), 32)
+                    });
+                    self.cast(Opcode::BitCast, self.binary(Opcode::Mul, a, b), args[0].get_type())
+                });
+                self.shuffle([even, odd], (0..lanes).map(|lane| (lane | 1) + lane % 2 * lanes))
+            }
             MulHigh(sign) => {
                 let [a, b] = [a, args[1]].map(|factor| self.resize(factor, 2 * bits, sign == Signed));
                 self.resize(self.imm(Opcode::LShr, self.binary(Opcode::Mul, a, b), bits.into()), bits, false)

@@ -199,12 +199,12 @@ impl<'c> Emitter<'_, 'c> {
     fn serve(&mut self, site: u32) {
         let outline = &self.plan.calls[site as usize];
         match &outline.shortcut {
-            &Some(Shortcut::Pure(op)) => {
+            &Some(Shortcut::Compute(op)) => {
                 for (output, lane) in
                     outline.outputs.iter().flat_map(|&output| self.pieces(output)).collect::<Vec<_>>()
                 {
                     let args: Vec<_> = outline.inputs.iter().map(|&input| self.read((input, lane))).collect();
-                    self.write((output, lane), self.b.pure(op, output.ty, &args));
+                    self.write((output, lane), self.b.native(op, output.ty, &args));
                 }
             }
             Some(Shortcut::Move { pattern, known, elements }) => {

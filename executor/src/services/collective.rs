@@ -169,20 +169,21 @@ impl Meeting {
         let mut previous = None;
         for lane in lanes(met) {
             let group = self.members[lane] & met;
-            let those = |test: &dyn Fn(usize) -> bool| {
-                lanes(group).filter(|&other| test(other)).fold(0, |mask, other| mask | 1 << other)
-            };
             let result = match (self.kind, previous) {
-                (Collective::Match, _) => {
-                    those(&|other| (values[other], upper[other]) == (values[lane], upper[lane]))
-                }
+                (Collective::Match, _) => group & with_host_vectors(
+                    #[inline(always)]
+                    || {
+                        let differs = |other: usize| values[other] ^ values[lane] | upper[other] ^ upper[lane];
+                        (0..WARP_SIZE).fold(0, |same, other| same | u32::from(differs(other) == 0) << other)
+                    },
+                ),
                 (_, Some((same, result))) if same == group => result,
                 (Collective::Reduce(op, sign), _) => {
                     let ty = if sign == Sign::Signed { Type::S32 } else { Type::U32 };
                     let all = lanes(group).map(|other| u64::from(values[other]));
                     all.reduce(|a, b| on_integers(op, ty, a, b, 0)).unwrap_or(0) as u32
                 }
-                _ => those(&|other| values[other] >> other & 1 == 1),
+                _ => lanes(group).fold(0, |votes, other| votes | values[other] & 1 << other),
             };
             (results[0].0[lane], results[1].0[lane], previous) = (result, group, Some((group, result)));
         }

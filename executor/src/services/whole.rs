@@ -3,12 +3,18 @@
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::service::Service;
 use warpstep_lowering::step::Site;
-use warpstep_lowering::{Level, Refusal};
+use warpstep_lowering::{Level, Refusal, with_host_vectors};
 
 use super::Request;
 use crate::FaultKind;
 
+/// Copying in the widest vectors lets the routine read in them without a stall.
 pub(super) fn whole(request: Request) {
+    with_host_vectors(#[inline(always)] || run(request));
+}
+
+#[inline(always)]
+fn run(request: Request) {
     let Site { service: Service::Warp(routine), inputs, outputs, output_numbers, line } = &request.bound.site
     else {
         return;

@@ -6,6 +6,9 @@
 //! - B is held like A's transpose, but its tiles go along k first.
 //! - Two elements of C hold columns `2 t` and `2 t + 1` of an 8x8 tile. The tiles go down, and then across.
 
+#[cfg(target_arch = "x86_64")]
+use super::avx2::{add_single_terms, sort_single_columns, widen_halves};
+use super::host_vector_level;
 use super::real::{half_to_single, single_to_half};
 use super::whole::{Warp, Words};
 use crate::abi::WARP_SIZE;
@@ -102,9 +105,26 @@ fn unpack<T: Copy + Default>(
 }
 
 #[inline(always)]
+fn unpack_halves(planes: &mut Vec<Plane<f32>>, registers: &[Words]) {
+    #[cfg(target_arch = "x86_64")]
+    if host_vector_level() > 0 {
+        planes.resize(2 * registers.len(), [0.0; WARP_SIZE]);
+        for (planes, register) in planes.as_chunks_mut::<2>().0.iter_mut().zip(registers) {
+            for (group, words) in register.as_chunks().0.iter().enumerate() {
+                // SAFETY: the level was just checked.
+                let [low, high] = unsafe { widen_halves(words) };
+                (planes[0].as_chunks_mut().0[group], planes[1].as_chunks_mut().0[group]) = (low, high);
+            }
+        }
+        return;
+    }
+    unpack(planes, registers, 16, |bits| f32::from_bits(half_to_single(bits)));
+}
+
+#[inline(always)]
 fn unpack_singles(planes: &mut Vec<Plane<f32>>, registers: &[Words], element: Element) {
     match element {
-        Element::Half => unpack(planes, registers, 16, |bits| f32::from_bits(half_to_single(bits))),
+        Element::Half => unpack_halves(planes, registers),
         Element::Brain => unpack(planes, registers, 16, |bits| f32::from_bits(bits << 16)),
         Element::Eight(format) => unpack(planes, registers, 8, |bits| format.decode(bits) as f32),
         _ => unpack(planes, registers, 32, |bits| f32::from_bits(bits & !0x1fff)),
@@ -130,24 +150,27 @@ fn unpack_doubles(planes: &mut Vec<Plane<f64>>, registers: &[Words]) {
     planes.extend(registers.as_chunks().0.iter().map(join));
 }
 
-/// Adds to a tile the terms that lane `K` of each quad holds. Every index is a constant, so that the compiler makes
-/// this a few shuffles and multiplications of whole vectors.
+/// Reorders a plane of B so that element `8 K + 4 j + t` is what lane `K` of the quad for column `2 t + j` holds.
 #[inline(always)]
-fn add_terms<T: Copy, const K: usize>(
-    totals: &mut [Plane<T>; 2],
-    a: &Plane<T>,
-    b: &Plane<T>,
-    step: &impl Fn(T, T, T) -> T,
-) {
-    macro_rules! columns {
-        ($j:literal: $($g:literal)*) => {$(
-            for t in 0..4 {
-                totals[$j][4 * $g + t] = (*step)(a[4 * $g + K], b[4 * (2 * t + $j) + K], totals[$j][4 * $g + t]);
-            }
-        )*};
+fn sort_columns<T: Copy>(plane: &mut Plane<T>) {
+    let old = *plane;
+    for k in 0..4 {
+        for column in 0..8 {
+            plane[8 * k + column % 2 * 4 + column / 2] = old[4 * column + k];
+        }
     }
-    columns!(0: 0 1 2 3 4 5 6 7);
-    columns!(1: 0 1 2 3 4 5 6 7);
+}
+
+/// Adds to a tile the four terms of a plane of A and a sorted plane of B.
+#[inline(always)]
+fn add_terms<T: Copy>(totals: &mut [Plane<T>; 2], a: &Plane<T>, b: &Plane<T>, step: impl Fn(T, T, T) -> T) {
+    for k in 0..4 {
+        for (j, totals) in totals.iter_mut().enumerate() {
+            for (lane, total) in totals.iter_mut().enumerate() {
+                *total = step(a[lane & !3 | k], b[8 * k + 4 * j + lane % 4], *total);
+            }
+        }
+    }
 }
 
 impl Product {
@@ -164,24 +187,22 @@ impl Product {
 
     /// Adds the product to the sums, in the order of k within each register.
     #[inline(always)]
-    fn accumulate<T: Copy + Default>(
+    fn accumulate<T: Copy>(
         &self,
         [a, b, sums]: &mut [Vec<Plane<T>>; 3],
-        step: impl Fn(T, T, T) -> T,
+        sort: impl Fn(&mut Plane<T>),
+        add: impl Fn(&mut [Plane<T>; 2], &Plane<T>, &Plane<T>),
     ) {
-        let [m, n, k] = self.tiles;
-        let (per_register, depth) = (a.len() / (m * k), b.len() / n);
-        for (b, sums) in b.chunks_exact(depth).zip(sums.chunks_exact_mut(2 * m)) {
+        let ([m, _, k], per_register) = (self.tiles, (32 / self.a.bits()).max(1) as usize);
+        for plane in b.iter_mut() {
+            sort(plane);
+        }
+        for (b, sums) in b.chunks_exact(k * per_register).zip(sums.chunks_exact_mut(2 * m)) {
             for (tile, sums) in sums.as_chunks_mut::<2>().0.iter_mut().enumerate() {
-                let mut totals = *sums;
-                for (register, b) in b.chunks_exact(per_register).enumerate() {
-                    for (a, b) in a[(register * m + tile) * per_register..].iter().zip(b) {
-                        let (a, b) = (*a, *b);
-                        add_terms::<T, 0>(&mut totals, &a, &b, &step);
-                        add_terms::<T, 1>(&mut totals, &a, &b, &step);
-                        add_terms::<T, 2>(&mut totals, &a, &b, &step);
-                        add_terms::<T, 3>(&mut totals, &a, &b, &step);
-                    }
+                let (mut totals, a) = (*sums, &a[tile * per_register..]);
+                for (plane, b) in b.iter().enumerate() {
+                    let (register, part) = (plane & !(per_register - 1), plane & (per_register - 1));
+                    add(&mut totals, &a[register * m + part], b);
                 }
                 *sums = totals;
             }
@@ -201,7 +222,12 @@ impl Product {
                     if self.negated {
                         planes[0].iter_mut().flatten().for_each(|element| *element = -*element);
                     }
-                    self.accumulate(planes, f32::mul_add);
+                    match host_vector_level() {
+                        // SAFETY: the level was just checked.
+                        #[cfg(target_arch = "x86_64")]
+                        1.. => unsafe { self.accumulate(planes, #[inline(always)] |plane| sort_single_columns(plane), #[inline(always)] |totals, a, b| add_single_terms(totals, a, b)) },
+                        _ => self.accumulate(planes, sort_columns, |totals, a, b| add_terms(totals, a, b, f32::mul_add)),
+                    }
                     write_singles(&planes[2], d, self.d);
                 }
                 Sum::Double => {
@@ -210,7 +236,7 @@ impl Product {
                         .iter_mut()
                         .zip([a, b, c])
                         .for_each(|(planes, registers)| unpack_doubles(planes, registers));
-                    self.accumulate(planes, f64::mul_add);
+                    self.accumulate(planes, sort_columns, #[inline(always)] |totals, a, b| add_terms(totals, a, b, f64::mul_add));
                     for (halves, sums) in d.as_chunks_mut::<2>().0.iter_mut().zip(&planes[2]) {
                         *halves = [0, 32].map(|start| sums.map(|sum| (sum.to_bits() >> start) as u32));
                     }
@@ -221,12 +247,10 @@ impl Product {
                     unpack_integers(&mut planes[1], b, self.b);
                     // The product alone cannot overflow, and only the final sum saturates.
                     unpack(&mut planes[2], c, 32, |_| 0);
-                    match self.differs {
-                        true => self.accumulate(planes, |a, b, sum: i32| sum.wrapping_add(a ^ b)),
-                        false => {
-                            self.accumulate(planes, |a, b, sum: i32| sum.wrapping_add(a.wrapping_mul(b)))
-                        }
-                    }
+                    let term = |a: i32, b| if self.differs { a ^ b } else { a.wrapping_mul(b) };
+                    self.accumulate(planes, sort_columns, #[inline(always)] |totals, a, b| {
+                        add_terms(totals, a, b, |a, b, sum: i32| sum.wrapping_add(term(a, b)))
+                    });
                     for ((d, c), product) in
                         d.iter_mut().flatten().zip(c.as_flattened()).zip(planes[2].as_flattened())
                     {
@@ -246,7 +270,12 @@ impl Product {
 fn read_singles(planes: &mut Vec<Plane<f32>>, registers: &[Words], sum: Sum) {
     match sum {
         Sum::Half => unpack_singles(planes, registers, Element::Half),
-        _ => unpack(planes, registers, 32, f32::from_bits),
+        _ => {
+            planes.resize(registers.len(), [0.0; WARP_SIZE]);
+            for (sum, &word) in planes.as_flattened_mut().iter_mut().zip(registers.as_flattened()) {
+                *sum = f32::from_bits(word);
+            }
+        }
     }
 }
 

@@ -1,5 +1,8 @@
 //! Pure operations that are rare or large: written once in Rust, and applied to a whole warp per call.
 
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod host;
 pub(crate) mod matrix;
 pub(crate) mod real;
 pub(crate) mod tiles;
@@ -7,68 +10,11 @@ pub(crate) mod whole;
 
 use std::sync::Arc;
 
+use self::host::{Run, for_host_vectors};
+pub use self::host::{host_vector_level, inlined, with_host_vectors};
 use crate::abi::WARP_SIZE;
+use crate::step::Native;
 use crate::{Pure, Sign, Ty};
-
-/// 1 for a CPU of level x86-64-v3, 2 for one of x86-64-v4, and 0 for any other.
-#[inline(always)]
-pub fn host_vector_level() -> u8 {
-    #[cfg(target_arch = "x86_64")]
-    {
-        static LEVEL: std::sync::LazyLock<u8> = std::sync::LazyLock::new(|| {
-            use std::arch::is_x86_feature_detected as has;
-            let wide = has!("avx2")
-                && has!("fma")
-                && has!("bmi1")
-                && has!("bmi2")
-                && has!("lzcnt")
-                && has!("popcnt")
-                && has!("f16c")
-                && has!("movbe");
-            let widest = has!("avx512f")
-                && has!("avx512dq")
-                && has!("avx512vl")
-                && has!("avx512bw")
-                && has!("avx512cd");
-            u8::from(wide) + u8::from(wide && widest)
-        });
-        *LEVEL
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    0
-}
-
-/// Runs `work` compiled for the widest vectors that this CPU has. `work` must be marked `#[inline(always)]`.
-#[inline(always)]
-pub fn with_host_vectors<R>(work: impl FnOnce() -> R) -> R {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(
-            enable = "avx512f,avx512dq,avx512vl,avx512bw,avx512cd,fma,bmi1,bmi2,lzcnt,popcnt,f16c"
-        )]
-        fn widest<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        #[target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt,popcnt,f16c")]
-        fn wide<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        match host_vector_level() {
-            // SAFETY: the CPU has the features.
-            2 => return unsafe { widest(work) },
-            // SAFETY: likewise.
-            1 => return unsafe { wide(work) },
-            _ => {}
-        }
-    }
-    work()
-}
-
-/// Gives its argument back. Only there can a closure be marked `#[inline(always)]`, which it needs in order to be
-/// compiled into, and vectorised with, [`with_host_vectors`].
-pub fn inlined<F>(closure: F) -> F {
-    closure
-}
 
 /// A Rust type that a lane's bits can be read as.
 pub(crate) trait Lane: Copy + Default + 'static {
@@ -82,16 +28,13 @@ impl Lane for u64 {}
 impl Lane for i64 {}
 impl Lane for f64 {}
 
-/// Takes the output, the three inputs and the mask of lanes.
-type Run = dyn Fn(*mut u8, [*const u8; 3], u32) + Send + Sync;
-
 /// A function from up to three values to one.
 #[derive(Clone)]
 pub struct Routine {
-    run: Arc<Run>,
+    run: Arc<dyn Run>,
     result: Ty,
     /// The operation that it computes, for an emitter that has it over lanes.
-    pub(crate) stands_for: Option<Pure>,
+    pub(crate) stands_for: Option<Native>,
 }
 
 impl std::fmt::Debug for Routine {
@@ -108,39 +51,38 @@ impl Routine {
     pub(crate) fn ternary<A: Lane, B: Lane, C: Lane, R: Lane>(
         function: impl Fn(A, B, C) -> R + Send + Sync + 'static,
     ) -> Self {
-        let run = move |output: *mut u8, [a, b, c]: [*const u8; 3], mut mask: u32| {
-            // SAFETY: the caller of `Self::run` vouches for these lanes, and any bits are a valid `Lane`.
-            let compute = inlined(
-                #[inline(always)]
-                |lane: usize| unsafe {
-                    function(
-                        a.cast::<A>().add(lane).read(),
-                        b.cast::<B>().add(lane).read(),
-                        c.cast::<C>().add(lane).read(),
-                    )
-                },
-            );
-            with_host_vectors(
-                #[inline(always)]
-                || {
-                    if mask.count_ones() > Self::FEW_LANES {
-                        let mut results = [R::default(); WARP_SIZE];
-                        for (lane, result) in results.iter_mut().enumerate() {
-                            *result = compute(lane);
-                        }
-                        // SAFETY: with this many lanes the output has room for all.
-                        return unsafe { output.cast::<[R; WARP_SIZE]>().write(results) };
+        let run = for_host_vectors(
+            #[inline(always)]
+            move |output: *mut u8, a: *const u8, b: *const u8, c: *const u8, mut mask: u32| {
+                // SAFETY: the caller of `Self::run` vouches for these lanes, and any bits are a valid `Lane`.
+                let compute = inlined(
+                    #[inline(always)]
+                    |lane: usize| unsafe {
+                        function(a.cast::<A>().add(lane).read(), b.cast::<B>().add(lane).read(), c.cast::<C>().add(lane).read())
+                    },
+                );
+                if mask.count_ones() > Self::FEW_LANES {
+                    let mut results = [R::default(); WARP_SIZE];
+                    for (lane, result) in results.iter_mut().enumerate() {
+                        *result = compute(lane);
                     }
-                    while mask != 0 {
-                        let lane = mask.trailing_zeros() as usize;
-                        // SAFETY: the lane is in the mask.
-                        unsafe { output.cast::<R>().add(lane).write(compute(lane)) };
-                        mask &= mask - 1;
-                    }
-                },
-            );
-        };
-        Self { run: Arc::new(run), result: R::TY, stands_for: None }
+                    // SAFETY: with this many lanes the output has room for all.
+                    return unsafe { output.cast::<[R; WARP_SIZE]>().write(results) };
+                }
+                while mask != 0 {
+                    let lane = mask.trailing_zeros() as usize;
+                    // SAFETY: the lane is in the mask.
+                    unsafe { output.cast::<R>().add(lane).write(compute(lane)) };
+                    mask &= mask - 1;
+                }
+            },
+        );
+        Self { run, result: R::TY, stands_for: None }
+    }
+
+    /// Says what an emitter may do in its place.
+    pub(crate) fn or(self, native: Native) -> Self {
+        Self { stands_for: Some(native), ..self }
     }
 
     pub(crate) fn binary<A: Lane, B: Lane, R: Lane>(
@@ -168,8 +110,9 @@ impl Routine {
     /// # Safety
     /// The pointers must be those of a site's places. With more than eight lanes in the mask, those must be at
     /// [`crate::Level::Lane`]; otherwise they must have a value at each lane in it.
-    pub unsafe fn run(&self, output: *mut u8, inputs: [*const u8; 3], mask: u32) {
-        (self.run)(output, inputs, mask);
+    #[inline(always)]
+    pub unsafe fn run(&self, output: *mut u8, [a, b, c]: [*const u8; 3], mask: u32) {
+        (self.run)(output, a, b, c, mask);
     }
 }
 
@@ -197,5 +140,5 @@ pub(crate) fn in_place_of(op: Pure, ty: Ty) -> Option<Routine> {
         }
         _ => return None,
     };
-    Some(Routine { stands_for: Some(op), ..routine })
+    Some(routine.or(Native::Pure(op)))
 }

@@ -214,12 +214,6 @@ pub(crate) fn single_to_half(value: f32) -> u32 {
     if value.is_nan() { 0x7fff } else { bits }
 }
 
-/// A quicker [`Format::encode`] for `bf16`, to nearest.
-#[inline(always)]
-pub(crate) fn single_to_brain(value: f32) -> u32 {
-    if value.is_nan() { 0x7fff } else { shift_to_nearest(value.to_bits(), 16) }
-}
-
 /// Applies a software operation to doubles, for the directed roundings that have no cheap error term.
 pub(crate) fn in_software<const N: usize>(
     operands: [f64; N],

@@ -13,7 +13,7 @@ mod writer;
 use std::ops::Range;
 
 pub(crate) use control::assemble;
-pub use outline::{Outline, Shortcut};
+pub use outline::{Native, Outline, Shortcut};
 
 use serde::{Deserialize, Serialize};
 

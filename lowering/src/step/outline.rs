@@ -23,8 +23,8 @@ pub struct Outline {
 /// Work that an emitter is free to do by itself.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Shortcut {
-    /// This operation, with a shift amount for each lane.
-    Pure(Pure),
+    /// A function of each lane's operands.
+    Compute(Native),
     /// A load or a store, for aligned addresses in the block's own shared memory or in a known range. The site deals
     /// with the lanes that have any other.
     Move {
@@ -35,6 +35,17 @@ pub enum Shortcut {
         /// For each output of a load, or each value of a store: where it lies from a lane's lowest address.
         elements: Vec<HostLoad>,
     },
+}
+
+/// A routine that some hosts have an instruction for.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Native {
+    /// This operation, with a shift amount for each lane.
+    Pure(Pure),
+    /// The `f16` in the low bits as a single. A NaN keeps its sign.
+    FromHalf,
+    /// A single as the nearest `f16`. Every NaN gives `0x7fff`.
+    ToHalf,
 }
 
 impl Site {
@@ -58,7 +69,7 @@ impl Site {
         };
         let at = |offset: i64, width, sign| HostLoad { offset: offset as i32, step: 0, width, sign };
         let shortcut = match &self.service {
-            Service::Routine(routine) => routine.stands_for.map(Shortcut::Pure),
+            Service::Routine(routine) => routine.stands_for.map(Shortcut::Compute),
             Service::Load(loads) => moves(&mut self.output_numbers.iter().map(|&number| {
                 let element = loads.elements[number as usize];
                 at(element.offset() - pattern.lowest, element.width, element.sign)

@@ -3,11 +3,12 @@
 use warpstep_frontend::{Operand, Type};
 
 use super::approximate::{exp2, tanh};
-use super::float::{exactly, extreme, fused_operands};
+use super::float::{exactly, extreme, fused_operands, is_number};
 use super::syntax::Syntax;
 use super::{Built, Family, NotBuilt, Translator};
-use crate::ir::{Graph, Pure, Rounding, Sign, Ty, Value};
+use crate::ir::{FloatTest, Graph, Pure, Rounding, Sign, Ty, Value};
 use crate::routine::{inlined, real};
+use crate::step::Native;
 use crate::{Format, Routine};
 
 pub(super) const FAMILY: Family = Family {
@@ -109,12 +110,29 @@ fn arithmetic(t: &mut Translator, s: &Syntax, op: Pure) -> Built {
                 Routine::binary(|a: f32, b: f32| single_to_odd(f64::from(a) * f64::from(b))),
                 &elements,
             ),
+            _ if format == Format::HALF => halves_fused_to_odd(&mut t.g, &elements),
             _ => t.g.apply(Routine::ternary(fused_to_odd), &elements),
         };
         results.push(from_single(&mut t.g, single, format));
     }
     let value = if let [only] = results[..] { only } else { t.g.pack(&results, 16, Ty::B32) };
     t.result(s, value)
+}
+
+/// The product of two halves is exact in single precision, and the error of a sum can be found exactly.
+fn halves_fused_to_odd(g: &mut Graph, operands: &[Value]) -> Value {
+    let (product, addend) = (g.op(Pure::FMul, &operands[..2]), operands[2]);
+    let sum = g.op(Pure::FAdd, &[product, addend]);
+    let kept_of_product = g.op(Pure::FSub, &[sum, addend]);
+    let kept_of_addend = g.op(Pure::FSub, &[sum, kept_of_product]);
+    let lost_of_product = g.op(Pure::FSub, &[product, kept_of_product]);
+    let lost_of_addend = g.op(Pure::FSub, &[addend, kept_of_addend]);
+    let (error, zero) = (g.op(Pure::FAdd, &[lost_of_product, lost_of_addend]), g.word(0));
+    let (inexact, signs) = (g.op(Pure::FCompare(FloatTest::Different), &[error, zero]), g.op(Pure::Xor, &[error, sum]));
+    let overshot = g.imm(Pure::Shr(Sign::Signed), signs, 31);
+    let truncated = g.op(Pure::Add, &[sum, overshot]);
+    let odd = g.imm(Pure::Or, truncated, 1);
+    g.select(inexact, odd, sum)
 }
 
 #[inline(always)]
@@ -139,18 +157,22 @@ fn unary(t: &mut Translator, s: &Syntax, function: fn(f32) -> f32) -> Built {
 pub(super) fn to_single(g: &mut Graph, value: Value, format: Format, ftz: bool) -> Value {
     match format {
         Format::BRAIN if !ftz => g.imm(Pure::Shl, value, 16),
-        Format::HALF if !ftz => g.apply(Routine::unary(real::half_to_single), &[value]),
+        Format::HALF if !ftz => g.apply(Routine::unary(real::half_to_single).or(Native::FromHalf), &[value]),
         _ => g.apply(Routine::unary(move |bits| format.read(bits, ftz) as f32), &[value]),
     }
 }
 
 /// A single-precision float, rounded to the nearest `f16` or `bf16`.
 pub(super) fn from_single(g: &mut Graph, value: Value, format: Format) -> Value {
-    let half = format == Format::HALF;
-    g.apply(
-        if half { Routine::unary(real::single_to_half) } else { Routine::unary(real::single_to_brain) },
-        &[value],
-    )
+    if format == Format::HALF {
+        return g.apply(Routine::unary(real::single_to_half).or(Native::ToHalf), &[value]);
+    }
+    // Adding just under half of the last place rounds to nearest, and one more on an odd number breaks ties to even.
+    let odd = g.extract(value, 16, 1, Sign::Unsigned);
+    let bias = g.imm(Pure::Add, odd, 0x7fff);
+    let rounded = g.op(Pure::Add, &[value, bias]);
+    let (usable, bits, nan) = (is_number(g, value), g.imm(Pure::Shr(Sign::Unsigned), rounded, 16), g.word(0x7fff));
+    g.select(usable, bits, nan)
 }
 
 /// Each element of an operand as a single-precision float, lowest first.

@@ -14,6 +14,7 @@ pub(super) fn is_arithmetic(instruction: &Instruction) -> bool {
         "min", "max", "abs", "neg",
     ];
     instruction.types[..] == [Type::F32] && OPCODES.contains(&instruction.opcode)
+        || instruction.opcode == "cvt" && instruction.types[..] == [Type::F32, Type::F16]
         || instruction.opcode == "cvt"
             && instruction.types[..] == [Type::F32; 2]
             && !instruction.modifiers.is_empty()

@@ -8,6 +8,7 @@ mod asynchrony;
 mod command;
 mod driver;
 mod edit;
+mod engines;
 mod inspect;
 mod launch;
 mod linking;
