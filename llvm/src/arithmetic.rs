@@ -41,8 +41,16 @@ impl<'c> Build<'_, 'c> {
             }
             Native::ToHalf => {
                 let single = fence(self.cast(Opcode::BitCast, a, self.float(32, lanes)));
-                let half = self.resize(self.bits(self.cast(Opcode::FPTrunc, single, self.float(16, lanes))), 32, false);
-                self.select(self.compare_floats(FloatPredicate::ORD, single, single), half, self.like(half, 0x7fff))
+                let half = self.resize(
+                    self.bits(self.cast(Opcode::FPTrunc, single, self.float(16, lanes))),
+                    32,
+                    false,
+                );
+                self.select(
+                    self.compare_floats(FloatPredicate::ORD, single, single),
+                    half,
+                    self.like(half, 0x7fff),
+                )
             }
         }
     }
@@ -60,11 +68,18 @@ impl<'c> Build<'_, 'c> {
             Sub => binary(Opcode::Sub),
             Mul => binary(Opcode::Mul),
             // Hosts multiply every second lane to 64 bits, and LLVM finds that only in this form.
-            MulHigh(sign) if bits == 32 && let Some(lanes) = lanes => {
+            MulHigh(sign)
+                if bits == 32
+                    && let Some(lanes) = lanes =>
+            {
                 let [even, odd] = [32, 0].map(|by| {
                     let [a, b] = [a, args[1]].map(|factor| {
                         let pairs = self.cast(Opcode::BitCast, factor, self.integer(64, Some(lanes / 2)));
-                        self.imm(if sign == Signed { Opcode::AShr } else { Opcode::LShr }, self.imm(Opcode::Shl, pairs, by), 32)
+                        self.imm(
+                            if sign == Signed { Opcode::AShr } else { Opcode::LShr },
+                            self.imm(Opcode::Shl, pairs, by),
+                            32,
+                        )
                     });
                     self.cast(Opcode::BitCast, self.binary(Opcode::Mul, a, b), args[0].get_type())
                 });

@@ -96,10 +96,10 @@ impl<'a, 'c> Build<'a, 'c> {
 
     pub fn float(&self, bits: u32, lanes: Option<u32>) -> Type<'c> {
         let scalar = match bits {
-16 => self.context.f16_type(),
-32 => self.context.f32_type(),
-_ => self.context.f64_type(),
-};
+            16 => self.context.f16_type(),
+            32 => self.context.f32_type(),
+            _ => self.context.f64_type(),
+        };
         lanes.map_or(scalar.into(), |lanes| scalar.vec_type(lanes).into())
     }
 

@@ -170,13 +170,18 @@ impl Meeting {
         for lane in lanes(met) {
             let group = self.members[lane] & met;
             let result = match (self.kind, previous) {
-                (Collective::Match, _) => group & with_host_vectors(
-                    #[inline(always)]
-                    || {
-                        let differs = |other: usize| values[other] ^ values[lane] | upper[other] ^ upper[lane];
-                        (0..WARP_SIZE).fold(0, |same, other| same | u32::from(differs(other) == 0) << other)
-                    },
-                ),
+                (Collective::Match, _) => {
+                    group
+                        & with_host_vectors(
+                            #[inline(always)]
+                            || {
+                                let differs =
+                                    |other: usize| values[other] ^ values[lane] | upper[other] ^ upper[lane];
+                                (0..WARP_SIZE)
+                                    .fold(0, |same, other| same | u32::from(differs(other) == 0) << other)
+                            },
+                        )
+                }
                 (_, Some((same, result))) if same == group => result,
                 (Collective::Reduce(op, sign), _) => {
                     let ty = if sign == Sign::Signed { Type::S32 } else { Type::U32 };

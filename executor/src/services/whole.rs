@@ -10,7 +10,10 @@ use crate::FaultKind;
 
 /// Copying in the widest vectors lets the routine read in them without a stall.
 pub(super) fn whole(request: Request) {
-    with_host_vectors(#[inline(always)] || run(request));
+    with_host_vectors(
+        #[inline(always)]
+        || run(request),
+    );
 }
 
 #[inline(always)]

@@ -12,8 +12,10 @@ pub(super) unsafe fn widen_halves(words: &[u32; 8]) -> [[f32; 8]; 2] {
     // SAFETY: see the module.
     unsafe {
         let order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
-        let sorted = _mm256_shuffle_epi8(transmute::<[u32; 8], __m256i>(*words), _mm256_set_m128i(order, order));
-        let [low, high] = transmute::<__m256i, [__m128i; 2]>(_mm256_permute4x64_epi64::<0b11_01_10_00>(sorted));
+        let sorted =
+            _mm256_shuffle_epi8(transmute::<[u32; 8], __m256i>(*words), _mm256_set_m128i(order, order));
+        let [low, high] =
+            transmute::<__m256i, [__m128i; 2]>(_mm256_permute4x64_epi64::<0b11_01_10_00>(sorted));
         transmute::<[__m256; 2], [[f32; 8]; 2]>([_mm256_cvtph_ps(low), _mm256_cvtph_ps(high)])
     }
 }
@@ -24,7 +26,10 @@ pub(super) unsafe fn sort_single_columns(plane: &mut [f32; 32]) {
     // SAFETY: see the module.
     unsafe {
         let [a, b, c, d] = transmute::<[f32; 32], [__m256; 4]>(*plane);
-        let (low, high) = ([_mm256_unpacklo_ps(a, c), _mm256_unpacklo_ps(b, d)], [_mm256_unpackhi_ps(a, c), _mm256_unpackhi_ps(b, d)]);
+        let (low, high) = (
+            [_mm256_unpacklo_ps(a, c), _mm256_unpacklo_ps(b, d)],
+            [_mm256_unpackhi_ps(a, c), _mm256_unpackhi_ps(b, d)],
+        );
         *plane = transmute::<[__m256; 4], [f32; 32]>([
             _mm256_unpacklo_ps(low[0], low[1]),
             _mm256_unpackhi_ps(low[0], low[1]),

@@ -9,8 +9,17 @@ pub fn host_vector_level() -> u8 {
     {
         static LEVEL: std::sync::LazyLock<u8> = std::sync::LazyLock::new(|| {
             use std::arch::is_x86_feature_detected as has;
-            let wide = [has!("avx2"), has!("fma"), has!("f16c"), has!("bmi1"), has!("bmi2"), has!("lzcnt"), has!("movbe")];
-            let widest = [has!("avx512f"), has!("avx512dq"), has!("avx512vl"), has!("avx512bw"), has!("avx512cd")];
+            let wide = [
+                has!("avx2"),
+                has!("fma"),
+                has!("f16c"),
+                has!("bmi1"),
+                has!("bmi2"),
+                has!("lzcnt"),
+                has!("movbe"),
+            ];
+            let widest =
+                [has!("avx512f"), has!("avx512dq"), has!("avx512vl"), has!("avx512bw"), has!("avx512cd")];
             if wide.contains(&false) { 0 } else { 2 - u8::from(widest.contains(&false)) }
         });
         *LEVEL
@@ -51,7 +60,10 @@ pub fn with_host_vectors<R>(work: impl FnOnce() -> R) -> R {
 }
 
 /// Takes the output, the three inputs and the mask of lanes.
-pub(super) trait Run: Fn(*mut u8, *const u8, *const u8, *const u8, u32) + Send + Sync + 'static {}
+pub(super) trait Run:
+    Fn(*mut u8, *const u8, *const u8, *const u8, u32) + Send + Sync + 'static
+{
+}
 
 impl<F: Fn(*mut u8, *const u8, *const u8, *const u8, u32) + Send + Sync + 'static> Run for F {}
 
@@ -65,4 +77,3 @@ pub(super) fn for_host_vectors(run: impl Run) -> Arc<dyn Run> {
 pub fn inlined<F>(closure: F) -> F {
     closure
 }
-

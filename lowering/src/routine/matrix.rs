@@ -225,8 +225,18 @@ impl Product {
                     match host_vector_level() {
                         // SAFETY: the level was just checked.
                         #[cfg(target_arch = "x86_64")]
-                        1.. => unsafe { self.accumulate(planes, #[inline(always)] |plane| sort_single_columns(plane), #[inline(always)] |totals, a, b| add_single_terms(totals, a, b)) },
-                        _ => self.accumulate(planes, sort_columns, |totals, a, b| add_terms(totals, a, b, f32::mul_add)),
+                        1.. => unsafe {
+                            self.accumulate(
+                                planes,
+                                #[inline(always)]
+                                |plane| sort_single_columns(plane),
+                                #[inline(always)]
+                                |totals, a, b| add_single_terms(totals, a, b),
+                            )
+                        },
+                        _ => self.accumulate(planes, sort_columns, |totals, a, b| {
+                            add_terms(totals, a, b, f32::mul_add)
+                        }),
                     }
                     write_singles(&planes[2], d, self.d);
                 }
@@ -236,7 +246,12 @@ impl Product {
                         .iter_mut()
                         .zip([a, b, c])
                         .for_each(|(planes, registers)| unpack_doubles(planes, registers));
-                    self.accumulate(planes, sort_columns, #[inline(always)] |totals, a, b| add_terms(totals, a, b, f64::mul_add));
+                    self.accumulate(
+                        planes,
+                        sort_columns,
+                        #[inline(always)]
+                        |totals, a, b| add_terms(totals, a, b, f64::mul_add),
+                    );
                     for (halves, sums) in d.as_chunks_mut::<2>().0.iter_mut().zip(&planes[2]) {
                         *halves = [0, 32].map(|start| sums.map(|sum| (sum.to_bits() >> start) as u32));
                     }
@@ -248,9 +263,12 @@ impl Product {
                     // The product alone cannot overflow, and only the final sum saturates.
                     unpack(&mut planes[2], c, 32, |_| 0);
                     let term = |a: i32, b| if self.differs { a ^ b } else { a.wrapping_mul(b) };
-                    self.accumulate(planes, sort_columns, #[inline(always)] |totals, a, b| {
-                        add_terms(totals, a, b, |a, b, sum: i32| sum.wrapping_add(term(a, b)))
-                    });
+                    self.accumulate(
+                        planes,
+                        sort_columns,
+                        #[inline(always)]
+                        |totals, a, b| add_terms(totals, a, b, |a, b, sum: i32| sum.wrapping_add(term(a, b))),
+                    );
                     for ((d, c), product) in
                         d.iter_mut().flatten().zip(c.as_flattened()).zip(planes[2].as_flattened())
                     {

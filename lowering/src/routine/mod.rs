@@ -58,7 +58,11 @@ impl Routine {
                 let compute = inlined(
                     #[inline(always)]
                     |lane: usize| unsafe {
-                        function(a.cast::<A>().add(lane).read(), b.cast::<B>().add(lane).read(), c.cast::<C>().add(lane).read())
+                        function(
+                            a.cast::<A>().add(lane).read(),
+                            b.cast::<B>().add(lane).read(),
+                            c.cast::<C>().add(lane).read(),
+                        )
                     },
                 );
                 if mask.count_ones() > Self::FEW_LANES {

@@ -128,7 +128,8 @@ fn halves_fused_to_odd(g: &mut Graph, operands: &[Value]) -> Value {
     let lost_of_product = g.op(Pure::FSub, &[product, kept_of_product]);
     let lost_of_addend = g.op(Pure::FSub, &[addend, kept_of_addend]);
     let (error, zero) = (g.op(Pure::FAdd, &[lost_of_product, lost_of_addend]), g.word(0));
-    let (inexact, signs) = (g.op(Pure::FCompare(FloatTest::Different), &[error, zero]), g.op(Pure::Xor, &[error, sum]));
+    let (inexact, signs) =
+        (g.op(Pure::FCompare(FloatTest::Different), &[error, zero]), g.op(Pure::Xor, &[error, sum]));
     let overshot = g.imm(Pure::Shr(Sign::Signed), signs, 31);
     let truncated = g.op(Pure::Add, &[sum, overshot]);
     let odd = g.imm(Pure::Or, truncated, 1);
@@ -171,7 +172,8 @@ pub(super) fn from_single(g: &mut Graph, value: Value, format: Format) -> Value 
     let odd = g.extract(value, 16, 1, Sign::Unsigned);
     let bias = g.imm(Pure::Add, odd, 0x7fff);
     let rounded = g.op(Pure::Add, &[value, bias]);
-    let (usable, bits, nan) = (is_number(g, value), g.imm(Pure::Shr(Sign::Unsigned), rounded, 16), g.word(0x7fff));
+    let (usable, bits, nan) =
+        (is_number(g, value), g.imm(Pure::Shr(Sign::Unsigned), rounded, 16), g.word(0x7fff));
     g.select(usable, bits, nan)
 }
 

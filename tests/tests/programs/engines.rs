@@ -79,7 +79,8 @@ fn a_cache_that_cannot_be_written_costs_only_time() {
 #[test]
 fn counts_and_cycles_do_not_depend_on_the_engine() {
     let Some(home) = Home::new() else { return };
-    let [first, second] = ["cranelift", "llvm"].map(|engine| home.statistics(&format!("--timing --engine {engine}")));
+    let [first, second] =
+        ["cranelift", "llvm"].map(|engine| home.statistics(&format!("--timing --engine {engine}")));
     assert_ne!(first["engine"], second["engine"]);
     for field in ["warp_instructions", "thread_instructions", "cycles", "timing"] {
         assert!(!first[field].is_null() && first[field] == second[field], "{field}");
@@ -93,7 +94,8 @@ fn a_long_launch_changes_engines_on_its_way() {
     let changed = (24..32).any(|power| {
         _ = fs::remove_dir_all(home.path("cache"));
         let turns = 1_u32 << power;
-        let mut command = home.command(&format!("launch engines.ptx -k spin -b 2 --stats stats.json u32={turns} u32:2/print"));
+        let mut command = home
+            .command(&format!("launch engines.ptx -k spin -b 2 --stats stats.json u32={turns} u32:2/print"));
         finish(&mut command).is_clean().prints(&format!("0 {turns}\n"));
         launches(&home.path("stats.json"))[0]["engine"] == "llvm"
     });
@@ -122,21 +124,29 @@ fn a_compiled_folder_can_move_and_says_what_it_lacks() {
 fn a_program_is_compiled_as_a_run_would_load_it() {
     let Some(home) = Home::new() else { return };
     let program = &*crate::support::RUNTIME;
-    finish(home.command("compile -o code -k saxpy").arg(program)).exits(0);
-    finish(home.command("run --code code --stats stats.json --").arg(program).arg("SCENARIO")).exits(0);
+    finish(home.command("compile -o code -k use_variables").arg(program)).exits(0);
+    finish(home.command("run --code code --stats stats.json --").arg(program).arg("variables")).exits(0);
     assert!(launches(&home.path("stats.json")).iter().any(|launch| launch["engine"] == "given"));
 }
 
 #[test]
 fn each_stage_is_shown_or_saved() {
     let Some(home) = Home::new() else { return };
-    for (stage, words) in [("warp-ir", "for lanes"), ("clif", "i32x4"), ("llvm-ir", "<8 x i32>"), ("asm", "%ymm")] {
-        finish(&mut home.command(&format!("compile engines.ptx -k count --cpu x86-64-v3 --emit {stage}"))).is_clean().shows(words);
+    for (stage, words) in
+        [("warp-ir", "for lanes"), ("clif", "i32x4"), ("llvm-ir", "<8 x i32>"), ("asm", "%ymm")]
+    {
+        finish(&mut home.command(&format!("compile engines.ptx -k count --cpu x86-64-v3 --emit {stage}")))
+            .is_clean()
+            .shows(words);
     }
-    finish(&mut home.command("compile engines.ptx -k count --cpu x86-64-v4 --emit asm")).is_clean().shows("%zmm");
+    finish(&mut home.command("compile engines.ptx -k count --cpu x86-64-v4 --emit asm"))
+        .is_clean()
+        .shows("%zmm");
     finish(&mut home.command("compile engines.ptx -k count --emit object -o objects")).exits(0);
     assert!(fs::read(&files_under(&home.path("objects"))[0]).unwrap().starts_with(b"\x7fELF"));
-    finish(&mut home.command("compile engines.ptx -k absent")).exits(1).says("no kernel's name contains `absent`");
+    finish(&mut home.command("compile engines.ptx -k absent"))
+        .exits(1)
+        .says("no kernel's name contains `absent`");
 }
 
 #[test]
@@ -148,6 +158,12 @@ fn emitted_rust_can_be_instrumented_and_is_never_overwritten() {
     let report = r#"line: u32) { eprintln!("{function}:{line} for lanes {:b}", warp.mask()) }"#;
     fs::write(&probe, fs::read_to_string(&probe).unwrap().replace("line: u32) {}", report)).unwrap();
     emit().exits(1).says("holds a crate already");
-    finish(Command::new(env!("CARGO")).args(["build", "--target-dir=target"]).current_dir(home.path("kernels"))).exits(0);
-    home.launch("--code kernels/target/debug/libkernels.so").exits(0).prints(COUNTED).says("count:16 for lanes 1111");
+    finish(
+        Command::new(env!("CARGO")).args(["build", "--target-dir=target"]).current_dir(home.path("kernels")),
+    )
+    .exits(0);
+    home.launch("--code kernels/target/debug/libkernels.so")
+        .exits(0)
+        .prints(COUNTED)
+        .says("count:16 for lanes 1111");
 }
