@@ -79,7 +79,7 @@ struct Job<'a> {
 impl Compile {
     pub fn execute(self) -> Result<ExitCode> {
         let (name, terminal) = (self.file.display(), Arc::new(Terminal::default()));
-        let bytes = fs::read(&self.file).with_context(|| format!("cannot read {name}"))?;
+        let bytes = warpstep_device::read_file(&self.file).with_context(|| format!("cannot read {name}"))?;
         let mut kernels = kernels_in(&self.file, &bytes, &self.selection.settings()?, terminal.clone())?;
         ensure!(!kernels.is_empty(), "{name} has no kernel in suitable PTX; `warpstep inspect` tells why");
         let wanted = self.kernel.as_deref().unwrap_or_default();

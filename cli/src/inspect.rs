@@ -31,7 +31,7 @@ pub struct Inspect {
 impl Inspect {
     pub fn execute(self) -> Result<ExitCode> {
         let name = self.file.display().to_string();
-        let bytes = fs::read(&self.file).with_context(|| format!("cannot read {name}"))?;
+        let bytes = warpstep_device::read_file(&self.file).with_context(|| format!("cannot read {name}"))?;
         let modules = survey(&self.file, &bytes, &self.selection.settings()?, Arc::new(Terminal::default()))?;
         let mut out = BufWriter::new(io::stdout().lock());
         if self.json {

@@ -50,7 +50,7 @@ struct Buffer<'a> {
 impl Launch {
     pub fn execute(self) -> Result<ExitCode> {
         let name = self.file.display().to_string();
-        let bytes = fs::read(&self.file).with_context(|| format!("cannot read {name}"))?;
+        let bytes = warpstep_device::read_file(&self.file).with_context(|| format!("cannot read {name}"))?;
         let terminal = Arc::new(Terminal::default());
         let settings = Settings { visible_devices: None, ..self.options.prepare()? };
         let context = Context::new(Device::all(&settings, terminal.clone())?.swap_remove(0));

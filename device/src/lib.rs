@@ -37,7 +37,7 @@ mod work;
 
 pub use code::{
     Attributes, Function, KernelSurvey, Library, Linker, Module, ModuleSurvey, Origin, PtxSurvey, kernels_in,
-    survey,
+    read_file, survey,
 };
 pub use context::Context;
 pub use device::{Console, Device};

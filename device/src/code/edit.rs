@@ -1,7 +1,6 @@
 //! The PTX override: kernels from a file that the user edited replace the program's own.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::Path;
 
 use parking_lot::Mutex;
@@ -27,7 +26,7 @@ impl Edit {
         let name = path.display().to_string();
         let label = format!("{KERNEL_FILE}={name}");
         let refuse = |error: &dyn std::fmt::Display| Error::Settings(format!("{label}: {error}"));
-        let bytes = fs::read(path).map_err(|error| refuse(&error))?;
+        let bytes = crate::read_file(path).map_err(|error| refuse(&error))?;
         let module =
             Reader { name: &name, binary: None, loader }.read_text(&bytes).map_err(|error| refuse(&error))?;
         let kernels: BTreeSet<_> = kernels(&module).map(|(_, kernel)| kernel.name.clone()).collect();

@@ -2,6 +2,7 @@
 
 mod contents;
 mod edit;
+mod file;
 mod function;
 mod library;
 mod linker;
@@ -15,6 +16,7 @@ mod tools;
 mod unplaced;
 
 pub(crate) use edit::Edit;
+pub use file::read_file;
 pub use function::{Attributes, Function};
 pub use library::Library;
 pub use linker::Linker;

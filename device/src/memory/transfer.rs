@@ -12,7 +12,7 @@ use super::{Kind, Memory, is_mapped};
 use crate::error::require;
 use crate::{Device, Error, Result};
 
-/// What one thread takes at a time: a huge page, so that no two threads fault in the same one.
+/// Threads take multiples of this: a huge page, so that no two threads fault in the same one.
 const PIECE: u64 = PAGE;
 /// The most bytes of the program's own memory that are set aside so that a copy need not hold up its caller.
 const LARGEST_STAGED: u64 = 1 << 20;
@@ -246,12 +246,14 @@ impl Transfer {
         let bytes = self.bytes();
         let pool = if bytes >= 2 * PIECE && !self.overlaps { executor.pool() } else { None };
         let Some(pool) = pool else { return self.run_part(0..bytes) };
+        // The C library bypasses the caches, which is faster, only for long runs.
+        let piece = (bytes / 2 / (pool.current_num_threads() as u64 + 1)).next_multiple_of(PIECE);
         let next = AtomicU64::new(0);
         let work = || {
-            while let start = next.fetch_add(PIECE, Ordering::Relaxed)
+            while let start = next.fetch_add(piece, Ordering::Relaxed)
                 && start < bytes
             {
-                self.run_part(start..bytes.min(start + PIECE));
+                self.run_part(start..bytes.min(start + piece));
             }
         };
         pool.in_place_scope(|scope| {

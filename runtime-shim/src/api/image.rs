@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::{env, fs, path, slice};
+use std::{env, path, slice};
 
 use warpstep_device::{Error as DeviceError, Library, is_mapped};
 use warpstep_frontend::fatbin;
@@ -43,7 +43,10 @@ pub fn copy(image: In<u8>) -> Result<Library> {
 /// A library with the contents of a file.
 pub fn read_file(path: Text) -> Result<Library> {
     let path = OsStr::from_bytes(path.text()?.to_bytes());
-    Ok(Library::new(path.display().to_string(), fs::read(path).map_err(|_| Code::FileNotFound)?.into()))
+    Ok(Library::new(
+        path.display().to_string(),
+        warpstep_device::read_file(path.as_ref()).map_err(|_| Code::FileNotFound)?.into(),
+    ))
 }
 
 /// A library that reads the fatbins of a wrapper where they lie. Damage to them shows when it is loaded.

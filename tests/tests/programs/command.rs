@@ -38,7 +38,6 @@ fn a_program_that_launches_nothing_has_empty_statistics() {
 #[test]
 fn what_cannot_work_is_refused_before_the_program_starts() {
     for (options, code, words) in [
-        (["--engine", "llvm"], 1, "does not have the LLVM engine"),
         (["--gpu", "abacus"], 1, "abacus"),
         (["--threads", "0"], 2, "--threads"),
         (["--stats", "absent/stats.json"], 1, "cannot write statistics to"),

@@ -70,6 +70,10 @@ fn the_original_is_never_run_silently() {
 
     let absent = finish(program(&changed, "printing").envs([(USE, "1"), (FILE, "absent.ptx")]));
     absent.exits(1).says(FILE).says("absent.ptx: No such file");
+
+    fs::File::create(changed.path().join("huge.ptx")).unwrap().set_len(1 << 36).unwrap();
+    let huge = finish(program(&changed, "printing").envs([(USE, "1"), (FILE, "huge.ptx")]));
+    huge.exits(1).says(FILE).says("at most 4 GiB");
 }
 
 #[test]

@@ -105,3 +105,19 @@ fn structures_and_parameters_are_as_each_toolkits_headers_have_them() {
         run(&build(&toolkit, "layouts.cpp", name, &[]), "", &[]).is_clean();
     }
 }
+
+#[test]
+fn run_time_compilers_are_asked_to_keep_ptx_however_they_are_called() {
+    fs::create_dir_all(built()).unwrap();
+    let compile = |options: &[&str]| {
+        finish(Command::new("c++").current_dir(built()).arg(sources().join("compiler.cpp")).args(options))
+            .is_clean();
+    };
+    compile(&["-DLIBRARY", "-shared", "-fPIC", "-o", "libnvrtc.so.13"]);
+    for binding in ["-Wl,-z,lazy", "-Wl,-z,now"] {
+        compile(&["libnvrtc.so.13", "-Wl,-rpath=$ORIGIN", "-ldl", binding, "-o", "compiler"]);
+        run(&built().join("compiler"), "", &[])
+            .is_clean()
+            .prints("-arch=sm_90 -lineinfo \n-lineinfo \n-arch=sm_90 -G \n");
+    }
+}

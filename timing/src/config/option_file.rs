@@ -26,7 +26,7 @@ struct Value {
 impl OptionFile {
     /// Whether a file's name says that it has this syntax.
     pub fn is_named_as_one(path: &Path) -> bool {
-        path.extension().is_some_and(|extension| extension == "config")
+        path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("config"))
     }
 
     /// Reads a file.

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: what to measure, and in which order. `docs/benchmarks.md` has the method.
 
+mod calls;
 mod instructions;
 mod measure;
 mod peer;
@@ -26,6 +27,7 @@ const START_UP: &str = "empty";
 const COMPILE_SCALING: &str = "compile";
 const INSTRUCTIONS: &str = "instructions";
 const TENSOR_CORES: &str = "tensor";
+const CALLS: &str = "calls";
 
 /// How many instructions the generated kernels have.
 const KERNEL_LENGTHS: [usize; 3] = [1_000, 10_000, 100_000];
@@ -33,7 +35,7 @@ const KERNEL_LENGTHS: [usize; 3] = [1_000, 10_000, 100_000];
 /// The command line.
 #[derive(Args)]
 pub struct Options {
-    /// Only these programs; `empty`, `compile`, `instructions` and `tensor` are the measurements that follow them.
+    /// Only these programs; `empty`, `compile`, `instructions`, `tensor` and `calls` are the measurements that follow them.
     #[arg(long, value_name = "NAME", value_delimiter = ',', num_args = 1..)]
     only: Vec<String>,
     /// The input size [default: large, or medium with --timing].
@@ -136,6 +138,7 @@ fn built_in_programs(options: &Options, toolkit: &Toolkit) -> Result<Vec<Program
         COMPILE_SCALING,
         INSTRUCTIONS,
         TENSOR_CORES,
+        CALLS,
     ]))?;
     names.iter().filter(|name| options.wants(name)).map(|name| Program::built_in(toolkit, name)).collect()
 }
@@ -157,6 +160,12 @@ fn run_probes(options: &Options, toolkit: &Toolkit, stopwatch: &Stopwatch, repor
         && let Some(rate) = report.unless_failed(TENSOR_CORES, stopwatch.tensor_cores(toolkit))
     {
         report.add_tensor_cores(rate);
+    }
+    if options.wants(CALLS)
+        && !options.timing
+        && let Some(rows) = report.unless_failed(CALLS, stopwatch.calls(toolkit))
+    {
+        report.add_calls(rows);
     }
     for length in KERNEL_LENGTHS.into_iter().filter(|_| options.wants(COMPILE_SCALING)) {
         let name = format!("{COMPILE_SCALING} {length}");

@@ -57,6 +57,7 @@ pub struct Report {
     generated_kernels: Vec<KernelRow>,
     instructions: Vec<InstructionRow>,
     tensor_multiply_adds_per_second: Option<f64>,
+    calls: Vec<(String, f64)>,
     failed: Vec<String>,
 }
 
@@ -86,6 +87,7 @@ impl Report {
             generated_kernels: Vec::new(),
             instructions: Vec::new(),
             tensor_multiply_adds_per_second: None,
+            calls: Vec::new(),
             failed: Vec::new(),
         }
     }
@@ -157,6 +159,13 @@ impl Report {
     pub fn add_tensor_cores(&mut self, rate: f64) {
         println!("\n{:NAME_WIDTH$} {:.1} G multiply-adds a second", "tensor cores", rate / 1e9);
         self.tensor_multiply_adds_per_second = Some(rate);
+    }
+
+    /// Adds the costs of API calls.
+    pub fn add_calls(&mut self, rows: Vec<(String, f64)>) {
+        println!();
+        rows.iter().for_each(|(name, value)| println!("{name:<28} {value:8.2}"));
+        self.calls = rows;
     }
 
     /// Saves the report, then fails if any measurement did.

@@ -5,7 +5,6 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -103,7 +102,7 @@ impl Cuobjdump {
 
     fn dump(&self, binary: &Path, is_relocatable: bool) -> Result<Arc<Dump>> {
         let make = || {
-            let file = fs::read(binary).unwrap_or_default();
+            let file = crate::read_file(binary).unwrap_or_default();
             let has_objects =
                 || fatbin::find_in_elf(&file).is_ok_and(|all| all.iter().any(|it| it.relocatable));
             let (label, text) = self.output(binary, self.cdp || is_relocatable || has_objects())?;
@@ -116,7 +115,8 @@ impl Cuobjdump {
     fn output(&self, binary: &Path, all: bool) -> Result<(String, String)> {
         if let Some(path) = &self.saved {
             let label = format!("{DUMP_FILE}={}", path.display());
-            let bytes = fs::read(path).map_err(|error| Error::Unsupported(format!("{label}: {error}")))?;
+            let bytes =
+                crate::read_file(path).map_err(|error| Error::Unsupported(format!("{label}: {error}")))?;
             return Ok((label, String::from_utf8_lossy(&bytes).into_owned()));
         }
         let variable = if self.binary.is_some() { format!("{DUMPED_BINARY}=") } else { String::new() };
