@@ -28,6 +28,13 @@ __global__ void use_heap(int *out) {
   *out = block[249] + (malloc(1 << 30) == nullptr);
   free((void *)block);
 }
+// The active lanes are read before a branch that only their first takes.
+__global__ void count_together(int *total, int *places) {
+  if (threadIdx.x % 3) return;
+  unsigned active = __activemask(), before = active & ((1u << threadIdx.x % 32) - 1);
+  int first = before ? 0 : atomicAdd(total, __popc(active));
+  places[__shfl_sync(active, first, __ffs(active) - 1) + __popc(before)]++;
+}
 
 template <class T = int> T *allocate(size_t count) {
   T *device;
@@ -218,6 +225,12 @@ void heap() {
   EXPECT(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 2 << 20) == cudaErrorInvalidValue);
 }
 
+void aggregation() {
+  int *total = allocate(1), *places = allocate(32);
+  count_together<<<1, 96>>>(total, places);
+  EXPECT(fetch(total) == 32 && fetch(places + 1) == 1 && fetch(places + 31) == 1);
+}
+
 void threads() {
   int *total = allocate(1);
   std::vector<std::thread> workers;
@@ -291,6 +304,6 @@ int main(int argc, char **argv) {
                       {{"properties", properties}, {"copies", copies}, {"misuse", misuse},
                        {"variables", variables}, {"host_memory", host_memory}, {"faults", faults},
                        {"printing", printing}, {"heap", heap}, {"threads", threads}, {"footprint", footprint},
-                       {"launches", launches}, {"unsupported", unsupported},
+                       {"aggregation", aggregation}, {"launches", launches}, {"unsupported", unsupported},
                        {"ask_without_ptx", ask_without_ptx}, {"launch_without_ptx", launch_without_ptx}});
 }

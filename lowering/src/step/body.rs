@@ -95,6 +95,12 @@ impl<'a> Body<'a> {
                 body.homes[value.index()].take().into_iter().for_each(|place| body.scratch.give_back(place));
             }
         }
+        // Scalar registers are set last of all, when a branch may have changed the mask.
+        let sets =
+            graph.insts.iter().filter(|inst| matches!(inst.op, Op::Set(_)) && inst.level == Level::Warp);
+        if let Some(mask) = sets.map(|set| set.args[0]).find(|&source| graph[source].op == Op::Mask) {
+            body.scalars[mask.index()] = Some(body.mask());
+        }
         assert!(
             body.scratch.end as usize <= offset_of!(Context, scratch) + SCRATCH_BYTES,
             "blocks are cut short"

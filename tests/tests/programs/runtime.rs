@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{RUNTIME, build, cuda12, finish, launches, run, warpstep};
+use crate::support::{MODES, RUNTIME, build, cuda12, finish, launches, run, warpstep};
 
 #[test]
 fn properties_and_attributes_fill_their_structures() {
@@ -51,6 +51,11 @@ fn kernels_print_when_the_program_waits() {
 #[test]
 fn the_heap_can_be_resized_until_it_is_used() {
     run(&RUNTIME, "heap", &[]).is_clean();
+}
+
+#[test]
+fn the_active_lanes_are_those_from_before_a_later_branch() {
+    MODES.iter().for_each(|mode| _ = run(&RUNTIME, "aggregation", mode).is_clean());
 }
 
 #[test]
