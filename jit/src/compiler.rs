@@ -95,11 +95,14 @@ impl Compiler {
         };
         let given = match &self.given {
             Some(Given::Folder(store)) => from(store, Origin::Given),
-            // SAFETY: a symbol of this name was emitted from this plan, with this type.
             Some(Given::Library(library)) => {
-                unsafe { library.get::<StepFunction>(request.symbol().as_bytes()) }
-                    .ok()
-                    .map(|function| Whole { function: *function, origin: Origin::Given, _pages: None })
+                // SAFETY: a symbol of this name was emitted from this plan, with this type.
+                let function = unsafe { library.get::<StepFunction>(request.symbol().as_bytes()) };
+                function.ok().map(|function| Whole {
+                    function: *function,
+                    origin: Origin::Given,
+                    _pages: None,
+                })
             }
             None => None,
         };

@@ -26,9 +26,9 @@ impl Request<'_> {
         }
         let window = self.machine().window(space, address, self.bound.slot);
         let window = window.filter(|window| window.space != Space::Local && window.holds(address, size));
-        Ok(window
+        window
             .map(|window| window.pointer(address - window.start, 0))
-            .ok_or(FaultKind::IllegalAddress(address))?)
+            .ok_or(FaultKind::IllegalAddress(address))
     }
 }
 

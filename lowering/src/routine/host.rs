@@ -68,6 +68,7 @@ pub(super) trait Run:
 impl<F: Fn(*mut u8, *const u8, *const u8, *const u8, u32) + Send + Sync + 'static> Run for F {}
 
 /// Like [`with_host_vectors`], but chooses once, for a function that is called very often.
+#[expect(clippy::redundant_closure, reason = "only a closure takes on the features of its function")]
 pub(super) fn for_host_vectors(run: impl Run) -> Arc<dyn Run> {
     at_host_level!(<> run: impl Run => Arc<dyn Run>, Arc::new(move |output, a, b, c, mask| run(output, a, b, c, mask)))
 }
