@@ -1,8 +1,9 @@
 //! What runs a device's launches, and what its events measure: the host's time, or simulated time.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use warpstep_executor::{Launch, Outcome, Timer};
 
 use crate::memory::Transfer;
@@ -48,17 +49,31 @@ impl Clock {
     pub fn run_transfer(&self, device: &Device, transfer: &Transfer) {
         transfer.run(&device.executor);
         if let Self::Simulated(timer) = self {
-            let (bytes, mut ends) = transfer.footprint();
-            let count = ends.len();
-            ends.retain(|end| {
-                device.memory.find(end.start).is_some_and(|found| !found.kind.is_host_accessible())
-            });
-            timer.lock().copy(&device.memory.map(device.ordinal()), bytes, ends.len() < count, &ends);
+            let mut timer = timer.lock();
+            let end =
+                timer.start_transfer(&device.memory.map(device.ordinal()), device.time_transfer(transfer));
+            timer.advance(Some(end), &|_| false);
         }
+    }
+
+    /// That of a timed run.
+    pub fn timer(&self) -> Option<MutexGuard<'_, Timer>> {
+        if let Self::Simulated(timer) = self { Some(timer.lock()) } else { None }
     }
 }
 
 impl Device {
+    /// What the timing model needs to know of a transfer.
+    pub(crate) fn time_transfer(&self, transfer: &Transfer) -> warpstep_timing::Transfer {
+        let (bytes, mut ends) = transfer.footprint();
+        let (to, from) = (ends.pop(), ends.pop());
+        let is_here = |end: &Range<u64>| {
+            self.memory.find(end.start).is_some_and(|found| !found.kind.is_host_accessible())
+        };
+        let crosses_link = !to.iter().chain(&from).all(is_here);
+        warpstep_timing::Transfer { bytes, from: from.filter(is_here), to: to.filter(is_here), crosses_link }
+    }
+
     /// The time since the device was made.
     pub(crate) fn now(&self) -> Duration {
         match &self.clock {

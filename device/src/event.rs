@@ -50,8 +50,9 @@ impl Event {
 
     /// Fails with [`Error::NotReady`] where [`Event::synchronize`] would wait.
     pub fn query(&self) -> Result<()> {
-        let Some(Record { context, time, .. }) = self.record()? else { return Ok(()) };
-        context.check_captures().and_then(|()| context.report_unless(time.get().is_none()))
+        let Some(Record { context, ticket, .. }) = self.record()? else { return Ok(()) };
+        context.check_captures()?;
+        context.report_unless(context.device().queue.has(|job, _| job == ticket))
     }
 
     /// The milliseconds from `start` to this event; negative if this one came first. In a timed run they are

@@ -47,13 +47,19 @@ pub(crate) struct CheckedLaunch {
     workspace: u64,
 }
 
-/// A launch that has run, for the statistics.
-pub(crate) struct Finished {
+/// A launch that is running.
+pub(crate) struct Started {
     function: Arc<Function>,
     shape: Shape,
     registers: u32,
     id: u64,
     parent: Option<u64>,
+    start: Instant,
+}
+
+/// A launch that has run, for the statistics.
+pub(crate) struct Finished {
+    started: Started,
     outcome: Outcome,
     host_time: Duration,
 }
@@ -135,18 +141,19 @@ impl CheckedLaunch {
                 let kernel = self.kernel.clone();
                 let finished = self.execute(device, clock, (device.number_launch(), None), memory, system);
                 let time = finished.host_time.saturating_sub(finished.outcome.compile_time);
-                finished.function.pace.note((!kernel.may_wait()).then_some(time), warps);
+                finished.started.function.pace.note((!kernel.may_wait()).then_some(time), warps);
                 let fault = finished.fault().cloned();
                 record(finished);
                 fault
             }
         });
         let _ = context.services().scratch.free(workspace);
-        match fault {
-            Some(fault) if is_unsupported(&fault) => context.refuse(Error::Unsupported(fault.to_string())),
-            Some(fault) => context.set_fault(fault),
-            None => {}
-        }
+        fault.into_iter().for_each(|fault| context.take_fault(fault));
+    }
+
+    /// Whether it needs nothing but the GPU to come to its end, and launches nothing.
+    pub fn is_self_contained(&self) -> bool {
+        !self.shape.cooperative && self.function.nesting_module().is_none() && !self.kernel.may_poll_memory()
     }
 
     /// Runs its own grid, given its number and that of the launch that made it.
@@ -154,10 +161,22 @@ impl CheckedLaunch {
         self,
         device: &Device,
         clock: &Clock,
-        (id, parent): (u64, Option<u64>),
+        numbers: (u64, Option<u64>),
         memory: Arc<MemoryMap>,
         system: Arc<dyn System>,
     ) -> Finished {
+        let (launch, started) = self.start(device, numbers, memory, system);
+        started.finish(device, clock.run_launch(device, launch))
+    }
+
+    /// The same, for a caller that runs the grid.
+    pub fn start(
+        self,
+        device: &Device,
+        (id, parent): (u64, Option<u64>),
+        memory: Arc<MemoryMap>,
+        system: Arc<dyn System>,
+    ) -> (Launch, Started) {
         let Self { function, kernel, shape, threads, parameters, workspace } = self;
         let (gpu, start) = (device.gpu(), Instant::now());
         let registers = function.registers_for(gpu, threads);
@@ -176,14 +195,30 @@ impl CheckedLaunch {
             system,
             compiler: device.compiler.clone(),
         };
-        let outcome = clock.run_launch(device, launch);
+        (launch, Started { function, shape, registers, id, parent, start })
+    }
+}
+
+impl Started {
+    pub fn finish(self, device: &Device, outcome: Outcome) -> Finished {
         if device.compiler.has_given_code() && outcome.origin != Origin::Given && outcome.fault.is_none() {
-            let (name, [x, y, z]) = (function.name(), shape.block);
+            let (name, [x, y, z]) = (self.function.name(), self.shape.block);
             device
                 .console
                 .warn(&format!("--code has nothing for {name} in this mode with --block {x},{y},{z}"));
         }
-        Finished { function, shape, registers, id, parent, outcome, host_time: start.elapsed() }
+        Finished { host_time: self.start.elapsed(), started: self, outcome }
+    }
+}
+
+impl Context {
+    /// Keeps a launch's fault, or its refusal, for the program to find.
+    pub(crate) fn take_fault(&self, fault: Fault) {
+        if is_unsupported(&fault) {
+            self.refuse(Error::Unsupported(fault.to_string()))
+        } else {
+            self.set_fault(fault)
+        }
     }
 }
 
@@ -237,8 +272,9 @@ impl Finished {
         self.outcome.fault.as_ref()
     }
 
-    fn record(self, device: &Device, stream: u64) {
-        let Self { function, shape, registers, id, parent, outcome, host_time } = &self;
+    pub fn record(self, device: &Device, stream: u64) {
+        let Self { started: Started { function, shape, registers, id, parent, .. }, outcome, host_time } =
+            &self;
         if self.fault().is_some_and(is_unsupported) {
             return;
         }

@@ -25,6 +25,7 @@ mod launch;
 mod limits;
 mod memory;
 mod nested;
+mod overlap;
 mod place;
 mod pool;
 mod queue;

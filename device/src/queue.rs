@@ -3,6 +3,8 @@
 //! Jobs run one at a time, in the order in which they were submitted, so statistics and simulated time do not
 //! depend on the host. Only a job that is waiting for something is overtaken, by jobs that do not depend on it.
 //!
+//! In a timed run, jobs that are [`Step`]s are gathered into batches, which run as one.
+//!
 //! Waking a thread takes longer than most launches do. So a quick job that has nothing before it runs on the thread
 //! that submits it, and a thread that waits runs the jobs that it is waiting for. Workers run the rest.
 
@@ -15,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use crate::overlap::{self, Step};
 use crate::{Console, Error, Result};
 
 /// With this many jobs before it, a submission waits for them, which keeps memory flat.
@@ -23,6 +26,10 @@ const DEPTH: usize = 4096;
 const POLL_PERIOD: Duration = Duration::from_micros(200);
 /// A worker that has had nothing to do for this long ends.
 const IDLE_LIFE: Duration = Duration::from_secs(1);
+/// A batch runs once it has this many steps, or once nothing has been added for this long: the program may be
+/// watching memory that it writes.
+const LARGEST_BATCH: u64 = 1024;
+const BATCH_PATIENCE: Duration = Duration::from_secs(1);
 /// Workers compile kernels and call the program's functions, so they get as much as a main thread.
 const STACK_BYTES: usize = 8 << 20;
 
@@ -66,7 +73,11 @@ pub(crate) enum Nature {
     When(Box<dyn Fn() -> bool + Send>),
 }
 
-type Action = Box<dyn FnOnce(&Turn) + Send>;
+enum Action {
+    Alone(Box<dyn FnOnce(&Turn) + Send>),
+    /// With the first ticket of its batch.
+    Step(Ticket, Box<Step>),
+}
 
 struct Job {
     ticket: Ticket,
@@ -94,6 +105,8 @@ struct State {
     jobs: VecDeque<Job>,
     running: Vec<Running>,
     last: Ticket,
+    /// The first ticket of the batch that is being gathered, and when it will run even so.
+    gathering: Option<(Ticket, Instant)>,
     idle_workers: usize,
     /// The program's threads that are in [`Queue::wait`].
     waiters: usize,
@@ -151,6 +164,16 @@ impl State {
         self.jobs.binary_search_by_key(&ticket, |job| job.ticket).ok()
     }
 
+    /// Takes the steps that follow the first job, as far as they are of one batch and one device.
+    fn take_batch(&mut self, batch: Ticket, device: u32) -> Vec<(Ticket, Lane, Step)> {
+        let belongs = |action: &mut Action| matches!(action, Action::Step(own, step) if *own == batch && step.context.device().ordinal() == device);
+        let take = |job: &mut Job| match job.action.take_if(belongs)? {
+            Action::Step(_, step) => Some((job.ticket, job.lane, *step)),
+            Action::Alone(_) => None,
+        };
+        self.jobs.iter_mut().skip(1).map_while(take).collect()
+    }
+
     fn next(&self) -> Next {
         if let Some(latest) =
             self.running.iter().map(|running| running.yields_at).reduce(|a, b| Some(a?.max(b?)))
@@ -161,6 +184,11 @@ impl State {
         let (mut held, mut polls) = (Vec::new(), false);
         for (index, job) in self.jobs.iter().enumerate() {
             let is_first = job.action.is_some() && !held.iter().any(|&lane| job.lane.follows(lane));
+            if let Some((_, until)) =
+                self.gathering.filter(|&(first, until)| job.ticket >= first && until > Instant::now())
+            {
+                return Next::Busy(Some(until));
+            }
             match &job.nature {
                 _ if !is_first => {}
                 Nature::After(ticket) if self.position(*ticket).is_some() => {}
@@ -188,24 +216,57 @@ impl Queue {
         action: impl FnOnce(&Turn) + Send + 'static,
     ) -> Ticket {
         let mut state = self.state.lock();
+        self.close_batch(&mut state);
+        self.add(state, lane, nature, Action::Alone(Box::new(action)))
+    }
+
+    /// Adds a step to the batch that is being gathered.
+    pub fn gather(self: &Arc<Self>, lane: Lane, step: Step) -> Ticket {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        let open =
+            state.gathering.filter(|&(first, until)| now < until && state.last.0 - first.0 < LARGEST_BATCH);
+        let first = open.map_or(Ticket(state.last.0 + 1), |(first, _)| first);
+        state.gathering = Some((first, now + BATCH_PATIENCE));
+        let nature =
+            if let overlap::Task::Wait(ticket) = step.task { Nature::After(ticket) } else { Nature::Long };
+        self.add(state, lane, nature, Action::Step(first, Box::new(step)))
+    }
+
+    fn close_batch(self: &Arc<Self>, state: &mut State) {
+        if state.gathering.take().is_some() {
+            self.hand_over(state);
+        }
+    }
+
+    fn add(
+        self: &Arc<Self>,
+        mut state: MutexGuard<State>,
+        lane: Lane,
+        nature: Nature,
+        action: Action,
+    ) -> Ticket {
         let ticket = Ticket(state.last.0 + 1);
-        let runs_here = state.jobs.is_empty() && matches!(nature, Nature::Quick | Nature::After(_));
+        let runs_here = state.jobs.is_empty()
+            && state.gathering.is_none()
+            && matches!(nature, Nature::Quick | Nature::After(_));
         state.last = ticket;
-        state.jobs.push_back(Job { ticket, lane, nature, action: Some(Box::new(action)), is_awaited: false });
+        state.jobs.push_back(Job { ticket, lane, nature, action: Some(action), is_awaited: false });
         if runs_here {
             self.run(&mut state, 0);
         }
         self.hand_over(&mut state);
         if state.jobs.len() % DEPTH == DEPTH - 1 {
             drop(state);
-            self.settle();
+            self.catch_up(false);
         }
         ticket
     }
 
     /// Whether one of the chosen jobs has not ended.
-    pub fn has(&self, is_chosen: impl Fn(Ticket, Lane) -> bool) -> bool {
-        self.state.lock().jobs.iter().rev().any(|job| is_chosen(job.ticket, job.lane))
+    pub fn has(self: &Arc<Self>, is_chosen: impl Fn(Ticket, Lane) -> bool) -> bool {
+        let mut state = self.state.lock();
+        self.close_batch(&mut state);
+        state.jobs.iter().rev().any(|job| is_chosen(job.ticket, job.lane))
     }
 
     /// A job cannot wait, as it might for itself.
@@ -216,6 +277,7 @@ impl Queue {
     /// Waits for those of the jobs submitted so far that are chosen.
     pub fn wait(self: &Arc<Self>, is_chosen: impl Fn(Ticket, Lane) -> bool) -> Result<()> {
         let mut state = self.state.lock();
+        self.close_batch(&mut state);
         let last = state.last;
         let is_chosen = |job: &Job| job.ticket <= last && is_chosen(job.ticket, job.lane);
         while let Some(awaited) = state.jobs.iter().rposition(is_chosen) {
@@ -241,9 +303,20 @@ impl Queue {
     }
 
     /// Waits until every job has ended or is waiting for something that may never come.
-    pub fn settle(&self) {
+    pub fn settle(self: &Arc<Self>) {
+        self.catch_up(true);
+    }
+
+    /// The same, but a batch that is being gathered may be left to that.
+    fn catch_up(self: &Arc<Self>, closes_batch: bool) {
         let mut state = self.state.lock();
-        while !IS_IN_JOB.get() && !matches!(state.next(), Next::Held(_)) {
+        if closes_batch {
+            self.close_batch(&mut state);
+        }
+        let is_gathered = |state: &State| {
+            state.jobs.front().zip(state.gathering).is_some_and(|(job, (first, _))| job.ticket >= first)
+        };
+        while !IS_IN_JOB.get() && !matches!(state.next(), Next::Held(_)) && !is_gathered(&state) {
             state.jobs.back_mut().into_iter().for_each(|last| last.is_awaited = true);
             self.for_waiters.wait_for(&mut state, 50 * POLL_PERIOD);
         }
@@ -299,21 +372,38 @@ impl Queue {
             Nature::Polling(device) => (None, Some(device)),
             _ => (None, None),
         };
+        let (lane, mut steps) = (job.lane, Vec::new());
+        let action = match action {
+            Some(Action::Step(batch, step)) => {
+                // The rest of its batch might depend on a job that it overtakes.
+                let others = if index == 0 {
+                    state.take_batch(batch, step.context.device().ordinal())
+                } else {
+                    Vec::new()
+                };
+                steps.extend([(turn.ticket, lane, *step)].into_iter().chain(others));
+                None
+            }
+            Some(Action::Alone(action)) => Some(action),
+            None => None,
+        };
+        let count = steps.len().max(1);
         state.running.push(Running { ticket: turn.ticket, yields_at, device, has_news: false });
         if yields_at.is_some() {
             self.rouse(state);
         }
         MutexGuard::unlocked(state, || {
             IS_IN_JOB.set(true);
-            if catch_unwind(AssertUnwindSafe(|| action.map(|action| action(&turn)))).is_err() {
+            let perform = || action.map_or_else(|| overlap::run(steps, &turn), |action| action(&turn));
+            if catch_unwind(AssertUnwindSafe(perform)).is_err() {
                 self.console.fail("a stream met an internal error; please report it as a bug");
             }
             IS_IN_JOB.set(false);
         });
         state.running.retain(|running| running.ticket != turn.ticket);
         state.running.iter_mut().for_each(|other| other.has_news = true);
-        let ended = state.position(turn.ticket).and_then(|index| state.jobs.remove(index));
-        if ended.is_some_and(|job| job.is_awaited) {
+        let ended = state.position(turn.ticket).map_or(0..0, |index| index..index + count);
+        if state.jobs.drain(ended).any(|job| job.is_awaited) {
             self.for_waiters.notify_all();
         }
     }

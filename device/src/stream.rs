@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::error::require;
 use crate::event::Latest;
 use crate::graph::Captures;
+use crate::overlap::{Step, Task};
 use crate::queue::{Lane, Nature, Queue, Ticket, Turn};
 use crate::{
     Address, Capture, CaptureFault, CaptureMode, Context, Event, Extent, Graph, Lease, Plan, Pool, Result,
@@ -245,7 +246,24 @@ impl Stream {
     fn start(&self, work: Work) -> Result<()> {
         let (context, device) = (&self.context, self.context.device());
         let unless_long = |is_quick| if is_quick { Nature::Quick } else { Nature::Long };
+        // The legacy stream's work runs at once, since other streams usually wait for it anyway.
+        let overlaps = device.clock.is_simulated() && self.id() != 0;
+        let gather = |context: &Arc<Context>, task| {
+            self.queue().gather(self.lane, Step { context: context.clone(), task })
+        };
         match work {
+            Work::Launch(launch) if overlaps && launch.checked.is_self_contained() => {
+                launch.checked.prepare(&launch.context)?;
+                gather(&launch.context, Task::Launch(launch.checked));
+            }
+            Work::Transfer(transfer) if overlaps => _ = gather(context, Task::Transfer(transfer)),
+            Work::Record(event) if overlaps => {
+                let time = Arc::new(OnceLock::new());
+                event.note_record(context.clone(), gather(context, Task::Record(time.clone())), time);
+            }
+            Work::Wait(event) if overlaps => {
+                event.ticket().into_iter().for_each(|ticket| _ = gather(context, Task::Wait(ticket)))
+            }
             Work::Launch(ref launch) => {
                 launch.checked.prepare(&launch.context)?;
                 let polling = Nature::Polling(launch.context.device().ordinal());

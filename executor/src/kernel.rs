@@ -112,6 +112,11 @@ impl Kernel {
         defined.any(|&id| programs.iter().find_map(|program| program.polls(id)) != Some(false))
     }
 
+    /// Whether it might go round a loop until something else writes to global memory, going by its text alone.
+    pub fn may_poll_memory(&self) -> bool {
+        warpstep_lowering::may_poll_memory(self.reachable.iter().map(|&id| self.function(id)))
+    }
+
     /// Which of its module's functions it is.
     pub fn id(&self) -> FunctionId {
         self.id
@@ -123,8 +128,8 @@ impl Kernel {
     }
 
     /// Its machine code, for the timing model.
-    pub(crate) fn listing(&self) -> Listing {
-        Listing::of(&self.image.module, self.id)
+    pub(crate) fn listing(&self, target: warpstep_lowering::machine::Target) -> Listing {
+        Listing::of(&self.image.module, self.id, &self.layout, target)
     }
 
     /// Itself, and the device functions that it may call.

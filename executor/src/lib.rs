@@ -35,3 +35,4 @@ pub use timed::{Line, Report, Timer};
 pub use warpstep_jit as jit;
 pub use warpstep_lowering::abi::{function_address, function_at};
 pub use warpstep_lowering::{Options, TensorMap, Variant};
+pub use warpstep_timing::Cycle;

@@ -136,6 +136,8 @@ pub struct Function {
     pub aliases: Vec<String>,
     /// Its `.loc` directives, in order. [`Function::source_at`] searches them.
     pub sources: Vec<Source>,
+    /// The lines of its `.pragma "nounroll"` statements, each of which starts a loop.
+    pub rolled_loops: Vec<u32>,
 }
 
 /// Where a run of instructions came from, according to `.loc`.

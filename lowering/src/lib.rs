@@ -34,7 +34,7 @@ pub use routine::tiles::swizzled;
 pub use routine::whole::{Refusal, WarpRoutine, Workspace};
 pub use routine::{Routine, host_vector_level, inlined, with_host_vectors};
 pub use tensor_map::{Rows, TensorMap};
-pub use translate::{estimate_registers, knows_opcode};
+pub use translate::{estimate_registers, knows_opcode, may_poll_memory};
 
 /// Which probes a step function carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

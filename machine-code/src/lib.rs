@@ -18,6 +18,8 @@ pub enum Class {
     Int,
     /// Integer products.
     IntMultiply,
+    /// Products of 64 bits, and the upper halves of those.
+    WideMultiply,
     /// Integer work that is the same for all lanes.
     Uniform,
     /// 16-bit floating point.
@@ -32,8 +34,16 @@ pub enum Class {
     Tensor,
     /// A read of a special register.
     Special,
+    /// A load of a kernel's parameter, or of its launch's size, into a register.
+    Parameter,
     /// A branch, call, return or exit.
     Branch,
+    /// A branch within a block that is always taken, such as that over the slow path of a division.
+    Skip,
+    /// A note of where lanes that are about to part will meet.
+    Converge,
+    /// A wait there for all of them.
+    Reconverge,
     /// An arrival at a barrier, or another short wait within the SM.
     Barrier,
     /// A wait for all of the warp's accesses to complete.
@@ -71,7 +81,7 @@ impl Class {
 
     /// Whether its latency delays the warp's next micro-operation, whatever that reads.
     pub fn holds_warp(self) -> bool {
-        matches!(self, Class::Branch | Class::Barrier | Class::Fence)
+        matches!(self, Class::Branch | Class::Skip | Class::Reconverge | Class::Barrier | Class::Fence)
     }
 }
 
@@ -96,6 +106,8 @@ pub struct MicroOp {
     pub target: Register,
     /// What it reads.
     pub sources: [Register; SOURCES],
+    /// The predicate that decides whether it does anything, which it needs sooner than its operands.
+    pub guard: Register,
     /// A bit for each source that is read from the banks of the register file.
     pub banked: u8,
     /// See [`Class::AwaitCopies`].

@@ -114,6 +114,35 @@ void clocks() {
   printf("%lld %lld %.0f\n", cycles[0] / 100, cycles[1] / 100, 1000 * milliseconds);
 }
 
+__global__ void add_after(int *value, int amount, unsigned long long cycles) {
+  for (long long start = clock64(); clock64() - start < cycles;) {}
+  *value = *value * 10 + amount;
+}
+
+// Prints the hundreds of microseconds of two launches in each of three streams, of which the last waits for the first.
+void overlap() {
+  int *values = managed<int>(3);
+  cudaStream_t streams[3];
+  cudaEvent_t start, ends[3];
+  OK(cudaEventCreate(&start) || cudaEventRecord(start));
+  for (int i = 0; i < 3; i++) {
+    OK(cudaStreamCreate(&streams[i]) || cudaEventCreate(&ends[i]));
+    if (i == 2) OK(cudaStreamWaitEvent(streams[i], ends[0]));
+    for (int amount : {1, 2}) add_after<<<1, 1, 0, streams[i]>>>(&values[i % 2], amount, 198000);
+    OK(cudaEventRecord(ends[i], streams[i]));
+  }
+  OK(cudaDeviceSynchronize());
+  EXPECT(values[0] == 1212 && values[1] == 12);
+  for (cudaEvent_t end : ends) {
+    float milliseconds;
+    OK(cudaEventElapsedTime(&milliseconds, start, end));
+    printf("%.0f ", 10 * milliseconds);
+  }
+  // The host may watch memory instead of waiting.
+  add_after<<<1, 1, 0, streams[0]>>>(&values[2], 7, 0);
+  while (*(volatile int *)&values[2] != 7) {}
+}
+
 void deadlock() {
   meet_at_different_barriers<<<1, 64>>>();
   EXPECT(cudaDeviceSynchronize() != cudaSuccess);
@@ -128,5 +157,6 @@ void livelock() {
 
 int main(int argc, char **argv) {
   return run_scenario(argc, argv,
-                      {{"waiting", waiting}, {"clocks", clocks}, {"deadlock", deadlock}, {"livelock", livelock}});
+                      {{"waiting", waiting}, {"clocks", clocks}, {"overlap", overlap}, {"deadlock", deadlock},
+                       {"livelock", livelock}});
 }

@@ -1,31 +1,36 @@
 //! Hands a launch's blocks to the SMs, one at a time, as they have room.
 
-use crate::Cycle;
+use std::ops::Range;
+
 use crate::launch::Run;
 use crate::policy::BlockScheduler;
 use crate::sm::Sm;
+use crate::time::Port;
+use crate::{Cycle, Gpu};
 
 pub(crate) struct Dispatcher {
     scheduler: Box<dyn BlockScheduler>,
     /// The blocks that have not started.
-    blocks: std::ops::Range<u64>,
-    /// How many more blocks each SM can hold, and all of them together.
+    blocks: Range<u64>,
+    /// How many more blocks each SM can hold, and all of them together. One that has another launch holds none.
     room: Vec<u32>,
     total_room: u64,
-    /// When it can send the next.
-    free: Cycle,
+    port: Port,
+    interval: u64,
 }
 
 impl Dispatcher {
-    /// It will start the first `blocks` blocks.
-    pub fn new(run: &Run, blocks: u64) -> Self {
-        let (sms, room) = (run.gpu.sms, run.launch.blocks_per_sm);
+    /// It will start the first `blocks` blocks, from `first` on.
+    pub fn new(gpu: &Gpu, blocks: u64, first: Cycle) -> Self {
+        let mut port = Port::default();
+        port.occupy(first.tick(), 0);
         Self {
-            scheduler: run.gpu.launch.block_scheduler.build(&()),
+            scheduler: gpu.launch.block_scheduler.build(&()),
             blocks: 0..blocks,
-            room: vec![room; sms as usize],
-            total_room: u64::from(sms) * u64::from(room),
-            free: Cycle(0),
+            room: vec![0; gpu.sms as usize],
+            total_room: 0,
+            port,
+            interval: gpu.ticks(gpu.launch.clock_khz, gpu.launch.block_interval),
         }
     }
 
@@ -33,7 +38,7 @@ impl Dispatcher {
         self.blocks.is_empty()
     }
 
-    /// Notes that blocks have ended on an SM.
+    /// Notes that an SM has room for more blocks.
     pub fn vacate(&mut self, sm: usize, blocks: u32) {
         self.room[sm] += blocks;
         self.total_room += u64::from(blocks);
@@ -44,11 +49,11 @@ impl Dispatcher {
         while self.total_room > 0
             && let Some(block) = self.blocks.next()
         {
-            let (sm, sent) = (self.scheduler.pick(&self.room), self.free.max(now));
-            self.free = sent + run.gpu.launch.block_interval;
+            let (sm, sent) = (self.scheduler.pick(&self.room), self.port.free().max(now.tick()));
+            self.port.occupy(sent, self.interval);
             self.room[sm] -= 1;
             self.total_room -= 1;
-            sms[sm].admit(block, sent + run.gpu.launch.block_latency, run);
+            sms[sm].admit(block, sent.cycle() + run.gpu.launch.block_latency, run);
         }
     }
 }

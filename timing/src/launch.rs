@@ -13,6 +13,8 @@ use crate::{Counters, Cycle, Gpu, Trace};
 const CODE_START: u64 = 1 << 49;
 const CODE_SPACING: u64 = 1 << 28;
 const OP_BYTES: u64 = 16;
+/// A reader that is further than this from a result does not notice which way it comes.
+const NEAR_READER: usize = 8;
 
 /// A launch that fits on the GPU.
 #[derive(Clone, Copy)]
@@ -49,6 +51,23 @@ pub trait Workload {
     fn instructions(&self) -> u64;
 }
 
+/// Tells apart the launches that are under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(pub(crate) u8);
+
+impl Ticket {
+    /// A number below `launch.concurrent`.
+    pub fn index(self) -> usize {
+        self.0.into()
+    }
+}
+
+/// The workloads of the launches that are under way.
+pub trait Workloads {
+    /// That of one of them.
+    fn get(&mut self, ticket: Ticket) -> &mut dyn Workload;
+}
+
 /// A micro-operation with its timing on this GPU.
 #[derive(Clone, Copy)]
 pub(crate) struct Op {
@@ -56,6 +75,7 @@ pub(crate) struct Op {
     pub pipe: Pipe,
     pub target: Register,
     pub sources: [Register; SOURCES],
+    pub guard: Register,
     /// The cycles that it takes to collect its operands beyond the first. The next two include them.
     pub conflicts: u8,
     pub latency: u32,
@@ -65,20 +85,32 @@ pub(crate) struct Op {
 }
 
 impl Op {
-    fn new(gpu: &Gpu, op: &MicroOp) -> Self {
+    /// `later` are those that follow it in memory.
+    fn new(gpu: &Gpu, op: &MicroOp, later: &[MicroOp]) -> Self {
         let banks = (0..SOURCES)
             .filter(|source| op.banked >> source & 1 == 1)
             .map(|source| u32::from(op.sources[source].0) % gpu.core.register_banks);
         let reads = banks.clone().map(|bank| banks.clone().filter(|&other| other == bank).count());
         let conflicts = (reads.max().unwrap_or(1) as u32).div_ceil(gpu.core.bank_ports) - 1;
         let timing = gpu.operations[op.class];
+        let reads = |other: &&MicroOp| op.target != Register::NONE && other.sources.contains(&op.target);
+        let reader =
+            later.iter().take(NEAR_READER).find(reads).map(|reader| gpu.operations[reader.class].pipe);
+        let extra = match (timing.pipe, reader) {
+            _ if op.class == Class::Skip => gpu.core.jump_latency,
+            (Pipe::Shared | Pipe::Global, _)
+            | (Pipe::Fp32 | Pipe::Multiply, Some(Pipe::Fp32 | Pipe::Multiply)) => 0,
+            (own, Some(other)) if own != other => gpu.core.bypass_latency,
+            _ => 0,
+        };
         Self {
             class: op.class,
             pipe: timing.pipe,
             target: op.target,
             sources: op.sources,
+            guard: op.guard,
             conflicts: conflicts as u8,
-            latency: timing.latency + conflicts,
+            latency: timing.latency + conflicts + extra,
             interval: timing.interval.max(1 + conflicts),
             groups: op.groups,
             instruction: op.instruction,
@@ -86,39 +118,104 @@ impl Op {
     }
 }
 
-/// A launch while it runs.
+/// A launch whose code has been given its timing.
+pub(crate) struct Loaded {
+    pub ticket: Ticket,
+    pub blocks_per_sm: u32,
+    pub faulted: bool,
+    warps: u32,
+    shared_bytes: u32,
+    ops: Vec<Op>,
+    blocks: Vec<Range<u32>>,
+    registers: usize,
+    first_line: u64,
+}
+
+impl Loaded {
+    pub fn new(gpu: &Gpu, launch: Launch, ticket: Ticket) -> Self {
+        let Launch { code: Code { ops, blocks }, warps, blocks_per_sm, shared_bytes, .. } = launch;
+        let named = ops.iter().flat_map(|op| op.sources.into_iter().chain([op.target, op.guard]));
+        Self {
+            ticket,
+            blocks_per_sm,
+            faulted: false,
+            warps,
+            shared_bytes,
+            ops: ops.iter().enumerate().map(|(at, op)| Op::new(gpu, op, &ops[at + 1..])).collect(),
+            blocks: blocks.clone(),
+            registers: 1 + named.map(|register| usize::from(register.0)).max().unwrap_or(0),
+            first_line: (CODE_START + u64::from(launch.code_number) * CODE_SPACING) / LINE_BYTES,
+        }
+    }
+
+    pub fn new_counters(&self, gpu: &Gpu) -> Counters {
+        let profile = vec![Profile::default(); if gpu.statistics.lines { self.ops.len() } else { 0 }];
+        Counters { profile, ..Counters::default() }
+    }
+
+    /// The lines that are fetched during the launch latency: its description, which lies before its code, and then
+    /// as much of that as may be.
+    pub fn prefetched_lines(&self, gpu: &Gpu) -> Range<u64> {
+        let description = u64::from(gpu.launch.description_bytes).div_ceil(LINE_BYTES);
+        self.first_line - description
+            ..self.first_line + self.prefetched_ops(gpu).div_ceil(LINE_BYTES / OP_BYTES)
+    }
+
+    fn prefetched_ops(&self, gpu: &Gpu) -> u64 {
+        let bytes = if gpu.launch.prefetchers > 0 { gpu.launch.prefetch_bytes } else { 0 };
+        (self.ops.len() as u64).min(u64::from(bytes) / OP_BYTES)
+    }
+}
+
+/// What an SM needs of the launch that it works for.
 pub(crate) struct Run<'a> {
     pub gpu: &'a Gpu,
-    pub launch: Launch<'a>,
-    pub ops: Vec<Op>,
+    pub ticket: Ticket,
+    pub warps: u32,
+    pub blocks_per_sm: u32,
+    pub shared_bytes: u32,
+    pub ops: &'a [Op],
     pub blocks: &'a [Range<u32>],
     /// How many entries a scoreboard needs.
     pub registers: usize,
+    /// The lines of code that an SM's instruction cache starts with. The code starts at the first.
+    pub prefetched: Range<u64>,
+    /// Whether those are all of it and fit, so that the cache need not be asked.
+    pub has_all_code: bool,
     pub workload: &'a mut dyn Workload,
-    pub counters: Counters,
-    pub faulted: bool,
+    pub counters: &'a mut Counters,
+    pub faulted: &'a mut bool,
 }
 
 impl<'a> Run<'a> {
-    pub fn new(gpu: &'a Gpu, launch: Launch<'a>, workload: &'a mut dyn Workload) -> Self {
-        let Code { ops, blocks } = launch.code;
-        let named = ops.iter().flat_map(|op| op.sources.into_iter().chain([op.target]));
-        let profile = vec![Profile::default(); if gpu.statistics.lines { ops.len() } else { 0 }];
+    pub fn new(
+        gpu: &'a Gpu,
+        loaded: &'a mut Loaded,
+        counters: &'a mut [Counters],
+        workloads: &'a mut dyn Workloads,
+    ) -> Self {
+        let Loaded { ticket, warps, blocks_per_sm, shared_bytes, registers, .. } = *loaded;
         Self {
             gpu,
-            launch,
-            ops: ops.iter().map(|op| Op::new(gpu, op)).collect(),
-            blocks,
-            registers: 1 + named.map(|register| usize::from(register.0)).max().unwrap_or(0),
-            workload,
-            counters: Counters { profile, ..Counters::default() },
-            faulted: false,
+            ticket,
+            warps,
+            blocks_per_sm,
+            shared_bytes,
+            prefetched: loaded.first_line..loaded.prefetched_lines(gpu).end,
+            has_all_code: gpu.instruction_cache.perfect
+                || loaded.ops.len() as u64
+                    <= loaded.prefetched_ops(gpu).min(u64::from(gpu.instruction_cache.bytes) / OP_BYTES),
+            ops: &loaded.ops,
+            blocks: &loaded.blocks,
+            registers,
+            workload: workloads.get(ticket),
+            counters: &mut counters[ticket.index()],
+            faulted: &mut loaded.faulted,
         }
     }
 
     /// The cache line that holds a micro-operation.
     pub fn code_line(&self, op: u32) -> u64 {
-        let start = CODE_START + u64::from(self.launch.code_number) * CODE_SPACING;
-        (start + u64::from(op) * OP_BYTES) / LINE_BYTES
+        self.prefetched.start + u64::from(op) * OP_BYTES / LINE_BYTES
     }
 }

@@ -23,8 +23,8 @@ mod trace;
 
 pub use config::{ConfigError, Gpu, OptionFile};
 pub use counters::Counters;
-pub use launch::{Launch, Workload};
-pub use model::{Ending, Model};
+pub use launch::{Launch, Ticket, Workload, Workloads};
+pub use model::{Ended, Ending, Model, Transfer};
 pub use time::Cycle;
 pub use trace::{End, Space, Trace};
 

@@ -2,18 +2,21 @@
 //!
 //! No request is answered sooner than one round trip through the crossbar. So each SM can work alone through a
 //! window of that length, and then each memory partition through its own, with the same result as if all had
-//! gone cycle by cycle. Only the workload sees the difference: within a window, it is called SM by SM.
+//! gone cycle by cycle. Only the workloads see the difference: within a window, they are called SM by SM.
+//!
+//! Several launches can be under way. An SM has blocks of one at a time, and then goes to the oldest that has more.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 
+use crate::counters::Slot;
 use crate::dispatch::Dispatcher;
-use crate::launch::Run;
-use crate::memory::Memory;
+use crate::launch::{Loaded, Run};
+use crate::memory::{Memory, Reply};
 use crate::sm::Sm;
 use crate::time::Tick;
-use crate::{Counters, Cycle, Gpu, Launch, Workload};
+use crate::{Counters, Cycle, Gpu, Launch, Ticket, Workloads};
 
 /// Why a launch ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,29 +29,75 @@ pub enum Ending {
     Limit,
     /// Warps are left, and the workload keeps them all at barriers.
     Stuck,
+    /// Another launch that was under way came to one of those ends.
+    Dropped,
+}
+
+/// A launch that has ended.
+pub struct Ended {
+    /// What [`Model::start`] gave for it, and may give again.
+    pub ticket: Ticket,
+    /// When it started.
+    pub start: Cycle,
+    /// What it did.
+    pub counters: Counters,
+    /// Why it ended.
+    pub ending: Ending,
+}
+
+/// A copy or a fill.
+pub struct Transfer {
+    /// How many bytes it writes.
+    pub bytes: u64,
+    /// The device memory that it reads, if it does.
+    pub from: Option<Range<u64>>,
+    /// The device memory that it writes, if it does.
+    pub to: Option<Range<u64>>,
+    /// Whether one of its ends is the host's memory.
+    pub crosses_link: bool,
 }
 
 /// A GPU in simulated time. Its clock, its L2 cache and its DRAM carry over from one launch to the next.
 pub struct Model {
     gpu: Gpu,
     now: Cycle,
-    hardware: Hardware,
+    sms: Vec<Sm>,
+    memory: Memory,
+    /// The SMs that have stopped where blocks ended: the cycle, the SM and how many blocks.
+    stopped: BinaryHeap<Reverse<(Cycle, usize, u32)>>,
+    /// The launches that are under way, oldest first, and their counters by ticket.
+    flights: Vec<Flight>,
+    counters: Vec<Counters>,
+    ended: VecDeque<Ended>,
+    /// When the engines are free that copy within the device, to the host and from it.
+    engines: [Cycle; 3],
     /// What the launches so far have used of the limits.
     cycles: u64,
     instructions: u64,
     blocks: u64,
 }
 
-struct Hardware {
-    sms: Vec<Sm>,
-    memory: Memory,
-    /// The SMs that have stopped where blocks ended: the cycle, the SM and how many blocks.
-    stopped: BinaryHeap<Reverse<(Cycle, usize, u32)>>,
+/// A launch that is under way.
+struct Flight {
+    loaded: Loaded,
+    dispatcher: Dispatcher,
+    /// When it started, the latest cycle that it is known to take, and when the limit on cycles stops it.
+    start: Cycle,
+    last: Cycle,
+    deadline: Cycle,
+    /// Whether the limit on blocks lets all of them run.
+    is_whole: bool,
+    /// How many lines of its code are being fetched ahead.
+    prefetches: u64,
 }
 
 /// What is left of a limit, where 0 stands for none.
 fn left(limit: u64, used: u64) -> u64 {
     if limit == 0 { Cycle::NEVER.0 } else { limit.saturating_sub(used).min(Cycle::NEVER.0) }
+}
+
+fn new_sms(gpu: &Gpu) -> Vec<Sm> {
+    (0..gpu.sms as usize).map(|number| Sm::new(gpu, number)).collect()
 }
 
 impl Model {
@@ -57,7 +106,13 @@ impl Model {
         Self {
             gpu: gpu.clone(),
             now: Cycle(0),
-            hardware: Hardware::new(gpu),
+            sms: new_sms(gpu),
+            memory: Memory::new(gpu),
+            stopped: BinaryHeap::new(),
+            flights: Vec::new(),
+            counters: Vec::new(),
+            ended: VecDeque::new(),
+            engines: [Cycle(0); 3],
             cycles: 0,
             instructions: 0,
             blocks: 0,
@@ -69,71 +124,107 @@ impl Model {
         &self.gpu
     }
 
-    /// The end of the latest launch or copy.
+    /// How far it has been advanced.
     pub fn now(&self) -> Cycle {
         self.now
     }
 
-    /// Makes a copy or a fill of `bytes`, which reads and writes these device addresses.
-    pub fn copy(&mut self, bytes: u64, crosses_link: bool, touched: impl IntoIterator<Item = Range<u64>>) {
+    /// Starts a transfer once its engine is free, and tells when it will be complete.
+    pub fn start_transfer(&mut self, Transfer { bytes, from, to, crosses_link }: Transfer) -> Cycle {
         let gpu = &self.gpu;
         let link = u64::from(gpu.copy.link_mb_per_second) * 1_000_000;
         // Within the device, each byte is read and written.
         let per_second = if crosses_link { link } else { gpu.dram_bytes_per_second() / 2 };
         let cycles = u128::from(bytes) * u128::from(gpu.sm_clock_khz) * 1000 / u128::from(per_second.max(1));
-        self.now = Cycle(self.now.0 + cycles as u64) + gpu.copy.latency;
-        if gpu.copy.fills_l2 {
-            touched.into_iter().for_each(|range| self.hardware.memory.copy_through(range));
+        let engine = &mut self.engines[usize::from(crosses_link) << usize::from(to.is_some())];
+        *engine = Cycle(self.now.max(*engine).0 + cycles as u64) + gpu.copy.latency;
+        for (range, writes) in [(from, false), (to, true)] {
+            range
+                .filter(|_| gpu.copy.fills_l2)
+                .into_iter()
+                .for_each(|range| self.memory.copy_through(range, writes));
         }
+        *engine
     }
 
-    /// Runs a launch after all that came before it.
-    pub fn run(&mut self, launch: Launch, workload: &mut dyn Workload) -> (Counters, Ending) {
-        let (start, limits, hardware) = (self.now, self.gpu.limits, &mut self.hardware);
-        let deadline = Cycle(start.0 + left(limits.cycles, self.cycles)).min(Cycle::NEVER);
-        let blocks = launch.blocks.min(left(limits.blocks, self.blocks));
-        let instructions = left(limits.instructions, self.instructions);
+    /// Whether another launch can be under way.
+    pub fn has_room(&self) -> bool {
+        self.flights.len() + self.ended.len() < self.gpu.launch.concurrent as usize
+    }
 
-        let mut run = Run::new(&self.gpu, launch, workload);
-        let mut dispatcher = Dispatcher::new(&run, blocks);
-        let first = start + self.gpu.launch.latency;
-        hardware.sms.iter_mut().for_each(|sm| sm.begin(start, &run));
-        if first < deadline {
-            dispatcher.dispatch(first, &mut hardware.sms, &mut run);
+    /// Starts a launch now. There must be room for it.
+    pub fn start(&mut self, launch: Launch) -> Ticket {
+        let (gpu, start) = (&self.gpu, self.now);
+        let tickets = self.flights.iter().map(|flight| flight.loaded.ticket);
+        let taken = tickets.chain(self.ended.iter().map(|ended| ended.ticket));
+        let free = (0..=u8::MAX).map(Ticket).find(|&ticket| taken.clone().all(|other| other != ticket));
+        let ticket = free.expect("there is room");
+        if gpu.launch.flushes_l2 {
+            self.memory.flush();
         }
-        let ending = loop {
-            let next = hardware.next();
-            if run.faulted {
-                break Ending::Fault;
-            } else if dispatcher.is_done() && hardware.sms.iter().all(Sm::is_idle) {
-                break if blocks == launch.blocks { Ending::Complete } else { Ending::Limit };
-            } else if next == Cycle::NEVER && first < deadline {
-                break Ending::Stuck;
-            } else if next >= deadline || run.workload.instructions() >= instructions {
-                break Ending::Limit;
+        let (loaded, first) = (Loaded::new(gpu, launch, ticket), start + gpu.launch.latency);
+        self.counters.resize_with(self.counters.len().max(ticket.index() + 1), Counters::default);
+        self.counters[ticket.index()] = loaded.new_counters(gpu);
+        let blocks = launch.blocks.min(left(gpu.limits.blocks, self.blocks));
+        self.blocks += blocks;
+        self.flights.push(Flight {
+            prefetches: self.memory.prefetch_code(
+                start,
+                loaded.prefetched_lines(gpu),
+                gpu.launch.prefetchers,
+                ticket,
+            ),
+            loaded,
+            dispatcher: Dispatcher::new(gpu, blocks, first),
+            start,
+            last: first,
+            deadline: Cycle(start.0 + left(gpu.limits.cycles, self.cycles)).min(Cycle::NEVER),
+            is_whole: blocks == launch.blocks,
+        });
+        ticket
+    }
+
+    /// Moves on until a launch ends, or else until a given time. With no time given and no launch, it does nothing.
+    pub fn advance(&mut self, until: Option<Cycle>, workloads: &mut dyn Workloads) -> Option<Ended> {
+        let (limit, mut window_end) = (until.unwrap_or(Cycle::NEVER), self.now);
+        while self.ended.is_empty() && !self.flights.is_empty() {
+            self.share_out(window_end, workloads);
+            let next = self.next();
+            self.conclude(next, workloads);
+            if !self.ended.is_empty() || next >= limit {
+                break;
             }
-            hardware.run_window(next, deadline, &mut dispatcher, &mut run);
-        };
-
-        let last = hardware.sms.iter().map(Sm::now).fold(first, Cycle::max) + 1;
-        let is_late = ending == Ending::Limit && hardware.next() >= deadline && deadline < Cycle::NEVER;
-        self.now = if is_late { deadline } else { last };
-        hardware.sms.iter_mut().for_each(|sm| sm.finish(self.now, &mut run.counters));
-        run.counters.cycles = self.now - start;
-        self.cycles += run.counters.cycles;
-        self.instructions += run.workload.instructions();
-        self.blocks += run.counters.blocks;
-        if ending != Ending::Complete {
-            *hardware = Hardware::new(&self.gpu);
+            let end = Cycle(next.0 + self.memory.round_trip()).min(limit);
+            window_end = self.flights.iter().map(|flight| flight.deadline).fold(end, Cycle::min);
+            self.run_window(window_end, workloads);
         }
-        (run.counters, ending)
+        let end = |ended: &Ended| Cycle(ended.start.0 + ended.counters.cycles);
+        let ended = self.ended.pop_front_if(|ended| end(ended) <= limit);
+        self.now = self.now.max(ended.as_ref().map(end).or(until).unwrap_or(self.now));
+        ended
     }
-}
 
-impl Hardware {
-    fn new(gpu: &Gpu) -> Self {
-        let sms = (0..gpu.sms as usize).map(|number| Sm::new(gpu, number)).collect();
-        Self { sms, memory: Memory::new(gpu), stopped: BinaryHeap::new() }
+    /// Takes back the SMs that their launches are done with, and gives those that are free to the others.
+    fn share_out(&mut self, now: Cycle, workloads: &mut dyn Workloads) {
+        for flight in self.flights.iter_mut().filter(|flight| flight.dispatcher.is_done()) {
+            let ticket = flight.loaded.ticket;
+            for sm in self.sms.iter_mut().filter(|sm| sm.owner() == Some(ticket) && sm.is_idle()) {
+                flight.last = flight.last.max(sm.now());
+                sm.release(sm.now(), &mut self.counters[ticket.index()]);
+            }
+        }
+        for flight in &mut self.flights {
+            let is_free = |sm: &Sm| sm.owner().is_none();
+            if flight.dispatcher.is_done() || flight.last >= flight.deadline || !self.sms.iter().any(is_free)
+            {
+                continue;
+            }
+            for (number, _) in self.sms.iter().enumerate().filter(|(_, sm)| is_free(sm)) {
+                flight.dispatcher.vacate(number, flight.loaded.blocks_per_sm);
+            }
+            let mut run = Run::new(&self.gpu, &mut flight.loaded, &mut self.counters, workloads);
+            flight.dispatcher.dispatch(now, &mut self.sms, &mut run);
+        }
     }
 
     /// Where the next window starts. Memory's windows are later than the SMs' by the way there.
@@ -145,26 +236,79 @@ impl Hardware {
         self.sms.iter().map(Sm::next).fold(memory, Cycle::min)
     }
 
-    fn run_window(&mut self, start: Cycle, deadline: Cycle, dispatcher: &mut Dispatcher, run: &mut Run) {
-        let round_trip = (self.memory.inward + self.memory.outward) / Tick::PER_CYCLE;
-        let end = Cycle(start.0 + round_trip).min(deadline);
-        (0..self.sms.len()).for_each(|sm| self.advance(sm, end, run));
-        // Blocks are handed out in the order in which their places came free.
-        while let Some(Reverse((cycle, sm, blocks))) = self.stopped.pop() {
-            dispatcher.vacate(sm, blocks);
-            dispatcher.dispatch(cycle + 1, &mut self.sms, run);
-            self.advance(sm, end, run);
+    /// Ends the launches that have nothing more to do, given when anything next happens. If one cannot go on, all end.
+    fn conclude(&mut self, next: Cycle, workloads: &mut dyn Workloads) {
+        let running = self.flights.iter().map(|flight| workloads.get(flight.loaded.ticket).instructions());
+        let is_spent = running.sum::<u64>() >= left(self.gpu.limits.instructions, self.instructions);
+        let endings: Vec<_> = self.flights.iter().map(|flight| self.ending(flight, next, is_spent)).collect();
+        let is_broken = endings.iter().flatten().any(|&ending| ending != Ending::Complete);
+        for (index, ending) in endings.into_iter().enumerate().rev() {
+            if let Some(ending) = ending.or(is_broken.then_some(Ending::Dropped)) {
+                let flight = self.flights.remove(index);
+                self.instructions += workloads.get(flight.loaded.ticket).instructions();
+                let ended = self.land(flight, next, ending);
+                self.ended.push_front(ended);
+            }
         }
-        let (sms, end) = (&mut self.sms, end.tick() + self.memory.inward);
-        self.memory
-            .advance(end, &mut run.counters, |at, answer| sms[usize::from(answer.sm)].deliver(at, answer));
+        let order = |ended: &Ended| (ended.ending == Ending::Dropped, ended.start.0 + ended.counters.cycles);
+        self.ended.make_contiguous().sort_by_key(order);
+        if is_broken {
+            (self.sms, self.memory) = (new_sms(&self.gpu), Memory::new(&self.gpu));
+        }
     }
 
-    fn advance(&mut self, number: usize, end: Cycle, run: &mut Run) {
-        let sm = &mut self.sms[number];
-        let ended = sm.advance(end, run, &mut self.memory);
-        if ended > 0 {
-            self.stopped.push(Reverse((sm.now(), number, ended)));
+    fn ending(&self, flight: &Flight, next: Cycle, is_spent: bool) -> Option<Ending> {
+        let has_sms = || self.sms.iter().any(|sm| sm.owner() == Some(flight.loaded.ticket));
+        if flight.loaded.faulted {
+            Some(Ending::Fault)
+        } else if flight.dispatcher.is_done() && flight.prefetches == 0 && !has_sms() {
+            Some(if flight.is_whole { Ending::Complete } else { Ending::Limit })
+        } else if next == Cycle::NEVER && flight.last < flight.deadline {
+            has_sms().then_some(Ending::Stuck)
+        } else {
+            (next >= flight.deadline || is_spent).then_some(Ending::Limit)
         }
+    }
+
+    fn land(&mut self, flight: Flight, next: Cycle, ending: Ending) -> Ended {
+        let Flight { loaded: Loaded { ticket, .. }, start, last, deadline, .. } = flight;
+        let mut counters = std::mem::take(&mut self.counters[ticket.index()]);
+        let is_own = |sm: &Sm| sm.owner() == Some(ticket);
+        let last = self.sms.iter().filter(|sm| is_own(sm)).map(Sm::now).fold(last, Cycle::max);
+        let is_late = ending == Ending::Limit && next >= deadline && deadline < Cycle::NEVER;
+        let end = if is_late { deadline } else { last + 1 };
+        self.sms.iter_mut().filter(|sm| is_own(sm)).for_each(|sm| sm.release(end, &mut counters));
+        counters.cycles = end - start;
+        let slots = counters.cycles * u64::from(self.gpu.sms * self.gpu.sub_cores);
+        counters.slots[Slot::Idle] += slots - counters.slots.values().sum::<u64>();
+        self.cycles += counters.cycles;
+        Ended { ticket, start, counters, ending }
+    }
+
+    fn run_window(&mut self, end: Cycle, workloads: &mut dyn Workloads) {
+        let Self { gpu, sms, memory, stopped, flights, counters, .. } = self;
+        for flight in flights.iter_mut() {
+            let mut run = Run::new(gpu, &mut flight.loaded, counters, workloads);
+            let mut advance = |sm: &mut Sm, run: &mut Run| {
+                let ended = sm.advance(end, run, memory);
+                (ended > 0).then(|| Reverse((sm.now(), sm.number(), ended)))
+            };
+            let ticket = Some(run.ticket);
+            let due = sms.iter_mut().filter(|sm| sm.next() < end && sm.owner() == ticket);
+            stopped.extend(due.filter_map(|sm| advance(sm, &mut run)));
+            // Blocks are handed out in the order in which their places came free.
+            while let Some(Reverse((cycle, sm, blocks))) = stopped.pop() {
+                flight.dispatcher.vacate(sm, blocks);
+                flight.dispatcher.dispatch(cycle + 1, sms, &mut run);
+                stopped.extend(advance(&mut sms[sm], &mut run));
+            }
+        }
+        memory.advance(end.tick() + memory.inward, counters, |at, answer| match answer.reply {
+            Reply::Prefetched => {
+                let own = flights.iter_mut().filter(|flight| flight.loaded.ticket == answer.launch);
+                own.for_each(|flight| flight.prefetches -= 1);
+            }
+            _ => sms[usize::from(answer.sm)].deliver(at, answer),
+        });
     }
 }

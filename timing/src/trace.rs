@@ -45,6 +45,7 @@ pub enum End {
 #[derive(Clone, Copy)]
 struct Step {
     block: u32,
+    lanes: u32,
     first_access: u32,
 }
 
@@ -53,7 +54,7 @@ struct Step {
 pub(crate) struct Access {
     instruction: u32,
     pub space: Space,
-    /// The cycles that it takes shared memory, and how many of them are due to bank conflicts.
+    /// The cycles that it takes the banks, and how many of them are due to bank conflicts.
     pub passes: u8,
     pub conflicts: u8,
     lines: Range<u32>,
@@ -66,6 +67,8 @@ pub(crate) struct Piece {
     pub sectors: Sectors,
     /// The sectors of which it touches every byte.
     pub whole: Sectors,
+    /// The words of which it does.
+    pub words: u32,
     /// How many lanes there are for each address.
     pub repeats: u8,
 }
@@ -73,7 +76,7 @@ pub(crate) struct Piece {
 impl Piece {
     /// Every byte of some sectors.
     pub fn whole(line: u64, sectors: Sectors) -> Self {
-        Self { line, sectors, whole: sectors, repeats: 1 }
+        Self { line, sectors, whole: sectors, words: 0, repeats: 1 }
     }
 }
 
@@ -88,9 +91,9 @@ pub struct Trace {
 }
 
 impl Trace {
-    /// Records that the warp enters a block of [`warpstep_machine_code::Code::blocks`].
-    pub fn enter(&mut self, block: u32) {
-        self.steps.push(Step { block, first_access: self.accesses.len() as u32 });
+    /// Records that a mask of the warp's lanes enter a block of [`warpstep_machine_code::Code::blocks`].
+    pub fn enter(&mut self, block: u32, lanes: u32) {
+        self.steps.push(Step { block, lanes, first_access: self.accesses.len() as u32 });
     }
 
     /// Records that an instruction of the latest block accesses `size` bytes, a power of two up to 32, at the
@@ -102,6 +105,8 @@ impl Trace {
             Space::Shared => {
                 let broadcasts = !matches!(class, Class::Atomic | Class::SharedAtomic);
                 (passes, conflicts) = bank_passes(size, addresses, broadcasts);
+                // Even from a broadcast, a lane takes only two words in a pass.
+                passes = passes.max((size / (2 * WORD)) as u8);
             }
             Space::Global => self.coalesce(size, addresses, 0),
             Space::Local => {
@@ -111,7 +116,38 @@ impl Trace {
             }
         }
         let lines = first..self.pieces.len() as u32;
+        if space != Space::Shared && class != Class::Constant {
+            // A line has one word in each bank, and a lane takes one word in a pass.
+            let least = size.div_ceil(WORD) as u8;
+            let is_spread = space == Space::Global && lines.len() > usize::from(least);
+            passes = if is_spread { bank_passes(size, addresses, true).0.max(least) } else { least };
+            conflicts = passes - least;
+        }
         self.accesses.push(Access { instruction, space, passes, conflicts, lines });
+    }
+
+    /// The block of the latest step.
+    pub fn latest(&self) -> Option<u32> {
+        self.steps.last().map(|step| step.block)
+    }
+
+    /// How many of the latest steps are of this block.
+    pub fn run_of(&self, block: u32) -> usize {
+        self.steps.iter().rev().take_while(|step| step.block == block).count()
+    }
+
+    /// Makes the latest `count` steps into one of `block`. `renumber` gives the instruction there for an access of
+    /// one of those steps, and must keep their order.
+    pub fn join(&mut self, count: usize, block: u32, renumber: impl Fn(u32, u32) -> u32) {
+        let (first, mut end) = (self.steps.len() - count, self.accesses.len());
+        for (number, step) in self.steps[first..].iter().enumerate().rev() {
+            let own = &mut self.accesses[step.first_access as usize..end];
+            own.iter_mut()
+                .for_each(|access| access.instruction = renumber(number as u32, access.instruction));
+            end = step.first_access as usize;
+        }
+        self.steps.truncate(first + 1);
+        self.steps[first].block = block;
     }
 
     /// How many records it holds, by which a workload can bound how far it runs ahead.
@@ -138,6 +174,7 @@ impl Trace {
                 line: lines[at] + lines_on,
                 sectors: Sectors::from(bytes[at].map(|sector| sector != 0)),
                 whole: Sectors::from(bytes[at].map(|sector| sector == u32::MAX)),
+                words: bytes[at].into_iter().rev().fold(0, |words, sector| words << 8 | whole_words(sector)),
                 repeats: (lanes[at] * size).div_ceil(touched) as u8,
             }
         }));
@@ -150,8 +187,9 @@ impl Trace {
         self.end = End::More;
     }
 
-    pub(crate) fn block(&self, step: usize) -> Option<u32> {
-        self.steps.get(step).map(|step| step.block)
+    /// A step's block and lanes.
+    pub(crate) fn block(&self, step: usize) -> Option<(u32, u32)> {
+        self.steps.get(step).map(|step| (step.block, step.lanes))
     }
 
     /// The accesses that an instruction makes in a step. There is none if no lane passes its guard.
@@ -167,9 +205,31 @@ impl Trace {
     }
 }
 
+/// A bit for each word of a sector that has all of its bytes in a mask.
+fn whole_words(bytes: u32) -> u32 {
+    let pairs = bytes & bytes >> 1;
+    let spread = pairs & pairs >> 2 & 0x1111_1111;
+    let twos = (spread | spread >> 3) & 0x0303_0303;
+    let fours = (twos | twos >> 6) & 0x000f_000f;
+    (fours | fours >> 12) & 0xff
+}
+
 /// How many passes an access to shared memory takes, and how many more that is than its bytes need. A bank gives
 /// one word in a pass, to all the lanes that want it if it `broadcasts`.
 fn bank_passes(size: u32, addresses: &[u64], broadcasts: bool) -> (u8, u8) {
+    let (passes, distinct) = pooled_passes(size, addresses, broadcasts);
+    let lanes = BANKS * WORD as usize / size.max(WORD) as usize;
+    let least = distinct.div_ceil(lanes) as u8;
+    // A wide access goes by halves or quarters of the warp, unless lanes share enough to go together.
+    let passes = match size > WORD && distinct > BANKS / 2 {
+        true => addresses.chunks(lanes).map(|part| pooled_passes(size, part, broadcasts).0).sum(),
+        false => passes,
+    };
+    (passes, passes - least)
+}
+
+/// The passes that lanes take if all can go together, and how many items they access.
+fn pooled_passes(size: u32, addresses: &[u64], broadcasts: bool) -> (u8, usize) {
     // An access of several words takes neighbouring banks, which then act as one wider bank.
     let shift = size.max(WORD).trailing_zeros();
     let banks = (BANKS * WORD as usize) >> shift;
@@ -184,6 +244,5 @@ fn bank_passes(size: u32, addresses: &[u64], broadcasts: bool) -> (u8, u8) {
         distinct += usize::from(is_new);
         latest[bank] = item;
     }
-    let passes = depths.into_iter().max().unwrap_or(0);
-    (passes, passes - distinct.div_ceil(banks) as u8)
+    (depths.into_iter().max().unwrap_or(0), distinct)
 }

@@ -1,10 +1,13 @@
 //! Automation for a checkout. Everything that it fetches, builds or measures goes under `target/`.
 
 mod bench;
+mod calibrate;
 mod checkout;
+mod correlate;
 mod demo;
 mod install;
 mod llvm;
+mod nsight;
 mod process;
 mod programs;
 mod simulator;
@@ -27,6 +30,10 @@ enum Task {
     Test,
     /// Measure speed, compile time and memory on a suite of programs.
     Bench(bench::Options),
+    /// Describe this machine's GPU for the timing model, from microbenchmarks.
+    Calibrate(calibrate::Options),
+    /// Compare timed runs with what a real GPU did.
+    Correlate(correlate::Options),
     /// Record what this machine's GPU gives for the PTX tests.
     #[command(disable_help_flag = true)]
     Record {
@@ -47,6 +54,8 @@ fn main() -> ExitCode {
         Task::Demo => demo::demo(),
         Task::Test => test::test(),
         Task::Bench(options) => bench::bench(&options),
+        Task::Calibrate(options) => calibrate::calibrate(&options),
+        Task::Correlate(options) => correlate::correlate(&options),
         Task::Record { arguments } => process::run(
             checkout::cargo(&["run", "--release", "--package=warpstep-tests", "--bin=record", "--"])
                 .args(arguments),

@@ -9,11 +9,21 @@ use anyhow::{Context, Result};
 use crate::toolkit::Toolkit;
 use crate::{checkout, process};
 
-/// nvcc's default target is left alone: GPGPU-Sim runs little that is newer than CUDA 12's.
 const FLAGS: [&str; 6] = ["-O3", "-std=c++17", "-cudart", "shared", "-Xcompiler", "-fopenmp,-march=native"];
 
 /// Starts a line with which a source asks for one more option.
 const OWN_FLAG: &str = "// nvcc: ";
+
+/// What a program is built for.
+#[derive(Clone, Copy)]
+pub enum Arch {
+    /// nvcc's default. GPGPU-Sim runs little that is newer than CUDA 12's.
+    Default,
+    /// This machine's GPU.
+    Native,
+    /// A capability, as in 90.
+    Sm(i64),
+}
 
 /// A program that nvcc has built.
 pub struct Built {
@@ -35,22 +45,35 @@ pub fn benchmark_names() -> Result<Vec<String>> {
 
 /// Builds `benches/programs/NAME.cu`.
 pub fn benchmark(toolkit: &Toolkit, name: &str) -> Result<Built> {
-    build(toolkit, "programs", name)
+    build(toolkit, "programs", name, Arch::Default)
 }
 
 /// Builds `benches/probes/NAME.cu`.
 pub fn probe(toolkit: &Toolkit, name: &str) -> Result<Built> {
-    build(toolkit, "probes", name)
+    build(toolkit, "probes", name, Arch::Default)
 }
 
-fn build(toolkit: &Toolkit, group: &str, name: &str) -> Result<Built> {
+/// Builds `benches/GROUP/NAME.cu`.
+pub fn build(toolkit: &Toolkit, group: &str, name: &str, arch: Arch) -> Result<Built> {
     let benches = checkout::root().join("benches");
     let source = benches.join(group).join(name).with_extension("cu");
     let (text, mut hasher) = (fs::read_to_string(&source)?, DefaultHasher::new());
     (FLAGS, &text, fs::read(benches.join("programs/harness.h"))?).hash(&mut hasher);
+    for entry in fs::read_dir(benches.join(group))? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|ending| ending == "h") {
+            fs::read(path)?.hash(&mut hasher);
+        }
+    }
+    let arch = match arch {
+        Arch::Default => None,
+        Arch::Native => Some("native".to_owned()),
+        Arch::Sm(capability) => Some(format!("sm_{capability}")),
+    };
     let inputs = hasher.finish().to_le_bytes();
 
     let folder = checkout::target().join("benches").join(format!("cuda-{}", toolkit.version));
+    let folder = folder.join(arch.as_deref().unwrap_or_default());
     let executable = folder.join(name);
     let built = Built { ptx: executable.with_extension("ptx"), executable };
     let stamp = built.executable.with_extension("inputs");
@@ -63,6 +86,7 @@ fn build(toolkit: &Toolkit, group: &str, name: &str) -> Result<Built> {
     let mut nvcc = toolkit.nvcc();
     nvcc.current_dir(&scratch).args(FLAGS).arg("--keep").arg(source).args(["-ldl", "-o", name]);
     nvcc.args(text.lines().filter_map(|line| line.strip_prefix(OWN_FLAG)));
+    nvcc.args(arch.map(|arch| format!("-arch={arch}")));
     process::capture(&mut nvcc).with_context(|| format!("cannot build {name}; nvcc needs g++ on PATH"))?;
     fs::rename(scratch.path().join(name), &built.executable)?;
     fs::rename(scratch.path().join(name).with_extension("ptx"), &built.ptx)?;

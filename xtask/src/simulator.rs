@@ -1,5 +1,6 @@
 //! Runs programs under an installed warpstep, and reads its statistics.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::BufReader;
@@ -10,6 +11,7 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use crate::process::{self, Finished};
+use crate::toolkit::Toolkit;
 use crate::{checkout, install};
 
 /// An installation, with the options that it gives to `warpstep run`.
@@ -18,6 +20,8 @@ pub struct Simulator {
     /// The folder that holds `bin/warpstep`.
     pub prefix: PathBuf,
     options: Vec<String>,
+    /// The toolkit whose ptxas it asks about registers, unless it is to find one.
+    toolkit: Option<PathBuf>,
 }
 
 /// Sums over all of a run's launches.
@@ -39,18 +43,60 @@ struct Statistics {
     kernels: Vec<Launch>,
 }
 
+/// One launch in the statistics.
 #[derive(Deserialize)]
-struct Launch {
+pub struct Launch {
     thread_instructions: u64,
-    cycles: Option<u64>,
+    /// Its cycles, in a timing run.
+    pub cycles: Option<u64>,
     host_seconds: f64,
     compile_seconds: f64,
+    #[serde(default)]
+    timing: Timing,
+}
+
+type Counts = BTreeMap<String, u64>;
+
+#[derive(Default, Deserialize)]
+struct Timing {
+    mix: Counts,
+    l2: BTreeMap<String, Counts>,
+    dram: Counts,
+}
+
+impl Launch {
+    /// The micro-operations that it issued.
+    pub fn machine_instructions(&self) -> u64 {
+        self.timing.mix.values().sum()
+    }
+
+    /// The sectors that were looked up in the L2 cache for loads and fetches.
+    pub fn l2_reads(&self) -> u64 {
+        let reads = self.timing.l2.iter().filter(|(kind, _)| !kind.ends_with("write") && *kind != "atomic");
+        reads.flat_map(|(_, lookups)| lookups.values()).sum()
+    }
+
+    /// The sectors that were read from DRAM.
+    pub fn dram_reads(&self) -> u64 {
+        self.timing.dram.get("read_sectors").copied().unwrap_or(0)
+    }
+}
+
+/// Every value of a GPU's configuration.
+pub struct Description(toml::Value);
+
+impl Description {
+    /// That of a key such as `l2.latency`.
+    pub fn integer(&self, key: &str) -> Result<i64> {
+        let value = key.split('.').try_fold(&self.0, |table, part| table.get(part));
+        value.and_then(toml::Value::as_integer).with_context(|| format!("a GPU has no number `{key}`"))
+    }
 }
 
 impl Simulator {
     /// The installation under `prefix`.
     pub fn at(prefix: &Path) -> Result<Self> {
-        Ok(Self { prefix: std::path::absolute(prefix)?, options: Vec::new() })
+        Ok(Self { prefix: std::path::absolute(prefix)?, options: Vec::new(), toolkit: None })
     }
 
     /// Installs this checkout into `target/install`.
@@ -67,20 +113,47 @@ impl Simulator {
         simulator
     }
 
+    /// The same installation, timing a preset or a file.
+    pub fn timing(&self, gpu: &str, toolkit: &Toolkit) -> Result<Self> {
+        // Programs run in another folder.
+        let gpu = if Path::new(gpu).is_file() {
+            std::path::absolute(gpu)?.display().to_string()
+        } else {
+            gpu.into()
+        };
+        Ok(Self { toolkit: Some(toolkit.root.clone()), ..self.with("--timing").with("--gpu").with(&gpu) })
+    }
+
+    /// Resolves a preset or a file.
+    pub fn describe(&self, gpu: &str) -> Result<Description> {
+        let finished = process::capture(Command::new(self.prefix.join("bin/warpstep")).args(["gpus", gpu]))?;
+        Ok(Description(toml::from_str(&finished.lines()?.collect::<Vec<_>>().join("\n"))?))
+    }
+
     /// Runs a program in an empty folder, which is removed afterwards.
     pub fn run(&self, program: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<Finished> {
         let scratch = tempfile::tempdir()?;
         let mut command = Command::new(self.prefix.join("bin/warpstep"));
         command.current_dir(&scratch).arg("run").args(&self.options).arg("--").arg(program).args(arguments);
-        process::capture(&mut command)
+        process::capture(command.envs(self.toolkit.iter().map(|root| ("CUDA_INSTALL_PATH", root))))
     }
 
     /// Runs a program with statistics.
-    pub fn count(&self, program: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<(Finished, Totals)> {
+    pub fn launches(
+        &self,
+        program: &Path,
+        arguments: &[impl AsRef<OsStr>],
+    ) -> Result<(Finished, Vec<Launch>)> {
         let file = tempfile::NamedTempFile::new()?;
         let finished = self.with("--stats").with(&file.path().to_string_lossy()).run(program, arguments)?;
         let Statistics { kernels } = serde_json::from_reader(BufReader::new(File::open(&file)?))
             .with_context(|| format!("cannot read the statistics of {}", program.display()))?;
+        Ok((finished, kernels))
+    }
+
+    /// The same, and adds them up.
+    pub fn count(&self, program: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<(Finished, Totals)> {
+        let (finished, kernels) = self.launches(program, arguments)?;
         let totals = Totals {
             launches: kernels.len(),
             thread_instructions: kernels.iter().map(|launch| launch.thread_instructions).sum(),

@@ -6,9 +6,9 @@ use crate::checkout::{cargo, target};
 use crate::install::{Build, llvm_engine};
 use crate::simulator::Simulator;
 use crate::toolkit::{Toolkit, fetch_cuda11};
-use crate::{process, programs};
+use crate::{correlate, process, programs};
 
-/// Runs the format check, the lints, the tests and the benchmarks' self-checks.
+/// Runs the format check, the lints, the tests, the benchmarks' self-checks and the test of accuracy.
 ///
 /// Every cargo command uses the release profile, so that they share what they build.
 pub fn test() -> Result<()> {
@@ -37,7 +37,8 @@ pub fn test() -> Result<()> {
         Err(error) => eprintln!("warning: the test that needs CUDA 11.8 is skipped: {error:#}"),
     }
     process::run(&mut tests)?;
-    check_benchmarks(&toolkit, &simulator)
+    check_benchmarks(&toolkit, &simulator)?;
+    correlate::check(&toolkit, &simulator)
 }
 
 /// nvcc 12.4 refuses recent host compilers, which only building something reveals.

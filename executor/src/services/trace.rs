@@ -14,7 +14,7 @@ use crate::timed::Recorder;
 pub(super) fn block(request: Request) {
     let (machine, bound) = (request.machine(), request.bound);
     if let (Service::TraceBlock(instructions), Some(recorder)) = (&bound.site.service, &mut machine.recorder)
-        && !recorder.block(bound.owner, instructions.clone())
+        && !recorder.block(bound.owner, instructions.clone(), request.mask())
     {
         machine.context().fuel = -1;
     }
@@ -46,7 +46,7 @@ pub(super) fn access(request: Request) {
             Space::Global | Space::Generic => (Timed::Global, recorder.memory.timed_address(window.start)),
         };
         addresses[..count].iter_mut().for_each(|address| *address += start);
-        recorder.access(request.bound.owner, index, space, access.size, &addresses[..count]);
+        recorder.access(request.bound.owner, index, space, access.size, &mut addresses[..count]);
     }
 }
 
@@ -72,7 +72,7 @@ impl Request<'_> {
         let mut sectors: Vec<u64> =
             addresses.map(|address| recorder.memory.timed_address(address) & !31).collect();
         sectors.dedup();
-        for sectors in sectors.chunks(WARP_SIZE) {
+        for sectors in sectors.chunks_mut(WARP_SIZE) {
             recorder.access(self.bound.owner, index, Timed::Global, 32, sectors);
         }
     }

@@ -7,15 +7,16 @@ mod workload;
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use warpstep_lowering::Variant;
-use warpstep_lowering::machine::Listing;
-use warpstep_timing::{Ending, Gpu, Model};
+use warpstep_lowering::machine::{Listing, Target};
+use warpstep_timing::{Cycle, Ended, Ending, Gpu, Model, Transfer};
 
 pub(crate) use self::recorder::Recorder;
 pub use self::report::{Line, Report};
-use self::workload::{Blocks, Seat};
+use self::workload::{Blocks, Grid, Launches};
 use crate::float_mode::DefaultFloatMode;
 use crate::machine::{Machine, Running};
 use crate::{FaultKind, Kernel, Launch, MemoryMap, Outcome};
@@ -32,12 +33,20 @@ struct Loaded {
     number: u32,
 }
 
-/// Runs launches and copies one after another in simulated time.
+/// What runs one launch at a time.
+struct Berth {
+    machine: Machine,
+    grid: Grid,
+    /// The launch, its machine code, and the time that compiling it took.
+    current: Option<(Arc<Running>, Arc<Listing>, Duration)>,
+}
+
+/// Runs launches and copies in simulated time.
 pub struct Timer {
     gpu: Arc<Gpu>,
     model: Model,
-    machine: Machine,
-    seats: Vec<Seat>,
+    /// By the model's ticket.
+    berths: Vec<Berth>,
     /// By the address of the kernel.
     loaded: FxHashMap<usize, Loaded>,
     loads: u16,
@@ -46,79 +55,119 @@ pub struct Timer {
 impl Timer {
     /// An idle GPU at cycle 0.
     pub fn new(gpu: &Gpu) -> Self {
-        let (seats, loaded) = Default::default();
-        Self {
-            gpu: Arc::new(gpu.clone()),
-            model: Model::new(gpu),
-            machine: Machine::new(),
-            seats,
-            loaded,
-            loads: 0,
-        }
+        let (berths, loaded) = Default::default();
+        Self { gpu: Arc::new(gpu.clone()), model: Model::new(gpu), berths, loaded, loads: 0 }
     }
 
-    /// The simulated time at which the latest launch or copy ended.
+    /// How far it has been advanced.
+    pub fn now(&self) -> Cycle {
+        self.model.now()
+    }
+
+    /// The same in nanoseconds.
     pub fn nanoseconds(&self) -> u64 {
-        self.gpu.nanoseconds(self.model.now().0)
+        self.gpu.nanoseconds(self.now().0)
     }
 
-    /// Spends the time of a copy or fill of `bytes`. `on_device` has those of its ends that are device memory.
-    pub fn copy(&mut self, memory: &MemoryMap, bytes: u64, crosses_link: bool, on_device: &[Range<u64>]) {
-        let timed = |range: &Range<u64>| memory.timed_address(range.start)..memory.timed_address(range.end);
-        self.model.copy(bytes, crosses_link, on_device.iter().map(timed));
+    /// Starts a copy or fill, whose addresses are those that kernels use, and tells when it will be complete.
+    pub fn start_transfer(&mut self, memory: &MemoryMap, transfer: Transfer) -> Cycle {
+        let timed = |range: Range<u64>| memory.timed_address(range.start)..memory.timed_address(range.end);
+        self.model.start_transfer(Transfer {
+            from: transfer.from.map(timed),
+            to: transfer.to.map(timed),
+            ..transfer
+        })
     }
 
-    /// Runs a launch to its end, or until it is certain never to end.
+    /// Runs a launch to its end, or until it is certain never to end. No other may be under way.
     pub fn run(&mut self, launch: Launch) -> Outcome {
         self.run_beside_host(launch, &|_| false)
     }
 
     /// The same, for a launch that may be waiting for the host to write to some addresses.
     pub fn run_beside_host(&mut self, launch: Launch, is_shared_with_host: &dyn Fn(u64) -> bool) -> Outcome {
+        match self.start(launch) {
+            Ok(_) => self.advance(None, is_shared_with_host).expect("a launch is under way").1,
+            Err(outcome) => *outcome,
+        }
+    }
+
+    /// Whether another launch can be under way.
+    pub fn has_room(&self) -> bool {
+        self.model.has_room()
+    }
+
+    /// Starts a launch for which there is room, and gives it a number that no other has while it is under way. If it
+    /// cannot start, gives what came of it.
+    pub fn start(&mut self, launch: Launch) -> Result<usize, Box<Outcome>> {
         let _mode = DefaultFloatMode::enter();
         let program = launch.kernel.program(launch.block, Variant::Traced);
-        let (running, mut outcome) = (Arc::new(Running { launch, program }), Outcome::default());
-        let kernel = match running.kernel(&mut outcome.compile_time) {
-            Ok(kernel) => kernel,
-            Err(fault) => return Outcome { fault: Some(*fault), ..outcome },
-        };
-        running.program.expect(|| 0);
+        let (running, mut compile_time) = (Arc::new(Running { launch, program }), Duration::ZERO);
         let launch = &running.launch;
-        if launch.cluster_blocks() > launch.sms * launch.blocks_per_sm {
+        let fault = running.kernel(&mut compile_time).err().map(|fault| *fault).or_else(|| {
             let kind = FaultKind::Unsupported("a cluster has more blocks than this GPU holds at once".into());
-            return Outcome { fault: Some(launch.kernel.fault(kind, kernel.id, 0, None)), ..outcome };
+            let is_too_large = launch.cluster_blocks() > launch.sms * launch.blocks_per_sm;
+            is_too_large.then(|| launch.kernel.fault(kind, launch.kernel.id(), 0, None))
+        });
+        if fault.is_some() {
+            return Err(Box::new(Outcome { fault, compile_time, ..Outcome::default() }));
         }
-        let (listing, code_number) = self.load(&launch.kernel);
-        let timed = warpstep_timing::Launch {
+        running.program.expect(|| 0);
+        let (listing, code_number) = self.load(&launch.kernel, launch.registers);
+        let ticket = self.model.start(warpstep_timing::Launch {
             code: &listing.code,
             code_number,
             blocks: launch.blocks(),
             warps: launch.warps() as u32,
             blocks_per_sm: launch.blocks_per_sm,
             shared_bytes: launch.kernel.layout.static_shared + launch.dynamic_shared_bytes,
-        };
-        self.machine.begin(running.clone());
-        self.machine.recorder = Some(Recorder::new(listing.clone(), self.gpu.clone(), launch.memory.clone()));
-        let start_cycle = self.model.now().0;
-        let mut blocks = Blocks::new(&mut self.machine, kernel, &mut self.seats, is_shared_with_host);
-        let (counters, ending) = self.model.run(timed, &mut blocks);
-        outcome.absorb(self.machine.end());
+        });
+        let empty = || Berth { machine: Machine::new(), grid: Grid::default(), current: None };
+        self.berths.resize_with(self.berths.len().max(ticket.index() + 1), empty);
+        let Berth { machine, grid, current } = &mut self.berths[ticket.index()];
+        grid.begin();
+        machine.begin(running.clone());
+        machine.recorder = Some(Recorder::new(listing.clone(), self.gpu.clone(), launch.memory.clone()));
+        *current = Some((running, listing, compile_time));
+        Ok(ticket.index())
+    }
+
+    /// Moves on until a launch ends, and gives its number and what came of it, or else until a given time.
+    pub fn advance(
+        &mut self,
+        until: Option<Cycle>,
+        is_shared_with_host: &dyn Fn(u64) -> bool,
+    ) -> Option<(usize, Outcome)> {
+        let _mode = DefaultFloatMode::enter();
+        let launches = self.berths.iter_mut().map(|Berth { machine, grid, current }| {
+            let (running, _, compile_time) = current.as_mut()?;
+            Some(Blocks { machine, kernel: running.kernel(compile_time).ok()?, grid, is_shared_with_host })
+        });
+        let Ended { ticket, start, counters, ending } =
+            self.model.advance(until, &mut Launches(launches.collect()))?;
+        let berth = &mut self.berths[ticket.index()];
+        let (running, listing, compile_time) = berth.current.take()?;
+        let (kernel, mut outcome) = (&running.launch.kernel, Outcome { compile_time, ..Outcome::default() });
+        outcome.absorb(berth.machine.end());
         if ending != Ending::Complete {
             // Blocks that stopped half way cannot be used again.
-            self.seats.clear();
+            berth.grid = Grid::default();
         }
         if ending == Ending::Stuck {
             let kind = FaultKind::Deadlock("every warp waits at a barrier".into());
-            outcome.fault = Some(launch.kernel.fault(kind, kernel.id, 0, None));
+            outcome.fault = Some(kernel.fault(kind, kernel.id(), 0, None));
         }
         outcome.cycles = Some(counters.cycles);
-        let report = Report::new(&self.gpu, &launch.kernel, &listing, counters, outcome.thread_instructions);
-        outcome.report =
-            Some(Box::new(Report { start_cycle, stopped_at_limit: ending == Ending::Limit, ..report }));
-        outcome
+        let report = Report::new(&self.gpu, kernel, &listing, counters, outcome.thread_instructions);
+        outcome.report = Some(Box::new(Report {
+            start_cycle: start.0,
+            stopped_at_limit: ending == Ending::Limit,
+            ..report
+        }));
+        Some((ticket.index(), outcome))
     }
 
-    fn load(&mut self, kernel: &Arc<Kernel>) -> (Arc<Listing>, u32) {
+    fn load(&mut self, kernel: &Arc<Kernel>, registers: u32) -> (Arc<Listing>, u32) {
         let key = Arc::as_ptr(kernel).addr();
         if !self.loaded.contains_key(&key) && self.loaded.len() == self.loaded.capacity() {
             self.loaded.retain(|_, loaded| loaded.kernel.strong_count() > 0);
@@ -127,7 +176,7 @@ impl Timer {
             self.loads = self.loads.wrapping_add(1);
             Loaded {
                 kernel: Arc::downgrade(kernel),
-                listing: Arc::new(kernel.listing()),
+                listing: Arc::new(kernel.listing(Target { capability: self.gpu.capability, registers })),
                 number: self.loads.into(),
             }
         });

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use warpstep_frontend::FunctionId;
-use warpstep_lowering::machine::Listing;
+use warpstep_lowering::machine::{Listing, UNROLLED_TURNS};
 use warpstep_lowering::service::Clock;
 use warpstep_timing::{Cycle, Gpu, Space, Trace};
 
@@ -25,6 +25,7 @@ pub(crate) struct Recorder {
     gpu: Arc<Gpu>,
     /// The machine blocks that the warp has been reported to go through, and that are not in its trace yet.
     unrecorded: Range<u32>,
+    lanes: u32,
 }
 
 impl Recorder {
@@ -37,37 +38,67 @@ impl Recorder {
             listing,
             gpu,
             unrecorded: 0..0,
+            lanes: 0,
         }
     }
 
-    /// The warp is about to execute these instructions. Tells whether it may run further ahead.
-    pub fn block(&mut self, function: FunctionId, Range { start, end }: Range<u32>) -> bool {
-        self.catch_up();
+    /// Some lanes are about to execute these instructions. Tells whether the warp may run further ahead.
+    pub fn block(&mut self, function: FunctionId, Range { start, end }: Range<u32>, lanes: u32) -> bool {
+        self.record_before(u32::MAX);
+        self.lanes = lanes;
         let first = self.listing.first_instruction(function);
         self.unrecorded = self.listing.blocks_in(first + start..first + end);
+        // It goes on to the last of the turns that will be joined, which this may be.
+        let block = self.listing.instruction(first + start).block;
+        let turns = || self.trace.run_of(block) + usize::from(self.unrecorded.contains(&block));
         self.trace.records() < RUN_AHEAD
+            || self.listing.unrolled(block).is_some() && !turns().is_multiple_of(UNROLLED_TURNS)
     }
 
     /// One of them makes an access.
-    pub fn access(&mut self, function: FunctionId, index: u32, space: Space, size: u32, addresses: &[u64]) {
+    pub fn access(
+        &mut self,
+        function: FunctionId,
+        index: u32,
+        space: Space,
+        size: u32,
+        addresses: &mut [u64],
+    ) {
         let number = self.listing.first_instruction(function) + index;
         let instruction = self.listing.instruction(number);
         self.record_before(instruction.block + 1);
         if let Some(class) = instruction.access {
+            let size = instruction.joined_bytes.map_or(size, u32::from);
+            if instruction.joined_bytes.is_some() {
+                addresses.iter_mut().for_each(|address| *address &= !u64::from(size - 1));
+            }
             self.trace.access(number, class, space, size, addresses);
         }
     }
 
-    /// Records all that the warp has been reported to go through.
-    pub fn catch_up(&mut self) {
+    /// Completes the trace.
+    pub fn finish(&mut self) {
         self.record_before(u32::MAX);
+        self.join_turns();
+    }
+
+    /// Replaces the latest turns of a loop with its unrolled block, if there have been enough.
+    fn join_turns(&mut self) {
+        if let Some(block) = self.trace.latest()
+            && let Some(unrolled) = self.listing.unrolled(block)
+            && self.trace.run_of(block) == UNROLLED_TURNS
+        {
+            self.trace
+                .join(UNROLLED_TURNS, unrolled.block, |turn, number| unrolled.instruction(turn, number));
+        }
     }
 
     fn record_before(&mut self, end: u32) {
         while self.unrecorded.start < end
             && let Some(block) = self.unrecorded.next()
         {
-            self.trace.enter(block);
+            self.join_turns();
+            self.trace.enter(block, self.lanes);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Steps a launch's warps when the model asks, and lets them reach their barriers at simulated time.
 
-use warpstep_timing::{Cycle, End, Trace, Workload};
+use warpstep_timing::{Cycle, End, Ticket, Trace, Workload, Workloads};
 
 use super::inspection::{Finding, Inspection};
 use crate::block::Block;
@@ -13,7 +13,7 @@ const SUSPICIOUS_STEPS: u64 = 1 << 16;
 
 /// A running block.
 #[derive(Default)]
-pub(super) struct Seat {
+struct Seat {
     block: Block,
     /// By warp.
     runners: Vec<Runner>,
@@ -27,12 +27,10 @@ struct Runner {
     progress: Progress,
 }
 
-pub(super) struct Blocks<'a> {
-    machine: &'a mut Machine,
-    kernel: &'a Native,
-    seats: &'a mut Vec<Seat>,
-    /// Whether the host can change the memory at an address while the launch runs.
-    is_shared_with_host: &'a dyn Fn(u64) -> bool,
+/// How far a launch has come. Its seats serve the next.
+#[derive(Default)]
+pub(super) struct Grid {
+    seats: Vec<Seat>,
     /// The thread instructions and the blocks so far.
     instructions: u64,
     started: u64,
@@ -41,37 +39,44 @@ pub(super) struct Blocks<'a> {
     suspicious: u64,
 }
 
-impl<'a> Blocks<'a> {
-    pub fn new(
-        machine: &'a mut Machine,
-        kernel: &'a Native,
-        seats: &'a mut Vec<Seat>,
-        is_shared_with_host: &'a dyn Fn(u64) -> bool,
-    ) -> Self {
-        Self {
-            machine,
-            kernel,
-            seats,
-            is_shared_with_host,
-            instructions: 0,
-            started: 0,
-            steps: 0,
-            suspicious: SUSPICIOUS_STEPS,
-        }
+impl Grid {
+    pub fn begin(&mut self) {
+        *self =
+            Self { seats: std::mem::take(&mut self.seats), suspicious: SUSPICIOUS_STEPS, ..Self::default() };
     }
+}
 
+pub(super) struct Blocks<'a> {
+    pub machine: &'a mut Machine,
+    pub kernel: &'a Native,
+    pub grid: &'a mut Grid,
+    /// Whether the host can change the memory at an address while the launch runs.
+    pub is_shared_with_host: &'a dyn Fn(u64) -> bool,
+}
+
+/// The launches that are under way, by ticket.
+pub(super) struct Launches<'a>(pub Vec<Option<Blocks<'a>>>);
+
+impl Workloads for Launches<'_> {
+    fn get(&mut self, ticket: Ticket) -> &mut dyn Workload {
+        self.0[ticket.index()].as_mut().expect("the model asks only for launches that it was given")
+    }
+}
+
+impl Blocks<'_> {
     /// Starts or goes on with an inspection after a step, and fails the launch if that shows it will never end.
     fn inspect(&mut self, seat: usize, warp: usize, progress: Progress) {
         let Some(recorder) = &mut self.machine.recorder else { return };
-        self.steps += 1;
+        self.grid.steps += 1;
         let Some(running) =
-            self.seats[seat].block.warp(warp).filter(|_| !matches!(progress, Progress::Finished))
+            self.grid.seats[seat].block.warp(warp).filter(|_| !matches!(progress, Progress::Finished))
         else {
-            return (self.steps, recorder.inspection) = (0, None);
+            return (self.grid.steps, recorder.inspection) = (0, None);
         };
         let Some(inspection) = &mut recorder.inspection else {
-            if self.steps > self.suspicious {
-                (recorder.inspection, self.suspicious) = (Some(Inspection::default()), 4 * self.suspicious);
+            if self.grid.steps > self.grid.suspicious {
+                (recorder.inspection, self.grid.suspicious) =
+                    (Some(Inspection::default()), 4 * self.grid.suspicious);
             }
             return;
         };
@@ -80,6 +85,7 @@ impl<'a> Blocks<'a> {
             running.fingerprint(&mut inspection.evidence);
         }
         let mut ready = self
+            .grid
             .seats
             .iter()
             .enumerate()
@@ -99,12 +105,12 @@ impl<'a> Blocks<'a> {
     }
 
     fn report_deadlock(&mut self, seat: usize) {
-        let others = self.seats.iter().filter(|seat| !seat.block.is_finished()).count() - 1;
-        let waiting = self.machine.running().launch.blocks() - self.started;
+        let others = self.grid.seats.iter().filter(|seat| !seat.block.is_finished()).count() - 1;
+        let waiting = self.machine.running().launch.blocks() - self.grid.started;
         let more = format!(
             "; nothing changes in the {others} other running blocks, and {waiting} have no room to start"
         );
-        self.seats[seat].block.report_deadlock(
+        self.grid.seats[seat].block.report_deadlock(
             self.machine,
             self.kernel,
             if others as u64 + waiting > 0 { &more } else { "" },
@@ -114,12 +120,12 @@ impl<'a> Blocks<'a> {
 
 impl Workload for Blocks<'_> {
     fn start(&mut self, seat: usize, block: u64, sm: u32) {
-        if self.seats.len() <= seat {
-            self.seats.resize_with(seat + 1, Seat::default);
+        if self.grid.seats.len() <= seat {
+            self.grid.seats.resize_with(seat + 1, Seat::default);
         }
-        let seat = &mut self.seats[seat];
+        let seat = &mut self.grid.seats[seat];
         seat.block.start(self.machine, block, sm);
-        self.started += 1;
+        self.grid.started += 1;
         self.machine.refuel();
         let runner = Runner { fuel: self.machine.context().fuel, progress: Progress::Ready };
         seat.runners.clear();
@@ -127,13 +133,14 @@ impl Workload for Blocks<'_> {
     }
 
     fn step(&mut self, seat: usize, warp: usize, now: Cycle, trace: &mut Trace) {
-        let (Seat { block, runners }, machine) = (&mut self.seats[seat], &mut *self.machine);
+        let (Seat { block, runners }, machine) = (&mut self.grid.seats[seat], &mut *self.machine);
         let runner = &mut runners[warp];
         exchange(machine, now, trace);
         block.enter(machine);
         machine.context().fuel = runner.fuel;
         runner.progress = block.run(machine, self.kernel, warp);
-        (runner.fuel, self.instructions) = (machine.context().fuel, machine.context().thread_instructions);
+        (runner.fuel, self.grid.instructions) =
+            (machine.context().fuel, machine.context().thread_instructions);
         exchange(machine, now, trace);
         let progress = runner.progress;
         self.inspect(seat, warp, progress);
@@ -148,21 +155,21 @@ impl Workload for Blocks<'_> {
     }
 
     fn reach(&mut self, seat: usize, warp: usize) -> Option<u32> {
-        let Seat { block, runners } = &mut self.seats[seat];
+        let Seat { block, runners } = &mut self.grid.seats[seat];
         block.enter(self.machine);
         block.conclude(self.machine, self.kernel, warp, runners[warp].progress);
         self.machine.fault.is_none().then(|| block.ready())
     }
 
     fn instructions(&self) -> u64 {
-        self.instructions
+        self.grid.instructions
     }
 }
 
 /// Lends a trace to the machine's recorder, or takes it back.
 fn exchange(machine: &mut Machine, now: Cycle, trace: &mut Trace) {
     if let Some(recorder) = &mut machine.recorder {
-        recorder.catch_up();
+        recorder.finish();
         recorder.now = now;
         std::mem::swap(&mut recorder.trace, trace);
     }

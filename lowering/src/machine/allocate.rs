@@ -13,7 +13,7 @@ use super::{Node, Value};
 const BANKS: usize = 2;
 
 fn mentions(node: &Node) -> impl Iterator<Item = Value> {
-    node.sources.iter().copied().chain(node.target)
+    node.sources.iter().copied().chain(node.guard).chain(node.target)
 }
 
 /// By value: the positions of the nodes during which it needs its entry.
@@ -99,6 +99,7 @@ pub(super) fn emit(
                 class: node.class,
                 target: entry(node.target.as_ref()),
                 sources: std::array::from_fn(|source| entry(kept.get(source))),
+                guard: entry(node.guard.as_ref()),
                 banked: (0..kept.len()).filter(is_banked).fold(0, |mask, source| mask | 1 << source),
                 groups: node.groups,
                 instruction: first + node.index,

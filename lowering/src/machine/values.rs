@@ -1,38 +1,59 @@
 //! Which instructions cost nothing, because ptxas makes them an operand or a part of the ones that use them.
 
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
-use warpstep_frontend::{Function, Instruction, Operand, RegisterId, Space, Type};
+use warpstep_frontend::{Function, Instruction, Operand, RegisterId, Space, Symbol, Type};
 use warpstep_machine_code::Class;
 
-use super::recipes::{groups_left, is_fixed, is_launch_constant, recipe, space, special};
-use super::{Node, Value};
+use super::analysis::Analysis;
+use super::recipes::{
+    Step, groups_left, is_fixed, is_launch_constant, is_wide, multiply_add, recipe, space, special,
+};
+use super::vectors::Part;
+use super::{Node, Target, Value};
 use crate::translate::{Fusion, labels, visit_registers};
 
-/// The most sums that one product or shift is repeated in.
+/// The most sums that one narrow product or shift is repeated in.
 const MOST_REPEATS: usize = 4;
+/// The most registers that the results of one instruction take.
+const MOST_WORDS: u32 = 8;
+/// From this capability on, ptxas loads what it needs of the constant bank into registers, addresses shared memory
+/// within a cluster, and has instructions for a minimum of three values or of a sum.
+pub(super) const HOPPER: u32 = 90;
 
 type Sources = SmallVec<[Value; 4]>;
 
 #[derive(Clone, Default)]
 struct Facts {
-    /// How many instructions write it, and which read it.
-    writes: u32,
-    readers: SmallVec<[u32; 2]>,
     /// The value that shares its register.
     merged: Option<Value>,
     /// What its readers wait for, if not for itself.
     stands_for: Option<Sources>,
+    /// Whether ptxas can work it out.
+    is_constant: bool,
+    /// Whether it is a parameter that the first micro-operation to need it has to load.
+    is_unloaded: bool,
+    /// Whether it is in a register of the uniform datapath.
     is_uniform: bool,
     is_predicate: bool,
+    words: u32,
 }
 
 pub(super) struct Values<'a> {
     body: &'a [Instruction],
+    analysis: &'a Analysis<'a>,
+    parts: &'a FxHashMap<usize, Part>,
+    capability: u32,
+    is_kernel: bool,
     facts: Vec<Facts>,
+    /// By the leader of joined accesses: what it loads, or what the others have to store.
+    carried: FxHashMap<usize, Sources>,
+    /// The first address of shared memory, once it has been worked out.
+    shared_start: Option<Value>,
     fusion: Fusion,
     /// By instruction: whether it is a move within one register, and the opcode that has become part of it.
     vanishes: Vec<bool>,
-    absorbed: Vec<Option<&'static str>>,
+    absorbed: Vec<Option<&'a Instruction>>,
 }
 
 fn is_integer(instruction: &Instruction, opcodes: &[&str]) -> bool {
@@ -53,16 +74,34 @@ fn is_copy(instruction: &Instruction) -> bool {
 }
 
 /// Whether one machine instruction does the work of both.
-fn absorbs(reader: &Instruction, writer: &Instruction) -> bool {
+fn absorbs(reader: &Instruction, writer: &Instruction, capability: u32) -> bool {
     let is_narrow = || writer.types.iter().all(|ty| ty.bits() <= 32);
     let is_sum = is_integer(reader, &["add", "sub"]) && reader.modifiers.is_empty();
+    let is_extreme = capability >= HOPPER && is_narrow() && is_integer(reader, &["min", "max"]);
+    let is_by_constant = matches!(writer.operands.last(), Some(Operand::Integer(_)));
+    let tests_zero = is_integer(reader, &["setp"]) && reader.operands.last() == Some(&Operand::Integer(0));
     match writer.opcode {
         "mul" => is_sum && is_narrow() && is_integer(writer, &["mul"]) && !writer.modifiers.contains(&"hi"),
-        "shl" => is_sum && matches!(writer.operands.last(), Some(Operand::Integer(_))),
-        "add" | "sub" | "neg" => is_sum && is_narrow() && is_integer(writer, &[writer.opcode]),
-        "and" | "or" | "xor" | "not" => is_integer(reader, &["and", "or", "xor", "not"]),
-        "setp" => is_integer(reader, &["and", "or"]) && !writer.types.contains(&Type::F64),
+        "shl" => is_sum && is_by_constant,
+        "shr" => is_sum && is_by_constant && is_narrow(),
+        "add" | "sub" => (is_sum || is_extreme) && is_narrow() && is_integer(writer, &[writer.opcode]),
+        "neg" => is_sum && is_narrow() && is_integer(writer, &["neg"]),
+        "min" | "max" => is_extreme && reader.opcode == writer.opcode,
+        "and" | "or" | "xor" | "not" => {
+            is_integer(reader, &["and", "or", "xor", "not"]) || tests_zero && is_narrow()
+        }
+        "setp" => is_integer(reader, &["and", "or", "xor"]) && !writer.types.contains(&Type::F64),
         _ => false,
+    }
+}
+
+/// How many of an instruction's constants are 64-bit ones that do not fit in it.
+fn long_constants(instruction: &Instruction) -> usize {
+    let is_long = |operand: &&Operand| matches!(operand, Operand::Double(bits) if *bits as u32 != 0);
+    if instruction.types.contains(&Type::F64) {
+        instruction.operands.iter().filter(is_long).count()
+    } else {
+        0
     }
 }
 
@@ -74,18 +113,30 @@ fn only_addresses(reader: &Instruction, value: Value) -> bool {
 }
 
 impl<'a> Values<'a> {
-    pub fn of(function: &Function, body: &'a [Instruction]) -> Self {
-        let of_type = |&ty| Facts { is_predicate: ty == Type::Pred, ..Facts::default() };
-        let mut facts: Vec<Facts> = function.registers.iter().map(of_type).collect();
-        for (index, instruction) in (0..).zip(body) {
-            visit_registers(instruction, |register, written| match &mut facts[register.0 as usize] {
-                facts if written => facts.writes += 1,
-                facts => facts.readers.push(index),
-            });
-        }
-        let (fusion, length) = (Fusion::find(body, facts.len()), body.len());
-        let mut values =
-            Self { body, facts, fusion, vanishes: vec![false; length], absorbed: vec![None; length] };
+    pub fn of(
+        function: &Function,
+        body: &'a [Instruction],
+        (analysis, parts): (&'a Analysis, &'a FxHashMap<usize, Part>),
+        Target { capability, .. }: Target,
+    ) -> Self {
+        let of_type = |&ty: &Type| Facts {
+            is_predicate: ty == Type::Pred,
+            words: ty.bits().div_ceil(32),
+            ..Facts::default()
+        };
+        let mut values = Self {
+            body,
+            analysis,
+            parts,
+            capability,
+            is_kernel: function.is_kernel,
+            facts: function.registers.iter().map(of_type).collect(),
+            carried: FxHashMap::default(),
+            shared_start: None,
+            fusion: Fusion::find(body, function.registers.len()),
+            vanishes: vec![false; body.len()],
+            absorbed: vec![None; body.len()],
+        };
         values.merge_registers();
         values
     }
@@ -115,7 +166,7 @@ impl<'a> Values<'a> {
                 (instruction.opcode, instruction.guard, &instruction.operands[..])
                 && let (to, from) = (to.0 as usize, from.0 as usize)
                 && computed[from].is_some_and(|at| at >= block_start.max(mentioned[to]))
-                && (self.facts[to].writes > 1 && self.facts[from].writes == 1)
+                && (self.analysis.registers[to].writes > 1 && self.analysis.registers[from].writes == 1)
             {
                 (self.facts[from].merged, self.vanishes[index]) = (Some(to as Value), true);
                 computed[from] = None;
@@ -139,78 +190,194 @@ impl<'a> Values<'a> {
         (0..2).fold(value, |value, _| self.facts[value as usize].merged.unwrap_or(value))
     }
 
+    fn is_constant(&self, operand: &Operand) -> bool {
+        match operand {
+            Operand::Register(register) => self.facts[register.0 as usize].is_constant,
+            _ => matches!(operand, Operand::Integer(_) | Operand::Single(_) | Operand::Double(_)),
+        }
+    }
+
+    /// How many registers of the banks a value takes.
+    pub fn words(&self, value: Value) -> u32 {
+        if self.is_banked(value) { self.facts[value as usize].words.max(1) } else { 0 }
+    }
+
+    /// What an instruction waits for: its guard, and its other operands. Then the registers that it writes.
+    fn operands(&self, instruction: &Instruction) -> (Option<Value>, Sources, Sources) {
+        let (mut guard, mut sources, mut written) = (None, Sources::new(), Sources::new());
+        let mut is_guard = instruction.guard.is_some();
+        visit_registers(instruction, |RegisterId(value), is_written| {
+            let own = || smallvec![self.register_of(value)];
+            let parts = || self.facts[value as usize].stands_for.clone().unwrap_or_else(own);
+            if is_written {
+                written.push(value);
+            } else if std::mem::take(&mut is_guard) {
+                guard = parts().pop();
+            } else {
+                parts().into_iter().for_each(|part| {
+                    if !sources.contains(&part) && sources.len() < 4 * MOST_REPEATS {
+                        sources.push(part);
+                    }
+                });
+            }
+        });
+        (guard, sources, written)
+    }
+
     /// The micro-operations of an instruction. Instructions must be expanded in order.
     pub fn expand(&mut self, index: usize) -> Vec<Node> {
-        let instruction = &self.body[index];
-        let (mut read, mut written) = (Sources::new(), Sources::new());
-        visit_registers(instruction, |register, is_written| {
-            if is_written { &mut written } else { &mut read }.push(register.0);
-        });
-        let mut sources = Sources::new();
-        for value in read {
-            let own = smallvec![self.register_of(value)];
-            let parts = self.facts[value as usize].stands_for.clone().unwrap_or(own);
-            parts.into_iter().for_each(|part| {
-                if !sources.contains(&part) && sources.len() < 4 * MOST_REPEATS {
-                    sources.push(part);
-                }
-            });
-        }
-        let is_own =
-            |&value: &Value| self.facts[value as usize].writes == 1 && self.register_of(value) == value;
+        let (instruction, known) = (&self.body[index], &self.analysis.registers);
+        let (guard, mut sources, written) = self.operands(instruction);
+        let is_own = |&value: &Value| known[value as usize].writes == 1 && self.register_of(value) == value;
         let is_single = !written.is_empty() && instruction.guard.is_none() && written.iter().all(is_own);
+        // The result of an atomic that nothing reads is not sent back.
+        let is_read = written.iter().any(|&value| !known[value as usize].readers.is_empty());
+        let result = written.first().filter(|_| is_read).map(|&value| self.register_of(value));
+        let mut nodes = Vec::new();
         if self.vanishes[index] {
-            return Vec::new();
+            return nodes;
         }
-        if is_single && (is_copy(instruction) || self.fold(index, &written)) {
+        if let Some(result) = result.filter(|_| written.len() > 1) {
+            self.facts[result as usize].words =
+                written.iter().map(|&value| self.words(value)).sum::<u32>().min(MOST_WORDS);
+        }
+        if let Some(&Part { leader, bytes }) = self.parts.get(&index) {
+            result.into_iter().for_each(|result| self.facts[result as usize].words = u32::from(bytes) / 4);
+            let carried = self.carried.entry(leader).or_default();
+            match (result, leader == index) {
+                (Some(result), true) => carried.push(result),
+                (Some(_), false) => self.facts[written[0] as usize].stands_for = Some(carried.clone()),
+                (None, true) => sources.insert_many(0, carried.drain(..)),
+                (None, false) => carried.extend(sources.last().copied()),
+            }
+            if leader != index {
+                return nodes;
+            }
+        }
+        let is_constant = is_single
+            && instruction.operands.len() > 1
+            && known[written[0] as usize].is_uniform
+            && instruction.operands[1..].iter().all(|operand| self.is_constant(operand));
+        written.iter().for_each(|&value| self.facts[value as usize].is_constant = is_constant);
+        if is_single && (is_constant || is_copy(instruction) || self.fold(index, &written)) {
+            sources.extend(self.load_constant(index, &mut nodes));
             written
                 .into_iter()
                 .for_each(|value| self.facts[value as usize].stands_for = Some(sources.clone()));
-            return Vec::new();
+            return nodes;
         }
 
-        let classes =
-            if self.absorbed[index] == Some("mul") { &[Class::IntMultiply] } else { recipe(instruction) };
-        let is_uniform = is_single
-            && !self.facts[written[0] as usize].is_predicate
-            && sources.iter().all(|&source| self.facts[source as usize].is_uniform)
-            && match classes {
-                [Class::Special] => special(instruction).is_some_and(|name| name.starts_with("ctaid")),
-                _ => classes.iter().all(|class| matches!(class, Class::Int | Class::IntMultiply)),
+        for &source in &sources {
+            if std::mem::take(&mut self.facts[source as usize].is_unloaded) {
+                nodes.push(Node { target: Some(source), ..Node::new(Class::Parameter, index) });
+            }
+        }
+        for _ in 0..if self.capability >= HOPPER { 2 * long_constants(instruction) } else { 0 } {
+            nodes.push(Node::new(Class::Uniform, index));
+        }
+        let steps = match self.absorbed[index] {
+            Some(product) if product.opcode == "mul" => multiply_add(product),
+            _ => recipe(
+                instruction,
+                self.capability,
+                instruction.operands.last().is_some_and(|last| self.is_constant(last)),
+            ),
+        };
+        // A vote reads its predicate as early as a guard is read.
+        let guard = guard.or(sources.first().copied().filter(|_| instruction.opcode == "vote"));
+        let is_integral = |class| matches!(class, Class::Int | Class::IntMultiply | Class::WideMultiply);
+        let is_uniform = result.is_some_and(|value| {
+            known[value as usize].is_uniform && !self.facts[value as usize].is_predicate
+        }) && instruction.types.iter().all(|ty| !ty.is_float())
+            && steps.iter().all(|step| is_integral(step.class) || step.class == Class::Special);
+        result.into_iter().for_each(|value| self.facts[value as usize].is_uniform = is_uniform);
+        let is_flexible = matches!(instruction.opcode, "mov" | "add" | "sub" | "neg" | "shl")
+            && self.absorbed[index].is_none_or(|inner| inner.opcode == "shl");
+        let is_control = |class: Class| class.holds_warp() || class == Class::Converge;
+        let last = steps.iter().rposition(|step| !is_control(step.class));
+        let first = nodes.len();
+        for (step, &Step { class, input, guard: test }) in steps.iter().enumerate() {
+            let earlier = |back: usize| {
+                step.checked_sub(back).filter(|_| back > 0).map(|step| nodes[first + step].target)
             };
-        written.iter().for_each(|&value| self.facts[value as usize].is_uniform = is_uniform);
-        // The result of an atomic that nothing reads is not sent back.
-        let is_read = written.iter().any(|&value| !self.facts[value as usize].readers.is_empty());
-        let result = written.first().filter(|_| is_read).map(|&value| self.register_of(value));
-        let mut nodes = Vec::new();
-        for (step, &class) in classes.iter().enumerate() {
-            let class = if is_uniform && class != Class::Special { Class::Uniform } else { class };
-            let target = if step + 1 == classes.len() { result } else { Some(self.temporary()) };
-            let next = if class == Class::Tensor { sources.clone() } else { target.into_iter().collect() };
-            let sources = std::mem::replace(&mut sources, next);
-            nodes.push(Node {
-                class,
-                target,
-                sources,
-                index: index as u32,
+            let mut node = Node {
+                guard: earlier(test).unwrap_or(guard),
                 groups: groups_left(instruction),
-            });
+                ..Node::new(class, index)
+            };
+            node.sources = match earlier(input) {
+                Some(result) => result.filter(|_| !is_control(class)).into_iter().collect(),
+                None => sources.clone(),
+            };
+            node.target = if last.is_none_or(|last| last == step) {
+                result
+            } else {
+                (!is_control(class)).then(|| self.temporary())
+            };
+            node.class = if is_uniform && is_integral(class) { Class::Uniform } else { class };
+            node.is_flexible = is_flexible && node.class == Class::Int;
+            nodes.push(node);
         }
         nodes
     }
 
+    /// If a copy's operand has to be brought into a register, gives that, and adds what does so at once.
+    fn load_constant(&mut self, index: usize, nodes: &mut Vec<Node>) -> Option<Value> {
+        let instruction = &self.body[index];
+        let is_loaded = instruction.opcode == "ld" && self.is_kernel || special(instruction).is_some();
+        let is_shared = matches!(instruction.operands[..], [_, Operand::Symbol(Symbol::Variable(_), _)])
+            && instruction.types.iter().all(|ty| ty.bits() == 32);
+        let halves = 2 * long_constants(instruction);
+        if self.capability < HOPPER || !(is_loaded || is_shared || halves > 0) {
+            return None;
+        }
+        let (value, mut node) = (self.temporary(), Node::new(Class::Uniform, index));
+        if is_shared {
+            let start = self.shared_start.unwrap_or_else(|| {
+                let start = self.temporary();
+                nodes.push(Node { target: Some(start), ..Node::new(Class::Special, index) });
+                start
+            });
+            self.shared_start = Some(start);
+            nodes.push(node.clone());
+            node.sources.push(start);
+        } else if halves > 0 {
+            nodes.push(node.clone());
+        } else if instruction.types.iter().any(|ty| ty.bits() == 64) {
+            // A pointer is loaded where it is used, so as not to hold two registers until then.
+            self.facts[value as usize].is_unloaded = true;
+            return Some(value);
+        }
+        self.facts[value as usize].is_uniform = true;
+        nodes.push(Node { target: Some(value), ..node });
+        Some(value)
+    }
+
+    /// A new value.
     fn temporary(&mut self) -> Value {
         self.facts.push(Facts::default());
+        self.facts.len() as Value - 1
+    }
+
+    /// A new value that takes the same registers as another.
+    pub fn another(&mut self, like: Value) -> Value {
+        self.facts.push(self.facts[like as usize].clone());
         self.facts.len() as Value - 1
     }
 
     /// Makes an instruction part of each that reads its result, if they can all take it.
     fn fold(&mut self, index: usize, written: &[Value]) -> bool {
         let (writer, &[value]) = (&self.body[index], written) else { return false };
-        let readers = &self.facts[value as usize].readers;
+        let readers = &self.analysis.registers[value as usize].readers;
         let reader = |&at: &u32| &self.body[at as usize];
-        let adds_constant =
-            is_integer(writer, &["add"]) && matches!(writer.operands.last(), Some(Operand::Integer(_)));
+        // An address is a register, a constant and, for shared memory, a uniform register.
+        let is_offset = |operand: &Operand| match operand {
+            Operand::Register(register) => {
+                writer.types[0].bits() == 32 && self.analysis.registers[register.0 as usize].is_uniform
+            }
+            _ => matches!(operand, Operand::Integer(_)),
+        };
+        let adds_constant = is_integer(writer, &["add"]) && writer.operands[1..].iter().any(is_offset);
         if self.fusion.products.contains(&(index as u32)) {
             return true;
         } else if self.absorbed[index].is_some() {
@@ -218,11 +385,16 @@ impl<'a> Values<'a> {
         } else if adds_constant && readers.iter().all(|at| only_addresses(reader(at), value)) {
             return true;
         }
-        let most = if matches!(writer.opcode, "mul" | "shl") { MOST_REPEATS } else { 1 };
-        let takes = |at: &u32| self.absorbed[*at as usize].is_none() && absorbs(reader(at), writer);
+        let most = match writer.opcode {
+            "mul" if is_wide(writer) => usize::MAX,
+            "mul" | "shl" => MOST_REPEATS,
+            _ => 1,
+        };
+        let takes =
+            |at: &u32| self.absorbed[*at as usize].is_none() && absorbs(reader(at), writer, self.capability);
         let folds = (1..=most).contains(&readers.len()) && readers.iter().all(takes);
         for &at in readers.iter().filter(|_| folds) {
-            self.absorbed[at as usize] = Some(writer.opcode);
+            self.absorbed[at as usize] = Some(writer);
         }
         folds
     }

@@ -35,7 +35,7 @@ use std::sync::LazyLock;
 use rustc_hash::FxHashMap;
 use warpstep_frontend::{self as ptx, Type};
 
-pub use usage::estimate_registers;
+pub use usage::{estimate_registers, may_poll_memory};
 
 pub(crate) use self::blocks::labels;
 pub(crate) use self::fusion::Fusion;

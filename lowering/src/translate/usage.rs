@@ -45,6 +45,29 @@ pub(super) fn ever_read(body: &[Instruction], register_count: usize) -> Vec<bool
     read
 }
 
+/// Whether a kernel with these functions has a loop, and looks at global memory in a way that others can change.
+pub fn may_poll_memory<'a>(functions: impl Iterator<Item = &'a Function>) -> bool {
+    let (mut loops, mut looks) = (false, false);
+    for function in functions {
+        let body = function.body.as_deref().unwrap_or_default();
+        let is_read = ever_read(body, function.registers.len());
+        for (index, instruction) in body.iter().enumerate() {
+            loops |= super::labels(std::slice::from_ref(instruction)).any(|label| label as usize <= index);
+            looks |= matches!(instruction.opcode, "membar" | "fence");
+            let is_global = !instruction.modifiers.iter().any(|modifier| modifier.starts_with("shared"));
+            if matches!(instruction.opcode, "ld" | "atom")
+                && is_global
+                && super::depends_on_order(instruction)
+            {
+                visit_registers(instruction, |register, written| {
+                    looks |= written && is_read[register.0 as usize]
+                });
+            }
+        }
+    }
+    loops && looks
+}
+
 /// The most words that are between their first and last mention at any one instruction, within a GPU's limits.
 pub fn estimate_registers(function: &Function) -> u32 {
     let body = function.body.as_deref().unwrap_or_default();

@@ -104,11 +104,10 @@ fn layout(t: &mut Translator, s: &Syntax, address: &Operand) -> Built<Layout> {
 
     let (memory_lines, line_bytes) =
         if adjacent { (lines, length * bits / 8) } else { (length, lines * bits / 8) };
-    let (lanes_per_line, share) =
-        ((32 / memory_lines).max(1), (line_bytes * memory_lines / 32).clamp(1, line_bytes));
+    let share = (line_bytes * memory_lines / 32).clamp(1, line_bytes);
     let (line, part) = (
-        g.imm(Pure::Shr(Sign::Unsigned), lane, lanes_per_line.ilog2().into()),
-        g.imm(Pure::And, lane, lanes_per_line as u64 - 1),
+        g.imm(Pure::And, lane, memory_lines.min(32) as u64 - 1),
+        g.imm(Pure::Shr(Sign::Unsigned), lane, memory_lines.min(32).ilog2().into()),
     );
     let [line, part] = [line, part].map(|index| g.resize(index, ty, Sign::Unsigned));
     let parts = [g.op(Pure::Mul, &[line, stride]), g.imm(Pure::Mul, part, share as u64)];
@@ -118,7 +117,12 @@ fn layout(t: &mut Translator, s: &Syntax, address: &Operand) -> Built<Layout> {
 
 fn load(t: &mut Translator, s: &Syntax) -> Built {
     let Layout { piece, addresses, traced } = layout(t, s, &s[1])?;
-    t.access(traced.0, traced.1);
+    // Hardware has one instruction that reads a whole fragment, but only from shared memory.
+    if traced.0.space == crate::service::Space::Global {
+        addresses.iter().for_each(|&address| _ = t.access(address, piece.bytes()));
+    } else {
+        t.access(traced.0, traced.1);
+    }
     let read = |address: Address| {
         t.load(address, Access { offset: address.offset, size: piece.bytes() }, 0, piece, false)
     };

@@ -67,6 +67,15 @@ fn clocks_and_events_read_simulated_time() {
 }
 
 #[test]
+fn streams_overlap_as_far_as_their_order_and_the_gpu_allow() {
+    let (finished, launches) = timed("overlap", &[]);
+    finished.is_clean().prints("2 2 4 ");
+    assert_eq!(launches[0]["timing"]["start_cycle"], launches[2]["timing"]["start_cycle"]);
+    assert_eq!(launches, timed("overlap", &["--threads", "5"]).1);
+    timed("overlap", &["--set", "launch.concurrent=1"]).0.is_clean().prints("2 4 6 ");
+}
+
+#[test]
 fn statistics_add_up_and_count_the_instructions_of_a_functional_run() {
     let folder = tempfile::tempdir().unwrap();
     let launch = |options: &[&str]| {

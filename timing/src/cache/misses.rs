@@ -22,9 +22,18 @@ struct Waiter<T> {
     next: u32,
 }
 
+/// The sectors of a line that are on their way, and what waits for them.
+#[derive(Default)]
+struct Miss {
+    fetching: Sectors,
+    list: List,
+    has_register: bool,
+}
+
 pub(super) struct Misses<T> {
-    /// The sectors that are on their way, and what waits for them.
-    by_line: FxHashMap<u64, (Sectors, List)>,
+    by_line: FxHashMap<u64, Miss>,
+    /// How many of them have a register.
+    registers: u32,
     waiters: Slab<Waiter<T>>,
 }
 
@@ -37,7 +46,7 @@ impl List {
 
 impl<T> Default for Misses<T> {
     fn default() -> Self {
-        Self { by_line: FxHashMap::default(), waiters: Slab::new() }
+        Self { by_line: FxHashMap::default(), registers: 0, waiters: Slab::new() }
     }
 }
 
@@ -45,16 +54,21 @@ impl<T> Misses<T> {
     /// Gives those of the `wanted` sectors that are not on their way yet, or `None` if there is no room.
     pub fn add(
         &mut self,
-        limits: &config::Cache,
+        limits: Option<&config::Cache>,
         line: u64,
         wanted: Sectors,
         waiter: Option<(T, Sectors)>,
     ) -> Option<Sectors> {
-        let is_full = self.by_line.len() >= limits.misses as usize;
-        let (fetching, list) = match self.by_line.entry(line) {
-            Entry::Occupied(entry) if entry.get().1.length >= limits.merges => return None,
-            Entry::Vacant(_) if is_full => return None,
-            entry => entry.or_default(),
+        let Miss { fetching, list, .. } = match (self.by_line.entry(line), limits) {
+            (Entry::Occupied(entry), Some(limits)) if entry.get().list.length >= limits.merges => {
+                return None;
+            }
+            (Entry::Occupied(entry), _) => entry.into_mut(),
+            (Entry::Vacant(_), Some(limits)) if self.registers >= limits.misses => return None,
+            (Entry::Vacant(entry), _) => {
+                self.registers += u32::from(limits.is_some());
+                entry.insert(Miss { has_register: limits.is_some(), ..Miss::default() })
+            }
         };
         let fetch = wanted.without(*fetching);
         *fetching = *fetching | fetch;
@@ -67,7 +81,7 @@ impl<T> Misses<T> {
 
     pub fn complete(&mut self, line: u64, sectors: Sectors, mut done: impl FnMut(T)) {
         let Entry::Occupied(mut entry) = self.by_line.entry(line) else { return };
-        let (fetching, list) = entry.get_mut();
+        let Miss { fetching, list, .. } = entry.get_mut();
         let List { first: mut key, length, .. } = std::mem::take(list);
         for _ in 0..length {
             let waiter = &mut self.waiters[key as usize];
@@ -81,7 +95,7 @@ impl<T> Misses<T> {
         }
         *fetching = fetching.without(sectors);
         if fetching.is_empty() {
-            entry.remove();
+            self.registers -= u32::from(entry.remove().has_register);
         }
     }
 }

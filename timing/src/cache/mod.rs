@@ -25,6 +25,22 @@ pub(crate) enum Read {
     Refused,
 }
 
+/// Whether a read may miss.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Room {
+    None,
+    /// If there is a miss register for it.
+    Limited,
+    /// Yes, and it takes no miss register.
+    Unlimited,
+}
+
+impl From<bool> for Room {
+    fn from(has_room: bool) -> Self {
+        if has_room { Self::Limited } else { Self::None }
+    }
+}
+
 /// `T` is what waits for a miss.
 pub(crate) struct Cache<T> {
     config: config::Cache,
@@ -56,21 +72,15 @@ impl<T: Copy> Cache<T> {
         if self.config.perfect { Sectors::ALL } else { self.tags.touch(line) }
     }
 
-    pub fn read(
-        &mut self,
-        line: u64,
-        sectors: Sectors,
-        waiter: T,
-        may_miss: bool,
-        count: &mut Lookups,
-    ) -> Read {
+    pub fn read(&mut self, line: u64, sectors: Sectors, waiter: T, room: Room, count: &mut Lookups) -> Read {
         let valid = self.touch(line);
         let missing = sectors.without(valid);
         let (mut result, mut pending) = (Read::Hit, Sectors::NONE);
         if !missing.is_empty() {
             let wanted = missing.widened(self.config.fetch_sectors).without(valid);
-            let waiter = Some((waiter, missing));
-            let Some(fetch) = may_miss.then(|| self.misses.add(&self.config, line, wanted, waiter)).flatten()
+            let (waiter, limits) = (Some((waiter, missing)), (room == Room::Limited).then_some(&self.config));
+            let Some(fetch) =
+                (room != Room::None).then(|| self.misses.add(limits, line, wanted, waiter)).flatten()
             else {
                 return Read::Refused;
             };
@@ -92,7 +102,7 @@ impl<T: Copy> Cache<T> {
         if self.config.perfect || self.tags.contains(line) {
             return None;
         }
-        self.misses.add(&self.config, line, Sectors::ALL, None).filter(|fetch| !fetch.is_empty())
+        self.misses.add(Some(&self.config), line, Sectors::ALL, None).filter(|fetch| !fetch.is_empty())
     }
 
     /// Takes sectors that were fetched, and gives each waiter that now has all of its own to `done`.
@@ -101,11 +111,12 @@ impl<T: Copy> Cache<T> {
         self.install(line, sectors, Sectors::NONE)
     }
 
-    /// Counts a write, which hits in the sectors that can be read.
-    pub fn count_write(&mut self, line: u64, sectors: Sectors, count: &mut Lookups) {
+    /// Counts a write, which hits in the sectors that can be read. Tells whether all of its can.
+    pub fn count_write(&mut self, line: u64, sectors: Sectors, count: &mut Lookups) -> bool {
         let missing = sectors.without(self.touch(line));
         count.hits += sectors.without(missing).count();
         count.misses += missing.count();
+        missing.is_empty()
     }
 
     /// Makes sectors of a line readable or dirty, finding it a place if it has none.

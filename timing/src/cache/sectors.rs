@@ -17,6 +17,11 @@ impl Sectors {
         Self(bits & Self::ALL.0)
     }
 
+    /// Those that have all of their words in a mask of a line's.
+    pub fn filled_by(words: u32) -> Self {
+        words.to_le_bytes().map(|sector| sector == u8::MAX).into()
+    }
+
     pub fn bits(self) -> u8 {
         self.0
     }

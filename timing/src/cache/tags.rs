@@ -8,6 +8,8 @@ use crate::policy::{AddressHash, Replacement};
 pub(crate) struct Evicted {
     pub line: u64,
     pub dirty: Sectors,
+    /// Those of them that are only partly written, and were never fetched.
+    pub partial: Sectors,
 }
 
 /// A line's number, its readable sectors and its dirty ones. They share a word because the speed of the model
@@ -111,8 +113,9 @@ impl Tags {
         self.used[set] += u32::from(!is_full);
         self.replacement.insert(slot);
         self.fingerprints[slot] = fingerprint(line);
-        let (line, _, dirty) = unpack(std::mem::replace(&mut self.entries[slot], pack(line, valid, dirty)));
-        (is_full && !dirty.is_empty()).then_some(Evicted { line, dirty })
+        let (line, valid, dirty) =
+            unpack(std::mem::replace(&mut self.entries[slot], pack(line, valid, dirty)));
+        (is_full && !dirty.is_empty()).then_some(Evicted { line, dirty, partial: dirty.without(valid) })
     }
 
     /// Makes sectors unreadable.

@@ -15,7 +15,7 @@ const USUAL: RangeInclusive<i64> = 0..=1_000_000;
 /// By whole key, or by its last part. The first that matches counts.
 const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
     (&["capability"], 10..=999),
-    (&["sms", "channels"], 1..=1024),
+    (&["sms", "channels", "groups"], 1..=1024),
     (&["sm_clock_khz", "clock_khz"], 10_000..=100_000_000),
     (&["memory_bytes"], 1 << 20..=1 << 40),
     (&["max_grid"], 1..=i32::MAX as i64),
@@ -27,7 +27,9 @@ const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
     (&["bytes", "interleave_bytes", "row_bytes"], 128..=1 << 24),
     (&["blocks_per_sm", "register_banks", "bank_ports"], 1..=256),
     (&["sub_cores", "slices_per_channel", "banks", "bank_groups", "active_warps"], 1..=64),
-    (&["transfers_per_cycle", "sectors_per_cycle"], 1..=64),
+    (&["transfers_per_cycle", "sectors_per_cycle", "lines_per_cycle"], 1..=64),
+    (&["prefetchers", "mask_flits", "write_buffer", "pass_interval", "launch.warp_interval"], 0..=64),
+    (&["concurrent"], 1..=256),
     (&["channel_bits"], 8..=4096),
     (&["fetch_sectors"], 1..=4),
     (&["prefetch_lines"], 1..=256),
@@ -64,7 +66,12 @@ pub(super) fn first_conflict(gpu: &Gpu) -> Option<(&'static [&'static str], &'st
     let in_lines = |bytes: u32| u64::from(bytes).is_multiple_of(LINE_BYTES);
     let caches = [gpu.instruction_cache, gpu.constant_cache, gpu.l1.cache, gpu.l2.cache];
     let largest_carveout = gpu.l1.carveouts.iter().max();
-    let rules: [(bool, &[&str], &str); 9] = [
+    let rules: [(bool, &[&str], &str); 10] = [
+        (
+            gpu.dram.timing.rfc < gpu.dram.timing.refi,
+            &["dram.timing.rfc", "dram.timing.refi"],
+            "`dram.timing.rfc` must be less than `dram.timing.refi`",
+        ),
         (
             gpu.threads_per_sm / WARP_SIZE <= gpu.sub_cores * MOST_WARPS as u32,
             &["threads_per_sm", "sub_cores"],

@@ -68,8 +68,15 @@ pub struct Gpu {
 #[expect(missing_docs, reason = "the h100 preset describes each key")]
 pub struct Launching {
     pub latency: u32,
+    pub prefetchers: u32,
+    pub prefetch_bytes: u32,
+    pub description_bytes: u32,
+    pub flushes_l2: bool,
+    pub concurrent: u32,
+    pub clock_khz: u32,
     pub block_latency: u32,
     pub block_interval: u32,
+    pub warp_interval: u32,
     pub block_scheduler: Choice<dyn BlockScheduler>,
 }
 
@@ -81,6 +88,11 @@ pub struct Core {
     pub active_warps: u32,
     pub warp_interval: u32,
     pub jump_latency: u32,
+    pub guard_latency: u32,
+    pub divergence_latency: u32,
+    pub bypass_latency: u32,
+    pub barrier_interval: u32,
+    pub pass_interval: u32,
     pub register_banks: u32,
     pub bank_ports: u32,
 }
@@ -143,8 +155,11 @@ pub enum WritePolicy {
 pub struct L1 {
     pub carveouts: Vec<u32>,
     pub queue: u32,
+    pub lines_per_cycle: u32,
     pub global_loads: bool,
     pub write_policy: WritePolicy,
+    pub write_buffer: u32,
+    pub write_merge_cycles: u32,
     pub local_write_back: bool,
     pub cache: Cache,
 }
@@ -157,6 +172,9 @@ pub struct Crossbar {
     pub latency: u32,
     pub request_flit_bytes: u32,
     pub response_flit_bytes: u32,
+    pub mask_flits: u32,
+    pub groups: u32,
+    pub merge_cycles: u32,
     pub requests_per_sm: u32,
 }
 
@@ -166,11 +184,13 @@ pub struct Crossbar {
 pub struct L2 {
     pub clock_khz: u32,
     pub latency: u32,
+    pub far_latency: u32,
     pub slices_per_channel: u32,
     pub interleave_bytes: u32,
     pub slice_hash: Choice<dyn AddressHash>,
     pub sectors_per_cycle: u32,
     pub atomic_interval: u32,
+    pub atomic_latency: u32,
     pub cache: Cache,
 }
 
@@ -209,6 +229,8 @@ pub struct DramTiming {
     pub wr: u32,
     pub wtr: u32,
     pub rtw: u32,
+    pub refi: u32,
+    pub rfc: u32,
 }
 
 /// Copies and fills.
@@ -255,6 +277,11 @@ impl Gpu {
     /// The slices of the L2 cache.
     pub fn l2_slices(&self) -> u32 {
         self.dram.channels * self.l2.slices_per_channel
+    }
+
+    /// Whether the L2 cache is in two halves, which takes an even number of slices.
+    pub(crate) fn l2_is_halved(&self) -> bool {
+        self.l2.far_latency > 0 && self.l2_slices().is_multiple_of(2)
     }
 
     /// The width of all DRAM channels together.

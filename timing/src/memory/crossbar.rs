@@ -6,7 +6,7 @@
 use crate::counters::Kind;
 use crate::time::{Port, Tick};
 use crate::trace::Piece;
-use crate::{Counters, Gpu};
+use crate::{Counters, Gpu, Ticket};
 
 /// What an SM does with an answer.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +19,8 @@ pub(crate) enum Reply {
     Store(u32),
     /// Nothing: it was a write-back.
     Nothing,
+    /// It goes to no SM: it was for code, during a launch's latency.
+    Prefetched,
 }
 
 /// A request, which comes back as its own answer.
@@ -27,6 +29,7 @@ pub(crate) struct Request {
     pub piece: Piece,
     pub kind: Kind,
     pub sm: u16,
+    pub launch: Ticket,
     pub reply: Reply,
 }
 
@@ -36,7 +39,11 @@ impl Request {
     }
 
     fn bytes_back(&self) -> u64 {
-        if matches!(self.reply, Reply::Fill | Reply::Load(_)) { self.piece.sectors.bytes() } else { 0 }
+        if matches!(self.reply, Reply::Fill | Reply::Load(_) | Reply::Prefetched) {
+            self.piece.sectors.bytes()
+        } else {
+            0
+        }
     }
 }
 
@@ -45,12 +52,16 @@ pub(crate) struct Link {
     port: Port,
     /// The ticks that a packet takes, by how many sectors it carries.
     ticks: [u64; 5],
+    /// Those that a write takes more to say which bytes it has, unless it has whole sectors.
+    mask_ticks: u64,
 }
 
 impl Link {
-    pub fn new(gpu: &Gpu, flit_bytes: u32) -> Self {
+    pub fn new(gpu: &Gpu, clock_khz: u32, flit_bytes: u32) -> Self {
         let flits = [0, 32, 64, 96, 128].map(|bytes: u32| bytes.div_ceil(flit_bytes).max(1));
-        Self { port: Port::default(), ticks: flits.map(|flits| gpu.ticks(gpu.crossbar.clock_khz, flits)) }
+        let (ticks, mask_ticks) =
+            (flits.map(|flits| gpu.ticks(clock_khz, flits)), gpu.ticks(clock_khz, gpu.crossbar.mask_flits));
+        Self { port: Port::default(), ticks, mask_ticks }
     }
 
     /// When it can start on another packet.
@@ -62,7 +73,13 @@ impl Link {
     pub fn request(&mut self, earliest: Tick, request: &Request, counters: &mut Counters) -> Tick {
         counters.crossbar.requests += 1;
         counters.crossbar.request_bytes += request.bytes_out();
-        self.pass(earliest, request.bytes_out())
+        self.port.occupy(earliest, self.request_ticks(request))
+    }
+
+    /// How long it takes to pass a request.
+    pub fn request_ticks(&self, request: &Request) -> u64 {
+        let is_partial = request.kind.is_write() && request.piece.whole != request.piece.sectors;
+        self.ticks_for(request.bytes_out()) + if is_partial { self.mask_ticks } else { 0 }
     }
 
     /// Passes an answer out of a slice, and gives when its first flit leaves.

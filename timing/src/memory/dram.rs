@@ -5,11 +5,11 @@
 
 use std::collections::VecDeque;
 
-use crate::cache::{LINE_BYTES, SECTOR_BYTES, Sectors};
+use crate::cache::{Evicted, LINE_BYTES, SECTOR_BYTES, Sectors};
 use crate::config::DramTiming;
 use crate::policy::{AddressHash, DramRequest, DramScheduler};
 use crate::time::{Tick, Timeline};
-use crate::{Counters, Gpu, bits};
+use crate::{Counters, Gpu, Ticket, bits};
 
 #[derive(Default)]
 struct Bank {
@@ -38,8 +38,10 @@ pub(super) struct Channel {
     group_allowed: Vec<Tick>,
     /// The time and bank of the next command.
     command: (Tick, usize),
+    /// When its next refresh starts. Channels take turns.
+    refresh: Tick,
     /// Data on its way back to the L2 cache.
-    returns: Timeline<(u64, Sectors)>,
+    returns: Timeline<(u64, Sectors, Ticket)>,
 
     scheduler: Box<dyn DramScheduler>,
     hash: Box<dyn AddressHash>,
@@ -52,7 +54,7 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub fn new(gpu: &Gpu) -> Self {
+    pub fn new(gpu: &Gpu, number: u32) -> Self {
         let dram = &gpu.dram;
         let period = gpu.ticks(dram.clock_khz, 1);
         let transfer = period * SECTOR_BYTES * 8 / u64::from(dram.channel_bits * dram.transfers_per_cycle);
@@ -67,6 +69,9 @@ impl Channel {
             write_allowed: Tick(0),
             group_allowed: vec![Tick(0); dram.bank_groups as usize],
             command: (Tick::NEVER, 0),
+            refresh: Tick(
+                period * u64::from(dram.timing.refi) * u64::from(number + 1) / u64::from(dram.channels),
+            ),
             returns: Timeline::default(),
             scheduler: dram.scheduler.build(&()),
             hash: dram.bank_hash.build(&()),
@@ -86,14 +91,25 @@ impl Channel {
         self.command.0.min(self.returns.next())
     }
 
-    /// Queues a read or write of some sectors, if there are any.
-    pub fn push(&mut self, now: Tick, line: u64, sectors: Sectors, writes: bool) {
+    /// Queues a read of some sectors, if there are any.
+    pub fn read(&mut self, now: Tick, line: u64, sectors: Sectors, launch: Ticket) {
+        self.push(now, DramRequest { row: 0, writes: false, line, sectors, answers: true, launch });
+    }
+
+    /// Queues a write-back. A sector is written whole, so one that is only partly known is read first.
+    pub fn write(&mut self, now: Tick, Evicted { line, dirty, partial }: Evicted, launch: Ticket) {
+        let request = DramRequest { row: 0, writes: true, line, sectors: dirty, answers: false, launch };
+        self.push(now, DramRequest { writes: false, sectors: partial, ..request });
+        self.push(now, request);
+    }
+
+    fn push(&mut self, now: Tick, request @ DramRequest { line, sectors, .. }: DramRequest) {
         if sectors.is_empty() {
             return;
         }
         let (page, banks) = (line / self.row_lines, self.banks.len() as u32);
         let bank = self.hash.index(page, banks) as usize;
-        self.banks[bank].queue.push_back(DramRequest { row: page / u64::from(banks), writes, line, sectors });
+        self.banks[bank].queue.push_back(DramRequest { row: page / u64::from(banks), ..request });
         self.waiting += 1;
         if self.banks[bank].current.is_none() {
             self.choose(now, bank);
@@ -102,14 +118,31 @@ impl Channel {
     }
 
     /// Does one thing that is due now. Gives the line and sectors of a read whose data has come back.
-    pub fn step(&mut self, now: Tick, counters: &mut Counters) -> Option<(u64, Sectors)> {
+    pub fn step(&mut self, now: Tick, counters: &mut [Counters]) -> Option<(u64, Sectors, Ticket)> {
         if self.returns.next() <= now {
             return self.returns.pop().map(|(_, data)| data);
+        }
+        if now >= self.refresh {
+            let interval = self.ticks(self.timing.refi);
+            let start = Tick(now.0 - (now.0 - self.refresh.0) % interval);
+            let end = start + self.ticks(self.timing.rfc);
+            self.refresh = start + interval;
+            if now < end {
+                for allowed in [
+                    &mut self.activate_allowed,
+                    &mut self.read_allowed,
+                    &mut self.write_allowed,
+                    &mut self.command.0,
+                ] {
+                    *allowed = end.max(*allowed);
+                }
+                return None;
+            }
         }
         let bank = self.command.1;
         let request = self.banks[bank].current?;
         if self.banks[bank].open_row == Some(request.row) {
-            self.transfer(now, bank, request, counters);
+            self.transfer(now, bank, request, &mut counters[request.launch.index()]);
         } else {
             self.activate(now, bank, request.row);
         }
@@ -173,8 +206,10 @@ impl Channel {
             counters.dram.read_sectors += sectors;
             self.read_allowed = bus_free;
             self.write_allowed = bus_free + self.ticks(timing.cl.saturating_sub(timing.wl) + timing.rtw);
-            self.returns
-                .push(group_free + self.ticks(timing.cl) + self.latency, (request.line, request.sectors));
+            if request.answers {
+                let back = group_free + self.ticks(timing.cl) + self.latency;
+                self.returns.push(back, (request.line, request.sectors, request.launch));
+            }
             group_free + self.ticks(timing.rtp)
         };
         let bank = &mut self.banks[number];

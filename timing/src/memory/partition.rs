@@ -1,27 +1,111 @@
 //! One DRAM channel and the L2 slices in front of it.
 //!
 //! A slice serves its requests in order. It writes back, and allocates on a write without fetching: a sector that
-//! is only partly written is fetched if it is read.
+//! is only partly written is fetched if it is read or evicted.
+//!
+//! A slice only ever waits for its channel, never for the other half, so the halves cannot wait for each other.
+
+use rustc_hash::FxHashMap;
 
 use super::dram::Channel;
-use super::{Link, Request};
-use crate::cache::{Cache, Evicted, Read, Sectors};
-use crate::counters::Kind;
-use crate::time::{Tick, Timeline};
-use crate::{Counters, Gpu};
+use super::merger::Merger;
+use super::{Link, Reply, Request};
+use crate::cache::{Cache, Evicted, Read, Room, Sectors};
+use crate::counters::{Kind, Lookups};
+use crate::time::{Port, Tick, Timeline};
+use crate::trace::Piece;
+use crate::{Counters, Gpu, Ticket};
+
+/// Tells a twin's copy from the slice's own line of that number.
+const COPY: u64 = 1 << 52;
+
+/// What a slice is to a request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Role {
+    /// The home of its line, in its SM's half.
+    Home,
+    /// The twin of that home, in its SM's half.
+    Twin,
+    /// The home, to which the twin has passed it.
+    FarHome,
+    /// Its first slice, if it is a read that has merged with an earlier one, and so costs that slice nothing.
+    Merged,
+    /// The twin, to which the home has answered it.
+    Answered,
+    /// The twin, whose copy it has made stale.
+    Stale,
+}
+
+/// A request at a slice, with the number of its line within the home slice.
+#[derive(Clone, Copy)]
+pub(super) struct Errand {
+    pub line: u64,
+    pub role: Role,
+    pub request: Request,
+}
+
+/// An errand for the twin of slice `from`.
+pub(super) struct Mail {
+    pub sent: Tick,
+    pub from: u32,
+    pub errand: Errand,
+}
+
+/// Where all that leaves a partition goes.
+pub(super) struct Outbox<'a, A> {
+    pub answer: &'a mut A,
+    pub mail: &'a mut Vec<Mail>,
+    /// By ticket.
+    pub counters: &'a mut [Counters],
+}
 
 struct Slice {
-    /// Requests, each with the number of its line within the slice.
-    input: Timeline<(u64, Request)>,
+    input: Timeline<Errand>,
     /// When it can start on the next; never while it waits for the channel.
     free: Tick,
-    cache: Cache<Request>,
-    output: Link,
+    /// Its port for requests from the crossbar.
+    inlet: Port,
+    /// Answers from the other half, which do not queue behind requests.
+    answers: Timeline<Errand>,
+    cache: Cache<(Role, Request)>,
+    /// By line: the words that have been written of sectors that are not yet whole.
+    partial: FxHashMap<u64, u32>,
+    merger: Merger,
+    outlets: Outlets,
+}
+
+/// A slice's number, and its ports to the crossbar and to its twin.
+struct Outlets {
+    number: u32,
+    near: Link,
+    far: Link,
+}
+
+impl Outlets {
+    fn post<A>(&self, sent: Tick, errand: Errand, out: &mut Outbox<A>) {
+        out.mail.push(Mail { sent, from: self.number, errand });
+    }
+
+    /// Answers an errand, by the way that it came.
+    fn answer(&mut self, now: Tick, errand: Errand, out: &mut Outbox<impl FnMut(Tick, Request)>) {
+        if errand.role == Role::FarHome {
+            let sent = self.far.answer(now, &errand.request);
+            self.post(sent, Errand { role: Role::Answered, ..errand }, out);
+        } else if errand.role == Role::Merged {
+            (out.answer)(now, errand.request);
+        } else {
+            (out.answer)(self.near.answer(now, &errand.request), errand.request);
+        }
+    }
 }
 
 impl Slice {
-    fn next(&self) -> Tick {
+    fn next_request(&self) -> Tick {
         self.input.next().max(self.free)
+    }
+
+    fn next(&self) -> Tick {
+        self.next_request().min(self.answers.next())
     }
 }
 
@@ -29,117 +113,255 @@ pub(super) struct Partition {
     slices: Vec<Slice>,
     channel: Channel,
     next: Tick,
-    /// The ticks that a slice takes for a sector, and for each turn of an atomic.
+    slice_bytes: u32,
+    is_halved: bool,
+    /// The ticks of a cycle, and those that a slice takes for a sector, for an atomic on a sector, and for each
+    /// further one on the same address.
+    cycle_ticks: u64,
     sector_ticks: u64,
     atomic_ticks: u64,
+    repeat_ticks: u64,
+    inlet: Link,
 }
 
 impl Partition {
-    pub fn new(gpu: &Gpu) -> Self {
-        let slice = |_| {
-            let mut cache = Cache::new(&gpu.l2.cache);
-            cache.reset(gpu.l2.cache.bytes / gpu.l2_slices());
-            let output = Link::new(gpu, gpu.crossbar.response_flit_bytes);
-            Slice { input: Timeline::default(), free: Tick(0), cache, output }
+    pub fn new(gpu: &Gpu, channel: u32) -> Self {
+        let (l2, link) =
+            (&gpu.l2, || Link::new(gpu, gpu.crossbar.clock_khz, gpu.crossbar.response_flit_bytes));
+        let slice = |index| Slice {
+            input: Timeline::default(),
+            free: Tick(0),
+            inlet: Port::default(),
+            answers: Timeline::default(),
+            partial: FxHashMap::default(),
+            merger: Merger::new(gpu),
+            cache: Cache::new(&l2.cache),
+            outlets: Outlets { number: channel * l2.slices_per_channel + index, near: link(), far: link() },
         };
-        Self {
-            slices: (0..gpu.l2.slices_per_channel).map(slice).collect(),
-            channel: Channel::new(gpu),
+        let mut partition = Self {
+            slices: (0..l2.slices_per_channel).map(slice).collect(),
+            channel: Channel::new(gpu, channel),
             next: Tick::NEVER,
-            sector_ticks: gpu.ticks(gpu.l2.clock_khz, 1) / u64::from(gpu.l2.sectors_per_cycle),
-            atomic_ticks: gpu.ticks(gpu.l2.clock_khz, gpu.l2.atomic_interval),
-        }
+            slice_bytes: l2.cache.bytes / gpu.l2_slices(),
+            is_halved: gpu.l2_is_halved(),
+            cycle_ticks: gpu.ticks(l2.clock_khz, 1),
+            sector_ticks: gpu.ticks(l2.clock_khz, 1) / u64::from(l2.sectors_per_cycle),
+            atomic_ticks: gpu.ticks(l2.clock_khz, l2.atomic_interval),
+            repeat_ticks: gpu.ticks(l2.clock_khz, l2.atomic_latency),
+            inlet: Link::new(gpu, l2.clock_khz, gpu.crossbar.request_flit_bytes),
+        };
+        partition.flush();
+        partition
     }
 
     pub fn next(&self) -> Tick {
         self.next
     }
 
-    pub fn accept(&mut self, arrival: Tick, slice: usize, line: u64, request: Request) {
-        self.slices[slice].input.push(arrival, (line, request));
+    pub fn accept(&mut self, arrival: Tick, slice: usize, errand: Errand) {
+        match errand.role {
+            Role::Stale => return self.drop_copy(slice, errand.line, errand.request.piece.sectors),
+            Role::Answered => self.slices[slice].answers.push(arrival, errand),
+            _ => self.slices[slice].input.push(arrival, errand),
+        }
         self.next = self.next.min(self.slices[slice].next());
     }
 
-    /// What this displaces is taken to be written back during the copy.
-    pub fn preload(&mut self, slice: usize, line: u64) {
-        self.slices[slice].cache.install(line, Sectors::ALL, Sectors::NONE);
+    /// A line of a copy, and what it displaces, are taken to be written back during the copy.
+    pub fn preload(&mut self, slice: usize, line: u64, role: Role) {
+        let (slice, line) = (&mut self.slices[slice], if role == Role::Twin { line | COPY } else { line });
+        if let Some(evicted) = slice.cache.install(line, Sectors::ALL, Sectors::NONE) {
+            slice.partial.remove(&evicted.line);
+        }
     }
 
-    pub fn advance(&mut self, end: Tick, counters: &mut Counters, answer: &mut impl FnMut(Tick, Request)) {
+    pub fn drop_copy(&mut self, slice: usize, line: u64, sectors: Sectors) {
+        self.slices[slice].cache.invalidate(line | COPY, sectors);
+    }
+
+    pub fn flush(&mut self) {
+        for slice in &mut self.slices {
+            slice.cache.reset(self.slice_bytes);
+            slice.partial.clear();
+        }
+    }
+
+    pub fn advance(&mut self, end: Tick, out: &mut Outbox<impl FnMut(Tick, Request)>) {
         while self.next < end {
             let now = self.next;
             if self.channel.next() == now {
-                if let Some((line, sectors)) = self.channel.step(now, counters) {
-                    self.fill(now, line, sectors, answer);
+                if let Some((line, sectors, launch)) = self.channel.step(now, out.counters) {
+                    let count = self.slices.len() as u64;
+                    self.fill(now, (line % count) as usize, (line / count, sectors), launch, out);
                 }
-                self.slices
-                    .iter_mut()
-                    .filter(|slice| slice.free == Tick::NEVER)
-                    .for_each(|slice| slice.free = now);
+                let stalled = self.slices.iter_mut().filter(|slice| slice.free == Tick::NEVER);
+                stalled.for_each(|slice| slice.free = now);
             }
-            for slice in 0..self.slices.len() {
-                if self.slices[slice].next() == now {
-                    self.serve(now, slice, counters, answer);
+            for index in 0..self.slices.len() {
+                if self.slices[index].answers.next() == now {
+                    self.take_answer(now, index, out);
+                }
+                if self.slices[index].next_request() == now {
+                    self.serve(now, index, out);
                 }
             }
             self.next = self.slices.iter().map(Slice::next).fold(self.channel.next(), Tick::min);
         }
     }
 
-    fn serve(
+    fn serve(&mut self, now: Tick, index: usize, out: &mut Outbox<impl FnMut(Tick, Request)>) {
+        let (slice, has_room) = (&mut self.slices[index], self.channel.has_room());
+        let (Some(&errand @ Errand { role, request, .. }), arrival) =
+            (slice.input.first(), slice.input.next())
+        else {
+            return;
+        };
+        let is_read = role != Role::FarHome
+            && request.kind != Kind::Atomic
+            && matches!(request.reply, Reply::Fill | Reply::Load(_));
+        let is_merged = is_read && has_room && slice.merger.merges(arrival, &request);
+        let errand = if is_merged { Errand { role: Role::Merged, ..errand } } else { errand };
+        if role == Role::Twin {
+            self.serve_twin(now, index, errand, out);
+        } else if !self.serve_home(now, index, errand, out) {
+            return self.slices[index].free = Tick::NEVER;
+        }
+        let (slice, sectors) = (&mut self.slices[index], request.piece.sectors.count());
+        slice.input.pop();
+        if is_merged {
+            return slice.free = now;
+        }
+        let ticks = match request.kind {
+            Kind::Atomic if role != Role::Twin => {
+                sectors * (self.atomic_ticks + u64::from(request.piece.repeats - 1) * self.repeat_ticks)
+            }
+            _ => sectors * self.sector_ticks,
+        };
+        slice.free = now + ticks.max(self.cycle_ticks);
+        if role != Role::FarHome {
+            slice.free = slice.free.max(slice.inlet.occupy(arrival, self.inlet.request_ticks(&request)));
+        }
+    }
+
+    /// Tells whether it could.
+    fn serve_home(
         &mut self,
         now: Tick,
         index: usize,
-        counters: &mut Counters,
-        answer: &mut impl FnMut(Tick, Request),
-    ) {
-        let (count, has_room) = (self.slices.len() as u64, self.channel.has_room());
+        errand: Errand,
+        out: &mut Outbox<impl FnMut(Tick, Request)>,
+    ) -> bool {
+        let Errand { line, role, request: request @ Request { piece, kind, launch, .. } } = errand;
+        let (count, room) = (self.slices.len() as u64, Room::from(self.channel.has_room()));
         let (slice, in_channel) = (&mut self.slices[index], |line: u64| line * count + index as u64);
-        let Some(&(line, request)) = slice.input.first() else { return };
-        let (Request { piece, kind, .. }, lookups) = (request, &mut counters.l2[request.kind]);
+        let mut ignored = Lookups::default();
+        let lookups =
+            if role == Role::Merged { &mut ignored } else { &mut out.counters[launch.index()].l2[kind] };
+        let mut was_valid = true;
         let read = match kind.is_write() {
-            true if has_room => Read::Hit,
-            true => Read::Refused,
-            false => slice.cache.read(line, piece.sectors, request, has_room, lookups),
+            true if room == Room::None => Read::Refused,
+            true => {
+                was_valid = slice.cache.count_write(line, piece.sectors, lookups);
+                Read::Hit
+            }
+            false => slice.cache.read(line, piece.sectors, (role, request), room, lookups),
         };
         match read {
-            Read::Refused => return slice.free = Tick::NEVER,
-            Read::Hit => answer(slice.output.answer(now, &request), request),
-            Read::Miss(fetch) => self.channel.push(now, in_channel(line), fetch, false),
+            Read::Refused => return false,
+            Read::Hit => slice.outlets.answer(now, errand, out),
+            Read::Miss(fetch) => self.channel.read(now, in_channel(line), fetch, launch),
         }
-        slice.input.pop();
-        let turns = if kind == Kind::Atomic { u64::from(piece.repeats) * piece.sectors.count() } else { 0 };
-        slice.free = now + (piece.sectors.count() * self.sector_ticks).max(turns * self.atomic_ticks);
-
-        let evicted = if kind.is_write() {
-            slice.cache.count_write(line, piece.sectors, lookups);
-            slice.cache.install(line, piece.whole, piece.sectors)
-        } else if kind == Kind::Atomic {
-            slice.cache.install(line, Sectors::NONE, piece.sectors)
-        } else {
+        if !kind.is_write() && kind != Kind::Atomic {
             for ahead in slice.cache.suggestions(line, &read) {
                 if let Some(fetch) = self.channel.has_room().then(|| slice.cache.prefetch(ahead)).flatten() {
-                    self.channel.push(now, in_channel(ahead), fetch, false);
+                    self.channel.read(now, in_channel(ahead), fetch, launch);
                 }
             }
-            None
-        };
-        self.write_back(now, index, evicted);
+            return true;
+        }
+        if self.is_halved && role == Role::Home {
+            slice.outlets.post(now, Errand { role: Role::Stale, ..errand }, out);
+        }
+        let mut valid = if kind.is_write() { piece.whole } else { Sectors::NONE };
+        if !was_valid && valid != piece.sectors {
+            let words = slice.partial.entry(line).or_default();
+            *words |= piece.words;
+            valid = valid | Sectors::filled_by(*words);
+            if *words == u32::MAX {
+                slice.partial.remove(&line);
+            }
+        }
+        let evicted = slice.cache.install(line, valid, piece.sectors);
+        self.write_back(now, index, evicted, launch);
+        true
     }
 
-    fn fill(&mut self, now: Tick, line: u64, sectors: Sectors, answer: &mut impl FnMut(Tick, Request)) {
-        let count = self.slices.len() as u64;
-        let index = (line % count) as usize;
-        let Slice { cache, output, .. } = &mut self.slices[index];
-        let evicted =
-            cache.fill(line / count, sectors, |request| answer(output.answer(now, &request), request));
-        self.write_back(now, index, evicted);
+    /// Answers a read from the copy if it can, and passes all else on to the home.
+    fn serve_twin(
+        &mut self,
+        now: Tick,
+        index: usize,
+        errand: Errand,
+        out: &mut Outbox<impl FnMut(Tick, Request)>,
+    ) {
+        let Errand { line, role, request: request @ Request { piece, kind, launch, .. } } = errand;
+        let (slice, mut ignored) = (&mut self.slices[index], Lookups::default());
+        let lookups =
+            if role == Role::Merged { &mut ignored } else { &mut out.counters[launch.index()].l2[kind] };
+        let (mut wanted, mut evicted) = (piece, None);
+        if kind == Kind::Atomic {
+            slice.cache.invalidate(line | COPY, piece.sectors);
+        } else if kind.is_write() {
+            slice.cache.count_write(line | COPY, piece.sectors, lookups);
+            if !piece.whole.is_empty() {
+                evicted = slice.cache.install(line | COPY, piece.whole, Sectors::NONE);
+            }
+        } else if let Read::Miss(fetch) =
+            slice.cache.read(line | COPY, piece.sectors, (role, request), Room::Unlimited, lookups)
+        {
+            wanted = Piece::whole(piece.line, fetch);
+        } else {
+            wanted.sectors = Sectors::NONE;
+            slice.outlets.answer(now, errand, out);
+        }
+        if !wanted.sectors.is_empty() {
+            let request = Request { piece: wanted, ..request };
+            slice.outlets.post(now, Errand { line, role: Role::FarHome, request }, out);
+        }
+        self.write_back(now, index, evicted, launch);
+    }
+
+    fn take_answer(&mut self, now: Tick, index: usize, out: &mut Outbox<impl FnMut(Tick, Request)>) {
+        let Some((_, errand @ Errand { line, request, .. })) = self.slices[index].answers.pop() else {
+            return;
+        };
+        if request.kind.is_write() || request.kind == Kind::Atomic {
+            self.slices[index].outlets.answer(now, errand, out);
+        } else {
+            self.fill(now, index, (line | COPY, request.piece.sectors), request.launch, out);
+        }
+    }
+
+    fn fill(
+        &mut self,
+        now: Tick,
+        index: usize,
+        (line, sectors): (u64, Sectors),
+        launch: Ticket,
+        out: &mut Outbox<impl FnMut(Tick, Request)>,
+    ) {
+        let Slice { cache, outlets, .. } = &mut self.slices[index];
+        let evicted = cache
+            .fill(line, sectors, |(role, request)| outlets.answer(now, Errand { line, role, request }, out));
+        self.write_back(now, index, evicted, launch);
     }
 
     /// A write-back never waits for room: there is at most one for each fill or write that was let through.
-    fn write_back(&mut self, now: Tick, slice: usize, evicted: Option<Evicted>) {
-        if let Some(Evicted { line, dirty }) = evicted {
-            self.channel.push(now, line * self.slices.len() as u64 + slice as u64, dirty, true);
+    fn write_back(&mut self, now: Tick, slice: usize, evicted: Option<Evicted>, launch: Ticket) {
+        if let Some(evicted) = evicted {
+            self.slices[slice].partial.remove(&evicted.line);
+            let line = evicted.line * self.slices.len() as u64 + slice as u64;
+            self.channel.write(now, Evicted { line, ..evicted }, launch);
         }
     }
 }

@@ -1,8 +1,9 @@
 //! The load/store unit, with shared memory and the SM's three caches.
 //!
-//! The unit makes one pass in a cycle: through the banks of shared memory, or through the tags for one line. An
-//! access books its passes when it issues, and the sub-cores hold back further ones while too many are booked. A
-//! line that can have no request or miss register blocks those behind it until an answer comes.
+//! The unit makes one pass in a cycle through the 32 banks that shared memory and the L1 cache have in common, and
+//! looks up a few lines' tags. An access books its passes when it issues, and the sub-cores hold back further ones
+//! while too many are booked. A line that can have no request or miss register blocks those behind it until an
+//! answer comes.
 
 use std::collections::VecDeque;
 
@@ -12,7 +13,7 @@ use warpstep_machine_code::{Class, Register};
 use super::sub_core::Gates;
 use super::uplink::Uplink;
 use super::warp::{Target, Warp};
-use crate::cache::{Cache, Evicted, LINE_BYTES, Read, Sectors};
+use crate::cache::{Cache, Evicted, LINE_BYTES, Read, Room, Sectors};
 use crate::config::WritePolicy;
 use crate::counters::Kind;
 use crate::launch::{Op, Run};
@@ -38,8 +39,8 @@ pub(super) enum Event {
 pub(super) struct Issued {
     /// When its result is there; `None` if [`Event::Loaded`] will tell.
     pub ready: Option<Cycle>,
-    /// How many [`Event::Stored`] will follow.
-    pub stores: u32,
+    /// How many passes it takes.
+    pub passes: u32,
 }
 
 /// An instruction whose result is not complete.
@@ -47,6 +48,8 @@ struct Load {
     warp: usize,
     target: Target,
     latency: u32,
+    /// What its passes add to that after a miss, since it makes them again.
+    replay: u32,
     /// How many of its lines are still to come, and the time of its result going by the others.
     parts: u32,
     ready: Cycle,
@@ -59,6 +62,8 @@ struct Pass {
     kind: Kind,
     /// Whether a read goes through a cache.
     cached: bool,
+    /// Its share of the access's passes.
+    passes: u32,
     reply: Reply,
 }
 
@@ -77,6 +82,8 @@ pub(super) struct LoadStore {
     constants: Cache<u32>,
     instructions: Cache<u32>,
     refused_fetches: Vec<usize>,
+    /// The warps of stores that have merged with others. They count as answered with the next store that is.
+    merged: Vec<usize>,
     first_local_line: u64,
 }
 
@@ -94,15 +101,22 @@ impl LoadStore {
             constants: Cache::new(&gpu.constant_cache),
             instructions: Cache::new(&gpu.instruction_cache),
             refused_fetches: Vec::new(),
+            merged: Vec::new(),
             first_local_line: LOCAL_LINES + warps_before * LINES_PER_WARP,
         }
     }
 
-    /// The caches are not coherent, so each launch starts with them empty.
+    /// The caches are not coherent, so each launch starts with them empty but for the code that it has fetched ahead.
     pub fn begin(&mut self, run: &Run) {
-        self.data.reset(run.gpu.l1_bytes(run.launch.blocks_per_sm, run.launch.shared_bytes));
+        self.uplink.launch = run.ticket;
+        self.data.reset(run.gpu.l1_bytes(run.blocks_per_sm, run.shared_bytes));
         self.constants.reset(run.gpu.constant_cache.bytes);
         self.instructions.reset(run.gpu.instruction_cache.bytes);
+        if !run.has_all_code {
+            run.prefetched
+                .clone()
+                .for_each(|line| _ = self.instructions.install(line, Sectors::ALL, Sectors::NONE));
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -123,19 +137,23 @@ impl LoadStore {
     }
 
     /// Starts the accesses that a micro-operation of the warp with this index makes.
-    pub fn issue(&mut self, now: Cycle, index: usize, warp: &Warp, op: &Op, run: &mut Run) -> Issued {
+    pub fn issue(&mut self, now: Cycle, index: usize, warp: &mut Warp, op: &Op, run: &mut Run) -> Issued {
         if op.class == Class::Shuffle {
-            return Issued { ready: Some(self.book(now, 1) + op.latency), stores: 0 };
+            return Issued { ready: Some(self.book(now, 1) + op.latency), passes: 1 };
         }
         let writes = op.class == Class::Store || op.class == Class::Atomic && op.target == Register::NONE;
         let number = self.loads.vacant_key() as u32;
         let reply = if writes { Reply::Store(index as u32) } else { Reply::Load(number) };
-        let (mut ready, mut parts, mut stores) = (now + 1, 0, 0);
+        let (mut ready, mut parts, mut stores, mut all_passes) = (now + 1, 0, 0, 0);
+        // However idle the unit is, one sub-core's passes are this far apart.
+        let paced = |passes: u32| now + passes.saturating_sub(1) * run.gpu.core.pass_interval;
         for access in warp.trace.accesses(warp.step(), op.instruction) {
             let (is_local, pieces) = (access.space == Space::Local, warp.trace.pieces(access));
             if access.space == Space::Shared {
                 let class = if op.class == Class::SharedAtomic { op.class } else { Class::Shared };
-                ready = self.book(now, access.passes.into()) + run.gpu.operations[class].latency;
+                all_passes += u32::from(access.passes);
+                ready = self.book(now, access.passes.into()).max(paced(all_passes))
+                    + run.gpu.operations[class].latency;
                 run.counters.shared_accesses += 1;
                 run.counters.shared_conflicts += u64::from(access.conflicts);
                 continue;
@@ -153,59 +171,67 @@ impl LoadStore {
             let stays = kind == Kind::LocalWrite && run.gpu.l1.local_write_back;
             let base = if is_local { self.first_local_line + index as u64 * LINES_PER_WARP } else { 0 };
             let reply = if stays { Reply::Nothing } else { reply };
-            let pass = |&piece: &Piece| Pass {
+            let lines = (pieces.len() as u32).max(1);
+            let passes = u32::from(access.passes).max(lines.div_ceil(run.gpu.l1.lines_per_cycle));
+            let pass = |(number, &piece): (u32, &Piece)| Pass {
                 piece: Piece { line: base + piece.line, ..piece },
                 kind,
                 cached,
+                passes: passes * (number + 1) / lines - passes * number / lines,
                 reply,
             };
-            self.blocked.extend(pieces.iter().map(pass));
-            run.counters.l1_conflicts += (pieces.len() as u64).saturating_sub(1);
-            match reply {
-                Reply::Load(_) => parts += pieces.len() as u32,
-                Reply::Store(_) => stores += pieces.len() as u32,
-                Reply::Fill | Reply::Nothing => {}
-            }
+            self.blocked.extend((0..).zip(pieces).map(pass));
+            run.counters.l1_conflicts +=
+                u64::from(passes - u32::from(access.passes - access.conflicts).max(1));
+            all_passes += passes;
+            ready = ready.max(paced(all_passes) + if writes { 0 } else { op.latency });
+            parts += if matches!(reply, Reply::Load(_)) { pieces.len() as u32 } else { 0 };
+            stores += if matches!(reply, Reply::Store(_)) { pieces.len() as u32 } else { 0 };
         }
+        warp.stores += stores;
         if parts == 0 {
             self.drain(now, run);
-            return Issued { ready: Some(ready), stores };
+            return Issued { ready: Some(ready), passes: all_passes };
         }
         // One extra part keeps the load here, so that a hit needs no event.
         self.loads.insert(Load {
             warp: index,
             target: warp.target(op),
             latency: op.latency,
+            replay: all_passes - 1,
             parts: parts + 1,
             ready,
         });
         self.drain(now, run);
         let load = &mut self.loads[number as usize];
         load.parts -= 1;
-        Issued { ready: (load.parts == 0).then(|| self.loads.remove(number as usize).ready), stores }
+        Issued {
+            ready: (load.parts == 0).then(|| self.loads.remove(number as usize).ready),
+            passes: all_passes,
+        }
     }
 
     /// Gives lines their passes, in order, until one cannot have it.
     fn drain(&mut self, now: Cycle, run: &mut Run) {
         while let Some(&pass) = self.blocked.front()
-            && self.try_pass(self.free.max(now), pass, run)
+            && self.try_pass(self.free.max(now) + pass.passes.saturating_sub(1), pass, run)
         {
             self.blocked.pop_front();
-            self.book(now, 1);
+            self.free = self.free.max(now) + pass.passes;
         }
     }
 
-    fn try_pass(&mut self, at: Cycle, Pass { piece, kind, cached, reply }: Pass, run: &mut Run) -> bool {
-        let (counters, has_room) = (&mut run.counters, self.uplink.has_room());
+    fn try_pass(&mut self, at: Cycle, Pass { piece, kind, cached, reply, .. }: Pass, run: &mut Run) -> bool {
+        let (counters, has_room) = (&mut *run.counters, self.uplink.has_room());
         if let (true, Reply::Load(number)) = (cached, reply) {
             let cache = if kind == Kind::Constant { &mut self.constants } else { &mut self.data };
-            let read = cache.read(piece.line, piece.sectors, number, has_room, &mut counters.l1[kind]);
+            let read = cache.read(piece.line, piece.sectors, number, has_room.into(), &mut counters.l1[kind]);
             fetch(cache, &mut self.uplink, at, piece.line, kind, &read, counters);
             let load = &mut self.loads[number as usize];
             match read {
                 Read::Refused => return false,
                 Read::Miss(_) => load.ready = load.ready.max(at + load.latency),
-                Read::Hit => complete(&mut self.loads, &mut self.events, number, at),
+                Read::Hit => complete(&mut self.loads, &mut self.events, number, at, false),
             }
             return true;
         }
@@ -216,7 +242,12 @@ impl LoadStore {
             self.data.count_write(piece.line, piece.sectors, &mut counters.l1[kind]);
         }
         let evicted = match reply {
-            Reply::Nothing => self.data.install(piece.line, piece.whole, piece.sectors),
+            // A thread reads only the local memory that it has written, so the rest of a sector is never needed.
+            Reply::Nothing => self.data.install(piece.line, piece.sectors, piece.sectors),
+            Reply::Store(warp) if kind == Kind::GlobalWrite && self.uplink.merge(at, piece, &run.gpu.l1) => {
+                self.merged.push(warp as usize);
+                None
+            }
             _ if kind.is_write() && run.gpu.l1.write_policy == WritePolicy::Through => {
                 self.uplink.send(at, piece, kind, reply, counters);
                 self.data.install(piece.line, piece.whole, Sectors::NONE)
@@ -232,15 +263,24 @@ impl LoadStore {
     }
 
     fn write_back(&mut self, at: Cycle, evicted: Option<Evicted>, counters: &mut Counters) {
-        if let Some(Evicted { line, dirty }) = evicted {
+        if let Some(Evicted { line, dirty, .. }) = evicted {
             self.uplink.send(at, Piece::whole(line, dirty), Kind::LocalWrite, Reply::Nothing, counters);
         }
     }
 
     /// Tells whether the instruction cache has a line. If not, an event for the warp will follow.
+    #[inline]
     pub fn fetch(&mut self, now: Cycle, warp: usize, line: u64, run: &mut Run) -> bool {
-        let (cache, counters) = (&mut self.instructions, &mut run.counters);
-        let read = cache.read(line, Sectors::ALL, warp as u32, true, &mut counters.l1[Kind::Instruction]);
+        if run.has_all_code {
+            run.counters.l1[Kind::Instruction].hits += Sectors::ALL.count();
+        }
+        run.has_all_code || self.look_up_code(now, warp, line, run)
+    }
+
+    fn look_up_code(&mut self, now: Cycle, warp: usize, line: u64, run: &mut Run) -> bool {
+        let (cache, counters) = (&mut self.instructions, &mut *run.counters);
+        let read =
+            cache.read(line, Sectors::ALL, warp as u32, Room::Limited, &mut counters.l1[Kind::Instruction]);
         fetch(cache, &mut self.uplink, now, line, Kind::Instruction, &read, counters);
         if matches!(read, Read::Refused) {
             self.refused_fetches.push(warp);
@@ -250,7 +290,7 @@ impl LoadStore {
 
     /// Turns the answers that are due into events. Tells whether that has opened a gate.
     pub fn receive(&mut self, now: Cycle, run: &mut Run) -> bool {
-        while let Some((at, answer)) = self.uplink.receive(now, &mut run.counters) {
+        while let Some((at, answer)) = self.uplink.receive(now, run.counters) {
             let (Piece { line, sectors, .. }, events) = (answer.piece, &mut self.events);
             match answer.reply {
                 Reply::Fill if answer.kind == Kind::Instruction => {
@@ -261,13 +301,17 @@ impl LoadStore {
                 Reply::Fill => {
                     let cache =
                         if answer.kind == Kind::Constant { &mut self.constants } else { &mut self.data };
-                    let evicted =
-                        cache.fill(line, sectors, |number| complete(&mut self.loads, events, number, at));
-                    self.write_back(now, evicted, &mut run.counters);
+                    let evicted = cache
+                        .fill(line, sectors, |number| complete(&mut self.loads, events, number, at, true));
+                    self.write_back(now, evicted, run.counters);
                 }
-                Reply::Load(number) => complete(&mut self.loads, events, number, at),
-                Reply::Store(warp) => events.push_back((warp as usize, Event::Stored)),
-                Reply::Nothing => {}
+                Reply::Load(number) => complete(&mut self.loads, events, number, at, true),
+                Reply::Store(warp) => {
+                    events.extend(
+                        self.merged.drain(..).chain([warp as usize]).map(|warp| (warp, Event::Stored)),
+                    );
+                }
+                Reply::Nothing | Reply::Prefetched => {}
             }
         }
         let was_blocked = !self.blocked.is_empty();
@@ -299,8 +343,15 @@ fn fetch(
 }
 
 /// One line of a load has its data at `at`.
-fn complete(loads: &mut Slab<Load>, events: &mut VecDeque<(usize, Event)>, number: u32, at: Cycle) {
+fn complete(
+    loads: &mut Slab<Load>,
+    events: &mut VecDeque<(usize, Event)>,
+    number: u32,
+    at: Cycle,
+    missed: bool,
+) {
     let load = &mut loads[number as usize];
+    let at = if missed { at + load.replay } else { at };
     (load.parts, load.ready) = (load.parts - 1, load.ready.max(at + load.latency));
     if load.parts == 0 {
         let Load { warp, target, ready, .. } = loads.remove(number as usize);

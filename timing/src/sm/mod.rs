@@ -16,7 +16,7 @@ use self::warp::Warp;
 use crate::launch::{Op, Run};
 use crate::memory::{Memory, Request};
 use crate::time::Tick;
-use crate::{Counters, Cycle, End, Gpu, bits};
+use crate::{Counters, Cycle, End, Gpu, Ticket, bits};
 
 /// A place for a block, with masks of that block's warps.
 #[derive(Clone, Copy, Default)]
@@ -27,6 +27,8 @@ struct Seat {
 
 pub(crate) struct Sm {
     number: usize,
+    /// The launch that it works for.
+    owner: Option<Ticket>,
     /// The latest cycle that it has worked in, and the next in which it has work.
     now: Cycle,
     next: Cycle,
@@ -42,6 +44,8 @@ pub(crate) struct Sm {
     active_since: Cycle,
     /// How many blocks have ended since [`Self::advance`] last returned.
     ended: u32,
+    /// When it can count the next warp that arrives at a barrier.
+    barrier_free: Cycle,
     load_store: LoadStore,
 }
 
@@ -49,6 +53,7 @@ impl Sm {
     pub fn new(gpu: &Gpu, number: usize) -> Self {
         Self {
             number,
+            owner: None,
             now: Cycle(0),
             next: Cycle::NEVER,
             sub_cores: (0..gpu.sub_cores).map(|_| SubCore::new(&gpu.core)).collect(),
@@ -59,21 +64,31 @@ impl Sm {
             resident: 0,
             active_since: Cycle(0),
             ended: 0,
+            barrier_free: Cycle(0),
             load_store: LoadStore::new(gpu, number),
         }
     }
 
-    /// Gets ready for a launch.
-    pub fn begin(&mut self, now: Cycle, run: &Run) {
-        self.now = now;
-        self.seats.resize(run.launch.blocks_per_sm as usize, Seat::default());
-        self.sub_cores.iter_mut().for_each(|sub_core| sub_core.begin(now));
+    /// Gets ready for a launch, whose first block starts at `start`.
+    fn begin(&mut self, start: Cycle, run: &Run) {
+        self.owner = Some(run.ticket);
+        self.seats.resize(run.blocks_per_sm as usize, Seat::default());
+        self.sub_cores.iter_mut().for_each(|sub_core| sub_core.begin(start));
         self.load_store.begin(run);
     }
 
-    /// Counts what is left of a launch that ends at `end`.
-    pub fn finish(&mut self, end: Cycle, counters: &mut Counters) {
+    /// Counts its cycles before `end` for its launch, and is then free for another.
+    pub fn release(&mut self, end: Cycle, counters: &mut Counters) {
         self.sub_cores.iter_mut().for_each(|sub_core| sub_core.count(end, counters));
+        (self.owner, self.next) = (None, Cycle::NEVER);
+    }
+
+    pub fn number(&self) -> usize {
+        self.number
+    }
+
+    pub fn owner(&self) -> Option<Ticket> {
+        self.owner
     }
 
     pub fn now(&self) -> Cycle {
@@ -97,16 +112,20 @@ impl Sm {
 
     /// Takes a block for which it has room, to start no sooner than those that it took before.
     pub fn admit(&mut self, block: u64, start: Cycle, run: &mut Run) {
+        let start = start.max(self.now + 1);
+        if self.owner.is_none() {
+            self.begin(start, run);
+        }
         let Some(seat) = self.seats.iter().position(|seat| seat.live == 0) else { return };
-        self.seats[seat] = Seat { live: u32::MAX >> (32 - run.launch.warps), at_barrier: 0 };
+        self.seats[seat] = Seat { live: u32::MAX >> (32 - run.warps), at_barrier: 0 };
         run.counters.blocks += 1;
         run.workload.start(self.first_seat() + seat, block, self.number as u32);
-        self.starting.push_back((start.max(self.now + 1), seat));
+        self.starting.push_back((start, seat));
         self.plan();
     }
 
     fn start(&mut self, seat: usize, run: &mut Run) {
-        let (start, count) = (self.now, run.launch.warps as usize);
+        let (start, count) = (self.now, run.warps as usize);
         if self.resident == 0 {
             self.active_since = start;
         }
@@ -119,8 +138,9 @@ impl Sm {
             (warp.sub_core, warp.position) = (index % sub_cores, index / sub_cores);
             (warp.seat, warp.number) = (seat, number);
             warp.start(start, run.registers);
+            warp.earliest = start + number as u32 * run.gpu.launch.warp_interval;
             let sub_core = &mut self.sub_cores[warp.sub_core];
-            sub_core.count(start, &mut run.counters);
+            sub_core.count(start, run.counters);
             sub_core.arrive(warp.position);
             self.prepare(index, run);
         }
@@ -128,7 +148,7 @@ impl Sm {
 
     /// Works through the cycles before `end`, but stops after one in which blocks end. Tells how many did.
     pub fn advance(&mut self, end: Cycle, run: &mut Run, memory: &mut Memory) -> u32 {
-        while self.next < end && self.ended == 0 && !run.faulted {
+        while self.next < end && self.ended == 0 && !*run.faulted {
             let now = self.next;
             self.now = now;
             if self.load_store.uplink.next() <= now {
@@ -141,7 +161,7 @@ impl Sm {
             for _ in 0..count {
                 let sub_core = &mut self.sub_cores[turn];
                 if sub_core.next <= now
-                    && let Some(position) = sub_core.select(now, self.load_store.gates(), &mut run.counters)
+                    && let Some(position) = sub_core.select(now, self.load_store.gates(), run.counters)
                 {
                     self.issue(position * count + turn, run);
                 }
@@ -167,7 +187,7 @@ impl Sm {
     #[inline]
     fn issue(&mut self, index: usize, run: &mut Run) {
         let (now, warp) = (self.now, &mut self.warps[index]);
-        let (op, counters) = (run.ops[warp.op as usize], &mut run.counters);
+        let (op, counters) = (run.ops[warp.op as usize], &mut *run.counters);
         self.sub_cores[warp.sub_core].issue(now, warp.position, op.pipe, op.interval, counters);
         counters.mix[op.class] += 1;
         counters.register_conflicts += u64::from(op.conflicts);
@@ -177,6 +197,11 @@ impl Sm {
         }
         (warp.op, warp.stalled_since) = (warp.op + 1, now + 1);
         warp.earliest = now + if op.class.holds_warp() { op.latency } else { run.gpu.core.warp_interval };
+        if op.class == Class::Barrier {
+            let counted = self.barrier_free.max(now);
+            (warp.earliest, self.barrier_free) =
+                (counted + op.latency, counted + run.gpu.core.barrier_interval);
+        }
         if op.class.accesses_memory() || op.class == Class::Shuffle {
             self.access(index, &op, run);
         } else {
@@ -191,12 +216,12 @@ impl Sm {
     fn access(&mut self, index: usize, op: &Op, run: &mut Run) {
         let warp = &mut self.warps[index];
         self.first = (warp.sub_core + 1) % self.sub_cores.len();
-        let Issued { ready, stores } = self.load_store.issue(self.now, index, warp, op, run);
+        let Issued { ready, passes } = self.load_store.issue(self.now, index, warp, op, run);
         match ready {
             Some(at) => warp.write(op.target, at),
             None => warp.expect(warp.target(op)),
         }
-        warp.stores += stores;
+        self.sub_cores[warp.sub_core].occupy(op.pipe, self.now + passes * run.gpu.core.pass_interval);
     }
 
     /// Takes the answers that are due, and wakes the warps that waited for them.
@@ -230,7 +255,7 @@ impl Sm {
     fn resume(&mut self, index: usize, reason: Wait, at: Cycle, run: &mut Run) {
         let warp = &mut self.warps[index];
         let sub_core = &mut self.sub_cores[warp.sub_core];
-        sub_core.count(self.now, &mut run.counters);
+        sub_core.count(self.now, run.counters);
         if sub_core.stop_waiting(warp.position, reason) {
             warp.earliest = warp.earliest.max(at);
             self.prepare(index, run);
@@ -245,7 +270,8 @@ impl Sm {
         }
         let warp = &mut self.warps[index];
         let (sub_core, op) = (&mut self.sub_cores[warp.sub_core], &run.ops[warp.op as usize]);
-        let (pipe, ready, line) = (op.pipe, warp.ready_at(op), run.code_line(warp.op));
+        let (pipe, ready, line) =
+            (op.pipe, warp.ready_at(op, run.gpu.core.guard_latency), run.code_line(warp.op));
         if warp.fetched.replace(line) != Some(line) && !self.load_store.fetch(self.now, index, line, run) {
             return sub_core.wait(warp.position, Wait::Fetch);
         }
@@ -265,7 +291,7 @@ impl Sm {
             match warp.trace.end {
                 End::More => {}
                 End::Polling => sub_core.arrive(warp.position),
-                End::Fault => break run.faulted = true,
+                End::Fault => break *run.faulted = true,
                 End::Barrier => {
                     warp.trace.end = End::More;
                     seat.at_barrier |= 1 << warp.number;
@@ -277,7 +303,7 @@ impl Sm {
                     seat.live &= !(1 << warp.number);
                     run.counters.warp_cycles += self.now + 1 - warp.started;
                     if seat.live == 0 {
-                        self.end_block(&mut run.counters);
+                        self.end_block(run.counters);
                     }
                     break self.reach(index, run);
                 }
@@ -301,7 +327,7 @@ impl Sm {
     fn reach(&mut self, index: usize, run: &mut Run) {
         let Warp { seat, number, earliest, .. } = self.warps[index];
         let Some(free) = run.workload.reach(self.first_seat() + seat, number) else {
-            return run.faulted = true;
+            return *run.faulted = true;
         };
         let released = self.seats[seat].at_barrier & free;
         self.seats[seat].at_barrier &= !free;

@@ -123,6 +123,11 @@ impl SubCore {
         was
     }
 
+    /// Keeps a pipe busy for longer than its interval.
+    pub fn occupy(&mut self, pipe: Pipe, until: Cycle) {
+        self.free[pipe] = self.free[pipe].max(until);
+    }
+
     /// Has it look at its warps again, since a gate has opened.
     pub fn rouse(&mut self, now: Cycle) {
         self.next = self.next.min(now.max(self.counted));

@@ -1,13 +1,17 @@
 //! An SM's two ports of the crossbar.
 
+use crate::cache::Sectors;
+use crate::config::L1;
 use crate::counters::Kind;
 use crate::memory::{Link, Memory, Reply, Request};
 use crate::time::{Tick, Timeline};
 use crate::trace::Piece;
-use crate::{Counters, Cycle, Gpu};
+use crate::{Counters, Cycle, Gpu, Ticket};
 
 pub(super) struct Uplink {
     sm: u16,
+    /// The launch that its requests count for.
+    pub launch: Ticket,
     output: Link,
     input: Link,
     /// Requests that the crossbar has not been told of, with when each leaves the port.
@@ -23,8 +27,9 @@ impl Uplink {
     pub fn new(gpu: &Gpu, sm: usize) -> Self {
         Self {
             sm: sm as u16,
-            output: Link::new(gpu, gpu.crossbar.request_flit_bytes),
-            input: Link::new(gpu, gpu.crossbar.response_flit_bytes),
+            launch: Ticket(0),
+            output: Link::new(gpu, gpu.crossbar.clock_khz, gpu.crossbar.request_flit_bytes),
+            input: Link::new(gpu, gpu.crossbar.clock_khz, gpu.crossbar.response_flit_bytes),
             sent: Vec::new(),
             answers: Timeline::default(),
             next: Cycle::NEVER,
@@ -45,10 +50,24 @@ impl Uplink {
     /// Sends a request, if it is for any sectors.
     pub fn send(&mut self, at: Cycle, piece: Piece, kind: Kind, reply: Reply, counters: &mut Counters) {
         if !piece.sectors.is_empty() {
-            let request = Request { piece, kind, sm: self.sm, reply };
+            let request = Request { piece, kind, sm: self.sm, launch: self.launch, reply };
             self.sent.push((self.output.request(at.tick(), &request, counters), request));
             self.unanswered += 1;
         }
+    }
+
+    /// Makes a store part of a recent one to the same sectors, if there is one. Tells whether there is.
+    pub fn merge(&mut self, at: Cycle, piece: Piece, l1: &L1) -> bool {
+        let mut recent = self.sent.iter_mut().rev().take(l1.write_buffer as usize);
+        let found = recent.find(|(_, earlier)| earlier.piece.line == piece.line).filter(|(sent, earlier)| {
+            earlier.kind == Kind::GlobalWrite
+                && at < sent.cycle() + l1.write_merge_cycles
+                && piece.sectors.without(earlier.piece.sectors).is_empty()
+        });
+        let Some((_, Request { piece: earlier, .. })) = found else { return false };
+        earlier.words |= piece.words;
+        earlier.whole = earlier.whole | piece.whole | Sectors::filled_by(earlier.words);
+        true
     }
 
     pub fn flush(&mut self, memory: &mut Memory) {

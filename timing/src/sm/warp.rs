@@ -28,8 +28,9 @@ pub(super) struct Warp {
     pub trace: Trace,
     /// How many of the trace's steps it has entered.
     entered: usize,
-    /// The latest block that it has entered, its next micro-operation, and the end of that block.
+    /// The latest block that it has entered, with which lanes, its next micro-operation, and the end of that block.
     block: u32,
+    lanes: u32,
     pub op: u32,
     end: u32,
     /// The line of code that it has in its instruction buffer.
@@ -52,7 +53,7 @@ pub(super) struct Warp {
 impl Warp {
     pub fn start(&mut self, now: Cycle, registers: usize) {
         self.trace.clear();
-        (self.entered, self.op, self.end, self.fetched) = (0, 0, 0, None);
+        (self.entered, self.op, self.end, self.lanes, self.fetched) = (0, 0, 0, 0, None);
         (self.earliest, self.started, self.stalled_since) = (now, now, now);
         self.scoreboard.clear();
         self.scoreboard.resize(registers, Cycle(0));
@@ -62,11 +63,15 @@ impl Warp {
     #[inline]
     pub fn has_op(&mut self, run: &Run) -> bool {
         while self.op == self.end {
-            let Some(block) = self.trace.block(self.entered) else { return false };
+            let Some((block, lanes)) = self.trace.block(self.entered) else { return false };
             let ops = &run.blocks[block as usize];
             if ops.start != self.end {
                 self.earliest = self.earliest + run.gpu.core.jump_latency;
             }
+            if lanes & self.lanes == lanes && lanes != self.lanes {
+                self.earliest = self.earliest + run.gpu.core.divergence_latency;
+            }
+            self.lanes = lanes;
             (self.block, self.op, self.end, self.entered) = (block, ops.start, ops.end, self.entered + 1);
         }
         true
@@ -83,15 +88,16 @@ impl Warp {
         self.entered = 0;
         run.workload.step(first_seat + self.seat, self.number, self.earliest, &mut self.trace);
         if self.trace.end == End::Polling && self.trace.records() == 0 {
-            self.trace.enter(self.block);
+            self.trace.enter(self.block, self.lanes);
         }
     }
 
     /// When it can issue a micro-operation; `None` if that depends on an answer from memory.
     #[inline]
-    pub fn ready_at(&self, op: &Op) -> Option<Cycle> {
+    pub fn ready_at(&self, op: &Op, guard_latency: u32) -> Option<Cycle> {
         let time = |register: Register| self.scoreboard[usize::from(register.0)];
-        let at = op.sources.into_iter().map(time).fold(self.earliest, Cycle::max);
+        let guarded = if op.guard == Register::NONE { Cycle(0) } else { time(op.guard) + guard_latency };
+        let at = op.sources.into_iter().map(time).fold(self.earliest.max(guarded), Cycle::max);
         let is_held = match op.class {
             Class::Fence => self.loads + self.stores > 0,
             Class::AwaitCopies => {

@@ -3,7 +3,7 @@
 use warpstep_machine_code::Class::*;
 use warpstep_timing::{Ending, Model};
 
-use crate::support::{At, Kernel, assert_near, lanes, op, plain};
+use crate::support::{At, Kernel, assert_near, lanes, op, plain, run_together};
 
 /// Blocks of one warp that take 1,000 cycles each.
 fn chains(blocks: u64, blocks_per_sm: u32) -> Kernel<'static> {
@@ -38,6 +38,37 @@ fn the_block_scheduler_spreads_or_packs() {
     let active = |scheduler| chains(4, 4).run(&plain(&["sms=4", scheduler])).active_cycles as f64;
     assert_near(active("launch.block_scheduler=round-robin"), 4000.0, 0.01);
     assert_near(active("launch.block_scheduler=fill-first"), 1000.0, 0.01);
+}
+
+#[test]
+fn a_block_s_warps_start_one_after_another() {
+    let cycles = |interval| Kernel { warps: 4, ..chains(1, 1) }.run(&plain(&[interval])).cycles;
+    assert_eq!(cycles("launch.warp_interval=10") - cycles("launch.warp_interval=0"), 30);
+}
+
+#[test]
+fn launches_share_the_gpu_sm_by_sm_and_keep_their_own_counters() {
+    let run =
+        |blocks| run_together(&[&chains(2, 1), &chains(blocks, 1)], &mut Model::new(&plain(&["sms=4"])));
+    for (blocks, waves) in [(2, 1.0), (6, 2.0), (7, 3.0)] {
+        let ended = run(blocks);
+        assert_near(ended[0].counters.cycles as f64, 1000.0, 0.01);
+        assert_near(ended[1].counters.cycles as f64, waves * 1000.0, 0.12);
+        assert_eq!([ended[0].counters.mix[Fp32], ended[1].counters.mix[Fp32]], [2 * 250, blocks * 250]);
+    }
+}
+
+#[test]
+fn launches_that_overlap_compete_for_dram() {
+    let stream = |addresses| Kernel { addresses, warps: 32, size: 16, ..Kernel::of(&[op(Load, 1, &[])], 40) };
+    let low = stream(&|at: At| lanes((at.turn * 32 + at.warp) * 512, 16));
+    let high = stream(&|at: At| lanes((1 << 30) + (at.turn * 32 + at.warp) * 512, 16));
+    let gpu = plain(&["sms=2", "dram.channels=1"]);
+    let (alone, together) = (low.run(&gpu), run_together(&[&low, &high], &mut Model::new(&gpu)));
+    for ended in together {
+        assert_near(ended.counters.cycles as f64, 2.0 * alone.cycles as f64, 0.1);
+        assert_eq!(ended.counters.dram.read_sectors, alone.dram.read_sectors);
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use warpstep_machine_code::Class::{self, *};
 use warpstep_timing::counters::Kind;
-use warpstep_timing::{Counters, Gpu, Model, Space};
+use warpstep_timing::{Counters, Gpu, Model, Space, Transfer};
 
 use crate::support::{At, Kernel, assert_near, lanes, op, plain};
 
@@ -73,14 +73,76 @@ fn lanes_are_coalesced_into_sectors_and_lines() {
             Kernel { size, addresses: &|_| lanes(first, stride), ..Kernel::of(&[op(Load, 1, &[])], 1) };
         let counters = kernel.run(&plain(&[]));
         assert_eq!((counters.l1[Kind::GlobalRead].misses, counters.crossbar.requests), (sectors, lines));
-        assert_eq!((counters.crossbar.response_bytes, counters.l1_conflicts), (32 * sectors, lines - 1));
+        assert_eq!(
+            (counters.crossbar.response_bytes, counters.l1_conflicts),
+            (32 * sectors, if stride == 128 { 31 } else { 0 })
+        );
     }
 }
 
 #[test]
-fn the_l1_cache_looks_up_one_line_in_a_cycle() {
-    let kernel = Kernel { warps: 8, addresses: &|_| lanes(0, 32), ..Kernel::of(&[op(Load, 1, &[])], 100) };
-    assert_near(kernel.pace(&plain(&[])), 8.0 * 8.0, 0.01);
+fn the_l1_cache_is_bound_by_its_banks_or_by_its_tags() {
+    for (stride, passes) in [(32, 8.0), (128, 32.0), (132, 8.0)] {
+        let kernel =
+            Kernel { warps: 8, addresses: &|_| lanes(0, stride), ..Kernel::of(&[op(Load, 1, &[])], 100) };
+        assert_near(kernel.pace(&plain(&["l1.lines_per_cycle=4"])), 8.0 * passes, 0.01);
+    }
+}
+
+#[test]
+fn the_far_half_of_the_l2_cache_is_slower_until_the_near_one_has_a_copy() {
+    let (gpu, kernel) = (plain(&["l2.far_latency=70", "l2.cache.fetch_sectors=1"]), |class| Kernel {
+        addresses: &|at| vec![at.turn * 512],
+        ..Kernel::of(&[op(class, 1, &[1])], 80)
+    });
+    let mut model = Model::new(&gpu);
+    model.start_transfer(Transfer { bytes: 0, from: None, to: Some(0..80 * 512), crosses_link: true });
+    let [first, second, atomic] =
+        [StrongLoad, StrongLoad, Atomic].map(|class| kernel(class).run_on(&mut model).0);
+    // Each of the 80 slices is the home of one line.
+    assert_eq!([first.l2[Kind::GlobalRead].total(), second.l2[Kind::GlobalRead].total()], [120, 80]);
+    for far in [first, atomic] {
+        assert_eq!((far.cycles - second.cycles, far.dram.read_sectors), (40 * 140, 0));
+    }
+}
+
+#[test]
+fn sms_of_one_group_share_their_reads() {
+    let reads = |groups| {
+        let gpu = plain(&["sms=4", "crossbar.merge_cycles=100", groups]);
+        Kernel { blocks: 4, ..Kernel::of(&[op(Load, 1, &[])], 1) }.run(&gpu).l2[Kind::GlobalRead].total()
+    };
+    assert_eq!([reads("crossbar.groups=4"), reads("crossbar.groups=2")], [16, 8]);
+}
+
+#[test]
+fn stores_that_fill_a_sector_together_need_no_fetch_and_may_share_a_request() {
+    let ops = [op(Store, 0, &[]), op(Store, 0, &[]), op(StrongLoad, 1, &[])];
+    let kernel = Kernel { addresses: &|at| lanes(at.op % 2 * 4, 8), ..Kernel::of(&ops, 1) };
+    for (buffer, sectors) in [("l1.write_buffer=0", 16), ("l1.write_buffer=16", 8)] {
+        let counters = kernel.run(&plain(&[buffer]));
+        assert_eq!((counters.l2[Kind::GlobalWrite].total(), counters.dram.read_sectors), (sectors, 0));
+    }
+}
+
+#[test]
+fn a_partial_store_takes_a_flit_for_its_mask() {
+    let pace = |stride| {
+        let kernel = Kernel {
+            warps: 8,
+            addresses: &|at| lanes((at.turn * 8 + at.warp) * 256, stride),
+            ..Kernel::of(&[op(Store, 0, &[])], 400)
+        };
+        kernel.pace(&plain(&["crossbar.mask_flits=1"])) / 8.0
+    };
+    assert_near(pace(4), 4.0, 0.02);
+    assert_near(pace(8), 10.0, 0.02);
+}
+
+#[test]
+fn refresh_takes_its_share_of_dram() {
+    let rate = |refresh| bandwidth(Load, 4, &["dram.channels=1", "dram.timing.refi=2000", refresh]);
+    assert_near(rate("dram.timing.rfc=500") / rate("dram.timing.rfc=0"), 0.75, 0.02);
 }
 
 #[test]
@@ -158,7 +220,7 @@ fn lru_keeps_a_line_that_is_in_use_and_fifo_does_not() {
 #[test]
 fn scrambling_spreads_a_stride_that_meets_one_slice() {
     let pace = |hash| {
-        let addresses = &|at: At| lanes((at.turn * 64 + at.warp) * 4 * 256, 4);
+        let addresses = &|at: At| lanes((at.turn * 64 + at.warp) * 4 * 512, 4);
         let kernel = Kernel { blocks: 2, warps: 32, addresses, ..Kernel::of(&[op(Load, 1, &[])], 40) };
         kernel.pace(&plain(&[
             "sms=2",
@@ -209,9 +271,9 @@ fn atomics_on_one_address_take_turns() {
     let pace = |stride| {
         let kernel =
             Kernel { warps: 32, addresses: &|_| lanes(0, stride), ..Kernel::of(&[op(Atomic, 0, &[])], 40) };
-        kernel.pace(&plain(&["l2.atomic_interval=2"])) / 32.0
+        kernel.pace(&plain(&["l2.atomic_interval=2", "l2.atomic_latency=3"])) / 32.0
     };
-    assert_near(pace(0), 2.0 * 32.0, 0.02);
+    assert_near(pace(0), 2.0 + 3.0 * 31.0, 0.02);
     assert_near(pace(4), 2.0 * 4.0, 0.02);
 }
 
@@ -227,8 +289,12 @@ fn a_fence_waits_until_stores_are_answered() {
 fn copies_and_earlier_launches_stay_in_the_l2_cache_but_not_in_the_l1() {
     let kernel = Kernel { addresses: &|at| lanes(at.turn * 128, 4), ..Kernel::of(&[op(Load, 1, &[])], 8) };
     let mut model = Model::new(&plain(&["copy.latency=100", "copy.link_mb_per_second=1000"]));
-    model.copy(512, true, std::iter::once(0..512));
-    assert_eq!(model.now().0, 100 + 512);
+    let mut copy = |from, to| model.start_transfer(Transfer { bytes: 512, from, to, crosses_link: true }).0;
+    // Each direction has its own engine.
+    assert_eq!(
+        [copy(None, Some(0..512)), copy(Some(0..512), None), copy(None, Some(0..512))],
+        [612, 612, 2 * 612]
+    );
     let [first, second] = [(); 2].map(|()| kernel.run_on(&mut model).0);
     assert_eq!([first.dram.read_sectors, second.dram.read_sectors], [16, 0]);
     assert_eq!(second.l1[Kind::GlobalRead].misses, 32);

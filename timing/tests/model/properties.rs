@@ -7,7 +7,7 @@ use warpstep_machine_code::{Class, MicroOp};
 use warpstep_timing::counters::Slot;
 use warpstep_timing::{Ending, Gpu, Model, Space};
 
-use crate::support::{At, Kernel, lanes, op};
+use crate::support::{At, Kernel, lanes, op, run_together};
 
 /// Keys, and values that include the smallest that each can have.
 const CHOICES: &[(&str, &str)] = &[
@@ -18,6 +18,13 @@ const CHOICES: &[(&str, &str)] = &[
     ("launch.block_interval", "0 7"),
     ("launch.block_scheduler", "round-robin fill-first"),
     ("core.scheduler", "gto lrr oldest two-level youngest"),
+    ("launch.prefetchers", "0 3"),
+    ("launch.prefetch_bytes", "64 131072"),
+    ("launch.flushes_l2", "false true"),
+    ("l1.write_buffer", "0 16"),
+    ("crossbar.merge_cycles", "0 100"),
+    ("l2.far_latency", "0 1 72"),
+    ("dram.timing.refi", "700 10200"),
     ("core.active_warps", "1 4"),
     ("operations.load.latency", "0 33"),
     ("operations.load.pipe", "global int"),
@@ -40,7 +47,7 @@ const CHOICES: &[(&str, &str)] = &[
     ("l2.slice_hash", "linear scrambled"),
     ("l2.cache.bytes", "2048 100000"),
     ("dram.clock_khz", "500000 90000000"),
-    ("dram.channels", "1 5"),
+    ("dram.channels", "1 2 5"),
     ("dram.latency", "0 200"),
     ("dram.banks", "3 64"),
     ("dram.bank_groups", "1 3"),
@@ -55,7 +62,7 @@ const CACHE_CHOICES: &[(&str, &str)] = &[
     ("fetch_sectors", "1 2 4"),
     ("misses", "1 2 64"),
     ("merges", "1 64"),
-    ("replacement", "lru fifo"),
+    ("replacement", "lru fifo random"),
     ("prefetcher", "none sequential"),
     ("perfect", "false false false true"),
 ];
@@ -98,10 +105,13 @@ proptest! {
         let kernel = Kernel { blocks, warps, blocks_per_sm, space, addresses, ..Kernel::of(&ops, turns) };
         let twice = || {
             let mut model = Model::new(&gpu);
-            [(); 2].map(|()| kernel.run_on(&mut model))
+            let alone = kernel.run_on(&mut model);
+            let together = run_together(&[&kernel, &kernel], &mut model).into_iter();
+            together.map(|ended| (ended.counters, ended.ending)).chain([alone]).collect::<Vec<_>>()
         };
         let runs = twice();
         prop_assert_eq!(&runs, &twice());
+        prop_assert_eq!(runs.len(), 3);
         for (counters, ending) in runs {
             prop_assert_eq!(ending, Ending::Complete);
             prop_assert_eq!(counters.crossbar.requests, counters.crossbar.responses);

@@ -1,7 +1,7 @@
 //! The latency and bandwidth of each part of an SM.
 
 use warpstep_machine_code::Class::*;
-use warpstep_machine_code::MicroOp;
+use warpstep_machine_code::{MicroOp, Register};
 use warpstep_timing::counters::{Kind, Slot};
 use warpstep_timing::policy::{Candidates, Policy, WarpScheduler};
 
@@ -70,6 +70,48 @@ fn a_branch_holds_its_warp_and_longer_if_it_is_taken() {
 }
 
 #[test]
+fn a_guard_is_needed_early_and_a_result_for_another_pipe_comes_late() {
+    let guarded = [op(Int, 1, &[2]), MicroOp { guard: Register(1), ..op(Int, 2, &[]) }];
+    assert_eq!(Kernel::of(&guarded, 100).pace(&plain(&["core.guard_latency=9"])), 4.0 + 9.0 + 4.0);
+    let pace = |class| {
+        Kernel::of(&[op(Int, 1, &[2]), op(class, 2, &[1])], 100).pace(&plain(&["core.bypass_latency=3"]))
+    };
+    assert_eq!([pace(Int), pace(Fp32)], [8.0, 11.0]);
+}
+
+#[test]
+fn a_warp_loses_time_when_its_lanes_part() {
+    let kernel = Kernel {
+        lanes: |turn| if turn % 2 == 0 { u32::MAX } else { 1 },
+        ..Kernel::of(&[op(Fp32, 1, &[])], 100)
+    };
+    assert_eq!(kernel.pace(&plain(&["core.divergence_latency=20"])), 1.0 + 10.0);
+}
+
+#[test]
+fn warps_arrive_at_a_barrier_one_by_one() {
+    let gpu = plain(&["operations.barrier.latency=14", "core.barrier_interval=2"]);
+    let pace = |warps| Kernel { warps, ..Kernel::of(&[op(Barrier, 0, &[])], 100) }.pace(&gpu);
+    assert_eq!([pace(1), pace(32)], [14.0, 14.0 + 2.0 * 31.0]);
+}
+
+#[test]
+fn one_sub_core_s_passes_are_further_apart_than_the_unit_s() {
+    let pace = |warps| {
+        let kernel = Kernel { warps, addresses: &|_| lanes(0, 64), ..Kernel::of(&[op(Shared, 0, &[])], 100) };
+        kernel.pace(&plain(&["core.pass_interval=2"])) / f64::from(warps)
+    };
+    assert_eq!([pace(1), pace(4)], [32.0, 16.0]);
+}
+
+#[test]
+fn a_launch_fetches_its_code_ahead_for_each_group_of_sms() {
+    let ahead = ["instruction_cache.perfect=false", "launch.prefetchers=3", "launch.description_bytes=256"];
+    let counters = Kernel::of(&[op(Fp32, 1, &[]); 128], 1).run(&plain(&ahead));
+    assert_eq!((counters.slots[Slot::Fetch], counters.l2[Kind::Instruction].total()), (0, 3 * (64 + 8)));
+}
+
+#[test]
 fn a_barrier_waits_for_the_slowest_warp() {
     let gpu = plain(&[
         "operations.barrier.latency=20",
@@ -107,6 +149,7 @@ fn shared_memory_takes_a_pass_for_each_word_of_its_busiest_bank() {
         (Shared, 4, 132, 1, 0),
         (Shared, 8, 8, 2, 0),
         (Shared, 16, 16, 4, 0),
+        (Shared, 16, 0, 2, 0),
         (Shared, 16, 32, 8, 4),
         (SharedAtomic, 4, 0, 32, 31),
     ];

@@ -1,7 +1,9 @@
 //! Kernels made of a few micro-operations, and a workload that follows a script.
 
 use warpstep_machine_code::{Class, Code, MicroOp, Register};
-use warpstep_timing::{Counters, Cycle, End, Ending, Gpu, Launch, Model, Space, Trace, Workload};
+use warpstep_timing::{
+    Counters, Cycle, End, Ended, Ending, Gpu, Launch, Model, Space, Ticket, Trace, Workload, Workloads,
+};
 
 /// The default preset with one SM, one clock, and nothing that adds time which a test is not about.
 pub fn plain(changes: &[&str]) -> Gpu {
@@ -14,7 +16,18 @@ pub fn plain(changes: &[&str]) -> Gpu {
         "launch.latency=0",
         "launch.block_latency=1",
         "launch.block_interval=0",
+        "launch.clock_khz=1000000",
+        "launch.warp_interval=0",
+        "launch.prefetchers=0",
         "core.jump_latency=0",
+        "core.bypass_latency=0",
+        "core.barrier_interval=0",
+        "core.pass_interval=1",
+        "l1.write_buffer=0",
+        "crossbar.mask_flits=0",
+        "crossbar.merge_cycles=0",
+        "l2.far_latency=0",
+        "dram.timing.rfc=0",
         "instruction_cache.perfect=true",
     ];
     Gpu::load("h100", &[&base, changes].concat()).unwrap()
@@ -23,7 +36,15 @@ pub fn plain(changes: &[&str]) -> Gpu {
 /// Register 0 is none.
 pub fn op(class: Class, target: u8, sources: &[u8]) -> MicroOp {
     let sources = std::array::from_fn(|index| Register(sources.get(index).copied().unwrap_or(0)));
-    MicroOp { class, target: Register(target), sources, banked: 0, groups: 0, instruction: 0 }
+    MicroOp {
+        class,
+        target: Register(target),
+        sources,
+        guard: Register::NONE,
+        banked: 0,
+        groups: 0,
+        instruction: 0,
+    }
 }
 
 /// Which warp makes an access, in which turn of its loop, and with which micro-operation.
@@ -48,6 +69,8 @@ pub struct Kernel<'a> {
     pub blocks_per_sm: u32,
     pub space: Space,
     pub size: u32,
+    /// By turn.
+    pub lanes: fn(u64) -> u32,
     pub addresses: &'a dyn Fn(At) -> Vec<u64>,
 }
 
@@ -56,16 +79,36 @@ impl Kernel<'_> {
     pub fn of(ops: &[MicroOp], turns: u64) -> Self {
         let ops = (0..).zip(ops).map(|(instruction, &op)| MicroOp { instruction, ..op }).collect();
         let addresses = &|_| lanes(0, 4);
-        Self { ops, turns, blocks: 1, warps: 1, blocks_per_sm: 1, space: Space::Global, size: 4, addresses }
+        Self {
+            ops,
+            turns,
+            blocks: 1,
+            warps: 1,
+            blocks_per_sm: 1,
+            space: Space::Global,
+            size: 4,
+            lanes: |_| u32::MAX,
+            addresses,
+        }
     }
 
-    pub fn run_on(&self, model: &mut Model) -> (Counters, Ending) {
+    /// Starts it, and gives what the model must be told of it.
+    pub fn start_on(&self, model: &mut Model) -> Script<'_> {
         let code =
             Code { blocks: std::iter::once(0..self.ops.len() as u32).collect(), ops: self.ops.clone() };
         let Self { blocks, warps, blocks_per_sm, .. } = *self;
-        let launch = Launch { code: &code, code_number: 0, blocks, warps, blocks_per_sm, shared_bytes: 0 };
-        let seats = vec![Seat::default(); (model.gpu().sms * blocks_per_sm) as usize];
-        model.run(launch, &mut Script { kernel: self, seats, instructions: 0 })
+        model.start(Launch { code: &code, code_number: 0, blocks, warps, blocks_per_sm, shared_bytes: 0 });
+        Script {
+            kernel: self,
+            seats: vec![Seat::default(); (model.gpu().sms * blocks_per_sm) as usize],
+            instructions: 0,
+        }
+    }
+
+    pub fn run_on(&self, model: &mut Model) -> (Counters, Ending) {
+        let script = self.start_on(model);
+        let ended = model.advance(None, &mut Scripts(vec![script])).unwrap();
+        (ended.counters, ended.ending)
     }
 
     pub fn run(&self, gpu: &Gpu) -> Counters {
@@ -94,7 +137,24 @@ struct Seat {
     waiting: u32,
 }
 
-struct Script<'a> {
+/// By ticket.
+pub struct Scripts<'a>(pub Vec<Script<'a>>);
+
+impl Workloads for Scripts<'_> {
+    fn get(&mut self, ticket: Ticket) -> &mut dyn Workload {
+        &mut self.0[ticket.index()]
+    }
+}
+
+/// Starts kernels at once, and gives how each ends.
+pub fn run_together(kernels: &[&Kernel], model: &mut Model) -> Vec<Ended> {
+    let mut scripts = Scripts(kernels.iter().map(|kernel| kernel.start_on(model)).collect());
+    let mut ended: Vec<_> = std::iter::from_fn(|| model.advance(None, &mut scripts)).collect();
+    ended.sort_by_key(|ended| ended.ticket.index());
+    ended
+}
+
+pub struct Script<'a> {
     kernel: &'a Kernel<'a>,
     seats: Vec<Seat>,
     instructions: u64,
@@ -114,7 +174,7 @@ impl Workload for Script<'_> {
         if turn == kernel.turns {
             return trace.end = End::Exit;
         }
-        trace.enter(0);
+        trace.enter(0, (kernel.lanes)(turn));
         for op in kernel.ops.iter().filter(|op| op.class.accesses_memory()) {
             let at = At {
                 warp: seat.block * u64::from(kernel.warps) + warp as u64,

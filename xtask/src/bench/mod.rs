@@ -6,7 +6,7 @@ mod measure;
 mod peer;
 mod ptx;
 mod report;
-mod suite;
+pub mod suite;
 
 use std::path::PathBuf;
 

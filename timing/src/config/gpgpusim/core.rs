@@ -14,7 +14,24 @@ pub(super) fn map(m: &mut Mapper) -> Mapped {
         let cycles = m.number(option)?.unwrap_or(0);
         m.set(key, cycles)?;
     }
-    m.set("launch.block_latency", 1)?;
+    // GPGPU-Sim has none of what these keys stand for.
+    let absent = [
+        ("launch.block_latency", 1),
+        ("launch.clock_khz", m.get("sm_clock_khz")),
+        ("launch.prefetchers", 0),
+        ("core.barrier_interval", 0),
+        ("crossbar.mask_flits", 0),
+        ("launch.warp_interval", 0),
+        ("core.pass_interval", 1),
+        ("l1.write_buffer", 0),
+        ("crossbar.merge_cycles", 0),
+        ("core.bypass_latency", 0),
+        ("core.divergence_latency", 0),
+        ("l2.far_latency", 0),
+        ("dram.timing.rfc", 0),
+    ];
+    absent.into_iter().try_for_each(|(key, value)| m.set(key, value))?;
+    m.copy("-gpgpu_max_concurrent_kernel", &["launch.concurrent"])?;
     let limits = [
         ("-gpgpu_max_cycle", "limits.cycles"),
         ("-gpgpu_max_insn", "limits.instructions"),
@@ -100,7 +117,14 @@ const UNITS: [Unit; 5] = [
     (
         ["-gpgpu_num_int_units", "-ptx_opcode_latency_int", "-ptx_opcode_initiation_int"],
         ["int", "fp32"],
-        &[("int", 0), ("uniform", 0), ("special", 0), ("branch", 0), ("int_multiply", 3)],
+        &[
+            ("int", 0),
+            ("uniform", 0),
+            ("special", 0),
+            ("branch", 0),
+            ("int_multiply", 3),
+            ("wide_multiply", 3),
+        ],
     ),
     (
         ["-gpgpu_num_dp_units", "-ptx_opcode_latency_dp", "-ptx_opcode_initiation_dp"],

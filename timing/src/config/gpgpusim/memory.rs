@@ -23,7 +23,8 @@ pub(super) fn map(m: &mut Mapper) -> Mapped {
     m.set("crossbar.latency", CROSSBAR_LATENCY)?;
     m.copy("-icnt_in_buffer_limit", &["crossbar.requests_per_sm"])?;
 
-    let switches: [(_, &[_], _); 4] = [
+    let switches: [(_, &[_], _); 5] = [
+        ("-gpgpu_flush_l2_cache", &["launch.flushes_l2"], false),
         ("-gpgpu_perfect_inst_const_cache", &["instruction_cache.perfect", "constant_cache.perfect"], false),
         ("-gpgpu_perfect_mem", &["l1.cache.perfect"], false),
         ("-l2_ideal", &["l2.cache.perfect"], false),

@@ -18,6 +18,9 @@ pub struct DramRequest {
     /// The line, among those of the channel.
     pub(crate) line: u64,
     pub(crate) sectors: Sectors,
+    /// Whether the L2 cache waits for its data.
+    pub(crate) answers: bool,
+    pub(crate) launch: crate::Ticket,
 }
 
 /// Each channel has one.

@@ -2,6 +2,7 @@
 
 mod fifo;
 mod lru;
+mod random;
 
 use std::ops::Range;
 
@@ -21,6 +22,9 @@ pub trait Replacement: Send {
 
 impl Policy for dyn Replacement {
     type Settings = ();
-    const ALL: &'static [Named<Self>] =
-        &[("fifo", |()| Box::new(fifo::Fifo::default())), ("lru", |()| Box::new(lru::Lru::default()))];
+    const ALL: &'static [Named<Self>] = &[
+        ("fifo", |()| Box::new(fifo::Fifo::default())),
+        ("lru", |()| Box::new(lru::Lru::default())),
+        ("random", |()| Box::new(random::Random::default())),
+    ];
 }

@@ -1,0 +1,43 @@
+// The microbenchmarks that `cargo xtask calibrate` runs. With no arguments it runs them all, and describes the GPU.
+//
+//     micro [NAME...]
+#include "launching.h"
+#include "memory.h"
+#include "on_chip.h"
+#include "pipes.h"
+using namespace micro;
+
+// Prints what the driver knows, under the keys of a configuration.
+static void describe() {
+    cudaDeviceProp device;
+    CUDA(cudaGetDeviceProperties(&device, 0));
+    printf("device.name = \"%s\"\ndevice.memory_bytes = %zu\n", device.name, device.totalGlobalMem);
+    printf("device.capability = %d\n", 10 * device.major + device.minor);
+    const std::pair<const char *, cudaDeviceAttr> keys[] = {
+        {"sms", cudaDevAttrMultiProcessorCount},
+        {"sm_clock_khz", cudaDevAttrClockRate},
+        {"threads_per_sm", cudaDevAttrMaxThreadsPerMultiProcessor},
+        {"blocks_per_sm", cudaDevAttrMaxBlocksPerMultiprocessor},
+        {"registers_per_sm", cudaDevAttrMaxRegistersPerMultiprocessor},
+        {"shared_per_sm", cudaDevAttrMaxSharedMemoryPerMultiprocessor},
+        {"reserved_shared_per_block", cudaDevAttrReservedSharedMemoryPerBlock},
+        {"l2.cache.bytes", cudaDevAttrL2CacheSize},
+        {"dram.clock_khz", cudaDevAttrMemoryClockRate},
+        {"memory_bus_bits", cudaDevAttrGlobalMemoryBusWidth},
+    };
+    for (auto [key, which] : keys) printf("device.%s = %d\n", key, attribute(which));
+}
+
+int main(int argc, char **argv) {
+    add_pipes(), add_on_chip(), add_memory(), add_launching();
+    std::vector<std::string> names(argv + 1, argv + argc);
+    if (names.empty()) {
+        describe();
+        for (auto &benchmark : benchmarks) names.push_back(benchmark.name);
+    }
+    for (auto &name : names) {
+        auto found = std::find_if(benchmarks.begin(), benchmarks.end(), [&](auto &one) { return one.name == name; });
+        if (found == benchmarks.end()) return fprintf(stderr, "there is no microbenchmark %s\n", name.c_str()), 2;
+        printf("%s = %s\n", name.c_str(), found->measure().c_str());
+    }
+}

@@ -1,0 +1,156 @@
+//! In a timed run, lets the work of different streams overlap in simulated time.
+//!
+//! Work that cannot wait for the host is not simulated when it is submitted. The queue gathers it until the program
+//! waits for something or submits other work. It then runs as one batch, in which each step starts as soon as those
+//! that it follows have ended. So its times follow from the order of the program's calls, not from their pace.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use warpstep_executor::{Cycle, MemoryMap, Timer};
+
+use crate::launch::{CheckedLaunch, Finished, Started};
+use crate::memory::Transfer;
+use crate::queue::{Lane, Ticket, Turn};
+use crate::{Context, Device};
+
+/// What a step does.
+pub(crate) enum Task {
+    Launch(CheckedLaunch),
+    Transfer(Transfer),
+    /// Notes the time.
+    Record(Arc<OnceLock<Duration>>),
+    /// Nothing, but only after this job.
+    Wait(Ticket),
+}
+
+/// A job that can be part of a batch.
+pub(crate) struct Step {
+    pub context: Arc<Context>,
+    pub task: Task,
+}
+
+enum Stage {
+    Waiting(Task),
+    /// A launch, by the timer's number for it.
+    Running(usize, Started),
+    Copying(Cycle),
+    Ended(Option<Finished>),
+}
+
+struct Member {
+    ticket: Ticket,
+    lane: Lane,
+    context: Arc<Context>,
+    stage: Stage,
+}
+
+/// Runs steps of one device, which are in the order of their submission, to their ends.
+pub(crate) fn run(steps: Vec<(Ticket, Lane, Step)>, turn: &Turn) {
+    let member = |(ticket, lane, Step { context, task })| Member {
+        ticket,
+        lane,
+        context,
+        stage: Stage::Waiting(task),
+    };
+    let mut members: Vec<Member> = steps.into_iter().map(member).collect();
+    let Some(device) = members.first().map(|member| member.context.shared_device()) else { return };
+    let spare = device.spare_clock(turn);
+    let Some(mut timer) = spare.as_ref().unwrap_or(&device.clock).timer() else { return };
+    let stopped_at = spare.is_some().then(|| device.time_in(turn));
+    device.memory.with_map(device.ordinal(), |memory| {
+        let mut batch = Batch { device: &device, memory, timer: &mut timer, stopped_at };
+        let mut rest = &mut members[..];
+        while !rest.is_empty() {
+            batch.start_ready(rest);
+            batch.advance(rest);
+            // The statistics are in the order of submission.
+            while let [first @ Member { stage: Stage::Ended(_), .. }, ..] = rest {
+                if let Stage::Ended(Some(finished)) = std::mem::replace(&mut first.stage, Stage::Ended(None))
+                {
+                    finished.record(&device, first.lane.stream);
+                }
+                rest = &mut rest[1..];
+            }
+        }
+    });
+}
+
+struct Batch<'a> {
+    device: &'a Device,
+    memory: Arc<MemoryMap>,
+    timer: &'a mut Timer,
+    /// The device's time, if its clock is held and `timer` is a spare one.
+    stopped_at: Option<Duration>,
+}
+
+impl Batch<'_> {
+    /// Starts each step that follows none that has not ended.
+    fn start_ready(&mut self, members: &mut [Member]) {
+        let (mut busy, mut unfinished) = (Vec::<Lane>::new(), Vec::new());
+        for member in members {
+            let is_ready = match &member.stage {
+                _ if busy.iter().any(|&lane| member.lane.follows(lane)) => false,
+                Stage::Waiting(Task::Wait(ticket)) => unfinished.binary_search(ticket).is_err(),
+                Stage::Waiting(Task::Launch(_)) => self.timer.has_room(),
+                _ => true,
+            };
+            member.stage = match std::mem::replace(&mut member.stage, Stage::Ended(None)) {
+                Stage::Waiting(task) if is_ready => self.start(task, &member.context),
+                Stage::Copying(end) if end <= self.timer.now() => Stage::Ended(None),
+                stage => stage,
+            };
+            if !matches!(member.stage, Stage::Ended(_)) {
+                unfinished.push(member.ticket);
+                busy.extend(Some(member.lane).filter(|lane| !busy.contains(lane)));
+            }
+        }
+    }
+
+    /// After a fault, the GPU's own work is dropped.
+    fn start(&mut self, task: Task, context: &Context) -> Stage {
+        match task {
+            Task::Record(time) => {
+                _ = time.set(self.stopped_at.unwrap_or(Duration::from_nanos(self.timer.nanoseconds())))
+            }
+            Task::Transfer(transfer) if context.is_running() => {
+                transfer.run(&self.device.executor);
+                return Stage::Copying(
+                    self.timer.start_transfer(&self.memory, self.device.time_transfer(&transfer)),
+                );
+            }
+            Task::Launch(checked) if context.is_running() => {
+                let numbers = (self.device.number_launch(), None);
+                let (launch, started) =
+                    checked.start(self.device, numbers, self.memory.clone(), context.system());
+                return match self.timer.start(launch) {
+                    Ok(number) => Stage::Running(number, started),
+                    Err(outcome) => Self::end(started.finish(self.device, *outcome), context),
+                };
+            }
+            _ => {}
+        }
+        Stage::Ended(None)
+    }
+
+    /// Moves time on until a launch or a copy ends.
+    fn advance(&mut self, members: &mut [Member]) {
+        let ends = members
+            .iter()
+            .filter_map(|member| if let Stage::Copying(end) = member.stage { Some(end) } else { None });
+        let Some((ended, outcome)) = self.timer.advance(ends.min(), &|_| false) else { return };
+        let own = members
+            .iter_mut()
+            .find(|member| matches!(member.stage, Stage::Running(number, _) if number == ended));
+        if let Some(member) = own
+            && let Stage::Running(_, started) = std::mem::replace(&mut member.stage, Stage::Ended(None))
+        {
+            member.stage = Self::end(started.finish(self.device, outcome), &member.context);
+        }
+    }
+
+    fn end(finished: Finished, context: &Context) -> Stage {
+        finished.fault().cloned().into_iter().for_each(|fault| context.take_fault(fault));
+        Stage::Ended(Some(finished))
+    }
+}

@@ -1,0 +1,141 @@
+//! What ptxas can prove of each register: that all lanes agree on it, and how many of its low bits are 0.
+//!
+//! Both start from the best case and only get worse, so each instruction is looked at a bounded number of times.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+use warpstep_frontend::{Function, Instruction, Operand, Space, Symbol};
+
+use super::recipes::{is_launch_constant, space, special};
+use super::regions::parted;
+use crate::KernelLayout;
+use crate::translate::visit_registers;
+
+/// No access is wider than 16 bytes.
+const MOST_ZEROS: u32 = 4;
+
+#[derive(Clone)]
+pub(super) struct Known {
+    /// How many instructions write it, and which read it.
+    pub writes: u32,
+    pub readers: SmallVec<[u32; 2]>,
+    pub is_uniform: bool,
+    pub zeros: u32,
+}
+
+pub(super) struct Analysis<'a> {
+    pub registers: Vec<Known>,
+    layout: &'a KernelLayout,
+    is_kernel: bool,
+}
+
+fn zeros(number: i64) -> u32 {
+    number.trailing_zeros().min(MOST_ZEROS)
+}
+
+impl<'a> Analysis<'a> {
+    pub fn of(function: &Function, body: &[Instruction], layout: &'a KernelLayout) -> Self {
+        let best = Known { writes: 0, readers: SmallVec::new(), is_uniform: true, zeros: MOST_ZEROS };
+        let mut this =
+            Self { registers: vec![best; function.registers.len()], layout, is_kernel: function.is_kernel };
+        for (index, instruction) in (0..).zip(body) {
+            visit_registers(instruction, |register, written| {
+                match &mut this.registers[register.0 as usize] {
+                    known if written => known.writes += 1,
+                    known => known.readers.push(index),
+                }
+            });
+        }
+        // Those are the function's parameters.
+        for known in this.registers.iter_mut().filter(|known| known.writes == 0) {
+            (known.is_uniform, known.zeros) = (false, 0);
+        }
+        let mut work: Vec<u32> = (0..body.len() as u32).rev().collect();
+        while let Some(index) = work.pop() {
+            let instruction = &body[index as usize];
+            this.lower(
+                instruction,
+                (this.gives_uniform(instruction), this.gives_zeros(instruction)),
+                1,
+                &mut work,
+            );
+            // What only some lanes set again is no longer the same for all.
+            let apart: Range<usize> =
+                if this.diverges(instruction) { parted(body, index as usize) } else { 0..0 };
+            body[apart].iter().for_each(|inner| this.lower(inner, (false, MOST_ZEROS), 2, &mut work));
+        }
+        this
+    }
+
+    /// Whether an instruction is a branch on which lanes may disagree.
+    pub fn diverges(&self, instruction: &Instruction) -> bool {
+        let varies =
+            |(guard, _): (warpstep_frontend::RegisterId, bool)| !self.registers[guard.0 as usize].is_uniform;
+        instruction.opcode == "bra" && instruction.guard.is_some_and(varies)
+    }
+
+    /// The low bits of an operand that are 0.
+    pub fn zeros(&self, operand: &Operand) -> u32 {
+        match *operand {
+            Operand::Register(register) => self.registers[register.0 as usize].zeros,
+            Operand::Integer(number) => zeros(number),
+            Operand::Symbol(Symbol::Variable(id), offset) => {
+                self.layout.shared.get(&id).map_or(0, |&start| zeros(i64::from(start) + offset))
+            }
+            _ => 0,
+        }
+    }
+
+    /// Takes in what an instruction gives those of its results that have at least so many `writes`.
+    fn lower(
+        &mut self,
+        instruction: &Instruction,
+        (is_uniform, zeros): (bool, u32),
+        writes: u32,
+        work: &mut Vec<u32>,
+    ) {
+        visit_registers(instruction, |register, written| {
+            let known = &mut self.registers[register.0 as usize];
+            if written && known.writes >= writes && (known.is_uniform && !is_uniform || zeros < known.zeros) {
+                (known.is_uniform, known.zeros) = (known.is_uniform && is_uniform, known.zeros.min(zeros));
+                work.extend(&known.readers);
+            }
+        });
+    }
+
+    fn gives_uniform(&self, instruction: &Instruction) -> bool {
+        let mut is_uniform = match (space(instruction), special(instruction)) {
+            (_, Some(name)) => is_launch_constant(name) || name.starts_with("ctaid"),
+            (Some(Space::Param), _) => self.is_kernel,
+            (Some(Space::Const), _) => true,
+            _ => {
+                let is_access = |operand: &Operand| {
+                    matches!(operand, Operand::Address(..) | Operand::Tuple(_) | Operand::List(_))
+                };
+                !instruction.operands.iter().any(is_access)
+            }
+        };
+        visit_registers(instruction, |register, written| {
+            is_uniform &= written || self.registers[register.0 as usize].is_uniform;
+        });
+        is_uniform
+    }
+
+    fn gives_zeros(&self, instruction: &Instruction) -> u32 {
+        let of =
+            |position: usize| instruction.operands.get(position).map_or(0, |operand| self.zeros(operand));
+        let zeros = match (instruction.opcode, instruction.operands.get(2)) {
+            _ if instruction.modifiers.contains(&"hi") => 0,
+            ("mov" | "cvt" | "neg", _) => of(1),
+            ("add" | "sub" | "or" | "xor" | "selp" | "min" | "max", _) => of(1).min(of(2)),
+            ("and", _) => of(1).max(of(2)),
+            ("mul", _) => of(1) + of(2),
+            ("mad", _) => (of(1) + of(2)).min(of(3)),
+            ("shl", Some(&Operand::Integer(by))) => of(1) + by.clamp(0, 4) as u32,
+            ("shl", _) => of(1),
+            _ => 0,
+        };
+        zeros.min(MOST_ZEROS)
+    }
+}

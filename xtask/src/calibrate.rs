@@ -1,0 +1,294 @@
+//! `cargo xtask calibrate`: describes this machine's GPU from microbenchmarks.
+//!
+//! A microbenchmark measures more than one key: a chain of loads also has its address arithmetic, for example. So
+//! each is also simulated, and its key is moved until the two agree.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+use rayon::prelude::*;
+
+use crate::correlate::error;
+use crate::install::Build;
+use crate::nsight::{self, CYCLES, Caches};
+use crate::process::Finished;
+use crate::simulator::Simulator;
+use crate::toolkit::Toolkit;
+use crate::{checkout, programs};
+
+/// Each microbenchmark that decides keys, which all get one value. None depends much on a key of a later row.
+const KEYS: &[(&str, &[&str])] = &[
+    ("int.interval", &["operations.int.interval"]),
+    ("int.latency", &["operations.int.latency"]),
+    ("int_multiply.interval", &["operations.int_multiply.interval"]),
+    ("int_multiply.latency", &["operations.int_multiply.latency"]),
+    ("multiply_high.interval", &["operations.wide_multiply.interval"]),
+    ("fp16.interval", &["operations.fp16.interval"]),
+    ("fp16.latency", &["operations.fp16.latency"]),
+    ("fp32.interval", &["operations.fp32.interval"]),
+    ("fp32.latency", &["operations.fp32.latency"]),
+    ("fp64.interval", &["operations.fp64.interval"]),
+    ("fp64.latency", &["operations.fp64.latency"]),
+    ("sfu.interval", &["operations.sfu.interval"]),
+    ("sfu.latency", &["operations.sfu.latency"]),
+    ("tensor.interval", &["operations.tensor.interval"]),
+    ("tensor.latency", &["operations.tensor.latency"]),
+    ("shuffle.latency", &["operations.shuffle.latency"]),
+    ("loop.1", &["core.jump_latency"]),
+    ("divide.latency", &["operations.reconverge.latency"]),
+    ("branch.apart", &["core.divergence_latency"]),
+    ("barrier.1", &["operations.barrier.latency"]),
+    ("barrier.32", &["core.barrier_interval"]),
+    ("fence.latency", &["operations.fence.latency"]),
+    ("shared.latency", &["operations.shared.latency"]),
+    ("shared_atomic.latency", &["operations.shared_atomic.latency"]),
+    ("constant.latency", &["operations.constant.latency"]),
+    (
+        "l1.latency",
+        &[
+            "operations.load.latency",
+            "operations.strong_load.latency",
+            "operations.store.latency",
+            "operations.atomic.latency",
+            "operations.async_copy.latency",
+        ],
+    ),
+    ("shared.store.conflicts.one_warp", &["core.pass_interval"]),
+    ("l1.lines", &["l1.lines_per_cycle"]),
+    ("atomic.one_line", &["l2.clock_khz"]),
+    ("atomic.one_float", &["l2.atomic_latency"]),
+    ("sm.scatter", &["crossbar.mask_flits"]),
+    ("l2.near", &["l2.latency"]),
+    ("l2.after_copy", &["l2.far_latency"]),
+    ("dram.latency", &["dram.latency"]),
+    ("dram.gather", &["dram.timing.rrd"]),
+    ("dram.slowest_of_8", &["dram.timing.rfc"]),
+    ("dram.latency", &["dram.latency"]),
+    ("launch.waves.32", &["launch.block_latency"]),
+    ("launch.waves.1024", &["launch.warp_interval"]),
+    ("launch.store", &["launch.latency"]),
+    ("l2.one_word.write", &["l1.write_merge_cycles"]),
+    ("launch.blocks.128", &["launch.clock_khz"]),
+];
+
+/// The preset to start from, by the least capability that it suits.
+const BASES: [(i64, &str); 5] = [(90, "h100"), (86, "rtx3070"), (80, "a100"), (75, "rtx2060"), (0, "v100")];
+
+/// What starts the names of the driver's own facts.
+const DEVICE: &str = "device.";
+/// The most simulations for one key, and the error in percent that is good enough to stop at.
+const MOST_TRIES: usize = 8;
+const CLOSE_ENOUGH: f64 = 0.3;
+
+/// The command line.
+#[derive(Args)]
+pub struct Options {
+    /// Where to write the GPU's description [default: target/calibrated.toml].
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Take the measurements from this file, such as benches/recordings/h100-micro.txt, and need no GPU.
+    #[arg(long, value_name = "FILE")]
+    recording: Option<PathBuf>,
+    /// Only measure, and write the recording.
+    #[arg(long, requires = "recording")]
+    record: bool,
+    /// Use the warpstep installed here instead of this checkout.
+    #[arg(long, value_name = "DIR")]
+    prefix: Option<PathBuf>,
+}
+
+/// Names, each with the text of its value.
+type Measurements = Vec<(String, String)>;
+
+fn parse(lines: impl Iterator<Item = impl AsRef<str>>) -> Measurements {
+    let split = |line: &str| {
+        line.split_once('=')
+            .map(|(name, value)| (name.trim_matches([' ', '\t', '\u{feff}']).into(), value.trim().into()))
+    };
+    lines.filter_map(|line| split(line.as_ref())).collect()
+}
+
+/// What the program has printed, with the cycles in place of each reference to a launch.
+fn resolve(finished: &Finished, cycles: &[u64]) -> Result<Measurements> {
+    let mut measurements = parse(finished.lines()?);
+    for (name, value) in &mut measurements {
+        if let Some(launch) = value.strip_prefix("launch ") {
+            *value = cycles
+                .get(launch.parse::<usize>()?)
+                .with_context(|| format!("{name} was not timed"))?
+                .to_string();
+        }
+    }
+    Ok(measurements)
+}
+
+fn measure(toolkit: &Toolkit) -> Result<Measurements> {
+    let (program, libraries) = (
+        programs::build(toolkit, "micro", "micro", programs::Arch::Native)?.executable,
+        toolkit.library_path()?,
+    );
+    let (finished, launches) = nsight::profile((&program, &[]), Some(&libraries), &[CYCLES], Caches::Warm)?;
+    resolve(&finished, &launches.iter().map(|launch| launch.count(CYCLES)).collect::<Result<Vec<_>>>()?)
+}
+
+/// Writes a description of the GPU, and prints how well it predicts each microbenchmark.
+pub fn calibrate(options: &Options) -> Result<()> {
+    let toolkit = Toolkit::find_or_fetch()?;
+    let measurements = match (&options.recording, options.record) {
+        (Some(file), false) => parse(
+            fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?.lines(),
+        ),
+        (Some(file), true) => {
+            let text: String =
+                measure(&toolkit)?.iter().map(|(name, value)| format!("{name} = {value}\n")).collect();
+            return fs::write(file, text).with_context(|| format!("cannot write {}", file.display()));
+        }
+        (None, _) => measure(&toolkit)?,
+    };
+    let number = |wanted: &str| {
+        let found = measurements
+            .iter()
+            .find(|(name, _)| name == wanted)
+            .and_then(|(_, value)| value.parse::<f64>().ok());
+        found.with_context(|| format!("the measurements have no number for {wanted}"))
+    };
+    let capability = number("device.capability")? as i64;
+    let (_, base) =
+        BASES.into_iter().find(|&(least, _)| capability >= least).context("the capability is negative")?;
+    let installed =
+        options.prefix.as_deref().map_or_else(|| Simulator::install(&Build::product()), Simulator::at)?;
+    let start = installed.describe(base)?;
+    let mut draft = Draft {
+        simulator: installed.timing(base, &toolkit)?,
+        program: programs::build(&toolkit, "micro", "micro", programs::Arch::Sm(capability))?.executable,
+        keys: BTreeMap::new(),
+    };
+    for (key, value) in
+        measurements.iter().filter_map(|(name, value)| Some((name.strip_prefix(DEVICE)?, value)))
+    {
+        let (key, value) = match key {
+            "memory_bus_bits" => {
+                ("dram.channels", (value.parse::<i64>()? / start.integer("dram.channel_bits")?).to_string())
+            }
+            _ => (key, value.clone()),
+        };
+        draft.keys.insert(key.into(), (value, "the driver"));
+    }
+    draft
+        .keys
+        .insert("crossbar.clock_khz".into(), (number("device.sm_clock_khz")?.to_string(), "the driver"));
+    for &(name, keys) in KEYS {
+        eprintln!("fitting {} to {name}", keys[0]);
+        let mut simulate = |value: i64| {
+            draft.set(keys, value, name);
+            draft.simulate(name)
+        };
+        let best = fit(start.integer(keys[0])?, number(name)?, &mut simulate)?;
+        draft.set(keys, best, name);
+    }
+    let output = options.output.clone().unwrap_or_else(|| checkout::target().join("calibrated.toml"));
+    draft.write(base, &output)?;
+
+    let names: Vec<_> =
+        measurements.iter().map(|(name, _)| name).filter(|name| !name.starts_with(DEVICE)).collect();
+    let simulated: Vec<f64> = names.par_iter().map(|name| draft.simulate(name)).collect::<Result<_>>()?;
+    println!("| microbenchmark | measured | simulated | error | |\n|---|--:|--:|--:|---|");
+    for (name, simulated) in names.into_iter().zip(simulated) {
+        let (measured, note) =
+            (number(name)?, if KEYS.iter().any(|row| row.0 == name) { "fitted" } else { "" });
+        println!(
+            "| {name} | {measured:.1} | {simulated:.1} | {:+.0}% | {note} |",
+            error(simulated, measured)
+        );
+    }
+    println!("\nUse it with: warpstep run --timing --gpu {}", output.display());
+    Ok(())
+}
+
+/// A preset with changes.
+struct Draft {
+    simulator: Simulator,
+    program: PathBuf,
+    /// Each value, and where it is from.
+    keys: BTreeMap<String, (String, &'static str)>,
+}
+
+impl Draft {
+    fn set(&mut self, keys: &[&str], value: i64, source: &'static str) {
+        self.keys.extend(keys.iter().map(|&key| (key.into(), (value.to_string(), source))));
+    }
+
+    fn simulate(&self, name: &str) -> Result<f64> {
+        let changes = self.keys.iter().map(|(key, (value, _))| format!("--set={key}={value}"));
+        let simulator = changes.fold(self.simulator.clone(), |simulator, change| simulator.with(&change));
+        let (finished, launches) = simulator.launches(&self.program, &[name])?;
+        let printed =
+            resolve(&finished, &launches.iter().filter_map(|launch| launch.cycles).collect::<Vec<_>>())?;
+        Ok(printed
+            .iter()
+            .find(|(printed, _)| printed == name)
+            .with_context(|| format!("{name} printed nothing"))?
+            .1
+            .parse()?)
+    }
+
+    fn write(&self, base: &str, file: &Path) -> Result<()> {
+        let lines = self
+            .keys
+            .iter()
+            .map(|(key, (value, source))| format!("{:<48}# {source}\n", format!("{key} = {value} ")));
+        let head = format!(
+            "# Written by `cargo xtask calibrate`. Each value names its source.\nextends = \"{base}\"\n\n"
+        );
+        fs::write(file, head + &lines.collect::<String>())
+            .with_context(|| format!("cannot write {}", file.display()))
+    }
+}
+
+/// The whole number for which `simulate` comes closest to `wanted`, by the secant method. Of equally good ones the
+/// first counts, so a key that makes no difference stays at `start`. Steps are kept to about half or double.
+fn fit(start: i64, wanted: f64, simulate: &mut dyn FnMut(i64) -> Result<f64>) -> Result<i64> {
+    ensure!(wanted > 0.0, "a measurement is {wanted}");
+    let mut tries = vec![(start, error(simulate(start)?, wanted))];
+    while tries.len() < MOST_TRIES && tries[0].1.abs() > CLOSE_ENOUGH {
+        let ((best, miss), second) = (tries[0], tries.get(1).filter(|second| second.1 != tries[0].1));
+        let step = second.map_or(1.0 + best as f64 / 8.0, |&(other, other_miss)| {
+            miss * (best - other) as f64 / (other_miss - miss)
+        });
+        let next = (best + step.round() as i64).clamp((best + 1) / 2, 2 * best + 64);
+        if tries.iter().any(|&(tried, _)| tried == next) {
+            break;
+        }
+        tries.push((next, error(simulate(next)?, wanted)));
+        tries.sort_by(|a, b| a.1.abs().total_cmp(&b.1.abs()));
+    }
+    Ok(tries[0].0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_found_from_either_side_whether_it_adds_or_divides() {
+        for start in [1, 40, 300] {
+            assert_eq!(
+                fit(start, 110.0, &mut |latency| Ok(10.0 + 2.0 * latency as f64)).unwrap(),
+                50,
+                "from {start}"
+            );
+        }
+        let clock = fit(1_000_000, 50.0, &mut |clock| Ok(80e6 / clock as f64)).unwrap();
+        assert!((1_590_000..1_610_000).contains(&clock), "{clock}");
+        assert_eq!(fit(7, 50.0, &mut |_| Ok(20.0)).unwrap(), 7);
+    }
+
+    #[test]
+    fn the_recording_has_every_microbenchmark_that_decides_a_key() {
+        let recorded = parse(include_str!("../../benches/recordings/h100-micro.txt").lines());
+        assert!(KEYS.iter().all(|(wanted, _)| recorded.iter().any(|(name, _)| name == wanted)));
+    }
+}
