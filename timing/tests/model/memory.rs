@@ -91,10 +91,10 @@ fn the_l1_cache_is_bound_by_its_banks_or_by_its_tags() {
 
 #[test]
 fn the_far_half_of_the_l2_cache_is_slower_until_the_near_one_has_a_copy() {
-    let (gpu, kernel) = (plain(&["l2.far_latency=70", "l2.cache.fetch_sectors=1"]), |class| Kernel {
-        addresses: &|at| vec![at.turn * 512],
-        ..Kernel::of(&[op(class, 1, &[1])], 80)
-    });
+    let (gpu, kernel) =
+        (plain(&["l2.far_latency=70", "l2.interleave_bytes=512", "l2.cache.fetch_sectors=1"]), |class| {
+            Kernel { addresses: &|at| vec![at.turn * 512], ..Kernel::of(&[op(class, 1, &[1])], 80) }
+        });
     let mut model = Model::new(&gpu);
     model.start_transfer(Transfer { bytes: 0, from: None, to: Some(0..80 * 512), crosses_link: true });
     let [first, second, atomic] =
@@ -220,7 +220,7 @@ fn lru_keeps_a_line_that_is_in_use_and_fifo_does_not() {
 #[test]
 fn scrambling_spreads_a_stride_that_meets_one_slice() {
     let pace = |hash| {
-        let addresses = &|at: At| lanes((at.turn * 64 + at.warp) * 4 * 512, 4);
+        let addresses = &|at: At| lanes((at.turn * 64 + at.warp) * 4 * 256, 4);
         let kernel = Kernel { blocks: 2, warps: 32, addresses, ..Kernel::of(&[op(Load, 1, &[])], 40) };
         kernel.pace(&plain(&[
             "sms=2",

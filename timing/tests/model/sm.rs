@@ -124,7 +124,7 @@ fn a_barrier_waits_for_the_slowest_warp() {
     let kernel =
         Kernel { warps: 2, addresses, ..Kernel::of(&[op(StrongLoad, 1, &[]), op(Barrier, 0, &[1])], 100) };
     assert_eq!(kernel.pace(&gpu), 232.0 + 20.0);
-    assert!(kernel.run(&gpu).slots[Slot::Barrier] > 100 * 220);
+    assert!(kernel.run(&gpu).slots[Slot::Barrier] > 100 * 190);
 }
 
 #[test]

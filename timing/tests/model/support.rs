@@ -27,6 +27,9 @@ pub fn plain(changes: &[&str]) -> Gpu {
         "crossbar.mask_flits=0",
         "crossbar.merge_cycles=0",
         "l2.far_latency=0",
+        "l2.latency=100",
+        "l2.interleave_bytes=256",
+        "dram.timing.rrd=4",
         "dram.timing.rfc=0",
         "instruction_cache.perfect=true",
     ];
