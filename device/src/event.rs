@@ -6,7 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::graph::Mark;
-use crate::queue::Ticket;
+use crate::queue::{Lane, Ticket};
 use crate::{Context, Error, Result};
 
 /// A point in a stream that the host or other streams can wait for.
@@ -28,6 +28,7 @@ pub(crate) enum Latest {
 #[derive(Clone)]
 pub(crate) struct Record {
     context: Arc<Context>,
+    lane: Lane,
     ticket: Ticket,
     /// Set when it is reached.
     time: Arc<OnceLock<Duration>>,
@@ -41,9 +42,9 @@ impl Event {
 
     /// Waits for the work before its latest record, if it has one.
     pub fn synchronize(&self) -> Result<()> {
-        let Some(Record { context, ticket, .. }) = self.record()? else { return Ok(()) };
+        let Some(Record { context, lane, ticket, .. }) = self.record()? else { return Ok(()) };
         context.check_captures()?;
-        context.device().queue.wait(|job, _| job == ticket)?;
+        context.device().queue.wait_through(lane, ticket)?;
         context.device().pools.note_wait();
         context.report()
     }
@@ -68,8 +69,13 @@ impl Event {
         Ok(1e3 * (to.saturating_sub(from).as_secs_f32() - from.saturating_sub(to).as_secs_f32()))
     }
 
-    pub(crate) fn note_record(&self, context: Arc<Context>, ticket: Ticket, time: Arc<OnceLock<Duration>>) {
-        *self.latest.lock() = Latest::Stream(Record { context, ticket, time });
+    pub(crate) fn note_record(
+        &self,
+        context: Arc<Context>,
+        (lane, ticket): (Lane, Ticket),
+        time: Arc<OnceLock<Duration>>,
+    ) {
+        *self.latest.lock() = Latest::Stream(Record { context, lane, ticket, time });
     }
 
     /// The job that its latest record is.

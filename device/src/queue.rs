@@ -302,6 +302,11 @@ impl Queue {
         Ok(())
     }
 
+    /// Waits for a lane's job. Naming the jobs before it too lets this thread run them.
+    pub fn wait_through(self: &Arc<Self>, lane: Lane, ticket: Ticket) -> Result<()> {
+        self.wait(|job, other| job <= ticket && lane.follows(other))
+    }
+
     /// Waits until every job has ended or is waiting for something that may never come.
     pub fn settle(self: &Arc<Self>) {
         self.catch_up(true);

@@ -85,7 +85,7 @@ impl Stream {
                 // A host function could not wait for it.
                 self.queue().refuse_in_job()?;
                 let ticket = self.perform_later(Nature::Quick, Work::Transfer(transfer));
-                self.queue().wait(|job, _| job == ticket)
+                self.queue().wait_through(self.lane, ticket)
             }
             Some(work @ Work::Launch(_)) if self.context.device().blocks_launches => {
                 self.start(work).and_then(|()| self.synchronize())
@@ -283,7 +283,7 @@ impl Stream {
                 let time = Arc::new(OnceLock::new());
                 let (reached, device) = (time.clone(), context.shared_device());
                 let ticket = self.enqueue(Nature::Quick, move |turn| _ = reached.set(device.time_in(turn)));
-                event.note_record(context.clone(), ticket, time);
+                event.note_record(context.clone(), (self.lane, ticket), time);
             }
             Work::Wait(event) => {
                 event.ticket().into_iter().for_each(|ticket| _ = self.enqueue(Nature::After(ticket), |_| {}))

@@ -86,8 +86,11 @@ pub struct DriverCopy<End, Size> {
 pub type DriverCopy2d = DriverCopy<DriverEnd2d, [u64; 2]>;
 pub type DriverCopy3d<P = Pointer> = DriverCopy<DriverEnd3d<P>, Extent>;
 
-/// A copy's destination and source, each with whether it is on the host, and its size.
-fn described(copy: &Transfer) -> Result<([(Pitched<u64>, bool); 2], Extent)> {
+/// One end of a copy, and whether it is on the host.
+type DescribedEnd = (Pitched<u64>, bool);
+
+/// A copy's destination and source, and its size.
+fn described(copy: &Transfer) -> Result<([DescribedEnd; 2], Extent)> {
     let ((to, extent), from) = (copy.destination(), copy.source().map_err(|_| Code::InvalidValue)?);
     let pitched = |Rows { start, pitch, slice_height }| {
         let pitch = if pitch == u64::MAX { extent.width } else { pitch };
