@@ -73,7 +73,7 @@ impl Selection {
         settings.max_capability = self.max_capability.or(settings.max_capability);
         settings.extractor = self.extractor.or(settings.extractor);
         settings.cdp |= self.cdp;
-        Ok(settings.with_configured_loading()?)
+        Ok(settings)
     }
 }
 
@@ -87,7 +87,7 @@ impl Options {
         settings.code = self.code.map(path::absolute).transpose()?.or(settings.code);
         settings.compiler()?;
         settings.gpus = self.gpus.or(settings.gpus);
-        let gpu = settings.resolve_all()?.swap_remove(0);
+        let (_, gpu) = settings.resolve_all()?.swap_remove(0);
         if let Some(path) = self.stats {
             start_statistics(&path, &gpu)?;
             settings.stats = Some(path::absolute(path)?);

@@ -79,28 +79,29 @@ impl Device {
     pub fn all(settings: &Settings, console: Arc<dyn Console>) -> Result<Vec<Arc<Self>>> {
         let (gpus, places) = (settings.resolve_all()?, Place::visible(settings)?);
         let chosen: Vec<_> = places.into_iter().map(|place| (place, &gpus[place.index()])).collect();
-        let (first, prints) = (chosen[0].1, settings.drop_in && settings.timing);
+        let ((first_settings, first), prints) = (chosen[0].1, settings.drop_in && settings.timing);
         let threads = settings.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get);
         if prints {
             console.print(drop_in::OPENING.as_bytes());
         }
-        let read = |path| Edit::read(path, &Loader::new(settings, first, console.clone())).map(Arc::new);
+        let read =
+            |path| Edit::read(path, &*Loader::new(first_settings, first, console.clone())?).map(Arc::new);
         let edit = settings.kernel_file.as_deref().map(read).transpose()?;
-        let memory = Arc::new(Memory::new(chosen.iter().map(|(_, gpu)| gpu.memory_bytes))?);
+        let memory = Arc::new(Memory::new(chosen.iter().map(|(_, (_, gpu))| gpu.memory_bytes))?);
         let statistics =
             settings.stats.as_deref().map(|path| Statistics::new(path, first).map(Arc::new)).transpose()?;
         let (executor, queue) = (Arc::new(Executor::new(threads)), Queue::new(console.clone()));
         let compiler = settings.compiler()?;
         let (pools, captures, launches): (Arc<_>, Arc<_>, Arc<_>) = Default::default();
-        let create = |(ordinal, (place, gpu)): (u32, (Place, &Gpu))| {
+        let create = |(ordinal, (place, (settings, gpu))): (u32, (Place, &(Settings, Gpu)))| {
             if settings.timing && !gpu.unmodelled.is_empty() {
                 console.warn(&format!("{}: not modelled: {}", gpu.preset, gpu.unmodelled.join(", ")));
             }
-            Arc::new(Self {
+            Ok(Arc::new(Self {
                 gpu: gpu.clone(),
                 ordinal,
                 place,
-                loader: Loader::new(settings, gpu, console.clone()),
+                loader: Loader::new(settings, gpu, console.clone())?,
                 clock: Clock::new(gpu, settings.timing),
                 paused_at: Mutex::default(),
                 graph_pool: OnceLock::new(),
@@ -116,9 +117,9 @@ impl Device {
                 console: console.clone(),
                 launches: Arc::clone(&launches),
                 statistics: statistics.clone(),
-            })
+            }))
         };
-        Ok((0..).zip(chosen).map(create).collect())
+        (0..).zip(chosen).map(create).collect()
     }
 
     /// Its description.

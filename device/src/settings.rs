@@ -144,11 +144,11 @@ impl Settings {
             settings.timing = chosen_timing()?.unwrap_or(functional != Some(true));
             (settings.gpu, settings.drop_in) = (Some(GPGPUSIM_CONFIG.into()), true);
         }
-        settings.with_configured_loading()
+        Ok(settings)
     }
 
-    /// If the GPU is a `gpgpusim.config`, takes from it the rules for loading that are not chosen already.
-    pub fn with_configured_loading(mut self) -> Result<Self> {
+    /// If the first GPU is a `gpgpusim.config`, takes from it the rules for loading that are not chosen already.
+    pub(crate) fn with_configured_loading(mut self) -> Result<Self> {
         const PTXPLUS: &str = "-gpgpu_ptx_convert_to_ptxplus";
         let Some(path) = self.gpgpusim_config() else { return Ok(self) };
         let file = OptionFile::read(path)?;
@@ -201,23 +201,25 @@ impl Settings {
         self.gpus.map_or(1 + self.other_gpus.len(), NonZeroUsize::get)
     }
 
-    /// Each of the GPUs, visible or not.
-    pub fn resolve_all(&self) -> Result<Vec<Gpu>> {
+    /// Each of the GPUs, visible or not, with the settings that have it as their first.
+    pub fn resolve_all(&self) -> Result<Vec<(Self, Gpu)>> {
         let (count, named) = (self.count(), 1 + self.other_gpus.len());
         if !(named..=MAX_GPUS).contains(&count) {
             return Err(Error::Settings(format!(
                 "--gpus must be from {named}, as many as are named, to {MAX_GPUS}"
             )));
         }
-        let other = |gpu: &String| Self { gpu: Some(gpu.clone()), ..self.clone() }.resolve();
-        let mut gpus: Vec<_> =
-            [self.resolve()].into_iter().chain(self.other_gpus.iter().map(other)).collect::<Result<_>>()?;
+        let others = self.other_gpus.iter().map(|gpu| Self { gpu: Some(gpu.clone()), ..self.clone() });
+        let resolved =
+            [self.clone()].into_iter().chain(others).map(|own| own.resolve().map(|gpu| (own, gpu)));
+        let mut gpus = resolved.collect::<Result<Vec<_>>>()?;
         gpus.resize(count, gpus[named - 1].clone());
         Ok(gpus)
     }
 
     /// The first GPU that these settings describe, or why this build cannot honour them.
     pub fn resolve(&self) -> Result<Gpu> {
+        self.clone().with_configured_loading()?;
         let changes: Vec<&str> = self.overrides.iter().map(String::as_str).collect();
         let gpu = Gpu::load(self.gpu.as_deref().unwrap_or(DEFAULT_PRESET), &changes)?;
         if self.threads.is_some_and(|threads| threads.get() > MAX_THREADS) {

@@ -179,6 +179,19 @@ void links() {
   OK(cuLinkDestroy(link));
 }
 
+// The environment names a static library of callee.cu.
+void archives() {
+  CUlinkState link;
+  CUmodule module;
+  CUfunction show;
+  void *image;
+  start();
+  OK(cuLinkCreate(0, nullptr, nullptr, &link));
+  OK(cuLinkAddFile(link, CU_JIT_INPUT_LIBRARY, getenv("ARCHIVE"), 0, nullptr, nullptr) || cuLinkComplete(link, &image, nullptr));
+  OK(cuModuleLoadData(&module, image) || cuModuleGetFunction(&show, module, "show_offset"));
+  OK(cuLaunchKernel(show, 1, 1, 1, 1, 1, 1, 0, nullptr, nullptr, nullptr) || cuCtxSynchronize());
+}
+
 void lookups() {
   CUdriverProcAddressQueryResult found;
   auto find = [&](const char *name, int version, int flags) {
@@ -269,5 +282,6 @@ int main(int argc, char **argv) {
   return run_scenario(argc, argv,
                       {{"contexts", contexts}, {"kernels", kernels}, {"boxes", boxes}, {"bad_images", bad_images},
                        {"one_instance", one_instance}, {"libraries", libraries}, {"links", links},
-                       {"lookups", lookups}, {"mappings", mappings}, {"words", words}, {"nulls", nulls}});
+                       {"lookups", lookups}, {"mappings", mappings}, {"words", words}, {"nulls", nulls},
+                       {"archives", archives}});
 }

@@ -22,6 +22,7 @@ const NEWEST_PTX: u32 = 9;
 /// What precedes each text in an image that the [`Linker`](super::Linker) made.
 pub(super) const OBJECT_MARK: &str = "\n// warpstep: linked object\n";
 const ELF_MAGIC: &[u8] = b"\x7fELF";
+const ARCHIVE_MAGIC: &[u8] = b"!<arch>\n";
 
 /// What a module's bytes hold for one device.
 pub(super) struct Contents {
@@ -92,11 +93,11 @@ impl Reader<'_> {
     pub fn texts(&self, image: &[u8]) -> Result<Vec<String>> {
         let modules = if image.starts_with(&fatbin::MAGIC) {
             vec![Embedded { fatbin: self.intact(Fatbin::parse(image))?, relocatable: true }]
-        } else if image.starts_with(b"!<arch>") {
+        } else if let Some(members) = image.strip_prefix(ARCHIVE_MAGIC) {
             let is_native = is_device_runtime(&String::from_utf8_lossy(image));
-            let refusal =
-                || Error::Unsupported(format!("{}: linking a static library is not supported", self.name));
-            return if is_native { Ok(Vec::new()) } else { Err(refusal()) };
+            let objects =
+                archive_members(members).filter(|member| !is_native && member.starts_with(ELF_MAGIC));
+            return Ok(objects.map(|object| self.texts(object)).collect::<Result<Vec<_>>>()?.concat());
         } else if !image.starts_with(ELF_MAGIC) {
             let text = as_text(image);
             return self.read(text.as_bytes(), &[]).map(|_| vec![text]);
@@ -209,6 +210,16 @@ impl Reader<'_> {
     pub fn intact<T>(&self, read: std::result::Result<T, fatbin::Error>) -> Result<T> {
         read.map_err(|error| Error::InvalidImage(format!("{}: {error}", self.name)))
     }
+}
+
+/// The files in a static library. Each has a header of 60 bytes, with its size in decimal, and starts at an even offset.
+fn archive_members(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let (header, after) = rest.split_at_checked(60)?;
+        let size: usize = str::from_utf8(&header[48..58]).ok()?.trim().parse().ok()?;
+        rest = after.get(size.next_multiple_of(2)..).unwrap_or_default();
+        Some(after.get(..size).unwrap_or(after))
+    })
 }
 
 /// A program may count the NUL that ends a text among its bytes.

@@ -17,7 +17,7 @@ pub struct Linker {
 }
 
 impl Linker {
-    /// Adds PTX text, or the selected PTX of a fatbin, a cubin or an object file.
+    /// Adds PTX text, or the selected PTX of a fatbin, a cubin, an object file or all of a static library.
     pub fn add(&mut self, device: &Device, input: &Library) -> Result<()> {
         for text in input.texts(&device.loader)? {
             self.texts.extend([OBJECT_MARK, &text]);

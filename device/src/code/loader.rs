@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::selection::Selector;
 use super::tools::{Cuobjdump, Ptxas};
-use crate::{Console, Extractor, Gpu, Settings};
+use crate::{Console, Extractor, Gpu, Result, Settings};
 
 pub(crate) struct Loader {
     pub(super) selector: Selector,
@@ -15,14 +15,15 @@ pub(crate) struct Loader {
 }
 
 impl Loader {
-    pub fn new(settings: &Settings, gpu: &Gpu, console: Arc<dyn Console>) -> Arc<Self> {
+    pub fn new(settings: &Settings, gpu: &Gpu, console: Arc<dyn Console>) -> Result<Arc<Self>> {
+        let settings = &settings.clone().with_configured_loading()?;
         let is_implied = settings.dump_file.is_some() || settings.dumped_binary.is_some();
         let uses_cuobjdump = settings.extractor.map_or(is_implied, |chosen| chosen == Extractor::Cuobjdump);
-        Arc::new(Self {
+        Ok(Arc::new(Self {
             selector: Selector::new(settings, gpu),
             cuobjdump: uses_cuobjdump.then(|| Cuobjdump::new(settings)),
             ptxas: Ptxas::new(settings, gpu),
             console,
-        })
+        }))
     }
 }

@@ -73,7 +73,7 @@ pub fn survey(
     let gpu = settings.resolve()?;
     let (name, binary) = (path.display().to_string(), path::absolute(path).ok());
     let reader =
-        Reader { name: &name, binary: binary.as_deref(), loader: &Loader::new(settings, &gpu, console) };
+        Reader { name: &name, binary: binary.as_deref(), loader: &*Loader::new(settings, &gpu, console)? };
     let found = if file.starts_with(&fatbin::MAGIC) {
         vec![Embedded { fatbin: reader.intact(Fatbin::parse(file))?, relocatable: false }]
     } else {

@@ -20,7 +20,7 @@ pub fn kernels_in(
     console: Arc<dyn Console>,
 ) -> Result<Vec<Arc<Kernel>>> {
     let (name, binary) = (path.display().to_string(), path::absolute(path).ok());
-    let loader = &Loader::new(settings, &settings.resolve()?, console);
+    let loader = &Loader::new(settings, &settings.resolve()?, console)?;
     let mut reader = Reader { name: &name, binary: None, loader };
     let embedded = match fatbin::find_in_elf(file) {
         Err(fatbin::Error::Elf(_)) => Vec::new(),

@@ -276,7 +276,10 @@ impl Transfer {
             // that the maker of the address or the registration vouched for. `fill` checked the alignment.
             unsafe {
                 match self.from {
-                    Source::Rows(from) => ptr::copy(locate(from) as *const u8, to as *mut u8, count),
+                    Source::Rows(from) if self.overlaps => {
+                        ptr::copy(locate(from) as *const u8, to as *mut u8, count)
+                    }
+                    Source::Rows(from) => copy_apart(locate(from) as *const u8, to as *mut u8, count),
                     Source::Pattern(Pattern::U8(value)) => ptr::write_bytes(to as *mut u8, value, count),
                     Source::Pattern(Pattern::U16(value)) => repeat(to as *mut u16, value, count),
                     Source::Pattern(Pattern::U32(value)) => repeat(to as *mut u32, value, count),
@@ -284,6 +287,19 @@ impl Transfer {
             }
             start += bytes;
         }
+    }
+}
+
+/// # Safety
+/// As for [`ptr::copy_nonoverlapping`].
+unsafe fn copy_apart(from: *const u8, to: *mut u8, bytes: usize) {
+    // The C library's way with long runs has half the speed when the destination is a little further into its host
+    // page than the source, as a large buffer from `malloc` is.
+    let is_aliased = (1..512).contains(&(to.addr().wrapping_sub(from.addr()) % 4096));
+    let run = if is_aliased { PIECE as usize } else { usize::MAX };
+    for start in (0..bytes).step_by(run) {
+        // SAFETY: it is a part of the whole.
+        unsafe { ptr::copy_nonoverlapping(from.add(start), to.add(start), run.min(bytes - start)) };
     }
 }
 

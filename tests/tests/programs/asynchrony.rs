@@ -87,3 +87,12 @@ fn cudas_variable_chooses_and_orders_the_gpus() {
     }
     finish(&mut warpstep(&["run", "--gpus", "1000000", "true"])).exits(1).says("--gpus must be from 1");
 }
+
+#[test]
+fn one_gpus_rules_for_loading_are_not_anothers() {
+    let file = tempfile::Builder::new().suffix(".config").tempfile().unwrap();
+    std::fs::write(&file, "-gpgpu_ptx_force_max_capability 75").unwrap();
+    let options = ["--gpu", file.path().to_str().unwrap(), "--gpu", "h100"];
+    recorded("held_stream", &options, ("CUDA_VISIBLE_DEVICES", "1")).0.is_clean();
+    recorded("held_stream", &options, ("CUDA_VISIBLE_DEVICES", "0")).0.says("cap: 75");
+}

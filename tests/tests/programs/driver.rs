@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::support::{MODES, build, cuda13, finish, libraries, run};
+use crate::support::{MODES, build, cuda13, finish, libraries, run, warpstep};
 
 pub static DRIVER: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = format!("-L{}", libraries().display());
@@ -64,4 +64,12 @@ fn memory_is_shown_where_it_is_mapped_and_only_there() {
 #[test]
 fn streams_wait_for_words_that_the_host_and_later_work_write() {
     run(&DRIVER, "words", &[]).is_clean();
+}
+
+#[test]
+fn a_static_library_can_be_linked() {
+    let archive = build(&cuda13(), "callee.cu", "callee.a", &["-lib", "-rdc=true"]);
+    finish(warpstep(&["run"]).arg(&*DRIVER).arg("archives").env("ARCHIVE", archive))
+        .is_clean()
+        .prints("offset 7\n");
 }
