@@ -78,7 +78,8 @@ impl Stream {
         match self.captures().offer(self.lane, work)? {
             None => Ok(()),
             Some(Work::Transfer(transfer)) if transfer.holds_host() => {
-                let is_behind = self.queue().has(|_, _| true);
+                // What a timed run does must not depend on how far the queue has got.
+                let is_behind = self.context.device().clock.is_simulated() || self.queue().has(|_, _| true);
                 if let Some(staged) = is_behind.then(|| transfer.staged()).flatten() {
                     return self.start(Work::Transfer(staged));
                 }
@@ -259,7 +260,8 @@ impl Stream {
             Work::Transfer(transfer) if overlaps => _ = gather(context, Task::Transfer(transfer)),
             Work::Record(event) if overlaps => {
                 let time = Arc::new(OnceLock::new());
-                event.note_record(context.clone(), gather(context, Task::Record(time.clone())), time);
+                let ticket = gather(context, Task::Record(time.clone()));
+                event.note_record(context.clone(), (self.lane, ticket), time);
             }
             Work::Wait(event) if overlaps => {
                 event.ticket().into_iter().for_each(|ticket| _ = gather(context, Task::Wait(ticket)))

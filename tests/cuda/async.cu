@@ -104,6 +104,8 @@ void paced() {
     int *data, n = 1000 << round % 3;
     OK(cudaMallocAsync(&data, 4 * n, stream) || cudaMemsetAsync(data, 0, 4 * n, stream));
     OK(cudaLaunchHostFunc(stream, [](void *) { usleep(pause); }, nullptr));
+    usleep(pause / 4);
+    OK(cudaMemcpyAsync(data, &round, 4, cudaMemcpyHostToDevice, stream));
     sweep<<<2, 64, 0, stream>>>(data, n);
     OK(cudaFreeAsync(data, stream));
     printf("%p\n", data);
