@@ -48,7 +48,8 @@ __global__ void matrix_vector(const float *matrix, const float *x, float *y, int
     if (lane == 0) y[row] = sum;
 }
 
-__global__ void sparse_by_warp(const int *starts, const int *columns, const float *values, const float *x, float *y) {
+__global__ void sparse_by_warp(const int *starts, const int *columns, const float *values, const float *x,
+                               float *y) {
     int row = thread_number() / 32, lane = threadIdx.x % 32;
     float sum = 0;
     for (int k = starts[row] + lane; k < starts[row + 1]; k += 32) sum += values[k] * x[columns[k]];
@@ -56,7 +57,8 @@ __global__ void sparse_by_warp(const int *starts, const int *columns, const floa
     if (lane == 0) y[row] = sum;
 }
 
-__global__ void sparse_padded(int rows, int width, const int *columns, const float *values, const float *x, float *y) {
+__global__ void sparse_padded(int rows, int width, const int *columns, const float *values, const float *x,
+                              float *y) {
     int row = thread_number();
     float sum = 0;
     for (int k = 0; k < width; k++) sum += values[k * rows + row] * x[columns[k * rows + row]];
@@ -108,19 +110,22 @@ template <int EACH, int DEPTH> __global__ void tensor_tiled(const half *a, const
             }
 #pragma unroll
             for (int i = 0; i < EACH * EACH; i++)
-                wmma::mma_sync(sums[i / EACH][i % EACH], left[i / EACH], right[i % EACH], sums[i / EACH][i % EACH]);
+                wmma::mma_sync(sums[i / EACH][i % EACH], left[i / EACH], right[i % EACH],
+                               sums[i / EACH][i % EACH]);
         }
         __syncthreads();
     }
 #pragma unroll
     for (int i = 0; i < EACH * EACH; i++) {
-        float *corner = c + (blockIdx.y * SIDE + y + i / EACH * 16) * n + blockIdx.x * SIDE + x + i % EACH * 16;
+        float *corner =
+            c + (blockIdx.y * SIDE + y + i / EACH * 16) * n + blockIdx.x * SIDE + x + i % EACH * 16;
         wmma::store_matrix_sync(corner, sums[i / EACH][i % EACH], n, wmma::mem_row_major);
     }
 }
 
 // A program that multiplies square matrices, with a block for each `tile` by `tile` elements.
-template <class T> auto product(void (*kernel)(const T *, const T *, float *, int), int n, int tile, dim3 block) {
+template <class T>
+auto product(void (*kernel)(const T *, const T *, float *, int), int n, int tile, dim3 block) {
     return [=] {
         Host<T> values = generate<T>(n * n, [](uint32_t i) { return T(random_between(1, i, -1, 1)); });
         Device<T> a(values), b(values);

@@ -22,7 +22,8 @@ __global__ void attract(const float4 *bodies, float4 *forces, int n) {
 #pragma unroll 8
         for (int i = 0; i < 128; i++) {
             float x = tile[i].x - own.x, y = tile[i].y - own.y, z = tile[i].z - own.z;
-            float inverse = rsqrtf(x * x + y * y + z * z + 0.01f), pull = tile[i].w * inverse * inverse * inverse;
+            float inverse = rsqrtf(x * x + y * y + z * z + 0.01f),
+                  pull = tile[i].w * inverse * inverse * inverse;
             force.x += pull * x, force.y += pull * y, force.z += pull * z;
         }
         __syncthreads();
@@ -54,7 +55,8 @@ __global__ void cube_roots(double *values, int steps) {
 inline void add_arithmetic() {
     programs["options"] = [] {
         constexpr int N = 1 << 20;
-        price_options<<<N / BLOCK, BLOCK>>>(Device<float>(floats(N)), Device<float>(floats(N)), Device<float>(N));
+        price_options<<<N / BLOCK, BLOCK>>>(Device<float>(floats(N)), Device<float>(floats(N)),
+                                            Device<float>(N));
     };
     programs["nbody"] = [] {
         constexpr int N = 3072;
@@ -64,7 +66,9 @@ inline void add_arithmetic() {
     programs["fourier"] = [] { fourier<false><<<512, BLOCK>>>(Device<float>(floats(512 * BLOCK)), 24); };
     programs["fourier_fast"] = [] { fourier<true><<<512, BLOCK>>>(Device<float>(floats(512 * BLOCK)), 100); };
     programs["normal_f64"] = [] { sample_normal<<<256, BLOCK>>>(Device<double>(256 * BLOCK), 16); };
-    programs["newton_f64"] = [] { cube_roots<<<512, BLOCK>>>(Device<double>(Host<double>(512 * BLOCK, 7.0)), 40); };
+    programs["newton_f64"] = [] {
+        cube_roots<<<512, BLOCK>>>(Device<double>(Host<double>(512 * BLOCK, 7.0)), 40);
+    };
 }
 
 }  // namespace kernels

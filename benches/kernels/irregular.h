@@ -25,7 +25,9 @@ __global__ void count_keys(const unsigned *all, unsigned *counts, unsigned mask)
 // Rounds of additions, rotations and exclusive ors.
 __global__ void digest(uint4 *all, int rounds) {
     uint4 s = all[thread_number()];
-    auto stir = [](unsigned &a, unsigned b, unsigned &d, int by) { a += b, d = __funnelshift_l(d ^ a, d ^ a, by); };
+    auto stir = [](unsigned &a, unsigned b, unsigned &d, int by) {
+        a += b, d = __funnelshift_l(d ^ a, d ^ a, by);
+    };
     for (int round = 0; round < rounds; round++)
         stir(s.x, s.y, s.w, 16), stir(s.z, s.w, s.y, 12), stir(s.x, s.y, s.w, 8), stir(s.z, s.w, s.y, 7);
     all[thread_number()] = s;
@@ -42,8 +44,10 @@ __global__ void search_sorted(const unsigned *sorted, int n, unsigned *queries) 
     int low = 0, high = n;
     while (low < high) {
         int middle = (low + high) / 2;
-        if (sorted[middle] < wanted) low = middle + 1;
-        else high = middle;
+        if (sorted[middle] < wanted)
+            low = middle + 1;
+        else
+            high = middle;
     }
     queries[thread_number()] = low;
 }
@@ -57,15 +61,18 @@ __global__ void find_roots(const unsigned *parents, unsigned *roots) {
 inline void add_irregular() {
     programs["hash_insert"] = [] {
         constexpr int N = 1 << 19;
-        insert_keys<<<N / BLOCK, BLOCK>>>(Device<unsigned>(keys(N)), Device<unsigned>(Host<unsigned>(2 * N)), 2 * N - 1);
+        insert_keys<<<N / BLOCK, BLOCK>>>(Device<unsigned>(keys(N)), Device<unsigned>(Host<unsigned>(2 * N)),
+                                          2 * N - 1);
     };
     programs["bloom"] = [] {
         constexpr int N = 1 << 18, WORDS = 300'007;
-        set_bloom_bits<<<N / BLOCK, BLOCK>>>(Device<unsigned>(keys(N)), Device<unsigned>(Host<unsigned>(WORDS)), WORDS);
+        set_bloom_bits<<<N / BLOCK, BLOCK>>>(Device<unsigned>(keys(N)),
+                                             Device<unsigned>(Host<unsigned>(WORDS)), WORDS);
     };
     programs["count_keys"] = [] {
         constexpr int N = 1 << 20, BINS = 16384;
-        count_keys<<<N / BLOCK, BLOCK>>>(Device<unsigned>(keys(N)), Device<unsigned>(Host<unsigned>(BINS)), BINS - 1);
+        count_keys<<<N / BLOCK, BLOCK>>>(Device<unsigned>(keys(N)), Device<unsigned>(Host<unsigned>(BINS)),
+                                         BINS - 1);
     };
     programs["digest"] = [] {
         constexpr int N = 1 << 17;
@@ -85,7 +92,8 @@ inline void add_irregular() {
     };
     programs["find_roots"] = [] {
         constexpr int N = 1 << 18;
-        Device<unsigned> parents(generate<unsigned>(N, [](uint32_t i) { return random_below(6, i, i); })), roots(N);
+        Device<unsigned> parents(generate<unsigned>(N, [](uint32_t i) { return random_below(6, i, i); })),
+            roots(N);
         find_roots<<<N / BLOCK, BLOCK>>>(parents, roots);
     };
 }

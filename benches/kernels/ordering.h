@@ -27,8 +27,10 @@ __global__ void merge_runs(const unsigned *from, unsigned *to, int run) {
     while (low < high) {
         int middle = (low + high) / 2;
         unsigned rival = from[other + middle];
-        if (rival < key || (rival == key && other < start)) low = middle + 1;
-        else high = middle;
+        if (rival < key || (rival == key && other < start))
+            low = middle + 1;
+        else
+            high = middle;
     }
     to[min(start, other) + i - start + low] = key;
 }
@@ -135,7 +137,9 @@ inline void add_ordering() {
         Device<unsigned> a(keys(N)), b(N);
         for (int run = 1; run < N; run *= 2, a.swap(b)) merge_runs<<<N / BLOCK, BLOCK>>>(a, b, run);
     };
-    programs["sort_insertion"] = [] { insertion<<<128, BLOCK>>>(Device<unsigned>(keys(128 * BLOCK * 24)), 24); };
+    programs["sort_insertion"] = [] {
+        insertion<<<128, BLOCK>>>(Device<unsigned>(keys(128 * BLOCK * 24)), 24);
+    };
     programs["scan_shuffles"] = [] {
         constexpr int N = 4 << 20;
         Device<unsigned> all(keys(N));

@@ -34,21 +34,25 @@ __global__ void transpose_naive(const float *from, float *to, int n) {
 template <int PADDING> __global__ void transpose_tiled(const float *from, float *to, int n) {
     __shared__ float tile[32][32 + PADDING];
     int tx = threadIdx.x, ty = threadIdx.y;
-    for (int j = 0; j < 32; j += 8) tile[ty + j][tx] = from[(blockIdx.y * 32 + ty + j) * n + blockIdx.x * 32 + tx];
+    for (int j = 0; j < 32; j += 8)
+        tile[ty + j][tx] = from[(blockIdx.y * 32 + ty + j) * n + blockIdx.x * 32 + tx];
     __syncthreads();
-    for (int j = 0; j < 32; j += 8) to[(blockIdx.x * 32 + ty + j) * n + blockIdx.y * 32 + tx] = tile[tx][ty + j];
+    for (int j = 0; j < 32; j += 8)
+        to[(blockIdx.x * 32 + ty + j) * n + blockIdx.y * 32 + tx] = tile[tx][ty + j];
 }
 
 __global__ void jacobi(const float *from, float *to, int n) {
     int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y, i = y * n + x;
-    if (x > 0 && y > 0 && x < n - 1 && y < n - 1) to[i] = 0.25f * (from[i - 1] + from[i + 1] + from[i - n] + from[i + n]);
+    if (x > 0 && y > 0 && x < n - 1 && y < n - 1)
+        to[i] = 0.25f * (from[i - 1] + from[i + 1] + from[i - n] + from[i + n]);
 }
 
 __global__ void heat_3d(const double *__restrict__ from, double *__restrict__ to, int n, int depth) {
     int x = blockIdx.x * 32 + threadIdx.x, y = blockIdx.y * 8 + threadIdx.y, plane = n * n;
     if (x == 0 || y == 0 || x == n - 1 || y == n - 1) return;
     for (int z = 1, i = plane + y * n + x; z < depth - 1; z++, i += plane)
-        to[i] = 0.4 * from[i] + 0.1 * (from[i - 1] + from[i + 1] + from[i - n] + from[i + n] + from[i - plane] + from[i + plane]);
+        to[i] = 0.4 * from[i] + 0.1 * (from[i - 1] + from[i + 1] + from[i - n] + from[i + n] +
+                                       from[i - plane] + from[i + plane]);
 }
 
 __constant__ float filter[5][5];
@@ -69,7 +73,8 @@ __global__ void convolve(const float *from, float *to, int n) {
 inline auto on_image(void (*kernel)(const float *, float *, int), int n, dim3 tile, dim3 block) {
     return [=] {
         Device<float> a(floats(n * n)), b(n * n);
-        for (int turn = 0; turn < 2; turn++, a.swap(b)) kernel<<<dim3(n / tile.x, n / tile.y), block>>>(a, b, n);
+        for (int turn = 0; turn < 2; turn++, a.swap(b))
+            kernel<<<dim3(n / tile.x, n / tile.y), block>>>(a, b, n);
     };
 }
 
@@ -99,7 +104,8 @@ inline void add_streaming() {
         programs[apart ? "fields_apart" : "fields_together"] = [=] {
             constexpr int N = 1 << 19;
             Device<float> fields(floats(8 * N));
-            for (int turn = 0; turn < 2; turn++) advance_records<<<N / BLOCK, BLOCK>>>(fields, apart ? 1 : 8, apart ? N : 1);
+            for (int turn = 0; turn < 2; turn++)
+                advance_records<<<N / BLOCK, BLOCK>>>(fields, apart ? 1 : 8, apart ? N : 1);
         };
     programs["transpose_naive"] = on_image(transpose_naive, 1536, {32, 32}, {32, 8});
     programs["transpose_conflicting"] = on_image(transpose_tiled<0>, 1536, {32, 32}, {32, 8});

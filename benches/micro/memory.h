@@ -15,15 +15,19 @@ __device__ inline unsigned scramble(unsigned x) {
 
 enum class Access { CACHED, LOAD, STORE, ATOMIC, ADD, ADD_FLOAT, COPY };
 
-// Each thread visits `count` places that are `stride` bytes apart, each once it has the 0 from the one before.
-template <Access ACCESS> __global__ void chase(Reading *reading, char *data, int runs, int count, size_t stride) {
+// Each thread visits `count` places that are `stride` bytes apart, each once it has the 0 from the one
+// before.
+template <Access ACCESS>
+__global__ void chase(Reading *reading, char *data, int runs, int count, size_t stride) {
     time_block(reading, runs, [&] {
         char *at = data + threadIdx.x * count * stride;
         int zero = 0;
 #pragma unroll 8
         for (int i = 0; i < count; i++, at += stride) {
             int *word = (int *)(at + zero);
-            zero = ACCESS == Access::ATOMIC ? atomicAdd(word, zero) : ACCESS == Access::CACHED ? __ldca(word) : __ldcg(word);
+            zero = ACCESS == Access::ATOMIC   ? atomicAdd(word, zero)
+                   : ACCESS == Access::CACHED ? __ldca(word)
+                                              : __ldcg(word);
         }
         return zero;
     });
@@ -36,10 +40,13 @@ template <Access ACCESS> __global__ void sweep(int4 *data, unsigned count, int p
     int sum = 0;
     for (int pass = 0; pass < passes; pass++)
 #pragma unroll 4
-        for (unsigned i = (blockIdx.x + 7 * pass) % gridDim.x * blockDim.x + threadIdx.x; i < count; i += gridDim.x * blockDim.x) {
+        for (unsigned i = (blockIdx.x + 7 * pass) % gridDim.x * blockDim.x + threadIdx.x; i < count;
+             i += gridDim.x * blockDim.x) {
             int4 item = ACCESS == Access::STORE ? int4{} : __ldcg(data + i);
-            if (ACCESS == Access::LOAD) sum += item.x + item.y + item.z + item.w;
-            else data[ACCESS == Access::COPY ? i + count : i] = item;
+            if (ACCESS == Access::LOAD)
+                sum += item.x + item.y + item.z + item.w;
+            else
+                data[ACCESS == Access::COPY ? i + count : i] = item;
         }
     if (sum == 12345) data->x = sum;
 }
@@ -51,11 +58,16 @@ template <Access ACCESS> __global__ void scatter(int *data, unsigned words, int 
 #pragma unroll 4
     for (int turn = 0; turn < turns; turn++) {
         int *word = data + ((scramble(group + turn) * run + own) & (words - 1));
-        if (ACCESS == Access::LOAD) sum += __ldcg(word);
-        else if (ACCESS == Access::CACHED) sum += __ldca(word);
-        else if (ACCESS == Access::STORE) *word = turn;
-        else if (ACCESS == Access::ADD) atomicAdd(word, thread);
-        else atomicAdd((float *)word, 1.f);
+        if (ACCESS == Access::LOAD)
+            sum += __ldcg(word);
+        else if (ACCESS == Access::CACHED)
+            sum += __ldca(word);
+        else if (ACCESS == Access::STORE)
+            *word = turn;
+        else if (ACCESS == Access::ADD)
+            atomicAdd(word, thread);
+        else
+            atomicAdd((float *)word, 1.f);
     }
     if (sum == 12345) *data = sum;
 }
@@ -85,13 +97,16 @@ inline void displace() {
 // What last touched the data before it is chased.
 enum class Before { CHASE, COPY, FILL, STORES, LOADS, DISPLACED };
 
-template <Access ACCESS = Access::LOAD> void add_chase(std::string name, size_t bytes, Before before, int lanes = 1) {
+template <Access ACCESS = Access::LOAD>
+void add_chase(std::string name, size_t bytes, Before before, int lanes = 1) {
     add(name, [=] {
         constexpr int COUNT = 512;
         size_t stride = bytes / COUNT / lanes - 128;
         Device<char> data(bytes);
-        if (before == Before::COPY) data.upload(Host<char>(bytes));
-        else data.fill_bytes(0);
+        if (before == Before::COPY)
+            data.upload(Host<char>(bytes));
+        else
+            data.fill_bytes(0);
         if (before == Before::STORES) sweep_all<Access::STORE>(data, bytes, 1);
         if (before == Before::LOADS) sweep_all<Access::LOAD>(data, bytes, 4);
         if (before == Before::DISPLACED) displace();
@@ -119,11 +134,13 @@ template <Access ACCESS> void add_sweep(std::string name, size_t bytes, int pass
     });
 }
 
-template <Access ACCESS> void add_scatter(std::string name, size_t bytes, int run, int turns, int blocks = 0) {
+template <Access ACCESS>
+void add_scatter(std::string name, size_t bytes, int run, int turns, int blocks = 0) {
     add(name, [=] {
         Device<int> data(std::max<size_t>(bytes / 4, 4));
         sweep_all<Access::LOAD>(data, std::max<size_t>(bytes, 16), 1);
-        return launch(scatter<ACCESS>, {blocks ? blocks : 2 * sms(), 1024}, data, unsigned(bytes / 4), run, turns);
+        return launch(scatter<ACCESS>, {blocks ? blocks : 2 * sms(), 1024}, data, unsigned(bytes / 4), run,
+                      turns);
     });
 }
 
@@ -150,7 +167,8 @@ inline void add_memory() {
     add_sweep<Access::STORE>("sm.write", 2 * MB, 2, 1);
     add_sweep<Access::LOAD>("l2.read", 8 * MB, 16);
     add_sweep<Access::STORE>("l2.write", 8 * MB, 16);
-    for (size_t size : {16, 24, 32, 48}) add_sweep<Access::LOAD>("l2.read." + std::to_string(size) + "m", size * MB, 4);
+    for (size_t size : {16, 24, 32, 48})
+        add_sweep<Access::LOAD>("l2.read." + std::to_string(size) + "m", size * MB, 4);
     add_sweep<Access::LOAD>("dram.read", 192 * MB, 1);
     add_sweep<Access::STORE>("dram.write", 192 * MB, 1);
     add_sweep<Access::COPY>("dram.copy", 96 * MB, 1);

@@ -1,4 +1,5 @@
-// The microbenchmarks that `cargo xtask calibrate` runs. With no arguments it runs them all, and describes the GPU.
+// The microbenchmarks that `cargo xtask calibrate` runs. With no arguments it runs them all, and describes
+// the GPU.
 //
 //     micro [NAME...]
 #include "launching.h"
@@ -36,8 +37,10 @@ int main(int argc, char **argv) {
         for (auto &benchmark : benchmarks) names.push_back(benchmark.name);
     }
     for (auto &name : names) {
-        auto found = std::find_if(benchmarks.begin(), benchmarks.end(), [&](auto &one) { return one.name == name; });
-        if (found == benchmarks.end()) return fprintf(stderr, "there is no microbenchmark %s\n", name.c_str()), 2;
+        auto found =
+            std::find_if(benchmarks.begin(), benchmarks.end(), [&](auto &one) { return one.name == name; });
+        if (found == benchmarks.end())
+            return fprintf(stderr, "there is no microbenchmark %s\n", name.c_str()), 2;
         printf("%s = %s\n", name.c_str(), found->measure().c_str());
     }
 }

@@ -20,7 +20,9 @@ struct Benchmark {
 inline std::vector<Benchmark> benchmarks;
 inline int launches;
 
-inline void add(std::string name, std::function<std::string()> measure) { benchmarks.push_back({name, measure}); }
+inline void add(std::string name, std::function<std::string()> measure) {
+    benchmarks.push_back({name, measure});
+}
 
 struct Shape {
     int blocks, threads, shared_bytes = 0;
@@ -44,7 +46,8 @@ struct Reading {
 
 // Runs such a kernel, and divides its cycles by `count`.
 template <class... Parameters, class... Arguments>
-std::string timed(void (*kernel)(Reading *, Parameters...), Shape shape, double count, Arguments &&...arguments) {
+std::string timed(void (*kernel)(Reading *, Parameters...), Shape shape, double count,
+                  Arguments &&...arguments) {
     Device<Reading> reading(1);
     launch(kernel, shape, reading, arguments...);
     return std::to_string(reading.download()[0].cycles / count);

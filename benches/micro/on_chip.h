@@ -11,23 +11,29 @@ __constant__ int constants[WORDS];
 enum class Path { SHARED, SHARED_ATOMIC, CONSTANT, GLOBAL };
 
 // Each access needs the result of the one before, which is 0. Addresses advance by `step` bytes.
-template <Path PATH> __global__ void follow(Reading *reading, const char *global, int runs, int count, int step) {
+template <Path PATH>
+__global__ void follow(Reading *reading, const char *global, int runs, int count, int step) {
     __shared__ int shared[32];
     shared[threadIdx.x] = 0;
     time_block(reading, runs, [&] {
         int at = threadIdx.y;
 #pragma unroll 16
         for (int i = 0; i < count; i++)
-            if (PATH == Path::SHARED) at = *(int *)((char *)shared + at);
-            else if (PATH == Path::SHARED_ATOMIC) at = atomicExch((int *)((char *)(shared + threadIdx.x) + at), at);
-            else if (PATH == Path::CONSTANT) at = *(int *)((char *)constants + at + i * step);
-            else at = __ldca((const int *)(global + at));
+            if (PATH == Path::SHARED)
+                at = *(int *)((char *)shared + at);
+            else if (PATH == Path::SHARED_ATOMIC)
+                at = atomicExch((int *)((char *)(shared + threadIdx.x) + at), at);
+            else if (PATH == Path::CONSTANT)
+                at = *(int *)((char *)constants + at + i * step);
+            else
+                at = __ldca((const int *)(global + at));
         return at;
     });
 }
 
 // The same for accesses of `T` with `stride` bytes between lanes, which take several passes.
-template <class T, bool SHARED> __global__ void follow_apart(Reading *reading, const char *global, int stride) {
+template <class T, bool SHARED>
+__global__ void follow_apart(Reading *reading, const char *global, int stride) {
     __shared__ int4 shared[256];
     for (int i = threadIdx.x; i < 256; i += 32) shared[i] = {};
     const char *own = (SHARED ? (const char *)shared : global) + threadIdx.x * stride;
@@ -36,8 +42,10 @@ template <class T, bool SHARED> __global__ void follow_apart(Reading *reading, c
 #pragma unroll 16
         for (int i = 0; i < 1024; i++) {
             T item = *(const T *)(own + at);
-            if constexpr (sizeof item == 4) at = item;
-            else at = (item.x | item.y) | (item.z | item.w);
+            if constexpr (sizeof item == 4)
+                at = item;
+            else
+                at = (item.x | item.y) | (item.z | item.w);
         }
         return at;
     });
@@ -60,7 +68,8 @@ template <bool LOCAL> __global__ void read_back(Reading *reading, int *global, i
 enum class Use { LOAD_SHARED, STORE_SHARED, ADD_SHARED, LOAD_GLOBAL };
 
 // A full block makes independent accesses of `BYTES`, with `stride` bytes between each `sharers` lanes.
-template <Use USE, int BYTES> __global__ void __launch_bounds__(1024) flood(Reading *reading, const char *global, int stride, int sharers) {
+template <Use USE, int BYTES>
+__global__ void __launch_bounds__(1024) flood(Reading *reading, const char *global, int stride, int sharers) {
     __shared__ int4 shared[WORDS / 4];
     int offset = threadIdx.x % 32 / sharers * stride;
     time_block(reading, 2, [&] {
@@ -73,14 +82,20 @@ template <Use USE, int BYTES> __global__ void __launch_bounds__(1024) flood(Read
             for (int i = 0; i < 16; i++) {
                 int a = 0, b = 0, c = 0, d = 0;
                 unsigned at = near + i * 512;
-                if (USE == Use::STORE_SHARED) asm volatile("st.shared.b32 [%0], %0;" ::"r"(at));
-                else if (USE == Use::ADD_SHARED) asm volatile("red.shared.add.u32 [%0], %0;" ::"r"(at));
-                else if (USE == Use::LOAD_SHARED && BYTES == 4) asm volatile("ld.shared.b32 %0, [%1];" : "=r"(a) : "r"(at));
+                if (USE == Use::STORE_SHARED)
+                    asm volatile("st.shared.b32 [%0], %0;" ::"r"(at));
+                else if (USE == Use::ADD_SHARED)
+                    asm volatile("red.shared.add.u32 [%0], %0;" ::"r"(at));
+                else if (USE == Use::LOAD_SHARED && BYTES == 4)
+                    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(a) : "r"(at));
                 else if (USE == Use::LOAD_SHARED && BYTES == 8)
                     asm volatile("ld.shared.v2.b32 {%0,%1}, [%2];" : "=r"(a), "=r"(b) : "r"(at));
                 else if (USE == Use::LOAD_SHARED)
-                    asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];" : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "r"(at));
-                else if (BYTES == 4) asm volatile("ld.global.ca.b32 %0, [%1];" : "=r"(a) : "l"(far + i * 512));
+                    asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
+                                 : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
+                                 : "r"(at));
+                else if (BYTES == 4)
+                    asm volatile("ld.global.ca.b32 %0, [%1];" : "=r"(a) : "l"(far + i * 512));
                 else
                     asm volatile("ld.global.ca.v4.b32 {%0,%1,%2,%3}, [%4];"
                                  : "=r"(a), "=r"(b), "=r"(c), "=r"(d)
@@ -96,7 +111,8 @@ template <Use USE, int BYTES> __global__ void __launch_bounds__(1024) flood(Read
 struct Parameters {
     int words[256];
 };
-template <int WORD> __global__ void read_parameter(Reading *reading, const __grid_constant__ Parameters parameters) {
+template <int WORD>
+__global__ void read_parameter(Reading *reading, const __grid_constant__ Parameters parameters) {
     long long start = clock64();
     int word = parameters.words[WORD + (start < 0)];
     if (word == 12345) __nanosleep(1);
@@ -112,7 +128,10 @@ template <Path PATH> void add_follow(std::string name, int runs, int count, int 
 }
 
 template <Use USE, int BYTES> void add_flood(std::string name, int stride, int sharers = 1, int warps = 32) {
-    add(name, [=] { return timed(flood<USE, BYTES>, {1, 32 * warps}, TURNS * 16 * warps, Device<char>(64 << 10), stride, sharers); });
+    add(name, [=] {
+        return timed(flood<USE, BYTES>, {1, 32 * warps}, TURNS * 16 * warps, Device<char>(64 << 10), stride,
+                     sharers);
+    });
 }
 
 inline void add_on_chip() {

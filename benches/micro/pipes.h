@@ -25,7 +25,8 @@ template <class Step, int CHAINS> __global__ void __launch_bounds__(1024) chains
 // `NAME.latency` is for one warp with one chain; `NAME.interval` for each sub-core of a full block.
 template <class Step> void add_pipe(std::string name) {
     add(name + ".latency", [] { return timed(chains<Step, 1>, {1, 32}, CHAIN * TURNS, 0); });
-    add(name + ".interval", [] { return timed(chains<Step, 4>, {1, 1024}, CHAIN * TURNS * 32 / SUB_CORES, 0); });
+    add(name + ".interval",
+        [] { return timed(chains<Step, 4>, {1, 1024}, CHAIN * TURNS * 32 / SUB_CORES, 0); });
 }
 
 template <class T> struct Value {
@@ -33,8 +34,8 @@ template <class T> struct Value {
     __device__ void start(int own, int zero) { x = T(own + 3), y = T(zero + 1); }
 };
 
-#define INSTRUCTION(Name, T, constraint, text)                                            \
-    struct Name : Value<T> {                                                              \
+#define INSTRUCTION(Name, T, constraint, text)                                             \
+    struct Name : Value<T> {                                                               \
         __device__ void step() { asm volatile(text : "+" constraint(x) : constraint(y)); } \
     }
 
@@ -50,7 +51,8 @@ INSTRUCTION(Count, int, "r", "popc.b32 %0, %0;");
 INSTRUCTION(Select, float, "f", "{.reg .pred p; setp.lt.f32 p, %0, %1; selp.f32 %0, %0, 2.0, p;}");
 INSTRUCTION(ToFloat, int, "r", "{.reg .f32 a; cvt.rn.f32.s32 a, %0; mov.b32 %0, a;}");
 INSTRUCTION(ToInteger, float, "f", "{.reg .s32 a; cvt.rzi.s32.f32 a, %0; mov.b32 %0, a;}");
-INSTRUCTION(Widen, float, "f", "{.reg .f64 a; cvt.f64.f32 a, %0; add.f64 a, a, 0d3FB999999999999A; cvt.rn.f32.f64 %0, a;}");
+INSTRUCTION(Widen, float, "f",
+            "{.reg .f64 a; cvt.f64.f32 a, %0; add.f64 a, a, 0d3FB999999999999A; cvt.rn.f32.f64 %0, a;}");
 INSTRUCTION(Divide, float, "f", "div.rn.f32 %0, %1, %0;");
 INSTRUCTION(Root, float, "f", "sqrt.rn.f32 %0, %0;");
 INSTRUCTION(DivideDouble, double, "d", "div.rn.f64 %0, %1, %0;");
@@ -62,9 +64,10 @@ INSTRUCTION(Vote, int, "r", "{.reg .pred p; setp.gt.s32 p, %0, %1; vote.sync.bal
 struct Tensor : Value<float> {
     float rest[3] = {};
     __device__ void step() {
-        asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%4}, {%4}, {%0,%1,%2,%3};"
-                     : "+f"(x), "+f"(rest[0]), "+f"(rest[1]), "+f"(rest[2])
-                     : "r"(__float_as_int(y)));
+        asm volatile(
+            "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%4}, {%4}, {%0,%1,%2,%3};"
+            : "+f"(x), "+f"(rest[0]), "+f"(rest[1]), "+f"(rest[2])
+            : "r"(__float_as_int(y)));
     }
 };
 
@@ -72,7 +75,8 @@ struct Tensor : Value<float> {
 struct DeepTensor : Tensor {
     __device__ void step() {
         asm volatile(
-            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%4,%4,%4}, {%4,%4}, {%0,%1,%2,%3};"
+            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%4,%4,%4}, {%4,%4}, "
+            "{%0,%1,%2,%3};"
             : "+f"(x), "+f"(rest[0]), "+f"(rest[1]), "+f"(rest[2])
             : "r"(__float_as_int(y)));
     }

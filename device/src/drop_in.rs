@@ -45,7 +45,8 @@ impl Totals {
 
     /// Adds a launch, and gives the text that follows it.
     pub fn after(&mut self, gpu: &Gpu, entry: &Entry, report: &Report) -> String {
-        let (counters, instructions) = (&report.counters, entry.thread_instructions);
+        let (counters, instructions) =
+            (&report.counters, entry.thread_instructions.saturating_sub(report.guarded_off));
         for (cache, kinds) in [("Total_core_cache", &counters.l1), ("L2_cache", &counters.l2)] {
             for (kind, lookups @ &Lookups { hits, pending, misses }) in kinds {
                 let outcomes = [
@@ -59,6 +60,14 @@ impl Totals {
                     self.add(&format!("\t{cache}_stats_breakdown[{}][{outcome}]", access_type(kind)), count);
                 }
             }
+        }
+        for (kind, lookups) in &counters.l1 {
+            if !matches!(kind, Kind::Constant | Kind::Instruction) {
+                self.add("\tL1D_total_cache_accesses", lookups.total());
+                self.add("\tL1D_total_cache_misses", lookups.misses);
+            }
+            self.add("L2_total_cache_accesses", counters.l2[kind].total());
+            self.add("L2_total_cache_misses", counters.l2[kind].misses);
         }
         self.add("gpgpu_n_tot_w_icount", entry.warp_instructions);
         self.add("gpgpu_n_shmem_bkconflict", counters.shared_conflicts);
@@ -81,7 +90,7 @@ impl Totals {
             format!("kernel_stream_id = {}", entry.stream),
             format!("gpu_sim_cycle = {}", counters.cycles),
             format!("gpu_sim_insn = {instructions}"),
-            format!("gpu_ipc = {:12.4}", report.ipc),
+            format!("gpu_ipc = {:12.4}", instructions as f64 / counters.cycles.max(1) as f64),
             format!("gpu_tot_ipc = {:12.4}", all_instructions / all_cycles),
             format!("gpu_occupancy = {:.4}%", 100.0 * report.occupancy),
             format!("L2_BW = {l2_rate:12.4} GB/Sec"),

@@ -267,6 +267,8 @@ pub enum Service {
     IsConstant,
     /// The active lanes are about to execute these PTX instructions, by index in the function's body.
     TraceBlock(Range<u32>),
+    /// `(mask)`: of the active lanes, only these pass an instruction's guard.
+    TraceGuard,
     /// `(base, index)`: the active lanes make this access, for the instruction with this index.
     TraceAccess(Addressing, Access, u32),
 }

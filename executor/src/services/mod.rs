@@ -88,6 +88,7 @@ impl Bound {
             Service::Texture(..) => call(entry!(texture::texture)),
             Service::Routine(_) => call(entry!(routine)),
             Service::TraceBlock(_) => call(entry!(trace::block)),
+            Service::TraceGuard => call(entry!(trace::guard)),
             Service::TraceAccess(..) => call(entry!(trace::access)),
             _ => call(entry!(rare)),
         };

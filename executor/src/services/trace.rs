@@ -20,6 +20,15 @@ pub(super) fn block(request: Request) {
     }
 }
 
+pub(super) fn guard(request: Request) {
+    let failing = request.mask() & !request.get::<u32>(request.bound.site.inputs[0], 0);
+    request
+        .machine()
+        .recorder
+        .iter_mut()
+        .for_each(|recorder| recorder.guarded_off += u64::from(failing.count_ones()));
+}
+
 /// Lanes whose address does not exist are left out: the access itself will fault.
 pub(super) fn access(request: Request) {
     let Service::TraceAccess(_, access, index) = request.bound.site.service else { return };

@@ -148,6 +148,7 @@ impl Timer {
         let berth = &mut self.berths[ticket.index()];
         let (running, listing, compile_time) = berth.current.take()?;
         let (kernel, mut outcome) = (&running.launch.kernel, Outcome { compile_time, ..Outcome::default() });
+        let guarded_off = berth.machine.recorder.as_ref().map_or(0, |recorder| recorder.guarded_off);
         outcome.absorb(berth.machine.end());
         if ending != Ending::Complete {
             // Blocks that stopped half way cannot be used again.
@@ -161,6 +162,7 @@ impl Timer {
         let report = Report::new(&self.gpu, kernel, &listing, counters, outcome.thread_instructions);
         outcome.report = Some(Box::new(Report {
             start_cycle: start.0,
+            guarded_off,
             stopped_at_limit: ending == Ending::Limit,
             ..report
         }));

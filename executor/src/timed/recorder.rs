@@ -21,6 +21,8 @@ pub(crate) struct Recorder {
     pub trace: Trace,
     pub now: Cycle,
     pub inspection: Option<Inspection>,
+    /// The thread instructions whose guard was false.
+    pub guarded_off: u64,
     listing: Arc<Listing>,
     gpu: Arc<Gpu>,
     /// The machine blocks that the warp has been reported to go through, and that are not in its trace yet.
@@ -35,6 +37,7 @@ impl Recorder {
             trace: Trace::default(),
             now: Cycle(0),
             inspection: None,
+            guarded_off: 0,
             listing,
             gpu,
             unrecorded: 0..0,

@@ -15,6 +15,8 @@ pub struct Report {
     pub start_cycle: u64,
     /// Whether one of the configuration's limits cut it short.
     pub stopped_at_limit: bool,
+    /// The PTX thread instructions whose guard was false.
+    pub guarded_off: u64,
     /// PTX thread instructions per cycle, over the whole GPU.
     pub ipc: f64,
     /// See [`Counters::occupancy`].
@@ -63,6 +65,7 @@ impl Report {
         }
         Self {
             start_cycle: 0,
+            guarded_off: 0,
             stopped_at_limit: false,
             ipc: instructions as f64 / counters.cycles.max(1) as f64,
             occupancy: counters.occupancy(gpu),

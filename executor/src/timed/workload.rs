@@ -10,6 +10,8 @@ use crate::warp::Progress;
 
 /// A launch in which no warp has ended for this many steps is inspected, and again each time that grows fourfold.
 const SUSPICIOUS_STEPS: u64 = 1 << 16;
+/// Each running warp may take this many steps besides, or a large launch would be inspected before its first could end.
+const STEPS_PER_WARP: u64 = 256;
 
 /// A running block.
 #[derive(Default)]
@@ -31,7 +33,7 @@ struct Runner {
 #[derive(Default)]
 pub(super) struct Grid {
     seats: Vec<Seat>,
-    /// The thread instructions and the blocks so far.
+    /// The thread instructions that have passed their guards, and the blocks, so far.
     instructions: u64,
     started: u64,
     /// The steps since a warp ended, and how many of them call for the next inspection.
@@ -74,9 +76,11 @@ impl Blocks<'_> {
             return (self.grid.steps, recorder.inspection) = (0, None);
         };
         let Some(inspection) = &mut recorder.inspection else {
-            if self.grid.steps > self.grid.suspicious {
+            let warps = self.grid.started.min(self.grid.seats.len() as u64)
+                * self.grid.seats[seat].runners.len() as u64;
+            if self.grid.steps > self.grid.suspicious + STEPS_PER_WARP * warps {
                 (recorder.inspection, self.grid.suspicious) =
-                    (Some(Inspection::default()), 4 * self.grid.suspicious);
+                    (Some(Inspection::default()), 4 * self.grid.steps);
             }
             return;
         };
@@ -139,8 +143,9 @@ impl Workload for Blocks<'_> {
         block.enter(machine);
         machine.context().fuel = runner.fuel;
         runner.progress = block.run(machine, self.kernel, warp);
-        (runner.fuel, self.grid.instructions) =
-            (machine.context().fuel, machine.context().thread_instructions);
+        let guarded_off = machine.recorder.as_ref().map_or(0, |recorder| recorder.guarded_off);
+        runner.fuel = machine.context().fuel;
+        self.grid.instructions = machine.context().thread_instructions.saturating_sub(guarded_off);
         exchange(machine, now, trace);
         let progress = runner.progress;
         self.inspect(seat, warp, progress);

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use warpstep_frontend::{Function, Instruction, Operand, Space, Symbol};
 
 use super::recipes::{is_launch_constant, space, special};
-use super::regions::parted;
+use super::regions::{FARTHEST_MEETING, parted};
 use crate::KernelLayout;
 use crate::translate::visit_registers;
 
@@ -63,7 +63,10 @@ impl<'a> Analysis<'a> {
             // What only some lanes set again is no longer the same for all.
             let apart: Range<usize> =
                 if this.diverges(instruction) { parted(body, index as usize) } else { 0..0 };
-            body[apart].iter().for_each(|inner| this.lower(inner, (false, MOST_ZEROS), 2, &mut work));
+            body[apart]
+                .iter()
+                .take(FARTHEST_MEETING)
+                .for_each(|inner| this.lower(inner, (false, MOST_ZEROS), 2, &mut work));
         }
         this
     }

@@ -18,7 +18,7 @@ const LONGEST_WITH_LOAD: usize = 16;
 const SHORT_LOOP: usize = 32;
 /// How many instructions are searched for those, and for the place where lanes meet.
 const LONGEST_SEARCH: usize = 48;
-const FARTHEST_MEETING: usize = 512;
+pub(super) const FARTHEST_MEETING: usize = 512;
 
 pub(super) struct Regions {
     /// The instructions of each block.

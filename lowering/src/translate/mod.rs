@@ -222,6 +222,10 @@ impl Translator<'_> {
             let predicate = self.get(Reg(register.0));
             if negated { self.g.not(predicate) } else { predicate }
         });
+        if let Some(guard) = guard.filter(|_| self.variant == Variant::Traced) {
+            let passing = self.g.push(crate::ir::Op::Ballot, Ty::B32, crate::Level::Warp, &[guard]);
+            self.call(crate::service::Service::TraceGuard, &[passing]);
+        }
         match guard {
             Some(guard) if !pure && instruction.opcode != "bra" => {
                 let (inside, after) = (self.new_block(), self.new_block());

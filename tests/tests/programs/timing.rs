@@ -122,6 +122,7 @@ fn in_place_of_gpgpusim_it_prints_that_simulator_s_statistics() {
     finished.exits(0).says("not modelled: -network_mode 1").shows("\nkernel_name = _Z10time_loadsPKiPx\n");
     finished
         .shows("\nkernel_launch_uid = 2\n")
+        .shows("\n\tL1D_total_cache_misses = 10")
         .shows("\tL2_cache_stats_breakdown[GLOBAL_ACC_R][MISS] = 100\n");
     assert!(finished.stdout.ends_with("\nGPGPU-Sim: *** exit detected ***\n"));
 }
