@@ -36,6 +36,8 @@ impl<'a> Pressure<'a> {
                 reads.entry(target).or_default();
             }
         }
+        // A value that goes round a loop lends its register to the steps by which it is worked out anew.
+        nodes.iter().filter_map(|node| node.target).for_each(|target| _ = inputs.remove(&target));
         let taken: u32 = inputs.into_iter().map(|input| values.words(input)).sum();
         let free = registers.saturating_sub(OTHER_REGISTERS + taken).max(FEWEST_REGISTERS);
         Self { values, reads, free: free.into(), reserve: (free / 4).into() }

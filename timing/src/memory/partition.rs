@@ -70,6 +70,8 @@ struct Slice {
     cache: Cache<(Role, Request)>,
     /// By line: the words that have been written of sectors that are not yet whole.
     partial: FxHashMap<u64, u32>,
+    /// The latest atomic, and when its last result is there.
+    atomic: (Piece, Tick),
     merger: Merger,
     outlets: Outlets,
 }
@@ -115,8 +117,8 @@ pub(super) struct Partition {
     next: Tick,
     slice_bytes: u32,
     is_halved: bool,
-    /// The ticks of a cycle, and those that a slice takes for a sector, for an atomic on a sector, and for each
-    /// further one on the same address.
+    /// The ticks of a cycle, and those that a slice takes for a sector, for an atomic on a sector, and until
+    /// the next on the same address.
     cycle_ticks: u64,
     sector_ticks: u64,
     atomic_ticks: u64,
@@ -134,6 +136,7 @@ impl Partition {
             inlet: Port::default(),
             answers: Timeline::default(),
             partial: FxHashMap::default(),
+            atomic: Default::default(),
             merger: Merger::new(gpu),
             cache: Cache::new(&l2.cache),
             outlets: Outlets { number: channel * l2.slices_per_channel + index, near: link(), far: link() },
@@ -231,13 +234,17 @@ impl Partition {
         if is_merged {
             return slice.free = now;
         }
-        let ticks = match request.kind {
-            Kind::Atomic if role != Role::Twin => {
-                sectors * (self.atomic_ticks + u64::from(request.piece.repeats - 1) * self.repeat_ticks)
-            }
-            _ => sectors * self.sector_ticks,
+        let Piece { line, repeats, .. } = request.piece;
+        slice.free = if request.kind == Kind::Atomic && role != Role::Twin {
+            // Atomics on one address wait for each other's results, but others can go between them.
+            let (earlier, done) = slice.atomic;
+            let is_chained = earlier.line == line && earlier.words & request.piece.words != 0;
+            let start = if is_chained { now.max(done) } else { now };
+            slice.atomic = (request.piece, start + u64::from(repeats) * self.repeat_ticks);
+            start + (sectors * u64::from(repeats) * self.atomic_ticks).max(self.cycle_ticks)
+        } else {
+            now + (sectors * self.sector_ticks).max(self.cycle_ticks)
         };
-        slice.free = now + ticks.max(self.cycle_ticks);
         if role != Role::FarHome {
             slice.free = slice.free.max(slice.inlet.occupy(arrival, self.inlet.request_ticks(&request)));
         }
@@ -338,6 +345,9 @@ impl Partition {
         if request.kind.is_write() || request.kind == Kind::Atomic {
             self.slices[index].outlets.answer(now, errand, out);
         } else {
+            // Writing the copy takes the slice's time.
+            let free = &mut self.slices[index].free;
+            *free = Tick::NEVER.min(now.max(*free) + request.piece.sectors.count() * self.sector_ticks);
             self.fill(now, index, (line | COPY, request.piece.sectors), request.launch, out);
         }
     }
