@@ -49,7 +49,7 @@ impl Checker<'_> {
     pub fn pragma(&mut self, at: usize, hints: &[&str]) {
         if hints.iter().any(|hint| hint.trim_matches('"') == "nounroll") {
             let line = self.lines.at(at);
-            self.module.functions[self.body.index].rolled_loops.push(line);
+            self.body.function.rolled_loops.push(line);
         }
     }
 

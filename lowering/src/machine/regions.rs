@@ -120,13 +120,15 @@ impl Builder<'_> {
 
     /// Has the lanes that part at a branch wait for each other, unless all that is left for them is to end.
     fn reconverge(&mut self, index: usize) {
-        let (apart, is_forward) = (parted(self.body, index), target(&self.body[index]) > Some(index));
+        let apart = parted(self.body, index);
         let has_ended = self.body.get(apart.end).is_none_or(|next| matches!(next.opcode, "ret" | "exit"));
         if has_ended || !self.meetings.insert(apart.end) {
             return;
         }
         self.expansions[apart.end].insert(0, Node::new(Class::Reconverge, apart.end));
-        let start = if is_forward { index } else { apart.start.saturating_sub(1) };
+        // For a branch out of a loop, the place is noted once, before that.
+        let repeats = self.body[apart.clone()].iter().take(FARTHEST_MEETING).filter_map(target);
+        let start = repeats.filter(|&to| to <= index).min().map_or(index, |to| to.saturating_sub(1));
         self.expansions[start].insert(0, Node::new(Class::Converge, start));
     }
 }

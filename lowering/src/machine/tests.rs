@@ -164,3 +164,13 @@ fn hopper_loads_its_parameters_and_constants_are_worked_out() {
     assert_eq!(classes(body), "Store Branch");
     assert_eq!(all_classes(listing_for(90, body)), "Parameter Uniform Uniform Store Branch");
 }
+
+#[test]
+fn what_only_the_way_out_of_a_loop_needs_is_not_in_the_loop() {
+    let body = "mov.u32 %r0, %tid.x; L: setp.eq.u32 %p0, %r0, 77; mov.u32 %r1, %r0; @%p0 bra OUT; add.u32 %r0, %r1, 1;
+                setp.lt.u32 %p1, %r0, 99; mov.u32 %r1, -1; @%p1 bra L; OUT: st.global.u32 [%d0], %r1;";
+    assert_eq!(
+        classes(body),
+        "Special Converge | Int Branch | IntMultiply Int Branch | Reconverge Store Branch"
+    );
+}

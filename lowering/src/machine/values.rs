@@ -9,6 +9,7 @@ use super::analysis::Analysis;
 use super::recipes::{
     Step, groups_left, is_fixed, is_launch_constant, is_wide, multiply_add, recipe, space, special,
 };
+use super::regions::target;
 use super::vectors::Part;
 use super::{Node, Target, Value};
 use crate::translate::{Fusion, labels, visit_registers};
@@ -171,6 +172,7 @@ impl<'a> Values<'a> {
                 (self.facts[from].merged, self.vanishes[index]) = (Some(to as Value), true);
                 computed[from] = None;
             }
+            self.vanishes[index] |= self.merge_on_way_out(index);
             let mut first = None;
             visit_registers(instruction, |register, written| {
                 mentioned[register.0 as usize] = index;
@@ -182,6 +184,28 @@ impl<'a> Values<'a> {
                     }
                 }
             });
+        }
+    }
+
+    /// Tells whether an instruction is a move that only a way out of a loop needs. ptxas gives both of its sides one
+    /// register or, if it moves a constant, does so after the loop.
+    fn merge_on_way_out(&mut self, index: usize) -> bool {
+        let is_chosen = |register: RegisterId| self.analysis.registers[register.0 as usize].writes > 1;
+        let next =
+            self.body[index..].iter().take(MOST_REPEATS).find(|next| !matches!(next.opcode, "mov" | "setp"));
+        let (Some(to), mov) = (next.filter(|next| next.guard.is_some()).and_then(target), &self.body[index])
+        else {
+            return false;
+        };
+        match (mov.opcode, mov.guard, &mov.operands[..]) {
+            ("mov", None, &[Operand::Register(own), Operand::Register(from)])
+                if is_chosen(own) && is_chosen(from) && to > index =>
+            {
+                self.facts[own.0 as usize].merged = Some(from.0);
+                true
+            }
+            ("mov", None, &[Operand::Register(own), Operand::Integer(_)]) => is_chosen(own) && to <= index,
+            _ => false,
         }
     }
 
