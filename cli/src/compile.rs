@@ -39,6 +39,9 @@ pub struct Compile {
     /// Compile for timed runs
     #[arg(long)]
     timing: bool,
+    /// Compile for runs with --check
+    #[arg(long, conflicts_with = "timing")]
+    check: bool,
     /// Show or save this stage
     #[arg(long, value_name = "STAGE", value_parser = by_name::<Stage>())]
     emit: Option<Stage>,
@@ -97,7 +100,7 @@ impl Compile {
             seen: Default::default(),
             terminal,
         };
-        let variant = if self.timing { Variant::Traced } else { Variant::Functional };
+        let variant = if self.timing { Variant::Traced } else if self.check { Variant::Checked } else { Variant::Functional };
         let mut work = Vec::new();
         for kernel in &kernels {
             let blocks = if self.block.is_empty() { kernel.likely_blocks() } else { self.block.clone() };

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
-use warpstep_device::{Engine, Extractor, Settings, start_statistics};
+use warpstep_device::{Checks, Engine, Extractor, Settings, Vigilance, start_statistics};
 
 /// The options that decide which GPU is simulated and which PTX it gets.
 #[derive(clap::Args)]
@@ -53,7 +53,46 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
     #[command(flatten)]
+    watching: Watching,
+    #[command(flatten)]
     selection: Selection,
+}
+
+/// The options that find bugs and stop runaway kernels.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Checks and limits")]
+struct Watching {
+    /// Find bugs in kernels: all, or any of memory,init,race,sync
+    #[arg(long, value_name = "CHECKS")]
+    check: Option<Checks>,
+    /// Also write the findings as SARIF
+    #[arg(long, value_name = "FILE")]
+    sarif: Option<PathBuf>,
+    /// Run blocks and warps in an order that follows from this number
+    #[arg(long, value_name = "N")]
+    schedule_seed: Option<u64>,
+    /// Stop once kernels have executed so many thread instructions
+    #[arg(long, value_name = "N")]
+    max_instructions: Option<u64>,
+    /// Stop a timed run at this cycle
+    #[arg(long, value_name = "N")]
+    max_cycles: Option<u64>,
+    /// Stop a kernel that is running this long after CUDA was started
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<u32>,
+}
+
+impl Watching {
+    fn over(self, old: Vigilance) -> Result<Vigilance> {
+        Ok(Vigilance {
+            checks: self.check.or(old.checks),
+            sarif: self.sarif.map(path::absolute).transpose()?.or(old.sarif),
+            schedule_seed: self.schedule_seed.or(old.schedule_seed),
+            max_instructions: self.max_instructions.or(old.max_instructions),
+            max_cycles: self.max_cycles.or(old.max_cycles),
+            timeout: self.timeout.or(old.timeout),
+        })
+    }
 }
 
 pub fn by_name<T>() -> impl TypedValueParser<Value = T>
@@ -86,8 +125,10 @@ impl Options {
         settings.threads = self.threads.or(settings.threads);
         settings.code = self.code.map(path::absolute).transpose()?.or(settings.code);
         settings.compiler()?;
+        settings.vigilance = self.watching.over(settings.vigilance)?;
         settings.gpus = self.gpus.or(settings.gpus);
         let (_, gpu) = settings.resolve_all()?.swap_remove(0);
+        settings.vigilance.start_log()?;
         if let Some(path) = self.stats {
             start_statistics(&path, &gpu)?;
             settings.stats = Some(path::absolute(path)?);

@@ -47,7 +47,7 @@ impl Clock {
     }
 
     pub fn run_transfer(&self, device: &Device, transfer: &Transfer) {
-        transfer.run(&device.executor);
+        transfer.run(device);
         if let Self::Simulated(timer) = self {
             let mut timer = timer.lock();
             let end =

@@ -48,7 +48,7 @@ impl Context {
         let limits = Limits::default();
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            services: Arc::new(Services::new(device.console.clone(), limits.get(Limit::PrintfBuffer))),
+            services: Arc::new(Services::new(device.console.clone(), device.watcher.checker().cloned(), limits.get(Limit::PrintfBuffer))),
             device,
             health: Mutex::new(Health::Running),
             limits: Mutex::new(limits),
@@ -93,7 +93,7 @@ impl Context {
         self.report()?;
         match found {
             Some(found) if found.pool != 0 => self.device.pools.close(&self.device, address).map(drop),
-            _ => self.device.memory.free(address, kinds),
+            _ => self.device.memory.free(address, kinds).inspect_err(|_| self.device.watcher.report_free(address)),
         }
     }
 
@@ -241,6 +241,10 @@ impl Context {
         match fault.kind {
             // On hardware the program would hang, so it must not appear to succeed.
             FaultKind::Deadlock(_) => self.device.console.fail(&fault.to_string()),
+            FaultKind::Stopped(..) => {
+                self.device.console.fail(&fault.to_string());
+                self.device.abandon();
+            }
             _ => self.device.console.warn(&fault.to_string()),
         }
         let mut health = self.health.lock();

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use warpstep_executor::Executor;
 use warpstep_executor::jit::Compiler;
 
+use crate::checking::Watcher;
 use crate::clock::Clock;
 use crate::code::{Edit, Loader};
 use crate::drop_in::{self, Totals};
@@ -67,6 +68,7 @@ pub struct Device {
     pub(crate) pools: Arc<Pools>,
     pub(crate) executor: Arc<Executor>,
     pub(crate) compiler: Arc<Compiler>,
+    pub(crate) watcher: Arc<Watcher>,
     pub(crate) queue: Arc<Queue>,
     pub(crate) captures: Arc<Captures>,
     pub(crate) console: Arc<dyn Console>,
@@ -87,7 +89,8 @@ impl Device {
         let read =
             |path| Edit::read(path, &*Loader::new(first_settings, first, console.clone())?).map(Arc::new);
         let edit = settings.kernel_file.as_deref().map(read).transpose()?;
-        let memory = Arc::new(Memory::new(chosen.iter().map(|(_, (_, gpu))| gpu.memory_bytes))?);
+        let watcher = Watcher::new(&settings.vigilance, console.clone());
+        let memory = Arc::new(Memory::new(chosen.iter().map(|(_, (_, gpu))| gpu.memory_bytes), watcher.clone())?);
         let statistics =
             settings.stats.as_deref().map(|path| Statistics::new(path, first).map(Arc::new)).transpose()?;
         let (executor, queue) = (Arc::new(Executor::new(threads)), Queue::new(console.clone()));
@@ -112,6 +115,7 @@ impl Device {
                 pools: Arc::clone(&pools),
                 executor: executor.clone(),
                 compiler: compiler.clone(),
+                watcher: watcher.clone(),
                 queue: queue.clone(),
                 captures: Arc::clone(&captures),
                 console: console.clone(),
@@ -199,7 +203,7 @@ impl Device {
 
     pub(crate) fn transfer_in(&self, turn: &Turn, transfer: &Transfer) {
         if self.is_clock_held(turn) {
-            transfer.run(&self.executor)
+            transfer.run(self)
         } else {
             self.clock.run_transfer(self, transfer)
         }
@@ -214,13 +218,22 @@ impl Device {
     /// no effect. Dropping the device does this too. It can still be used afterwards.
     pub fn finish(&self) {
         self.queue.settle();
-        self.with_statistics(Statistics::finish);
+        self.with_statistics(|statistics| statistics.finish(true));
+        self.watcher.note_leaks(|| self.memory.allocations());
+        self.watcher.finish();
         if self.drop_in.lock().take().is_some() && self.ordinal == 0 {
             self.console.print(drop_in::CLOSING.as_bytes());
         }
         if let Some(edit) = &self.edit {
             edit.report_unused(&*self.console);
         }
+    }
+
+    /// Ends the process in the middle of its work, with what is known so far written out.
+    pub(crate) fn abandon(&self) -> ! {
+        self.with_statistics(|statistics| statistics.finish(false));
+        self.watcher.finish();
+        self.console.end_program()
     }
 
     /// The number of a launch that is starting.
@@ -249,8 +262,8 @@ impl Device {
         }
     }
 
-    fn with_statistics(&self, action: impl FnOnce(&Statistics) -> Result<()>) {
-        if let Some(Err(error)) = self.statistics.as_deref().map(action) {
+    fn with_statistics(&self, action: impl FnOnce(&Arc<Statistics>) -> Result<()>) {
+        if let Some(Err(error)) = self.statistics.as_ref().map(action) {
             self.console.fail(&error.to_string());
         }
     }

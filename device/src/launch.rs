@@ -194,6 +194,7 @@ impl CheckedLaunch {
             memory,
             system,
             compiler: device.compiler.clone(),
+            watch: device.watcher.watch.clone(),
         };
         (launch, Started { function, shape, registers, id, parent, start })
     }
@@ -273,9 +274,9 @@ impl Finished {
     }
 
     pub fn record(self, device: &Device, stream: u64) {
-        let Self { started: Started { function, shape, registers, id, parent, .. }, outcome, host_time } =
-            &self;
-        if self.fault().is_some_and(is_unsupported) {
+        let Self { started: Started { function, shape, registers, id, parent, .. }, outcome, host_time } = &self;
+        outcome.findings.iter().for_each(|finding| device.watcher.report(finding));
+        if self.fault().is_some_and(|fault| is_unsupported(fault) || matches!(fault.kind, FaultKind::Stopped(..))) {
             return;
         }
         device.record(|| Entry {
@@ -294,6 +295,7 @@ impl Finished {
             cycles: outcome.cycles,
             timing: outcome.report.as_deref(),
             host_seconds: host_time.as_secs_f64(),
+            findings: &outcome.findings,
             engine: outcome.origin.into(),
             compile_seconds: outcome.compile_time.as_secs_f64(),
         });

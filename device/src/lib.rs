@@ -13,6 +13,7 @@
 //! - Memory use does not grow with the number of calls.
 
 pub mod abi;
+mod checking;
 mod clock;
 mod code;
 mod context;
@@ -36,6 +37,7 @@ mod system;
 mod texture;
 mod work;
 
+pub use checking::Vigilance;
 pub use code::{
     Attributes, Function, KernelSurvey, Library, Linker, Module, ModuleSurvey, Origin, PtxSurvey, kernels_in,
     read_file, survey,
@@ -58,6 +60,7 @@ pub use settings::{Extractor, GPGPUSIM_CONFIG, Settings};
 pub use stats::start_statistics;
 pub use stream::Stream;
 pub use texture::{Array, Resource};
+pub use warpstep_executor::checker::Checks;
 pub use warpstep_executor::jit::Engine;
 pub use warpstep_executor::{Fault, FaultKind, Number, Sampler, TensorMap, TexelFormat};
 pub use warpstep_timing::config::{DEFAULT_PRESET, preset_names};

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::error::require;
 use crate::memory::{Memory, Owner};
 use crate::{Allocation, Context, Device, Error, Kind, Result};
 
@@ -150,8 +149,8 @@ impl Pools {
         if let Some(lease) = self.leases.lock().remove(&address) {
             return Ok(Release::Lease(lease));
         }
-        let found = device.allocation_at(address).ok_or(Error::InvalidValue)?;
-        require(found.address == address && found.kind == Kind::Device && found.pool == 0)?;
+        let found = device.allocation_at(address).filter(|it| it.address == address && it.kind == Kind::Device && it.pool == 0);
+        let found = found.ok_or(Error::InvalidValue).inspect_err(|_| device.watcher.report_free(address))?;
         Ok(Release::Plain(device.memory.clone(), found))
     }
 

@@ -12,7 +12,7 @@ use warpstep_executor::jit::Compiler;
 use warpstep_timing::OptionFile;
 use warpstep_timing::config::{DEFAULT_PRESET, preset_names};
 
-use crate::{Engine, Error, Gpu, Result};
+use crate::{Engine, Error, Gpu, Result, Vigilance};
 
 const TIMING: &str = "WARPSTEP_TIMING";
 const GPU: &str = "WARPSTEP_GPU";
@@ -76,6 +76,8 @@ pub struct Settings {
     pub blocks_launches: bool,
     /// `KEY=VALUE` changes to each GPU's configuration.
     pub overrides: Vec<String>,
+    /// Checks and limits.
+    pub vigilance: Vigilance,
     /// The code generator.
     pub engine: Option<Engine>,
     /// A folder or a library that `warpstep compile` made.
@@ -118,6 +120,7 @@ impl Settings {
             visible_devices: env::var_os(VISIBLE_DEVICES).map(|list| list.to_string_lossy().into_owned()),
             blocks_launches: variable(LAUNCH_BLOCKING).is_some_and(|value| value == "1"),
             overrides: lines(SET)?,
+            vigilance: Vigilance::from_environment()?,
             engine: parse(ENGINE)?,
             code: file(CODE),
             threads: parse(THREADS)?,
@@ -193,6 +196,7 @@ impl Settings {
             (KERNEL_FILE, self.kernel_file.clone().map(Into::into)),
         ]
         .into_iter()
+        .chain(self.vigilance.to_environment())
         .filter_map(|(name, value)| Some((name, value?)))
     }
 
@@ -222,6 +226,7 @@ impl Settings {
         self.clone().with_configured_loading()?;
         let changes: Vec<&str> = self.overrides.iter().map(String::as_str).collect();
         let gpu = Gpu::load(self.gpu.as_deref().unwrap_or(DEFAULT_PRESET), &changes)?;
+        self.vigilance.suits(self.timing)?;
         if self.threads.is_some_and(|threads| threads.get() > MAX_THREADS) {
             return Err(Error::Settings(format!("--threads is at most {MAX_THREADS}")));
         }
@@ -246,7 +251,7 @@ fn variable(name: &str) -> Option<OsString> {
 }
 
 /// It is made absolute, since the program may change its working directory before it starts CUDA.
-fn file(name: &str) -> Option<PathBuf> {
+pub(crate) fn file(name: &str) -> Option<PathBuf> {
     variable(name).map(|value| path::absolute(&value).unwrap_or(value.into()))
 }
 
@@ -272,7 +277,7 @@ fn switch(name: &str) -> Result<Option<bool>> {
     Ok(parse::<u8>(name)?.map(|value| value != 0))
 }
 
-fn parse<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
+pub(crate) fn parse<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
     let Some(value) = variable(name) else { return Ok(None) };
     let value = value.to_string_lossy();
     value.parse().map(Some).map_err(|error| Error::Settings(format!("{name}={value} is not valid: {error}")))

@@ -3,22 +3,25 @@
 //! Launches are added in batches, each under a file lock and each followed by the closing brackets. So the
 //! file is whole JSON between batches, memory use is flat, and all the processes of one run can share it.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, OpenOptions, Permissions};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{self, Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::json;
 use warpstep_executor::Report;
+use warpstep_executor::checker::Finding;
 
 use crate::code::Origin;
 use crate::{Error, Gpu, Result};
 
-const CLOSING: &[u8] = b"\n]}\n";
-/// How long launches are gathered for. It bounds what a crash can lose to the launches of one such period.
+/// What ends the file until the run has ended, and afterwards. Both have one length.
+const CLOSINGS: [&[u8]; 2] = [b"\n],\"partial\":true }\n", b"\n],\"partial\":false}\n"];
+/// How long launches are gathered for. A signal or a crash loses at most the launches of one such period.
 const BATCH_PERIOD: Duration = Duration::from_millis(5);
 
 /// One launch.
@@ -39,6 +42,8 @@ pub(crate) struct Entry<'a> {
     pub cycles: Option<u64>,
     pub host_seconds: f64,
     pub compile_seconds: f64,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub findings: &'a [Finding],
     pub engine: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timing: Option<&'a Report>,
@@ -46,9 +51,17 @@ pub(crate) struct Entry<'a> {
 
 /// Replaces the file at `path` with statistics that have no launches yet.
 pub fn start_statistics(path: &Path, gpu: &Gpu) -> Result<()> {
-    File::create(path)
-        .and_then(|file| append(&file, &opening(gpu), b""))
-        .map_err(|error| explain(path, error))
+    let replace = || {
+        // An earlier file stays until its successor is whole, and a link stays a link.
+        let path = path.canonicalize().or_else(|_| path::absolute(path))?;
+        if path.metadata().is_ok_and(|found| !found.is_file()) {
+            return Err(io::Error::other("it is no regular file"));
+        }
+        let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(path.with_file_name(""))?;
+        append(file.as_file(), &opening(gpu), b"", true)?;
+        Ok(file.persist(path).map(drop)?)
+    };
+    replace().map_err(|error| explain(path, error))
 }
 
 pub(crate) struct Statistics {
@@ -58,11 +71,16 @@ pub(crate) struct Statistics {
     batch: Mutex<Batch>,
 }
 
+#[derive(Default)]
 struct Batch {
     /// Entries, each after a comma.
     text: Vec<u8>,
-    started: Instant,
-    period: Duration,
+    /// Whether a thread is about to write them.
+    is_due: bool,
+    /// `None` until the run has ended; then whether it was complete.
+    ending: Option<bool>,
+    /// What went wrong when that thread wrote.
+    failure: Option<Error>,
 }
 
 impl Statistics {
@@ -71,33 +89,41 @@ impl Statistics {
         let statistics = Self {
             path: path::absolute(path).map_err(|error| explain(path, error))?,
             opening: opening(gpu),
-            batch: Mutex::new(Batch { text: Vec::new(), started: Instant::now(), period: BATCH_PERIOD }),
+            batch: Mutex::default(),
         };
         statistics.write(&mut statistics.batch.lock())?;
         Ok(statistics)
     }
 
-    pub fn add(&self, entry: &Entry) -> Result<()> {
+    pub fn add(self: &Arc<Self>, entry: &Entry) -> Result<()> {
         let mut batch = self.batch.lock();
         batch.text.extend(b",\n");
         serde_json::to_writer(&mut batch.text, entry).map_err(|error| explain(&self.path, error.into()))?;
-        if batch.started.elapsed() >= batch.period { self.write(&mut batch) } else { Ok(()) }
+        let write_soon = || {
+            let statistics = self.clone();
+            std::thread::Builder::new().spawn(move || {
+                std::thread::sleep(BATCH_PERIOD);
+                let batch = &mut statistics.batch.lock();
+                (batch.is_due, batch.failure) = (false, statistics.write(batch).err());
+            })
+        };
+        batch.is_due = batch.ending.is_none() && (batch.is_due || write_soon().is_ok());
+        if batch.is_due { batch.failure.take().map_or(Ok(()), Err) } else { self.write(&mut batch) }
     }
 
     /// Writes what is gathered and stops gathering: exit handlers can still launch kernels.
-    pub fn finish(&self) -> Result<()> {
+    pub fn finish(&self, is_complete: bool) -> Result<()> {
         let mut batch = self.batch.lock();
-        batch.period = Duration::ZERO;
+        batch.ending.get_or_insert(is_complete);
         self.write(&mut batch)
     }
 
     fn write(&self, batch: &mut Batch) -> Result<()> {
         // No descriptor is kept open, because the program may close or inherit it.
         let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&self.path);
-        let result = file.and_then(|file| append(&file, &self.opening, &batch.text));
+        let result = file.and_then(|file| append(&file, &self.opening, &batch.text, batch.ending == Some(true)));
         batch.text.clear();
-        batch.started = Instant::now();
-        result.map_err(|error| explain(&self.path, error))
+        batch.failure.take().map_or(result.map_err(|error| explain(&self.path, error)), Err)
     }
 }
 
@@ -107,7 +133,7 @@ fn opening(gpu: &Gpu) -> String {
     format!(r#"{{"format":1,"gpu":{name},"version":{version},"configuration":{configuration},"kernels":["#)
 }
 
-fn append(file: &File, opening: &str, entries: &[u8]) -> io::Result<()> {
+fn append(file: &File, opening: &str, entries: &[u8], is_complete: bool) -> io::Result<()> {
     // Some cluster file systems have no locks. One process alone needs none.
     let _ = file.lock();
     let mut text = Vec::new();
@@ -117,17 +143,21 @@ fn append(file: &File, opening: &str, entries: &[u8]) -> io::Result<()> {
             (0, true)
         }
         length => {
-            let mut tail = [0; 1 + CLOSING.len()];
+            let mut tail = [0; 1 + CLOSINGS[0].len()];
             let start = length.saturating_sub(tail.len() as u64);
-            if file.read_at(&mut tail, start)? < tail.len() || !tail.ends_with(CLOSING) {
+            if file.read_at(&mut tail, start)? < tail.len() || !CLOSINGS.iter().any(|closing| tail.ends_with(closing)) {
                 return Err(io::Error::other("it holds something else"));
             }
             (start + 1, tail[0] == b'[')
         }
     };
     text.extend(entries.iter().skip(is_first.into()));
-    text.extend(CLOSING);
-    file.write_all_at(&text, offset)
+    text.extend(CLOSINGS[usize::from(is_complete)]);
+    file.write_all_at(&text, offset).inspect_err(|_| {
+        // On a full disk, what was there before stays readable.
+        let closing = if offset == 0 { &[] } else { CLOSINGS[0] };
+        _ = file.write_all_at(closing, offset).and_then(|()| file.set_len(offset + closing.len() as u64));
+    })
 }
 
 fn explain(path: &Path, error: io::Error) -> Error {

@@ -31,6 +31,7 @@ struct Barrier {
 
 #[derive(Default)]
 pub(crate) struct Block {
+    number: u64,
     index: [u32; 3],
     sm: u32,
     threads: usize,
@@ -72,11 +73,14 @@ impl Block {
             machine.newest_cluster = Some(Arc::new(Cluster::new(launch, bytes)));
         }
         self.cluster.clone_from(&machine.newest_cluster);
+        self.number = number;
+        machine.inspector.iter_mut().for_each(|inspector| inspector.start_block(number));
     }
 
     /// Points the context at this block. It must be the last to have done so whenever one of its warps steps.
     pub fn enter(&mut self, machine: &mut Machine) {
         machine.cluster.clone_from(&self.cluster);
+        machine.inspector.iter_mut().for_each(|inspector| inspector.enter_block(self.number, self.rank));
         let memory = self.cluster.as_ref().map_or(self.shared.pointer(), |cluster| cluster.memory(self.rank));
         let context = machine.context();
         (context.block_index, context.cluster_rank, context.sm) = (self.index, self.rank, self.sm);
@@ -123,8 +127,8 @@ impl Block {
     }
 
     /// Lets a block that has just started go as a convoy, for as long as it can.
-    pub fn form_convoy(&mut self, kernel: &Native) {
-        self.in_convoy = self.cluster.is_none() && !kernel.has_local_memory;
+    pub fn form_convoy(&mut self, kernel: &Native, allowed: bool) {
+        self.in_convoy = allowed && self.cluster.is_none() && !kernel.has_local_memory;
         self.convoy.get_or_insert_default().start(self.live);
     }
 
@@ -134,13 +138,18 @@ impl Block {
         match convoy.run(machine, kernel, self.threads) {
             Turn::Finished => self.live = 0,
             Turn::Interrupted => {}
-            Turn::Broken(warp) => _ = self.disband(machine, kernel, warp),
+            Turn::Broken(number) => {
+                if let Some(warp) = self.disband(machine, kernel).and_then(|()| self.warps[number].as_mut()) {
+                    let progress = warp.after_step(machine, warp.running());
+                    self.conclude(machine, kernel, number, progress);
+                }
+            }
         }
         self.in_convoy || machine.fault.is_some()
     }
 
-    /// Makes ordinary warps of the convoy's, of which one has a pause to be dealt with.
-    fn disband(&mut self, machine: &mut Machine, kernel: &Native, paused: usize) -> Option<Progress> {
+    /// Makes ordinary warps of the convoy's, unless one cannot start.
+    fn disband(&mut self, machine: &mut Machine, kernel: &Native) -> Option<()> {
         let convoy = self.convoy.take()?;
         (self.live, self.in_convoy) = (convoy.live, false);
         for number in lanes(convoy.live & !convoy.fresh) {
@@ -149,9 +158,7 @@ impl Block {
         let arrival = Arrival { barrier: 0, threads: 0, waits: true, votes: None };
         lanes(convoy.waiting).for_each(|number| self.arrive(number, arrival, 0));
         self.convoy = Some(convoy);
-        let warp = self.started(machine, kernel, paused)?;
-        let progress = warp.after_step(machine, warp.running());
-        Some(self.conclude(machine, kernel, paused, progress))
+        Some(())
     }
 
     /// The second half: the other warps learn that this one has come to a barrier or to its end.
@@ -163,6 +170,7 @@ impl Block {
         number: usize,
         progress: Progress,
     ) -> Progress {
+        let waiting = self.blocked | u32::from(matches!(progress, Progress::Arrived(arrival) if arrival.waits)) << number;
         match progress {
             Progress::Arrived(arrival) => {
                 let voters =
@@ -177,6 +185,9 @@ impl Block {
             }
             Progress::Stuck => self.blocked |= 1 << number,
             _ => {}
+        }
+        if let Some(inspector) = machine.inspector.as_mut().filter(|_| waiting & !self.blocked != 0) {
+            inspector.release(waiting & !self.blocked, waiting & !self.blocked == self.live);
         }
         if self.live != 0 && self.ready() == 0 {
             self.report_deadlock(machine, kernel, "");
@@ -226,18 +237,35 @@ impl Block {
     /// Fails with what each warp waits for. `more` is about other blocks.
     #[cold]
     pub fn report_deadlock(&self, machine: &mut Machine, kernel: &Native, more: &str) {
+        self.fail(machine, kernel, FaultKind::Deadlock(self.whereabouts("spins") + more));
+    }
+
+    /// Fails with where each warp is, because the run has reached a limit.
+    #[cold]
+    pub fn stop(&mut self, machine: &mut Machine, kernel: &Native, limit: &'static str) {
+        if self.in_convoy && !self.is_finished() {
+            self.disband(machine, kernel);
+        }
+        let places = if self.is_finished() { "the block has just ended".into() } else { self.whereabouts("runs") };
+        self.fail(machine, kernel, FaultKind::Stopped(limit, places));
+    }
+
+    fn fail(&self, machine: &mut Machine, kernel: &Native, kind: FaultKind) {
+        machine.warp = lanes(self.live).next().unwrap_or(0);
+        machine.fail(kind, 0, kernel.id, self.warp(machine.warp).map_or(0, Warp::line));
+    }
+
+    fn whereabouts(&self, activity: &str) -> String {
         let reason = |number: usize| {
             let line = self.warps[number].as_ref().map_or(0, |warp| warp.line());
             match self.barriers.iter().position(|barrier| barrier.waiting >> number & 1 == 1) {
                 Some(barrier) => format!("warp {number} waits at barrier {barrier} on line {line}"),
-                None if self.ready() >> number & 1 == 1 => format!("warp {number} spins on line {line}"),
+                None if self.ready() >> number & 1 == 1 => format!("warp {number} {activity} on line {line}"),
                 None => {
                     format!("the threads of warp {number} wait at different barriers, one on line {line}")
                 }
             }
         };
-        let reasons: Vec<String> = lanes(self.live).map(reason).collect();
-        machine.warp = self.live.trailing_zeros() as usize;
-        machine.fail(FaultKind::Deadlock(reasons.join("; ") + more), 0, kernel.id, 0);
+        lanes(self.live).map(reason).collect::<Vec<_>>().join("; ")
     }
 }

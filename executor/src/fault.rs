@@ -33,6 +33,9 @@ pub enum FaultKind {
     /// No warp of a block can go on. The text says what each waits for.
     #[error("deadlock: {0}")]
     Deadlock(String),
+    /// The run has reached the limit with this option. The text says where the warps of one block were.
+    #[error("stopped by {0}: {1}")]
+    Stopped(&'static str, String),
     /// Hardware would have run this, and warpstep cannot.
     #[error("{0}")]
     Unsupported(String),

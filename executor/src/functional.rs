@@ -9,8 +9,9 @@ use warpstep_lowering::Variant;
 
 use crate::block::Block;
 use crate::float_mode::DefaultFloatMode;
-use crate::machine::{Machine, Running, lanes};
+use crate::machine::{Machine, Running};
 use crate::native::Native;
+use crate::shuffle::Shuffle;
 use crate::team::{Team, Work, wait_until};
 use crate::warp::Progress;
 use crate::{Launch, Outcome};
@@ -57,14 +58,15 @@ impl Executor {
     pub fn run(&self, launch: Launch) -> Outcome {
         let _mode = DefaultFloatMode::enter();
         let (blocks, warps) = (launch.blocks(), launch.warps() as u64);
-        let program = launch.kernel.program(launch.block, Variant::Functional);
+        let variant = if launch.watch.checker.is_some() { Variant::Checked } else { Variant::Functional };
+        let program = launch.kernel.program(launch.block, variant);
         let running = Arc::new(Running { launch, program });
         let mut outcome = Outcome::default();
         let polls = match running.kernel(&mut outcome.compile_time) {
             Ok(kernel) => kernel.polls(),
             Err(fault) => return Outcome { fault: Some(*fault), ..outcome },
         };
-        let threads = self.team.helpers() + 1;
+        let threads = if running.launch.watch.follows_order() { 1 } else { self.team.helpers() + 1 };
         let job = Arc::new(Job {
             running,
             workers: self.workers.clone(),
@@ -167,6 +169,7 @@ impl Job {
         let capacity = (launch.sms as usize * launch.blocks_per_sm as usize).max(fewest);
         let (mut claimed, mut started) = (0..0, 0);
         let (mut resident, mut wanted, mut stalls) = (0, fewest, 0);
+        let (mut shuffle, mut counted) = (launch.watch.schedule_seed.map(|seed| Shuffle::new(seed, launch)), 0);
         while !self.failed.load(Ordering::Relaxed) {
             between();
             // Early blocks say something about the rest, but not everything.
@@ -182,8 +185,9 @@ impl Job {
                 if resident == blocks.len() {
                     blocks.push(Block::default());
                 }
+                let number = shuffle.as_mut().map_or(number, |shuffle| shuffle.block(number));
                 blocks[resident].start(machine, number, number as u32 % launch.sms.max(1));
-                blocks[resident].form_convoy(kernel);
+                blocks[resident].form_convoy(kernel, !launch.watch.follows_order());
                 (resident, started) = (resident + 1, started + 1);
             }
             if resident == 0 {
@@ -191,10 +195,17 @@ impl Job {
             }
             let (mut index, mut polled) = (0, false);
             while index < resident {
-                polled |= run_turn(&mut blocks[index], machine, kernel);
+                polled |= run_turn(&mut blocks[index], machine, kernel, &mut shuffle);
+                if launch.watch.has_limits() && machine.fault.is_none() {
+                    let count = machine.context().thread_instructions;
+                    if let Some(limit) = launch.watch.spend(count - std::mem::replace(&mut counted, count), 0) {
+                        blocks[index].stop(machine, kernel, limit);
+                    }
+                }
                 if machine.fault.is_some() {
                     return started;
                 } else if blocks[index].is_finished() {
+                    machine.inspector.iter_mut().for_each(|inspector| inspector.end_block());
                     (resident, wanted, stalls) = (resident - 1, (wanted - 1).max(fewest), 0);
                     if index < resident {
                         blocks.swap(index, resident);
@@ -216,14 +227,17 @@ impl Job {
 }
 
 /// Runs a block until it ends, or through a round in which a warp uses up its turn. Tells whether one was polling.
-fn run_turn(block: &mut Block, machine: &mut Machine, kernel: &Native) -> bool {
+fn run_turn(block: &mut Block, machine: &mut Machine, kernel: &Native, shuffle: &mut Option<Shuffle>) -> bool {
     block.enter(machine);
     if block.run_convoy(machine, kernel) {
         return false;
     }
     let (mut yielded, mut polled) = (false, false);
     while !yielded && !block.is_finished() {
-        for warp in lanes(block.ready()) {
+        let mut ready = block.ready();
+        while ready != 0 {
+            let warp = shuffle.as_mut().map_or(ready.trailing_zeros() as usize, |shuffle| shuffle.warp(ready));
+            ready &= !(1 << warp);
             loop {
                 match block.step(machine, kernel, warp) {
                     Progress::Ready => continue,

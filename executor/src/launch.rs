@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use warpstep_checker::Finding;
 use warpstep_jit::{Compiler, Origin};
 use warpstep_lowering::abi::WARP_SIZE;
 
-use crate::{Fault, FaultKind, Kernel, MemoryMap, Report};
+use crate::{Fault, FaultKind, Kernel, MemoryMap, Report, Watch};
 
 /// One launch, already validated against the GPU's limits.
 pub struct Launch {
@@ -36,6 +37,8 @@ pub struct Launch {
     pub system: Arc<dyn System>,
     /// What makes native code for the functions that have none yet.
     pub compiler: Arc<Compiler>,
+    /// Checks and limits. A timed launch has only the limits.
+    pub watch: Arc<Watch>,
 }
 
 impl Launch {
@@ -101,6 +104,8 @@ pub struct Outcome {
     pub compile_time: Duration,
     /// Where the code came from that the kernel had at the end.
     pub origin: Origin,
+    /// What the checks found.
+    pub findings: Vec<Finding>,
     /// Why it stopped early.
     pub fault: Option<Fault>,
 }
@@ -112,6 +117,7 @@ impl Outcome {
         self.thread_instructions += other.thread_instructions;
         self.compile_time += other.compile_time;
         self.origin = self.origin.max(other.origin);
+        self.findings.extend(other.findings);
         self.fault = self.fault.take().or(other.fault);
     }
 }

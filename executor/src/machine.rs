@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use memmap2::MmapMut;
+use warpstep_checker::Inspector;
 use warpstep_frontend::FunctionId;
 use warpstep_jit::Origin;
 use warpstep_lowering::abi::{
@@ -108,6 +109,8 @@ pub(crate) struct Machine {
     pub elapsed: u64,
     /// In a timed run, what traced code reports to.
     pub recorder: Option<Recorder>,
+    /// In a checked run, likewise.
+    pub inspector: Option<Box<Inspector>>,
 }
 
 // SAFETY: its pointers, and those in its context, are set anew before each step.
@@ -137,6 +140,7 @@ impl Machine {
             spare_warps: Vec::new(),
             elapsed: 0,
             recorder: None,
+            inspector: None,
         };
         machine.context().lane_bit = Lanes(std::array::from_fn(|lane| 1 << lane));
         machine
@@ -177,6 +181,7 @@ impl Machine {
         context.workspace = [(launch.workspace >> 32) as u32, launch.workspace as u32];
         let length = launch.parameters.len().min(PARAM_BYTES);
         context.parameters[..length].copy_from_slice(&launch.parameters[..length]);
+        self.inspector = launch.watch.checker.clone().map(|checker| Box::new(Inspector::new(checker, running.clone())));
         self.running = Some(running);
     }
 
@@ -195,6 +200,7 @@ impl Machine {
             warp_instructions: counts[0],
             thread_instructions: counts[1],
             compile_time: std::mem::take(&mut self.compile_time),
+            findings: self.inspector.take().map_or_else(Vec::new, |inspector| inspector.finish()),
             fault: self.fault.take(),
             ..Outcome::default()
         }
@@ -236,6 +242,7 @@ impl Machine {
     pub fn fail(&mut self, kind: FaultKind, lane: usize, function: FunctionId, line: u32) {
         self.context().fuel = -1;
         if self.fault.is_none() {
+            self.report_as_finding(&kind, lane, (function, line));
             let thread = [self.context().block_index, self.thread_index(lane)];
             self.fault = Some(self.running().launch.kernel.fault(kind, function, line, Some(thread)));
         }

@@ -81,7 +81,8 @@ pub struct KernelLayout {
     pub static_shared: u32,
     /// The shared address of dynamic shared memory.
     pub dynamic_start: u32,
-    pub(crate) shared: FxHashMap<VariableId, u32>,
+    /// The address of each shared variable.
+    pub shared: FxHashMap<VariableId, u32>,
 }
 
 impl KernelLayout {

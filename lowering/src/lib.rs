@@ -16,6 +16,7 @@ pub mod machine;
 pub mod mbarrier;
 mod passes;
 mod pattern;
+pub mod probe;
 mod routine;
 pub mod service;
 pub mod step;
@@ -43,6 +44,8 @@ pub enum Variant {
     Functional,
     /// It reports each block and access, and pauses before whatever depends on order or time.
     Traced,
+    /// It reports each access, and whatever orders accesses: see [`probe`].
+    Checked,
 }
 
 /// All that the code depends on, apart from the PTX.

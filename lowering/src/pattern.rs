@@ -39,6 +39,7 @@ impl Pattern {
             Service::Store(addressing, access)
             | Service::Atomic(addressing, access, ..)
             | Service::Copy(addressing, access)
+            | Service::Inspect(addressing, access, _)
             | Service::TraceAccess(addressing, access, _) => single(addressing, access),
             _ => single(Addressing::plain(Space::Generic), Access { offset: 0, size: 1 }),
         }

@@ -7,6 +7,7 @@ use warpstep_frontend::{FunctionId, Type};
 
 use serde::{Deserialize, Serialize};
 
+use crate::probe::{Event, Touch};
 use crate::texture::TextureOp;
 use crate::{Routine, Sign, WarpRoutine};
 
@@ -271,6 +272,11 @@ pub enum Service {
     TraceGuard,
     /// `(base, index)`: the active lanes make this access, for the instruction with this index.
     TraceAccess(Addressing, Access, u32),
+    /// `(base, index, values...)`: in checked code, the active lanes are about to make this access. A plain store has
+    /// its values.
+    Inspect(Addressing, Access, Touch),
+    /// In checked code, the active lanes come to this event.
+    Notice(Event),
 }
 
 impl Service {
@@ -314,6 +320,7 @@ impl Service {
             Service::Store(addressing, _)
             | Service::Atomic(addressing, ..)
             | Service::Copy(addressing, _)
+            | Service::Inspect(addressing, ..)
             | Service::TraceAccess(addressing, ..) => Some(addressing),
             _ => None,
         }

@@ -173,7 +173,7 @@ impl Error {
                 FaultKind::InvalidCall(_) => Code::InvalidPc,
                 FaultKind::Trap => Code::LaunchFailure,
                 FaultKind::Assert => Code::Assert,
-                FaultKind::Deadlock(_) => Code::LaunchTimeout,
+                FaultKind::Deadlock(_) | FaultKind::Stopped(..) => Code::LaunchTimeout,
                 FaultKind::Unsupported(_) => Code::NotSupported,
             },
         }

@@ -6,9 +6,10 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use memmap2::MmapMut;
+use warpstep_executor::checker::{Checker, Checks};
 use warpstep_executor::jit::{Compiler, Engine, Origin};
 use warpstep_executor::{
-    Executor, FaultKind, Image, Kernel, Launch, MemoryMap, Outcome, System, Thread, Timer, function_address,
+    Executor, FaultKind, Image, Kernel, Launch, MemoryMap, Outcome, System, Thread, Timer, Watch, function_address,
 };
 use warpstep_frontend::{FunctionId, Module, Space, Symbol};
 use warpstep_timing::Gpu;
@@ -29,6 +30,8 @@ pub struct Mode {
     pub schedule: Schedule,
     /// The code generator.
     pub engine: Engine,
+    /// The checks, whose probes must change nothing.
+    pub checks: Option<Checks>,
     /// A library that must have the code instead.
     pub library: Option<&'static Path>,
 }
@@ -45,11 +48,15 @@ pub enum Schedule {
 impl Mode {
     /// The simplest, against which the others are compared.
     pub const PLAIN: Mode =
-        Mode { optimised: false, schedule: Schedule::Threads(1), engine: Engine::Cranelift, library: None };
+        Mode { optimised: false, schedule: Schedule::Threads(1), engine: Engine::Cranelift, checks: None, library: None };
     /// What users get on one core.
     pub const OPTIMISED: Mode = Mode { optimised: true, ..Mode::PLAIN };
     /// What users get with `--timing`.
     pub const TIMED: Mode = Mode { schedule: Schedule::Timed, ..Mode::OPTIMISED };
+
+    /// What users get with `--check all`.
+    pub const CHECKED: Mode =
+        Mode { checks: Some(Checks { memory: true, init: true, race: true, sync: true }), ..Mode::OPTIMISED };
 
     /// Every mode that this machine can run.
     pub fn all() -> impl Iterator<Item = Mode> {
@@ -57,8 +64,8 @@ impl Mode {
         let both = |schedule| [Mode::PLAIN, Mode::OPTIMISED].map(|mode| Mode { schedule, ..mode });
         schedules
             .into_iter()
-            .flat_map(both)
-            .chain([Mode::OPTIMISED, Mode::TIMED].into_iter().filter_map(Mode::on_llvm))
+            .flat_map(both).chain([Mode::CHECKED])
+            .chain([Mode::OPTIMISED, Mode::TIMED, Mode::CHECKED].into_iter().filter_map(Mode::on_llvm))
     }
 
     /// The same with LLVM's code, if `WARPSTEP_LLVM` names that engine.
@@ -173,6 +180,7 @@ pub fn run(file: &File, case: &Case, mode: Mode) -> Result<(Results, Outcome)> {
         // SAFETY: the ranges lie in `memory`, which outlives the launch.
         memory: Arc::new(unsafe { MemoryMap::new(ranges, constant, origin) }),
         system: Arc::new(NoSystem),
+        watch: Arc::new(Watch { checker: mode.checks.map(Checker::new), ..Watch::default() }),
         compiler: Compiler::new(mode.engine, mode.library)?,
     };
     let outcome = match mode.schedule {

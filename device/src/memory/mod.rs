@@ -5,6 +5,7 @@ mod arena;
 mod free_list;
 mod mapping;
 mod pages;
+mod quarantine;
 mod transfer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,7 +14,9 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 use warpstep_executor::MemoryMap;
+use warpstep_executor::checker::{Checker, Contents};
 
+use crate::checking::Watcher;
 use crate::error::require;
 use crate::{Error, Result};
 pub use advice::Advice;
@@ -25,6 +28,7 @@ use mapping::Mappings;
 pub use mapping::{GRANULARITY, Physical};
 pub(crate) use pages::ALIGNMENT;
 use pages::{Holder, Pages};
+use quarantine::Quarantine;
 pub use transfer::{Address, Extent, Pattern, Rows, Transfer};
 
 /// What an allocation is for.
@@ -101,6 +105,19 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// What findings call it.
+    pub(crate) fn name(&self) -> String {
+        let kind = match self.kind {
+            Kind::Device | Kind::Mapped => "device allocation",
+            Kind::Managed => "managed allocation",
+            Kind::Pinned | Kind::Registered => "host allocation",
+            Kind::Array => "array",
+            Kind::Global | Kind::ManagedVariable => "global variable",
+            Kind::Constant => "constant variable",
+        };
+        format!("{kind} {}", self.id)
+    }
+
     fn range(&self) -> Range<u64> {
         self.address..self.address + self.bytes
     }
@@ -113,6 +130,7 @@ pub(crate) struct Memory {
     /// Launches hold this for reading. Unregistering takes it for writing: the arena stays mapped, but the
     /// program's own memory may not.
     in_use: RwLock<()>,
+    pub watcher: Arc<Watcher>,
 }
 
 struct State {
@@ -125,6 +143,8 @@ struct State {
     /// By ordinal.
     devices: Vec<View>,
     last_id: u64,
+    /// In a checked run.
+    checked: Option<(Arc<Checker>, Quarantine)>,
 }
 
 /// What is one device's own.
@@ -138,7 +158,7 @@ struct View {
 
 impl Memory {
     /// Takes each device's capacity.
-    pub fn new(capacities: impl Iterator<Item = u64>) -> Result<Self> {
+    pub fn new(capacities: impl Iterator<Item = u64>, watcher: Arc<Watcher>) -> Result<Self> {
         let arena = Arena::reserve().map_err(|error| {
             Error::Settings(format!("cannot reserve addresses for device memory: {error}; raise `ulimit -v`"))
         })?;
@@ -154,8 +174,10 @@ impl Memory {
                     .map(|free_bytes| View { free_bytes, peers: BTreeSet::new(), map: None })
                     .collect(),
                 last_id: 0,
+                checked: watcher.checker().map(|checker| (checker.clone(), Quarantine::default())),
             }),
             in_use: RwLock::new(()),
+            watcher,
         })
     }
 
@@ -167,10 +189,11 @@ impl Memory {
     pub fn allocate(&self, bytes: u64, kind: Kind, flags: u32, owner: Owner) -> Result<u64> {
         require(bytes > 0 && !matches!(kind, Kind::Registered | Kind::Mapped))?;
         let state = &mut *self.state.lock();
+        let taken = state.with_gap(bytes);
         let free = &mut state.devices[owner.device as usize].free_bytes;
         let charge = if kind.is_host_accessible() { Some(0) } else { Pages::footprint(bytes) };
         let left = charge.and_then(|charge| free.checked_sub(charge)).ok_or(Error::OutOfMemory)?;
-        let address = state.pages.allocate(bytes, kind.holder(owner.device)).ok_or(Error::OutOfMemory)?;
+        let address = state.pages.allocate(taken, kind.holder(owner.device)).ok_or(Error::OutOfMemory)?;
         *free = left;
         state.insert(address, bytes, kind, flags, owner);
         Ok(address)
@@ -225,6 +248,10 @@ impl Memory {
         owned.into_iter().for_each(|allocation| _ = self.free_if_present(allocation));
     }
 
+    pub fn allocations(&self) -> Vec<Allocation> {
+        self.state.lock().allocations.values().copied().collect()
+    }
+
     pub fn find(&self, address: u64) -> Option<Allocation> {
         self.state
             .lock()
@@ -261,6 +288,11 @@ impl State {
         self.allocations.range(..=address).next_back().map(|(_, &allocation)| allocation)
     }
 
+    /// In a checked run, unused addresses follow each allocation, so that an overrun does not land in the next.
+    fn with_gap(&self, bytes: u64) -> u64 {
+        if self.checked.is_some() { bytes.saturating_add(bytes.clamp(1 << 12, 1 << 20)) } else { bytes }
+    }
+
     fn forget_maps(&mut self) {
         self.devices.iter_mut().for_each(|view| view.map = None);
     }
@@ -270,6 +302,10 @@ impl State {
         let Owner { context, device, pool } = owner;
         let allocation = Allocation { address, bytes, kind, flags, context, device, pool, id: self.last_id };
         self.allocations.insert(address, allocation);
+        if let Some((checker, _)) = &self.checked {
+            let contents = if kind == Kind::Device { Contents::Undefined } else { Contents::Defined };
+            checker.allocated(allocation.range(), allocation.name(), contents);
+        }
         if matches!(kind, Kind::Constant | Kind::Registered) {
             self.listed.insert(address, allocation);
             self.forget_maps();
@@ -278,6 +314,7 @@ impl State {
 
     fn remove(&mut self, Allocation { address, bytes, kind, device, .. }: Allocation) {
         self.allocations.remove(&address);
+        self.checked.iter().for_each(|(checker, _)| checker.freed(address));
         self.advices.forget(address..address + bytes);
         if self.listed.remove(&address).is_some() {
             self.forget_maps();
@@ -285,7 +322,11 @@ impl State {
         if kind != Kind::Registered
             && let Some(footprint) = Pages::footprint(bytes)
         {
-            self.pages.free(address..address + footprint, kind.holder(device));
+            let taken = address..address + Pages::footprint(self.with_gap(bytes)).unwrap_or(footprint);
+            match &mut self.checked {
+                Some((_, quarantine)) => quarantine.admit(taken, kind.holder(device), &mut self.pages),
+                None => self.pages.free(taken, kind.holder(device)),
+            }
             if !kind.is_host_accessible() {
                 self.devices[device as usize].free_bytes += footprint;
             }

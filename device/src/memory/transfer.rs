@@ -5,8 +5,6 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use warpstep_executor::Executor;
-
 use super::arena::PAGE;
 use super::{Kind, Memory, is_mapped};
 use crate::error::require;
@@ -115,10 +113,11 @@ impl Rows {
             found = memory.find(last.range().end).filter(|next| next.kind == Kind::Mapped);
         }
         let kind = found.filter(|found| span.end <= found.range().end).map(|found| found.kind);
-        require(
-            kind.is_some()
-                || self.start.may_be_host && !memory.overlaps_arena(&span) && is_mapped(span.clone()),
-        )?;
+        let is_host = || self.start.may_be_host && !memory.overlaps_arena(&span) && is_mapped(span.clone());
+        require(kind.is_some() || is_host()).inspect_err(|_| {
+            let problem = format!("a copy or fill of {} bytes is out of bounds", span.end - span.start);
+            memory.watcher.report_call(&problem, span.start)
+        })?;
         Ok((span, kind))
     }
 }
@@ -239,9 +238,14 @@ impl Transfer {
         (self.bytes(), from.into_iter().chain(span(self.to)).collect())
     }
 
-    pub(crate) fn run(&self, executor: &Executor) {
+    pub(crate) fn run(&self, Device { executor, watcher, .. }: &Device) {
         if self.extent.is_empty() {
             return;
+        }
+        if let Some(checker) = watcher.checker() {
+            let Extent { width, height, depth } = self.extent;
+            let starts = (0..height * depth).filter_map(|row| self.to.address([0, row % height, row / height]));
+            checker.written(starts.map(|start| start..start + width));
         }
         let bytes = self.bytes();
         let pool = if bytes >= 2 * PIECE && !self.overlaps { executor.pool() } else { None };
@@ -318,7 +322,7 @@ impl Device {
         // SAFETY: the slice outlives the copy, which only reads it.
         let (to, from) = (Address::device(address), unsafe { Address::any(bytes.as_ptr() as u64) });
         Transfer::copy(&self.memory, to.into(), from.into(), Extent::row(bytes.len() as u64))?
-            .run(&self.executor);
+            .run(self);
         Ok(())
     }
 }

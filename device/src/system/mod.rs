@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use warpstep_executor::checker::{Checker, Contents};
 use warpstep_executor::{FaultKind, System, Thread};
 
 use crate::Console;
@@ -25,8 +26,8 @@ pub(crate) const MALLOC: &str = "malloc";
 const SERVICES: [(&str, Service); 5] = [
     ("vprintf", Services::print),
     ("__assertfail", Services::fail_assertion),
-    (MALLOC, |services, [bytes, ..], _| Ok(services.heap.allocate(bytes).unwrap_or(0))),
-    ("free", |services, [address, ..], _| services.heap.free(address).map(|()| 0)),
+    (MALLOC, Services::allocate),
+    ("free", Services::free),
     ("cudaGraphSetConditional", Services::set_condition),
 ];
 
@@ -42,6 +43,7 @@ pub(crate) fn is_service(name: &str) -> bool {
 /// One context's state behind those functions.
 pub(crate) struct Services {
     console: Arc<dyn Console>,
+    checker: Option<Arc<Checker>>,
     pub output: Output,
     pub heap: Heap,
     /// The runtime's own memory: parameter buffers, grids' barriers, and the copies of `texts`.
@@ -51,9 +53,9 @@ pub(crate) struct Services {
 }
 
 impl Services {
-    pub fn new(console: Arc<dyn Console>, output_bytes: u64) -> Self {
+    pub fn new(console: Arc<dyn Console>, checker: Option<Arc<Checker>>, output_bytes: u64) -> Self {
         let (heap, scratch, texts, conditions) = Default::default();
-        Self { output: Output::new(console.clone(), output_bytes), console, heap, scratch, texts, conditions }
+        Self { output: Output::new(console.clone(), output_bytes), console, checker, heap, scratch, texts, conditions }
     }
 
     /// Starts afresh, after the context's memory has been freed.
@@ -61,6 +63,20 @@ impl Services {
         self.heap.forget();
         self.scratch.forget();
         self.texts.lock().clear();
+    }
+
+    fn allocate(&self, [bytes, ..]: Arguments, _: &mut dyn Thread) -> Result<u64, FaultKind> {
+        let Some(checker) = &self.checker else { return Ok(self.heap.allocate(bytes).unwrap_or(0)) };
+        // The gap keeps a short overrun out of the next block.
+        let address = self.heap.allocate(bytes.saturating_add(16));
+        address.into_iter().for_each(|start| checker.allocated(start..start + bytes.max(1), "a block from malloc".into(), Contents::Undefined));
+        Ok(address.unwrap_or(0))
+    }
+
+    fn free(&self, [address, ..]: Arguments, _: &mut dyn Thread) -> Result<u64, FaultKind> {
+        // Another thread can have the address as soon as the heap has it.
+        self.checker.iter().filter(|_| address != 0).for_each(|checker| checker.freed(address));
+        self.heap.free(address).map(|()| 0)
     }
 
     /// Unlike C's, it returns the number of arguments that it used.

@@ -8,6 +8,7 @@ use warpstep_lowering::service::{AtomicOp, Bulk, Service, Space};
 use warpstep_lowering::{Format, Rounding, Rows, mbarrier, swizzled};
 
 use super::atomic::reduce;
+use super::inspect::End;
 use super::{Request, walk::Spot};
 use crate::machine::lanes;
 use crate::{FaultKind, TensorMap};
@@ -37,7 +38,7 @@ pub(super) fn per_thread(request: Request) {
     let ([_, _, target, length], size) = (request.bound.inputs, request.bound.pattern.span as usize);
     // SAFETY: the context is the step's.
     let shared = unsafe { (*request.context).shared };
-    let (mut reading, mut misplaced) = (0, 0);
+    let (mut reading, mut misplaced, is_checked) = (0, 0, request.machine().inspector.is_some());
     for lane in lanes(request.mask()) {
         let address = request.get::<u32>(target, lane) as usize;
         if address & (size - 1) != 0 || address + size > shared.limit as usize {
@@ -45,6 +46,11 @@ pub(super) fn per_thread(request: Request) {
         } else if (request.get::<u32>(length, lane) as usize) < size {
             // SAFETY: the target was just checked.
             unsafe { shared.base.add(address).write_bytes(0, size) };
+        }
+        if is_checked {
+            let read = size.min(request.get::<u32>(length, lane) as usize);
+            request.inspect_copy(lane, End::Source, Space::Global, request.address(lane), read as u64);
+            request.inspect_copy(lane, End::Target(Some(0)), Space::Shared, address as u64, size as u64);
         }
         // A source that is not read need not exist.
         reading |= u32::from(request.get::<u32>(length, lane) != 0) << lane;
@@ -87,9 +93,19 @@ pub(super) fn bulk(request: Request) {
             let in_rank = |address: u64| address & ((1 << RANK_SHIFT) - 1) | (rank as u64 + 1) << RANK_SHIFT;
             let [target, barrier] =
                 [target, barrier].map(|address| if bulk.multicast { in_rank(address) } else { address });
+            let awaited_at = bulk.signals.then_some(barrier & ((1 << RANK_SHIFT) - 1));
+            let written = if bulk.reduction.is_some() { End::Reduced } else { End::Target(awaited_at) };
+            let inspect = |is_target: bool, address, size| match is_target {
+                true => request.inspect_copy(lane, written, bulk.to, address, size),
+                false => request.inspect_copy(lane, End::Source, bulk.from, address, size),
+            };
             let moved = match bulk.is_tensor {
-                true => tensor(request, bulk, [target, source], corner, offsets),
-                false => linear(request, bulk, [target, source], size),
+                true => tensor(request, bulk, [target, source], (corner, offsets), inspect),
+                false => {
+                    inspect(false, source, size);
+                    inspect(true, target, size);
+                    linear(request, bulk, [target, source], size)
+                }
             };
             if let Err(kind) = moved.and_then(|bytes| signal(request, bulk, barrier, bytes)) {
                 return request.fail(kind, lane, request.bound.site.line);
@@ -147,13 +163,14 @@ fn linear(request: Request, bulk: Bulk, [target, source]: [u64; 2], size: u64) -
     Ok(size)
 }
 
-/// Moves the box at `corner` between a tensor and shared memory, and gives its size.
+/// Moves the box at `corner` between a tensor and shared memory, and gives its size. `inspect` is told of each run of
+/// bytes, and whether it is written.
 fn tensor(
     request: Request,
     bulk: Bulk,
     [target, source]: [u64; 2],
-    corner: [i64; 5],
-    offsets: [i64; 3],
+    (corner, offsets): ([i64; 5], [i64; 3]),
+    inspect: impl Fn(bool, u64, u64),
 ) -> Result<u64, FaultKind> {
     let (loads, unsupported) =
         (bulk.to == Space::Shared, |what| FaultKind::Unsupported(format!("{what} is not supported")));
@@ -169,10 +186,12 @@ fn tensor(
     let (width, span) = (u64::from(ty.bytes()), 16 << map.swizzle);
     let Rows { count: rows, bytes: row_bytes, pitch } = map.rows();
     let tile = request.bytes(Space::Shared, shared, (rows * pitch).next_multiple_of(span.into()), 128)?;
+    inspect(loads, shared, rows * pitch);
     let fill = if map.fill == 0 { [[0; 2]; 8] } else { [NAN_FILL; 8] };
 
     for (row, (address, Range { start, end })) in (0..).zip(map.locate_rows(corner, offsets)) {
         let address = (start < end).then(|| address.wrapping_add(start));
+        address.into_iter().for_each(|address| inspect(!loads, address, end - start));
         let global =
             address.map(|address| request.bytes(Space::Global, address, end - start, width)).transpose()?;
         address.into_iter().for_each(|address| request.trace_run(bulk, address, end - start));

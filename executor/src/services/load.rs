@@ -15,7 +15,7 @@ use crate::machine::lanes;
 
 pub(super) fn entry_for(site: &Site, loads: &Loads, pattern: &Pattern, geometry: Geometry) -> Entry {
     let entry = match loads.elements[..] {
-        [Element { width, sign, .. }] if pattern.span == width.into() => match (width, sign) {
+        [Element { width, sign, .. }] if pattern.span == u64::from(width) => match (width, sign) {
             (1, Sign::Signed) => rows::entry_for::<Load<i8>>,
             (1, _) => rows::entry_for::<Load<u8>>,
             (2, Sign::Signed) => rows::entry_for::<Load<i16>>,

@@ -6,6 +6,7 @@
 mod atomic;
 mod collective;
 mod copies;
+mod inspect;
 mod load;
 mod rows;
 mod store;
@@ -90,6 +91,8 @@ impl Bound {
             Service::TraceBlock(_) => call(entry!(trace::block)),
             Service::TraceGuard => call(entry!(trace::guard)),
             Service::TraceAccess(..) => call(entry!(trace::access)),
+            Service::Inspect(..) => call(entry!(inspect::access)),
+            Service::Notice(_) => call(entry!(inspect::notice)),
             _ => call(entry!(rare)),
         };
         let slot = site.known_range(number);

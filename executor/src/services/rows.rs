@@ -176,7 +176,7 @@ impl Request<'_> {
             let [low, high] = [first, last].map(|lane| self.get::<u64>(base, start + lane as usize));
             let origin = low.wrapping_sub((first * size).into());
             let (word, upper, groups) = (origin as u32, (origin >> 32) as u32, row(base, 2).as_chunks().0);
-            let adjacent = high.wrapping_sub(origin) == (last * size).into()
+            let adjacent = high.wrapping_sub(origin) == u64::from(last * size)
                 && word.checked_add(size * ROW as u32).is_some()
                 && follows::<true>(
                     groups,

@@ -39,6 +39,8 @@ pub(super) struct Grid {
     /// The steps since a warp ended, and how many of them call for the next inspection.
     steps: u64,
     suspicious: u64,
+    /// The thread instructions that the run's limits have been told of.
+    reported: u64,
 }
 
 impl Grid {
@@ -66,8 +68,18 @@ impl Workloads for Launches<'_> {
 }
 
 impl Blocks<'_> {
+    /// Fails the launch if the run has reached one of its limits.
+    fn enforce_limits(&mut self, seat: usize) {
+        let count = self.machine.context().thread_instructions;
+        let (watch, cycle) = (&self.machine.running().launch.watch, self.machine.recorder.as_ref().map_or(0, |it| it.now.0));
+        if watch.has_limits() && let Some(limit) = watch.spend(count - std::mem::replace(&mut self.grid.reported, count), cycle) {
+            self.grid.seats[seat].block.stop(self.machine, self.kernel, limit);
+        }
+    }
+
     /// Starts or goes on with an inspection after a step, and fails the launch if that shows it will never end.
     fn inspect(&mut self, seat: usize, warp: usize, progress: Progress) {
+        self.enforce_limits(seat);
         let Some(recorder) = &mut self.machine.recorder else { return };
         self.grid.steps += 1;
         let Some(running) =

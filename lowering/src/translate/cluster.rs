@@ -10,6 +10,7 @@ use super::{Built, Family, Translator};
 use crate::Routine;
 use crate::abi::{Context, RANK_SHIFT};
 use crate::ir::{End, IntTest, Pure, Sign, Ty, Value};
+use crate::probe::Event;
 use crate::service::{Pause, Service};
 use crate::step::Area;
 
@@ -49,6 +50,7 @@ pub(super) fn barrier(t: &mut Translator, s: &Syntax) -> Built {
     ordering(s);
     s.ignore(&["aligned"]);
     if s.require(&[("arrive", true), ("wait", false)])? {
+        t.notice(Event::ClusterArrival, &[]);
         t.call(Service::ArriveInCluster, &[]);
         return Ok(());
     }
@@ -61,6 +63,7 @@ pub(super) fn barrier(t: &mut Translator, s: &Syntax) -> Built {
     let pending = t.ask(Service::PollCluster, &[], Ty::B32);
     let pending = t.g.nonzero(pending);
     t.end(End::Branch(pending, [again, after]), after);
+    t.notice(Event::ClusterDeparture, &[]);
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use super::memory::{Address, ordering};
 use super::syntax::{Syntax, elements};
 use super::{Built, Family, NotBuilt, Translator};
 use crate::ir::{Pure, Sign, Ty, Value};
+use crate::probe::Event;
 use crate::service::{Access, Addressing, Bulk, Service, Space};
 
 pub(super) const FAMILY: Family = Family { takes: |_| true, pure: false, instructions: &[("cp", copy)] };
@@ -17,10 +18,20 @@ fn copy(t: &mut Translator, s: &Syntax) -> Built {
     ordering(s);
     if ["commit_group", "wait_group", "wait_all", "prefetch"].iter().any(|name| s.has(name)) {
         s.has_any(|_| true);
+        let event = match s[0] {
+            _ if s.has("commit_group") => Event::CommitCopies,
+            Operand::Integer(groups) => Event::AwaitCopies(Some(groups as u32)),
+            _ => Event::AwaitCopies(None),
+        };
+        if !s.has("bulk") {
+            t.notice(event, &[]);
+        }
         Ok(())
     } else if s.has("mbarrier") && s.has("arrive") {
         // Without `.noinc`, it would add an arrival for the barrier to wait for, and then make it.
         let (barrier, [zero, one]) = (t.address(s, &s[0])?, [0, 1].map(|count| t.g.word(count)));
+        t.notice(Event::AwaitCopies(None), &[]);
+        t.inspect_arrival(barrier);
         t.advance_barrier(barrier, [if s.has("noinc") { one } else { zero }, zero, zero]);
         Ok(())
     } else if s.has("bulk") {
@@ -63,7 +74,7 @@ fn per_thread(t: &mut Translator, s: &Syntax) -> Built {
             t.g.select(ignores, none, all)
         }
     };
-    let access: Access = t.access(source, size as u32);
+    let access: Access = t.trace(source, size as u32);
     let target = t.g.imm(Pure::Add, target.base, target.offset as u64);
     t.call(Service::Copy(Addressing::plain(from), access), &[source.base, target, length]);
     Ok(())

@@ -7,10 +7,11 @@ use warpstep_frontend::{self as ptx, Instruction, Operand, Symbol, Type};
 
 use super::operands::{sign, width};
 use super::syntax::{Syntax, elements};
-use super::{Built, Family, NotBuilt, Translator, special};
+use super::{Built, Family, NotBuilt, Translator, special, touches};
 use crate::Variant;
 use crate::abi::{Context, LOCAL_WINDOW, PARAM_BYTES, PARAM_WINDOW, SHARED_WINDOW};
 use crate::ir::{IntTest, Op, Pure, Sign, Ty, Value};
+use crate::probe::{Event, Touch};
 use crate::service::{Access, Addressing, Element, Loads, Service, Space};
 use crate::step::Area;
 
@@ -43,7 +44,7 @@ const SPACES: &[(&str, Space)] = &[
 ];
 
 /// Modifiers with which an access is meant to see, or be seen by, another thread while the kernel runs.
-const STRONG: &[&str] = &["volatile", "relaxed", "acquire", "release", "acq_rel", "mmio", "cv"];
+pub(super) const STRONG: &[&str] = &["volatile", "relaxed", "acquire", "release", "acq_rel", "mmio", "cv"];
 
 pub(super) fn space(s: &Syntax) -> Space {
     s.choose(SPACES).unwrap_or(Space::Generic)
@@ -142,26 +143,49 @@ impl Translator<'_> {
         }
     }
 
-    /// Describes an access of `size` bytes by the current instruction, and reports it in traced code.
+    /// Describes an access of `size` bytes by the current instruction, and reports it in traced or checked code.
     pub fn access(&mut self, address: Address, size: u32) -> Access {
+        self.inspect(address, size, &[], 32);
+        self.trace(address, size)
+    }
+
+    /// Like [`Self::access`], but reports only in traced code.
+    pub fn trace(&mut self, address: Address, size: u32) -> Access {
         let access = Access { offset: address.offset, size };
         if self.variant == Variant::Traced {
-            self.call(
-                Service::TraceAccess(Addressing::plain(address.space), access, self.index),
-                &[address.base],
-            );
+            self.call(Service::TraceAccess(Addressing::plain(address.space), access, self.index), &[address.base]);
         }
         access
     }
 
+    /// In checked code, reports an access by the first `lanes` lanes, with the values that it stores.
+    pub fn inspect(&mut self, address: Address, size: u32, values: &[Value], lanes: u32) {
+        let Some(touch) = self.touches.as_ref().map(|touches| touches.of(self.index as usize, &self.locals)) else { return };
+        // The arguments of calls are laid out by the compiler.
+        let is_argument = self.ptx.body.as_ref().is_some_and(|body| body[self.index as usize].modifiers.contains(&"param"));
+        if !is_argument {
+            let touch = Touch { idle_lanes: u32::MAX.unbounded_shl(lanes), ..touch };
+            let service = Service::Inspect(Addressing::plain(address.space), Access { offset: address.offset, size }, touch);
+            self.call(service, &[&[address.base], values].concat());
+        }
+    }
+
+    /// In checked code, reports an event.
+    pub fn notice(&mut self, event: Event, operands: &[Value]) {
+        if self.variant == Variant::Checked {
+            self.call(Service::Notice(event), operands);
+        }
+    }
+
     /// Like [`Self::access`] in shared memory, where only the first `lanes` lanes give an address.
     pub fn access_by(&mut self, address: Address, size: u32, lanes: u32) {
+        self.inspect(address, size, &[], lanes);
         if self.variant == Variant::Traced {
             // The others are sent to an address that does not exist, which is not reported.
             let (lane, nowhere) = (self.g.leaf(Op::LaneId, Ty::B32), self.g.word(1 << 23));
             let takes_part = self.g.imm(Pure::Compare(IntTest::Less(Sign::Unsigned)), lane, lanes.into());
             let base = self.g.select(takes_part, address.base, nowhere);
-            self.access(Address { base, ..address }, size);
+            self.trace(Address { base, ..address }, size);
         }
     }
 
@@ -295,7 +319,8 @@ pub(super) fn store_to(t: &mut Translator, s: &Syntax, address: Address) -> Buil
     if ordering(s).0 {
         t.call(Service::Fence(Ordering::Release), &[]);
     }
-    let access = t.access(address, count * ty.bytes());
+    t.inspect(address, count * ty.bytes(), &values, 32);
+    let access = t.trace(address, count * ty.bytes());
     match in_words(ty, count) {
         _ if moves_as_one(s, address, ty, count) => _ = t.move_as_one(address, access, ty, &values),
         Some((_, per_word)) => {
@@ -312,6 +337,9 @@ fn fence(t: &mut Translator, s: &Syntax) -> Built {
     // A block never leaves its host thread, so within one it is enough to keep the order of the code.
     let within_block = s.has("cta") || s.has_any(|modifier| modifier.starts_with("proxy"));
     s.has_any(|_| true);
+    if !s.has("proxy") {
+        t.notice(Event::Fence(touches::scope(s.instruction)), &[]);
+    }
     t.polls();
     t.call(Service::Fence(if within_block { Ordering::AcqRel } else { Ordering::SeqCst }), &[]);
     Ok(())

@@ -24,6 +24,7 @@ mod special;
 mod syntax;
 mod tensor_map;
 mod texture;
+mod touches;
 mod usage;
 mod video;
 mod warp;
@@ -42,6 +43,7 @@ pub(crate) use self::fusion::Fusion;
 pub(crate) use self::matrix::parse_shape;
 pub(crate) use self::memory::depends_on_order;
 use self::syntax::Syntax;
+use self::touches::Touches;
 pub(crate) use self::usage::visit_registers;
 use crate::ir::{BlockId, End, Function, Graph, Reg, Ty, Value};
 use crate::service::Pause;
@@ -127,6 +129,8 @@ struct Translator<'a> {
     ever_read: Vec<bool>,
     /// By PTX register: see [`nan::observed`].
     observed: Vec<bool>,
+    /// In checked code.
+    touches: Option<Touches<'a>>,
     function: Function,
     /// By instruction index: the block that starts there, if a branch leads to it.
     labels: FxHashMap<u32, BlockId>,
@@ -173,6 +177,7 @@ pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function
         fusion: Fusion::find(body, ptx.registers.len()),
         ever_read: usage::ever_read(body, ptx.registers.len()),
         observed: nan::observed(body, ptx.registers.len()),
+        touches: (variant == Variant::Checked).then(|| Touches::find(source.module, body, ptx.registers.len())),
         source,
         ptx,
         variant,

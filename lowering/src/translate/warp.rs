@@ -8,6 +8,7 @@ use super::syntax::{Syntax, pair};
 use super::{Built, Family, Translator};
 use crate::abi::NAMED_BARRIERS;
 use crate::ir::{IntTest, Op, Pure, Ty, Value};
+use crate::probe::Event;
 use crate::service::{Collective, Pause, Service, Shuffle};
 
 pub(super) const FAMILY: Family = Family {
@@ -43,6 +44,7 @@ fn meet(
         false => t.g.leaf(Op::Mask, Ty::B32),
     };
     let uniform = agreed && matches!(t.g[members].op, Op::Const(_) | Op::Mask);
+    t.notice(Event::Meeting, &[members]);
     let args: Vec<Value> = [members].into_iter().chain(operands.iter().copied()).collect();
     let waits = t.ask(Service::Collective(collective), &args, Ty::B32);
     t.pause(Pause::Meet, Vec::new(), Some(waits));
@@ -54,6 +56,7 @@ impl Translator<'_> {
     pub fn converge(&mut self) {
         if !self.converged {
             let everyone = self.g.word(u32::MAX);
+            self.notice(Event::Meeting, &[everyone]);
             let waits = self.ask(Service::Collective(Collective::Sync), &[everyone], Ty::B32);
             self.pause(Pause::Meet, Vec::new(), Some(waits));
             self.converged = true;
@@ -136,6 +139,7 @@ fn barrier(t: &mut Translator, s: &Syntax) -> Built {
     let threads =
         if s.operand_count() > 2 * first + 1 { t.read(&s[first + 1], Type::U32)? } else { t.g.word(0) };
     let votes = if counts { ballot(t, &s[s.operand_count() - 1])? } else { t.g.word(0) };
+    t.notice(Event::Barrier { aligned: s.opcode() == "bar" || s.has("aligned") }, &[barrier, threads]);
     // Constants go in the description, which saves a store and a load at each barrier.
     let fixed = t.g.as_constant(barrier).zip(t.g.as_constant(threads)).filter(|_| !counts);
     let operands = if fixed.is_some() { Vec::new() } else { vec![barrier, threads, votes] };

@@ -119,10 +119,11 @@ fn load(t: &mut Translator, s: &Syntax) -> Built {
     let Layout { piece, addresses, traced } = layout(t, s, &s[1])?;
     // Hardware has one instruction that reads a whole fragment, but only from shared memory.
     if traced.0.space == crate::service::Space::Global {
-        addresses.iter().for_each(|&address| _ = t.access(address, piece.bytes()));
+        addresses.iter().for_each(|&address| _ = t.trace(address, piece.bytes()));
     } else {
-        t.access(traced.0, traced.1);
+        t.trace(traced.0, traced.1);
     }
+    addresses.iter().for_each(|&address| t.inspect(address, piece.bytes(), &[], 32));
     let read = |address: Address| {
         t.load(address, Access { offset: address.offset, size: piece.bytes() }, 0, piece, false)
     };
@@ -138,7 +139,8 @@ fn load(t: &mut Translator, s: &Syntax) -> Built {
 
 fn store(t: &mut Translator, s: &Syntax) -> Built {
     let Layout { piece, addresses, traced } = layout(t, s, &s[0])?;
-    t.access(traced.0, traced.1);
+    t.trace(traced.0, traced.1);
+    addresses.iter().for_each(|&address| t.inspect(address, piece.bytes(), &[], 32));
     let (registers, per_register) = (elements(&s[1]), (4 / piece.bytes()).max(1) as usize);
     (registers.len() * per_register == addresses.len()).then_some(()).ok_or_else(NotBuilt::default)?;
     for (index, address) in addresses.into_iter().enumerate() {

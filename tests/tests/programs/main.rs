@@ -5,6 +5,7 @@
 
 mod api;
 mod asynchrony;
+mod checks;
 mod command;
 mod driver;
 mod edit;

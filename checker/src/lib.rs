@@ -1,0 +1,31 @@
+//! Finds bugs in kernels from what the probes of checked code report.
+//!
+//! A [`Checker`] lasts for a whole run, and knows the allocations. An [`Inspector`] watches one host thread's part of
+//! one launch.
+//!
+//! Invariants: nothing here touches the memory that it watches. Where what is known does not decide, there is no
+//! finding: a bug may be missed, but a correct program is not blamed.
+
+mod allocations;
+mod block;
+mod checks;
+mod finding;
+mod inspector;
+mod meetings;
+mod order;
+mod sarif;
+mod shadow;
+mod subject;
+
+pub use allocations::{Checker, Contents};
+pub use checks::Checks;
+pub use finding::{Finding, Side};
+pub use inspector::{Accesses, Alike, Inspector, Location, Who};
+pub use sarif::sarif;
+pub use subject::Subject;
+
+/// The lanes of a mask, lowest first.
+fn lanes(mask: u32) -> impl Iterator<Item = usize> + Clone {
+    let rests = std::iter::successors(Some(mask), |&rest| Some(rest & rest.wrapping_sub(1)));
+    rests.take_while(|&rest| rest != 0).map(|rest| rest.trailing_zeros() as usize % 32)
+}

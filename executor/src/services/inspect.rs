@@ -1,0 +1,171 @@
+//! The probes of checked code, which tell the inspector what a warp is about to do.
+
+use warpstep_checker::{Accesses, Alike, Inspector, Location, Who};
+use warpstep_lowering::{Level, with_host_vectors};
+use warpstep_lowering::abi::{FrameHeader, RANK_SHIFT, SHARED_WINDOW, WARP_SIZE};
+use warpstep_lowering::probe::{Strength, Touch};
+use warpstep_lowering::service::{Service, Space};
+
+use super::Request;
+use crate::machine::lanes;
+use crate::memory::Window;
+
+/// One end of a copy.
+#[derive(Clone, Copy)]
+pub(super) enum End {
+    Source,
+    /// See [`Accesses::awaited_at`].
+    Target(Option<u64>),
+    /// A target that the copy combines its values with.
+    Reduced,
+}
+
+impl<'a> Request<'a> {
+    /// The inspector, and these lanes at this site. A site can have several parts, each with what it does.
+    #[inline(always)]
+    fn inspector(self, mask: u32, part: usize, action: impl FnOnce() -> String) -> Option<(&'a mut Inspector, Who)> {
+        let (machine, bound) = (self.machine(), self.bound);
+        let inspector = machine.inspector.as_deref_mut()?;
+        let site = inspector.site(std::ptr::from_ref(bound).addr() + part, || (bound.owner, bound.site.line, action()));
+        Some((inspector, Who { warp: machine.warp, mask, site }))
+    }
+
+    /// The memory that an address is in, and where its addresses start; `None` for the kernel's parameters.
+    fn location(self, space: Space, address: u64) -> Option<(Location, u64)> {
+        // SAFETY: the context is the step's, and a frame starts with its header.
+        let (window, rank, stack) = unsafe {
+            (Window::narrow(self.context, space, address), (*self.context).cluster_rank, (*self.frame.cast::<FrameHeader>()).stack)
+        };
+        match window {
+            Some(Window { space: Space::Shared, start, .. }) => Some((Location::Shared(rank), start)),
+            Some(Window { space: Space::Local, start, .. }) => Some((Location::Local(stack), start)),
+            Some(_) => None,
+            None if space != Space::Shared && address & !0xffff_ffff != SHARED_WINDOW => Some((Location::Global, 0)),
+            None => Some(match (address as u32 >> RANK_SHIFT) - 1 {
+                other if self.machine().cluster.as_ref().is_some_and(|cluster| other < cluster.blocks) => {
+                    (Location::Shared(other), address >> RANK_SHIFT << RANK_SHIFT)
+                }
+                _ => (Location::Shared(rank), address & !0xffff_ffff),
+            }),
+        }
+    }
+
+    /// Reports the accesses of some lanes, to whichever memories those are in.
+    fn report(self, (inspector, who): (&mut Inspector, Who), space: Space, addresses: &[u64; WARP_SIZE], like: Accesses) {
+        let mut left = who.mask;
+        while let Some(first) = lanes(left).next() {
+            let found = self.location(space, addresses[first]);
+            let (location, start) = found.unwrap_or((Location::Global, addresses[first] & !0xffff_ffff));
+            let is_with_first = |&lane: &usize| self.location(space, addresses[lane]) == found;
+            let is_simple = space == Space::Global || space == Space::Shared && self.machine().cluster.is_none();
+            let mask = if is_simple { left } else { lanes(left).filter(is_with_first).fold(0, |mask, lane| mask | 1 << lane) };
+            if found.is_some() {
+                let addresses = &addresses.map(|address| address.wrapping_sub(start));
+                inspector.access(Who { mask, ..who }, &Accesses { location, addresses, ..like });
+            }
+            left &= !mask;
+        }
+    }
+
+    /// In checked code, reports that one lane's copy touches these bytes.
+    pub(super) fn inspect_copy(self, lane: usize, end: End, space: Space, address: u64, size: u64) {
+        let (reads, awaited_at) = (matches!(end, End::Source), if let End::Target(barrier) = end { barrier } else { None });
+        let action = || format!("{} by a copy", if reads { "read" } else { "write" });
+        let Some(probe) = self.inspector(1 << lane, reads.into(), action).filter(|_| size > 0) else { return };
+        let strength = if let End::Reduced = end { Strength::Device } else { Strength::Weak };
+        let carried = if reads { u32::MAX } else { 0 };
+        let touch = &Touch { reads, writes: !reads, strength, carried, structure: 0..size as i64, ..Touch::default() };
+        let addresses = &[address; WARP_SIZE];
+        self.report(probe, space, addresses, Accesses { location: Location::Global, addresses, size, touch, alike: None, awaited_at });
+    }
+
+    /// The bytes that the active lanes touch between them.
+    #[inline(always)]
+    fn extent(self, mask: u32) -> Option<std::ops::Range<u64>> {
+        let ([base, index, ..], geometry) = (self.bound.inputs, self.bound.geometry);
+        let (mut low, mut high, mut left) = (u64::MAX, 0, mask);
+        let mut include = |lane: u32| {
+            let address = self.address(lane as usize);
+            (low, high) = (low.min(address), high.max(address));
+        };
+        if base.level.max(index.level) == Level::Lane {
+            let addresses = self.addresses();
+            (low, high) = lanes(mask).fold((u64::MAX, 0), |(low, high), lane| (low.min(addresses[lane]), high.max(addresses[lane])));
+            return Some(low..high.checked_add(self.bound.pattern.span)?);
+        }
+        while left != 0 {
+            let row = left & geometry.row_mask() << (left.trailing_zeros() & !(geometry.row - 1));
+            include(row.trailing_zeros());
+            include(row.ilog2());
+            left &= !row;
+        }
+        Some(low..high.checked_add(self.bound.pattern.span)?)
+    }
+
+    /// [`Self::address`] for every lane.
+    fn addresses(self) -> [u64; WARP_SIZE] {
+        let ([base, index, ..], pattern, in_row) = (self.bound.inputs, self.bound.pattern, self.bound.geometry.row as usize - 1);
+        let (indices, mut addresses) = (self.words(index), [0; WARP_SIZE]);
+        with_host_vectors(#[inline(always)] || {
+            for (lane, address) in addresses.iter_mut().enumerate() {
+                *address = pattern.address(0, pattern.index(indices[lane], lane & in_row));
+            }
+            match base.level {
+                Level::Warp => addresses.iter_mut().for_each(|address| *address = address.wrapping_add(self.get(base, 0))),
+                _ => (0..WARP_SIZE).for_each(|lane| addresses[lane] = addresses[lane].wrapping_add(self.get(base, lane))),
+            }
+        });
+        addresses
+    }
+}
+
+/// See [`Service::Inspect`].
+pub(super) fn access(request: Request) {
+    let Service::Inspect(addressing, access, touch) = &request.bound.site.service else { return };
+    let (space, size, values) = (addressing.space, u64::from(access.size), &request.bound.site.inputs[2..]);
+    let action = || {
+        let verb = if !touch.writes { "read" } else if touch.reads { "atomic update" } else { "write" };
+        format!("{verb} of {size} byte{}", if size == 1 { "" } else { "s" })
+    };
+    let Some((inspector, who)) = request.inspector(request.mask() & !touch.idle_lanes, 0, action) else { return };
+    let only_bounds = !inspector.checks().follow_order() && !inspector.checks().init;
+    if only_bounds && space != Space::Local && request.extent(who.mask).is_some_and(|bytes| inspector.is_as_before(who.site, bytes)) {
+        return;
+    }
+    let addresses = &request.addresses();
+    let alike: Alike = &|lane, other| {
+        let width = size as usize / values.len();
+        let is_there = |(offset, &place): (usize, _)| {
+            let bytes = &request.bits(place, lane).to_le_bytes()[..width];
+            match (other, request.window(addresses[lane]).filter(|window| window.holds(addresses[lane], size))) {
+                (Some(other), _) => bytes == &request.bits(place, other).to_le_bytes()[..width],
+                // SAFETY: the window holds these bytes, and local memory has no races.
+                (None, Some(window)) => unsafe {
+                    bytes == std::slice::from_raw_parts(window.pointer(addresses[lane] - window.start, 0).add(offset), width)
+                },
+                (None, None) => false,
+            }
+        };
+        (0..).step_by(width).zip(values).all(is_there)
+    };
+    let alike = (!values.is_empty()).then_some(alike);
+    request.report((inspector, who), space, addresses, Accesses { location: Location::Global, addresses, size, touch, alike, awaited_at: None });
+}
+
+/// See [`Service::Notice`]. Lanes with different operands are reported apart.
+pub(super) fn notice(request: Request) {
+    let (Service::Notice(event), inputs) = (&request.bound.site.service, &request.bound.site.inputs) else { return };
+    let probe = request.inspector(request.mask(), 0, String::new);
+    let Some((inspector, who)) = probe.filter(|(inspector, _)| inspector.checks().follow_order()) else { return };
+    let operands = |lane| [0, 1].map(|index| inputs.get(index).map_or(0, |&place| request.get::<u32>(place, lane)));
+    // SAFETY: the context is the step's.
+    let (alive, mut left) = (unsafe { (*request.context).alive }, who.mask);
+    while let Some(first) = lanes(left).next() {
+        let mask = match inputs.iter().all(|place| place.level == Level::Warp) {
+            true => left,
+            false => lanes(left).filter(|&lane| operands(lane) == operands(first)).fold(0, |mask, lane| mask | 1 << lane),
+        };
+        inspector.notice(Who { mask, ..who }, *event, operands(first), alive);
+        left &= !mask;
+    }
+}

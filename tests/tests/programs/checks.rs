@@ -1,0 +1,108 @@
+//! `--check`, `--schedule-seed`, and the ways to stop a runaway kernel.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::LazyLock;
+
+use serde_json::Value;
+
+use crate::support::{Finished, MODES, build, cuda13, finish, launches, run, sources, warpstep};
+
+static BUGS: LazyLock<PathBuf> = LazyLock::new(|| build(&cuda13(), "bugs.cu", "bugs", &["-lineinfo"]));
+
+fn fixed(name: &str) -> Finished {
+    finish(warpstep(&["run", "--check", "all", "--"]).arg(&*BUGS).args([name, "fixed"]))
+}
+
+fn json(path: &Path) -> Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+#[test]
+fn each_planted_bug_is_found_at_its_line_and_its_twin_is_clean() {
+    let (source, mut count, mut wrong) = (fs::read_to_string(sources().join("bugs.cu")).unwrap(), 0, Vec::new());
+    for (number, line) in (1..).zip(source.lines()) {
+        let marks = line.split_once(";  // ").into_iter().flat_map(|(_, marks)| marks.split(", "));
+        for (kind, name) in marks.filter_map(|mark| mark.split_once(": ")) {
+            let check = kind.trim_end_matches(" on host");
+            let place = if check == kind { format!("bugs.cu:{number}") } else { "allocation".into() };
+            for checks in [check, "all"] {
+                let found = run(&BUGS, name, &["--check", checks]);
+                let is_named = found.stderr.contains(&format!("warpstep: {check}: ")) && found.stderr.contains(&place);
+                wrong.extend((found.status.success() || !is_named).then(|| format!("{name} with {checks}: {}", found.stderr)));
+            }
+            let twin = fixed(name);
+            wrong.extend((!twin.status.success()).then(|| format!("{name}, fixed: {}", twin.stderr)));
+            count += 1;
+        }
+    }
+    assert!(wrong.is_empty() && count >= 45, "of {count}:\n{}", wrong.join("\n"));
+}
+
+#[test]
+fn a_finding_names_both_sides_and_reaches_the_statistics_and_sarif() {
+    let folder = tempfile::tempdir().unwrap();
+    let [stats, sarif] = ["stats.json", "a log.sarif"].map(|name| folder.path().join(name));
+    let options = ["--check", "race", "--stats", stats.to_str().unwrap(), "--sarif", sarif.to_str().unwrap()];
+    run(&BUGS, "count_without_atomic", &options)
+        .exits(1)
+        .says("race: data race between blocks in count_without_atomic_kernel(Buffers)")
+        .says("read of 4 bytes by block (1,0,0), thread (0,0,0)")
+        .says("write of 4 bytes by block (0,0,0), thread (0,0,0)")
+        .says("at byte 0 of device allocation");
+    let findings = &launches(&stats)[0]["findings"];
+    assert_eq!((findings.as_array().unwrap().len(), &findings[0]["count"]), (1, &6.into()));
+    let results = &json(&sarif)["runs"][0]["results"];
+    assert_eq!((results.as_array().unwrap().len(), &results[0]["ruleId"]), (1, &"race".into()));
+    assert!(results[0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"].as_str().unwrap().ends_with("bugs.cu"));
+}
+
+#[test]
+fn leaks_are_notes_and_other_checks_stay_quiet() {
+    fixed("read_past_end").exits(0).says("of 512 bytes was never freed");
+    run(&BUGS, "read_past_end", &["--check", "race,sync"]).is_clean();
+    run(&BUGS, "order", &["--check", "races"]).exits(2).says("`races` is no check");
+    run(&BUGS, "order", &["--check", "all", "--timing"]).exits(1).says("need a functional run");
+}
+
+#[test]
+fn a_seed_varies_the_order_repeatably() {
+    let order = |seed: u32| run(&BUGS, "order", &["--schedule-seed", &seed.to_string()]).stdout;
+    let orders: BTreeSet<String> = (0..4).map(order).collect();
+    assert!(orders.len() == 4 && orders.contains(&order(0)));
+    assert!(orders.iter().all(|order| order.split_whitespace().collect::<BTreeSet<_>>().len() == 8));
+}
+
+#[test]
+fn limits_stop_a_runaway_kernel_and_say_where_it_was() {
+    for mode in MODES {
+        for limit in [["--max-instructions", "1000000"], ["--timeout", "1"]] {
+            run(&BUGS, "endless", &[mode, &limit].concat()).exits(1).says(&format!("stopped by {}: warp 0 runs on line", limit[0]));
+        }
+    }
+    run(&BUGS, "endless", &["--timing", "--max-cycles", "50000"]).exits(1).says("stopped by --max-cycles");
+    run(&BUGS, "order", &["--max-instructions", "1000000", "--timeout", "100"]).is_clean();
+}
+
+#[test]
+fn a_signal_leaves_the_finished_kernels_in_statistics_marked_as_partial() {
+    let folder = tempfile::tempdir().unwrap();
+    let stats = folder.path().join("stats.json");
+    run(&BUGS, "order", &["--stats", stats.to_str().unwrap()]).is_clean();
+    assert_eq!(json(&stats)["partial"], false);
+
+    let mut command = warpstep(&["run", "--stats", stats.to_str().unwrap(), "--"]);
+    let mut child = command.arg(&*BUGS).arg("short_then_endless").stdout(Stdio::piped()).spawn().unwrap();
+    BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
+    let has_launch = || fs::read_to_string(&stats).unwrap().contains("increment");
+    let was_written = (0..3000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        has_launch()
+    });
+    child.kill().and_then(|()| child.wait()).unwrap();
+    assert!(was_written);
+    assert_eq!((launches(&stats).len(), &json(&stats)["partial"]), (1, &true.into()));
+}
