@@ -67,7 +67,9 @@ impl Checker {
     /// Notes a new allocation, in place of any that it overlaps.
     pub fn allocated(&self, range: Range<u64>, name: String, contents: Contents) {
         let allocations = &mut self.table.write().allocations;
-        while let Some((&start, _)) = allocations.range(..range.end).next_back().filter(|(_, old)| old.range.end > range.start) {
+        while let Some((&start, _)) =
+            allocations.range(..range.end).next_back().filter(|(_, old)| old.range.end > range.start)
+        {
             allocations.remove(&start);
             self.generation.fetch_add(1, Ordering::Relaxed);
         }
@@ -81,7 +83,9 @@ impl Checker {
         allocations.entry(address).and_modify(|allocation| allocation.shadow = None);
         freed.push_back(address);
         let oldest = freed.drain(..freed.len().saturating_sub(FREED_KEPT)).next();
-        if let Some(oldest) = oldest.filter(|oldest| allocations.get(oldest).is_some_and(|it| it.shadow.is_none())) {
+        if let Some(oldest) =
+            oldest.filter(|oldest| allocations.get(oldest).is_some_and(|it| it.shadow.is_none()))
+        {
             allocations.remove(&oldest);
         }
         self.generation.fetch_add(1, Ordering::Relaxed);
@@ -91,7 +95,9 @@ impl Checker {
     pub fn written(&self, rows: impl Iterator<Item = Range<u64>>) {
         let mut latest: Option<Arc<Shadow>> = None;
         for mut row in rows.take_while(|_| self.checks.init) {
-            while let Some(shadow) = latest.take().filter(|it| it.holds(row.start, 1)).or_else(|| self.shadow(row.start)) {
+            while let Some(shadow) =
+                latest.take().filter(|it| it.holds(row.start, 1)).or_else(|| self.shadow(row.start))
+            {
                 shadow.mark(row.clone());
                 (row.start, latest) = (shadow.range.end, Some(shadow));
                 if row.is_empty() {
@@ -107,23 +113,48 @@ impl Checker {
 
     pub(crate) fn shadow(&self, address: u64) -> Option<Arc<Shadow>> {
         let table = self.table.read();
-        table.allocations.range(..=address).next_back()?.1.shadow.clone().filter(|shadow| shadow.holds(address, 1))
+        table
+            .allocations
+            .range(..=address)
+            .next_back()?
+            .1
+            .shadow
+            .clone()
+            .filter(|shadow| shadow.holds(address, 1))
     }
 
     /// Whether an address is in an allocation that has been freed.
     pub fn is_freed(&self, address: u64) -> bool {
         let table = self.table.read();
-        table.allocations.range(..=address).next_back().is_some_and(|(_, it)| it.shadow.is_none() && address < it.range.end)
+        table
+            .allocations
+            .range(..=address)
+            .next_back()
+            .is_some_and(|(_, it)| it.shadow.is_none() && address < it.range.end)
     }
 
     /// Says where an address lies from the nearest allocation.
     pub fn describe(&self, address: u64) -> String {
         let table = self.table.read();
-        let around = table.allocations.range(..=address).next_back().into_iter().chain(table.allocations.range(address..).next());
-        let distance = |range: &Range<u64>| range.start.saturating_sub(address).max(address.saturating_sub(range.end));
-        match around.map(|(_, it)| it).min_by_key(|it| distance(&it.range)).filter(|it| distance(&it.range) < 1 << 30) {
+        let around = table
+            .allocations
+            .range(..=address)
+            .next_back()
+            .into_iter()
+            .chain(table.allocations.range(address..).next());
+        let distance =
+            |range: &Range<u64>| range.start.saturating_sub(address).max(address.saturating_sub(range.end));
+        match around
+            .map(|(_, it)| it)
+            .min_by_key(|it| distance(&it.range))
+            .filter(|it| distance(&it.range) < 1 << 30)
+        {
             Some(Allocation { range, name, shadow }) => {
-                format!("{}{}", relative(address, range, name), if shadow.is_none() { " and has been freed" } else { "" })
+                format!(
+                    "{}{}",
+                    relative(address, range, name),
+                    if shadow.is_none() { " and has been freed" } else { "" }
+                )
             }
             None => format!("address {address:#x}, which is near no allocation"),
         }
@@ -133,7 +164,12 @@ impl Checker {
     pub(crate) fn take_order(&self) -> Option<Order> {
         let mut order = self.order.lock().take()?;
         if order.begin_launch() {
-            self.table.read().allocations.values().filter_map(|it| it.shadow.as_ref()).for_each(|it| it.forget_accesses());
+            self.table
+                .read()
+                .allocations
+                .values()
+                .filter_map(|it| it.shadow.as_ref())
+                .for_each(|it| it.forget_accesses());
         }
         Some(order)
     }

@@ -53,8 +53,12 @@ impl Block {
     /// Whether an access happened before whatever one of its threads does now. Records before `since` are stale.
     #[inline(always)]
     pub fn precedes(&self, order: &mut Order, since: u32, record: Record, thread: usize) -> bool {
-        record.time < since
-            || record.block == self.number && (record.time < self.floor || record.thread() == thread)
+        if record.block != self.number {
+            return record.time < since
+                || self.warps[thread / 32].view != 0 && self.is_known(order, record, thread);
+        }
+        record.time < self.floor.max(since)
+            || record.thread() == thread
             || self.is_known(order, record, thread)
     }
 
@@ -96,7 +100,8 @@ impl Block {
     /// All its threads pass a barrier.
     pub fn pass_barrier(&mut self, order: &mut Order) {
         self.floor = order.tick();
-        let mut views: Vec<View> = self.warps.iter().map(|warp| warp.view).filter(|&view| view != 0).collect();
+        let mut views: Vec<View> =
+            self.warps.iter().map(|warp| warp.view).filter(|&view| view != 0).collect();
         views.dedup();
         let view = views.into_iter().fold(0, |all, view| order.join(all, view));
         self.warps.iter_mut().for_each(|warp| warp.view = view);
@@ -104,6 +109,8 @@ impl Block {
 
     /// Some copies to its shared memory are complete, as of this time.
     pub fn land(shared: &Shadow, bytes: Range<u64>, time: u32) {
-        shared.words(bytes.start, bytes.end - bytes.start).for_each(|(word, _)| shared.cells()[word].settle(time));
+        shared
+            .words(bytes.start, bytes.end - bytes.start)
+            .for_each(|(word, _)| shared.cells()[word].settle(time));
     }
 }

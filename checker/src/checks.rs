@@ -23,7 +23,12 @@ impl Checks {
     }
 
     fn by_name(&mut self) -> [(&'static str, &mut bool); 4] {
-        [("memory", &mut self.memory), ("init", &mut self.init), ("race", &mut self.race), ("sync", &mut self.sync)]
+        [
+            ("memory", &mut self.memory),
+            ("init", &mut self.init),
+            ("race", &mut self.race),
+            ("sync", &mut self.sync),
+        ]
     }
 }
 
@@ -44,7 +49,8 @@ impl FromStr for Checks {
 
 impl fmt::Display for Checks {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = { *self }.by_name().into_iter().filter_map(|(name, on)| on.then_some(name)).collect();
+        let names: Vec<_> =
+            { *self }.by_name().into_iter().filter_map(|(name, on)| on.then_some(name)).collect();
         out.write_str(&names.join(","))
     }
 }

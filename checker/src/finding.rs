@@ -57,7 +57,11 @@ impl fmt::Display for Finding {
         }
         for Side { action, block: [x, y, z], thread, places } in &self.sides {
             let places: Vec<_> = places.iter().map(|(file, line)| format!("{file}:{line}")).collect();
-            write!(out, "\n  {action} by block ({x},{y},{z}), thread ({},{},{})", thread[0], thread[1], thread[2])?;
+            write!(
+                out,
+                "\n  {action} by block ({x},{y},{z}), thread ({},{},{})",
+                thread[0], thread[1], thread[2]
+            )?;
             write!(out, " at {}", places.join(", inlined at "))?;
         }
         self.memory.iter().try_for_each(|memory| write!(out, "\n  {memory}"))

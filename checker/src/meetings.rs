@@ -60,10 +60,21 @@ impl Meetings {
     }
 
     /// Some lanes come to a `*.sync` instruction with one mask. Gives those of its lanes that are there by now.
-    pub fn meet(&mut self, warp: usize, mask: u32, named: u32, alive: u32, line: Line) -> (u32, Option<Misuse>) {
+    pub fn meet(
+        &mut self,
+        warp: usize,
+        mask: u32,
+        named: u32,
+        alive: u32,
+        line: Line,
+    ) -> (u32, Option<Misuse>) {
         let own = &mut self.warps[warp];
         own.waiting.retain(|&(_, lanes, _)| lanes & mask == 0);
-        let present = own.waiting.iter().filter(|&&(.., other)| other == named).fold(mask, |all, &(_, lanes, _)| all | lanes);
+        let present = own
+            .waiting
+            .iter()
+            .filter(|&&(.., other)| other == named)
+            .fold(mask, |all, &(_, lanes, _)| all | lanes);
         if named & alive & !present == 0 {
             own.waiting.retain(|&(.., other)| other != named);
         } else {
@@ -87,7 +98,11 @@ impl Meetings {
             return Some(Misuse { problem, waiting: (at, thread(warp, lanes)), other: Some(here) });
         }
         let first = *aligned.then(|| self.barrier.get_or_insert(here))?;
-        (first.0 != line).then_some(Misuse { problem: "threads meet at different barriers", waiting: first, other: Some(here) })
+        (first.0 != line).then_some(Misuse {
+            problem: "threads meet at different barriers",
+            waiting: first,
+            other: Some(here),
+        })
     }
 
     /// That barrier is complete, so whichever threads have not come to it have exited.
@@ -96,7 +111,8 @@ impl Meetings {
         for (number, warp) in self.warps.iter_mut().enumerate() {
             let arrived = std::mem::take(&mut warp.arrived);
             for (line, lanes) in warp.recent.drain(..).filter(|&(_, lanes)| lanes & !arrived != 0) {
-                if let Some(waiting) = barrier.filter(|barrier| misuse.is_none() && leads_to(barrier.0, line)) {
+                if let Some(waiting) = barrier.filter(|barrier| misuse.is_none() && leads_to(barrier.0, line))
+                {
                     let other = Some((line, thread(number, lanes & !arrived)));
                     misuse = Some(Misuse { problem: "some threads go around a barrier", waiting, other });
                 }

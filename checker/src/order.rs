@@ -27,7 +27,8 @@ pub(crate) struct Local {
 
 impl Local {
     fn covers(&self, record: Record) -> bool {
-        record.time < self.floor || record.thread() / 32 == self.warp && record.time < self.lanes[record.thread() % 32]
+        record.time < self.floor
+            || record.thread() / 32 == self.warp && record.time < self.lanes[record.thread() % 32]
     }
 }
 
@@ -99,12 +100,15 @@ impl Order {
         if search.root != view {
             *search = Search { root: view, unvisited: [view].into(), leaves: FxHashMap::default() };
         }
-        let covers = |leaf: View| matches!(&nodes[leaf as usize - 1].1, Node::Leaf(local) if local.covers(record));
+        let covers =
+            |leaf: View| matches!(&nodes[leaf as usize - 1].1, Node::Leaf(local) if local.covers(record));
         if search.leaves.get(&record.block).is_some_and(|leaves| leaves.iter().any(|&leaf| covers(leaf))) {
             return true;
         }
         // A node knows nothing of what came after it.
-        while let Some(&next) = search.unvisited.peek().filter(|&&next| next > 0 && nodes[next as usize - 1].0 > record.time) {
+        while let Some(&next) =
+            search.unvisited.peek().filter(|&&next| next > 0 && nodes[next as usize - 1].0 > record.time)
+        {
             while search.unvisited.peek() == Some(&next) {
                 search.unvisited.pop();
             }

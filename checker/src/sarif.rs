@@ -12,7 +12,8 @@ pub fn sarif(findings: &[Finding]) -> Value {
             _ if byte.is_ascii_alphanumeric() => char::from(byte).into(),
             _ => format!("%{byte:02X}"),
         };
-        let uri = if file.starts_with('/') { "file://" } else { "" }.to_owned() + &file.bytes().map(escape).collect::<String>();
+        let uri = if file.starts_with('/') { "file://" } else { "" }.to_owned()
+            + &file.bytes().map(escape).collect::<String>();
         json!({ "physicalLocation": { "artifactLocation": { "uri": uri }, "region": { "startLine": line.max(&1) } } })
     };
     let result = |finding: &Finding| {

@@ -44,7 +44,8 @@ impl Record {
     #[inline(always)]
     fn clashes(self, other: Self) -> bool {
         let (both, either) = (self.tag & other.tag, self.tag | other.tag);
-        both & Self::BYTES != 0 && (both & Self::STRONG == 0 || either & Self::NARROW != 0 && self.block != other.block)
+        both & Self::BYTES != 0
+            && (both & Self::STRONG == 0 || either & Self::NARROW != 0 && self.block != other.block)
     }
 }
 
@@ -72,9 +73,16 @@ impl Cell {
 
     /// Records an access. Gives an earlier one that races with it, and whether that wrote.
     #[inline(always)]
-    pub fn visit(&self, new: Record, writes: bool, mut precedes: impl FnMut(Record) -> bool) -> Option<(Record, bool)> {
+    pub fn visit(
+        &self,
+        new: Record,
+        writes: bool,
+        mut precedes: impl FnMut(Record) -> bool,
+    ) -> Option<(Record, bool)> {
         let (write, read) = (self.get(WRITE), self.get(READ));
-        let races = write.clashes(new) && (writes || write.tag & Record::UNANIMOUS == 0) && (write.tag & Record::IN_FLIGHT != 0 || !precedes(write));
+        let races = write.clashes(new)
+            && (writes || write.tag & Record::UNANIMOUS == 0)
+            && (write.tag & Record::IN_FLIGHT != 0 || !precedes(write));
         if writes {
             self.set(WRITE, new);
             let other = Record { tag: self.0[OTHER_READ].load(Relaxed), ..read };
@@ -179,15 +187,28 @@ impl Shadow {
     #[inline(always)]
     pub fn unwritten(&self, address: u64, size: u64) -> u32 {
         let Some(written) = self.written() else { return 0 };
-        let missing = (0..).step_by(4).zip(self.words(address, size)).fold(0_u64, |missing, (at, (word, bits))| {
-            missing | u64::from(bits & !u32::from(written[word].load(Relaxed))) << at
-        });
+        let missing =
+            (0..).step_by(4).zip(self.words(address, size)).fold(0_u64, |missing, (at, (word, bits))| {
+                missing | u64::from(bits & !u32::from(written[word].load(Relaxed))) << at
+            });
         (missing >> (address % 4)) as u32
+    }
+
+    /// Those of some lanes whose bytes, which it holds, may not all have been written.
+    #[inline(always)]
+    pub fn incomplete(&self, mask: u32, addresses: &[u64; 32], size: u64) -> u32 {
+        let (Some(written), origin) = (self.written(), self.range.start / 4) else { return 0 };
+        let is_whole = |byte: u64| written[(byte / 4 - origin) as usize].load(Relaxed) == 15;
+        let is_complete = |address: u64| {
+            is_whole(address + size - 1) && (size <= 4 || (address..address + size).step_by(4).all(is_whole))
+        };
+        crate::lanes(mask).fold(0, |all, lane| all | u32::from(!is_complete(addresses[lane])) << lane)
     }
 
     /// Whether any of some bytes has been written, as far as it holds them.
     pub fn is_any_written(&self, bytes: Range<u64>) -> bool {
-        (bytes.start.max(self.range.start)..bytes.end.min(self.range.end)).any(|byte| self.unwritten(byte, 1) == 0)
+        (bytes.start.max(self.range.start)..bytes.end.min(self.range.end))
+            .any(|byte| self.unwritten(byte, 1) == 0)
     }
 
     pub fn forget_writes(&self) {
@@ -195,6 +216,11 @@ impl Shadow {
     }
 
     pub fn forget_accesses(&self) {
-        self.cells.get().into_iter().flatten().flat_map(|cell| &cell.0).for_each(|word| word.store(0, Relaxed));
+        self.cells
+            .get()
+            .into_iter()
+            .flatten()
+            .flat_map(|cell| &cell.0)
+            .for_each(|word| word.store(0, Relaxed));
     }
 }

@@ -40,12 +40,14 @@ impl dyn Subject {
     /// The shared addresses that exist.
     pub(crate) fn shared(&self) -> Range<u64> {
         let layout = self.layout();
-        (layout.dynamic_start - layout.static_shared).into()..(layout.dynamic_start + self.dynamic_shared_bytes()).into()
+        (layout.dynamic_start - layout.static_shared).into()
+            ..(layout.dynamic_start + self.dynamic_shared_bytes()).into()
     }
 
     /// Those of one variable.
     pub(crate) fn shared_variable(&self, id: VariableId) -> Option<Range<u64>> {
-        let (start, size) = (u64::from(*self.layout().shared.get(&id)?), self.module().variables[id.0 as usize].size);
+        let (start, size) =
+            (u64::from(*self.layout().shared.get(&id)?), self.module().variables[id.0 as usize].size);
         Some(start..start + if size == 0 { self.dynamic_shared_bytes().into() } else { size })
     }
 
@@ -65,16 +67,22 @@ impl dyn Subject {
     }
 
     pub(crate) fn side(&self, action: String, (function, line): Line, block: u32, thread: usize) -> Side {
-        let ([block, thread], function) = (self.indices(block, thread), &self.module().functions[function.0 as usize]);
-        let mut before = &function.sources[..function.sources.partition_point(|source| source.ptx_line <= line)];
-        let (mut places, mut source) = (Vec::new(), function.source_at(line).filter(|source| source.position.line != 0));
+        let ([block, thread], function) =
+            (self.indices(block, thread), &self.module().functions[function.0 as usize]);
+        let mut before =
+            &function.sources[..function.sources.partition_point(|source| source.ptx_line <= line)];
+        let (mut places, mut source) =
+            (Vec::new(), function.source_at(line).filter(|source| source.position.line != 0));
         while let Some(found) = source {
             places.push((found.position.file.to_string(), found.position.line));
             // The call was itself given a position earlier, which says where that was inlined.
-            let call = before.iter().rposition(|earlier| Some(&earlier.position) == found.inlined_at.as_ref());
+            let call =
+                before.iter().rposition(|earlier| Some(&earlier.position) == found.inlined_at.as_ref());
             source = call.map(|call| &before[call]);
             before = &before[..call.unwrap_or(0)];
-            places.extend(found.inlined_at.iter().filter(|_| call.is_none()).map(|at| (at.file.to_string(), at.line)));
+            places.extend(
+                found.inlined_at.iter().filter(|_| call.is_none()).map(|at| (at.file.to_string(), at.line)),
+            );
         }
         if places.is_empty() {
             places.push((function.file.to_string(), line));

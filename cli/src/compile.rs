@@ -100,7 +100,13 @@ impl Compile {
             seen: Default::default(),
             terminal,
         };
-        let variant = if self.timing { Variant::Traced } else if self.check { Variant::Checked } else { Variant::Functional };
+        let variant = if self.timing {
+            Variant::Traced
+        } else if self.check {
+            Variant::Checked
+        } else {
+            Variant::Functional
+        };
         let mut work = Vec::new();
         for kernel in &kernels {
             let blocks = if self.block.is_empty() { kernel.likely_blocks() } else { self.block.clone() };

@@ -65,7 +65,9 @@ impl Vigilance {
     /// Refuses what makes no sense in a timed or a functional run.
     pub(crate) fn suits(&self, timing: bool) -> Result<()> {
         let refusal = match timing {
-            true if self.checks.is_some() || self.schedule_seed.is_some() => "--check and --schedule-seed need a functional run",
+            true if self.checks.is_some() || self.schedule_seed.is_some() => {
+                "--check and --schedule-seed need a functional run"
+            }
             false if self.max_cycles.is_some() => "--max-cycles needs --timing",
             _ if self.sarif.is_some() && self.checks.is_none() => "--sarif needs --check",
             _ => return Ok(()),
@@ -75,7 +77,9 @@ impl Vigilance {
 
     /// Replaces the SARIF file, if there is to be one, with a log that has no findings yet.
     pub fn start_log(&self) -> Result<()> {
-        self.sarif.iter().try_for_each(|path| fs::write(path, sarif(&[]).to_string()).map_err(|error| explain(path, error)))
+        self.sarif.iter().try_for_each(|path| {
+            fs::write(path, sarif(&[]).to_string()).map_err(|error| explain(path, error))
+        })
     }
 }
 
@@ -145,13 +149,16 @@ impl Watcher {
     /// Sums up the findings that are new since the last call, and adds them to the SARIF file.
     pub fn finish(&self) {
         let findings = self.checker().map(|checker| checker.findings()).unwrap_or_default();
-        let new = &findings[(self.finished.fetch_max(findings.len() as u64, Ordering::Relaxed) as usize).min(findings.len())..];
+        let new = &findings[(self.finished.fetch_max(findings.len() as u64, Ordering::Relaxed) as usize)
+            .min(findings.len())..];
         if new.is_empty() {
             return;
         }
         let count: u64 = new.iter().map(|finding| finding.count).sum();
         self.console.fail(&format!("findings: {}, which happened {count} times in all", new.len()));
-        if let Some(path) = &self.sarif && let Err(error) = add_to_log(path, new) {
+        if let Some(path) = &self.sarif
+            && let Err(error) = add_to_log(path, new)
+        {
             self.console.fail(&explain(path, error).to_string());
         }
     }
@@ -165,9 +172,13 @@ fn add_to_log(path: &Path, findings: &[Finding]) -> io::Result<()> {
     let mut file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
     // Some cluster file systems have no locks. One process alone needs none.
     let _ = file.lock();
-    let (mut log, old) = (sarif(findings), serde_json::from_reader::<_, serde_json::Value>(io::BufReader::new(&file)));
+    let (mut log, old) =
+        (sarif(findings), serde_json::from_reader::<_, serde_json::Value>(io::BufReader::new(&file)));
     let earlier = old.ok().and_then(|old| old["runs"][0]["results"].as_array().cloned()).unwrap_or_default();
-    log["runs"][0]["results"].as_array_mut().into_iter().for_each(|results| _ = results.splice(..0, earlier.clone()));
+    log["runs"][0]["results"]
+        .as_array_mut()
+        .into_iter()
+        .for_each(|results| _ = results.splice(..0, earlier.clone()));
     file.rewind()?;
     let text = format!("{log:#}\n");
     io::Write::write_all(&mut file, text.as_bytes())?;

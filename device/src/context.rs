@@ -48,7 +48,11 @@ impl Context {
         let limits = Limits::default();
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
-            services: Arc::new(Services::new(device.console.clone(), device.watcher.checker().cloned(), limits.get(Limit::PrintfBuffer))),
+            services: Arc::new(Services::new(
+                device.console.clone(),
+                device.watcher.checker().cloned(),
+                limits.get(Limit::PrintfBuffer),
+            )),
             device,
             health: Mutex::new(Health::Running),
             limits: Mutex::new(limits),
@@ -93,7 +97,11 @@ impl Context {
         self.report()?;
         match found {
             Some(found) if found.pool != 0 => self.device.pools.close(&self.device, address).map(drop),
-            _ => self.device.memory.free(address, kinds).inspect_err(|_| self.device.watcher.report_free(address)),
+            _ => self
+                .device
+                .memory
+                .free(address, kinds)
+                .inspect_err(|_| self.device.watcher.report_free(address)),
         }
     }
 

@@ -202,11 +202,7 @@ impl Device {
     }
 
     pub(crate) fn transfer_in(&self, turn: &Turn, transfer: &Transfer) {
-        if self.is_clock_held(turn) {
-            transfer.run(self)
-        } else {
-            self.clock.run_transfer(self, transfer)
-        }
+        if self.is_clock_held(turn) { transfer.run(self) } else { self.clock.run_transfer(self, transfer) }
     }
 
     /// The allocation that holds this address.

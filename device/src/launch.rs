@@ -274,9 +274,13 @@ impl Finished {
     }
 
     pub fn record(self, device: &Device, stream: u64) {
-        let Self { started: Started { function, shape, registers, id, parent, .. }, outcome, host_time } = &self;
+        let Self { started: Started { function, shape, registers, id, parent, .. }, outcome, host_time } =
+            &self;
         outcome.findings.iter().for_each(|finding| device.watcher.report(finding));
-        if self.fault().is_some_and(|fault| is_unsupported(fault) || matches!(fault.kind, FaultKind::Stopped(..))) {
+        if self
+            .fault()
+            .is_some_and(|fault| is_unsupported(fault) || matches!(fault.kind, FaultKind::Stopped(..)))
+        {
             return;
         }
         device.record(|| Entry {

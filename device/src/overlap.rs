@@ -114,7 +114,7 @@ impl Batch<'_> {
                 _ = time.set(self.stopped_at.unwrap_or(Duration::from_nanos(self.timer.nanoseconds())))
             }
             Task::Transfer(transfer) if context.is_running() => {
-                transfer.run(&self.device.executor);
+                transfer.run(self.device);
                 return Stage::Copying(
                     self.timer.start_transfer(&self.memory, self.device.time_transfer(&transfer)),
                 );

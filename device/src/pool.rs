@@ -149,7 +149,9 @@ impl Pools {
         if let Some(lease) = self.leases.lock().remove(&address) {
             return Ok(Release::Lease(lease));
         }
-        let found = device.allocation_at(address).filter(|it| it.address == address && it.kind == Kind::Device && it.pool == 0);
+        let found = device
+            .allocation_at(address)
+            .filter(|it| it.address == address && it.kind == Kind::Device && it.pool == 0);
         let found = found.ok_or(Error::InvalidValue).inspect_err(|_| device.watcher.report_free(address))?;
         Ok(Release::Plain(device.memory.clone(), found))
     }

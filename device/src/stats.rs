@@ -57,7 +57,9 @@ pub fn start_statistics(path: &Path, gpu: &Gpu) -> Result<()> {
         if path.metadata().is_ok_and(|found| !found.is_file()) {
             return Err(io::Error::other("it is no regular file"));
         }
-        let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(path.with_file_name(""))?;
+        let file = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(path.with_file_name(""))?;
         append(file.as_file(), &opening(gpu), b"", true)?;
         Ok(file.persist(path).map(drop)?)
     };
@@ -121,7 +123,8 @@ impl Statistics {
     fn write(&self, batch: &mut Batch) -> Result<()> {
         // No descriptor is kept open, because the program may close or inherit it.
         let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&self.path);
-        let result = file.and_then(|file| append(&file, &self.opening, &batch.text, batch.ending == Some(true)));
+        let result =
+            file.and_then(|file| append(&file, &self.opening, &batch.text, batch.ending == Some(true)));
         batch.text.clear();
         batch.failure.take().map_or(result.map_err(|error| explain(&self.path, error)), Err)
     }
@@ -145,7 +148,9 @@ fn append(file: &File, opening: &str, entries: &[u8], is_complete: bool) -> io::
         length => {
             let mut tail = [0; 1 + CLOSINGS[0].len()];
             let start = length.saturating_sub(tail.len() as u64);
-            if file.read_at(&mut tail, start)? < tail.len() || !CLOSINGS.iter().any(|closing| tail.ends_with(closing)) {
+            if file.read_at(&mut tail, start)? < tail.len()
+                || !CLOSINGS.iter().any(|closing| tail.ends_with(closing))
+            {
                 return Err(io::Error::other("it holds something else"));
             }
             (start + 1, tail[0] == b'[')

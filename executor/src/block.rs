@@ -170,7 +170,8 @@ impl Block {
         number: usize,
         progress: Progress,
     ) -> Progress {
-        let waiting = self.blocked | u32::from(matches!(progress, Progress::Arrived(arrival) if arrival.waits)) << number;
+        let waiting = self.blocked
+            | u32::from(matches!(progress, Progress::Arrived(arrival) if arrival.waits)) << number;
         match progress {
             Progress::Arrived(arrival) => {
                 let voters =
@@ -246,7 +247,8 @@ impl Block {
         if self.in_convoy && !self.is_finished() {
             self.disband(machine, kernel);
         }
-        let places = if self.is_finished() { "the block has just ended".into() } else { self.whereabouts("runs") };
+        let places =
+            if self.is_finished() { "the block has just ended".into() } else { self.whereabouts("runs") };
         self.fail(machine, kernel, FaultKind::Stopped(limit, places));
     }
 

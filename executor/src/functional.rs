@@ -169,7 +169,8 @@ impl Job {
         let capacity = (launch.sms as usize * launch.blocks_per_sm as usize).max(fewest);
         let (mut claimed, mut started) = (0..0, 0);
         let (mut resident, mut wanted, mut stalls) = (0, fewest, 0);
-        let (mut shuffle, mut counted) = (launch.watch.schedule_seed.map(|seed| Shuffle::new(seed, launch)), 0);
+        let (mut shuffle, mut counted) =
+            (launch.watch.schedule_seed.map(|seed| Shuffle::new(seed, launch)), 0);
         while !self.failed.load(Ordering::Relaxed) {
             between();
             // Early blocks say something about the rest, but not everything.
@@ -198,7 +199,8 @@ impl Job {
                 polled |= run_turn(&mut blocks[index], machine, kernel, &mut shuffle);
                 if launch.watch.has_limits() && machine.fault.is_none() {
                     let count = machine.context().thread_instructions;
-                    if let Some(limit) = launch.watch.spend(count - std::mem::replace(&mut counted, count), 0) {
+                    if let Some(limit) = launch.watch.spend(count - std::mem::replace(&mut counted, count), 0)
+                    {
                         blocks[index].stop(machine, kernel, limit);
                     }
                 }
@@ -227,7 +229,12 @@ impl Job {
 }
 
 /// Runs a block until it ends, or through a round in which a warp uses up its turn. Tells whether one was polling.
-fn run_turn(block: &mut Block, machine: &mut Machine, kernel: &Native, shuffle: &mut Option<Shuffle>) -> bool {
+fn run_turn(
+    block: &mut Block,
+    machine: &mut Machine,
+    kernel: &Native,
+    shuffle: &mut Option<Shuffle>,
+) -> bool {
     block.enter(machine);
     if block.run_convoy(machine, kernel) {
         return false;
@@ -236,7 +243,8 @@ fn run_turn(block: &mut Block, machine: &mut Machine, kernel: &Native, shuffle: 
     while !yielded && !block.is_finished() {
         let mut ready = block.ready();
         while ready != 0 {
-            let warp = shuffle.as_mut().map_or(ready.trailing_zeros() as usize, |shuffle| shuffle.warp(ready));
+            let warp =
+                shuffle.as_mut().map_or(ready.trailing_zeros() as usize, |shuffle| shuffle.warp(ready));
             ready &= !(1 << warp);
             loop {
                 match block.step(machine, kernel, warp) {

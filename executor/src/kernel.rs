@@ -140,13 +140,15 @@ impl Kernel {
     /// Block sizes that stand for those with which it is most likely to be launched.
     pub fn likely_blocks(&self) -> Vec<[u32; 3]> {
         let instructions = self.reachable.iter().flat_map(|&id| self.function(id).body.iter().flatten());
-        let mut operands = instructions.flat_map(|instruction| &instruction.operands);
+        let operands = instructions.flat_map(|instruction| &instruction.operands);
+        let reads = |name| operands.clone().any(|operand| *operand == Operand::Special(name));
         match self.function(self.id).bounds.required_threads {
             Some(required) => vec![required],
-            None if operands.any(|operand| *operand == Operand::Special("%tid.y")) => {
+            None if reads("%tid.y") => {
                 vec![[32, 1, 1], [32, 8, 1], [16, 16, 1], [8, 8, 1]]
             }
-            None => vec![[32, 1, 1]],
+            None if reads("%tid.x") => vec![[32, 1, 1]],
+            None => vec![[32, 1, 1], [1, 1, 1]],
         }
     }
 

@@ -181,7 +181,8 @@ impl Machine {
         context.workspace = [(launch.workspace >> 32) as u32, launch.workspace as u32];
         let length = launch.parameters.len().min(PARAM_BYTES);
         context.parameters[..length].copy_from_slice(&launch.parameters[..length]);
-        self.inspector = launch.watch.checker.clone().map(|checker| Box::new(Inspector::new(checker, running.clone())));
+        self.inspector =
+            launch.watch.checker.clone().map(|checker| Box::new(Inspector::new(checker, running.clone())));
         self.running = Some(running);
     }
 

@@ -21,7 +21,14 @@ impl Shuffle {
     pub fn new(seed: u64, launch: &Launch) -> Self {
         let unit = u64::from(launch.cluster_blocks());
         let window = (u64::from(launch.sms * launch.blocks_per_sm) / unit).clamp(1, 64);
-        Self { random: Rng::with_seed(seed), unit, units: launch.blocks() / unit, window, next: Vec::new(), current: 0 }
+        Self {
+            random: Rng::with_seed(seed),
+            unit,
+            units: launch.blocks() / unit,
+            window,
+            next: Vec::new(),
+            current: 0,
+        }
     }
 
     /// The block to start in place of this one. It must be asked for each in turn.

@@ -31,7 +31,8 @@ pub struct Watch {
 impl Watch {
     /// Whether warps must take their turns one by one, on one host thread.
     pub(crate) fn follows_order(&self) -> bool {
-        self.schedule_seed.is_some() || self.checker.as_ref().is_some_and(|checker| checker.checks.follow_order())
+        self.schedule_seed.is_some()
+            || self.checker.as_ref().is_some_and(|checker| checker.checks.follow_order())
     }
 
     pub(crate) fn has_limits(&self) -> bool {
@@ -41,7 +42,9 @@ impl Watch {
     /// Counts some thread instructions, up to a cycle. Gives the limit that has been reached, if one has.
     pub(crate) fn spend(&self, instructions: u64, cycle: u64) -> Option<&'static str> {
         let spend = |left: &AtomicU64| {
-            let spent = left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| Some(left.saturating_sub(instructions)));
+            let spent = left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| {
+                Some(left.saturating_sub(instructions))
+            });
             spent.is_ok_and(|before| before < instructions)
         };
         if self.instructions_left.as_ref().is_some_and(spend) {
@@ -82,13 +85,21 @@ impl Subject for Running {
 impl Machine {
     /// Makes a finding of a fault that a check is about.
     pub fn report_as_finding(&mut self, kind: &FaultKind, lane: usize, line: (FunctionId, u32)) {
-        let (Some(checker), Some(inspector)) = (self.running().launch.watch.checker.clone(), &mut self.inspector) else { return };
+        let (Some(checker), Some(inspector)) =
+            (self.running().launch.watch.checker.clone(), &mut self.inspector)
+        else {
+            return;
+        };
         let (check, problem, text) = match *kind {
             FaultKind::Deadlock(ref reasons) if checker.checks.sync => ("sync", "deadlock", reasons.clone()),
             _ if !checker.checks.memory => return,
-            FaultKind::MisalignedAddress(address) => ("memory", "misaligned access", checker.describe(address)),
+            FaultKind::MisalignedAddress(address) => {
+                ("memory", "misaligned access", checker.describe(address))
+            }
             FaultKind::IllegalAddress(address) => ("memory", "illegal address", checker.describe(address)),
-            FaultKind::OutsideSurface(_) | FaultKind::StackOverflow => ("memory", "out of bounds", kind.to_string()),
+            FaultKind::OutsideSurface(_) | FaultKind::StackOverflow => {
+                ("memory", "out of bounds", kind.to_string())
+            }
             _ => return,
         };
         inspector.report_fault(check, problem, line, self.warp * WARP_SIZE + lane, text);

@@ -94,6 +94,13 @@ impl Console for ProgramConsole {
     fn fail(&self, message: &str) {
         fail(message);
     }
+
+    /// Runs none of the program's exit handlers, which might wait for the work that this thread is in the middle of.
+    fn end_program(&self) -> ! {
+        // SAFETY: a null pointer stands for every open file.
+        unsafe { libc::fflush(ptr::null_mut()) };
+        _exit(FAILURE)
+    }
 }
 
 /// Runs when the library is loaded, so that its exit handler runs after all of the program's.

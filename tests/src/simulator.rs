@@ -9,7 +9,8 @@ use memmap2::MmapMut;
 use warpstep_executor::checker::{Checker, Checks};
 use warpstep_executor::jit::{Compiler, Engine, Origin};
 use warpstep_executor::{
-    Executor, FaultKind, Image, Kernel, Launch, MemoryMap, Outcome, System, Thread, Timer, Watch, function_address,
+    Executor, FaultKind, Image, Kernel, Launch, MemoryMap, Outcome, System, Thread, Timer, Watch,
+    function_address,
 };
 use warpstep_frontend::{FunctionId, Module, Space, Symbol};
 use warpstep_timing::Gpu;
@@ -47,8 +48,13 @@ pub enum Schedule {
 
 impl Mode {
     /// The simplest, against which the others are compared.
-    pub const PLAIN: Mode =
-        Mode { optimised: false, schedule: Schedule::Threads(1), engine: Engine::Cranelift, checks: None, library: None };
+    pub const PLAIN: Mode = Mode {
+        optimised: false,
+        schedule: Schedule::Threads(1),
+        engine: Engine::Cranelift,
+        checks: None,
+        library: None,
+    };
     /// What users get on one core.
     pub const OPTIMISED: Mode = Mode { optimised: true, ..Mode::PLAIN };
     /// What users get with `--timing`.
@@ -64,7 +70,8 @@ impl Mode {
         let both = |schedule| [Mode::PLAIN, Mode::OPTIMISED].map(|mode| Mode { schedule, ..mode });
         schedules
             .into_iter()
-            .flat_map(both).chain([Mode::CHECKED])
+            .flat_map(both)
+            .chain([Mode::CHECKED])
             .chain([Mode::OPTIMISED, Mode::TIMED, Mode::CHECKED].into_iter().filter_map(Mode::on_llvm))
     }
 

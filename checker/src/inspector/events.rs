@@ -11,7 +11,8 @@ impl Inspector {
     /// Some lanes come to an event, with the same operands. `alive` has the lanes of their warp that have not exited.
     pub fn notice(&mut self, who: Who, event: Event, operands: [u32; 2], alive: u32) {
         let (Who { warp, mask, site }, order) = (who, &mut self.order);
-        let (Resident { block, meetings, waits_at, .. }, line) = (&mut self.residents[self.running], self.sites[site].line);
+        let (Resident { block, meetings, waits_at, .. }, line) =
+            (&mut self.residents[self.running], self.sites[site].line);
         match event {
             Event::Meeting => {
                 let (met, misuse) = meetings.meet(warp, mask, operands[0], alive, line);
@@ -27,12 +28,17 @@ impl Inspector {
             }
             _ if !self.checks.race => {}
             Event::Barrier { .. } => {
-                let (barrier, view) = (operands[0] as usize % block.arrivals.len(), block.snapshot(order, warp, mask));
-                (block.arrivals[barrier], waits_at[warp]) = (order.join(block.arrivals[barrier], view), Some(barrier));
+                let (barrier, view) =
+                    (operands[0] as usize % block.arrivals.len(), block.snapshot(order, warp, mask));
+                (block.arrivals[barrier], waits_at[warp]) =
+                    (order.join(block.arrivals[barrier], view), Some(barrier));
             }
             Event::Fence(reach) => self.fence(who, reach),
             Event::ClusterArrival => {
-                let (all, view) = (self.clusters.entry(block.number - self.rank).or_default(), block.snapshot(order, warp, mask));
+                let (all, view) = (
+                    self.clusters.entry(block.number - self.rank).or_default(),
+                    block.snapshot(order, warp, mask),
+                );
                 *all = order.join(*all, view);
             }
             Event::ClusterDeparture => {
@@ -71,7 +77,8 @@ impl Inspector {
             block.warps[warp].view = self.order.join(block.warps[warp].view, block.arrivals[barrier]);
         }
         barriers.iter().for_each(|&(_, barrier)| block.arrivals[barrier] = 0);
-        if is_all {
+        // A barrier with a count says nothing about warps that have exited.
+        if is_all && (barriers.is_empty() || barriers.len() == block.warps.len()) {
             block.pass_barrier(&mut self.order);
             self.ask_meetings(Meetings::release);
         }
@@ -79,7 +86,8 @@ impl Inspector {
 
     #[inline(always)]
     pub(super) fn ask_meetings(&mut self, ask: impl FnOnce(&mut Meetings, LeadsTo) -> Option<Misuse>) {
-        let mut leads_to = |from, to| *self.paths.entry((from, to)).or_insert_with(|| self.subject.leads_to(from, to));
+        let mut leads_to =
+            |from, to| *self.paths.entry((from, to)).or_insert_with(|| self.subject.leads_to(from, to));
         if let misuse @ Some(_) = ask(&mut self.residents[self.running].meetings, &mut leads_to) {
             self.report_misuse(misuse);
         }

@@ -18,6 +18,9 @@ use crate::shadow::{Record, Shadow};
 use crate::subject::Line;
 use crate::{Checker, Checks, Finding, Side, Subject};
 
+/// The shared memory that belongs to the system. Cooperative groups keep their state there.
+const RESERVED_SHARED: Range<u64> = 0..warpstep_lowering::abi::SHARED_START as u64;
+
 /// The lanes that a probe is about.
 #[derive(Clone, Copy)]
 pub struct Who {
@@ -85,7 +88,8 @@ impl Inspector {
     /// Gets ready for a launch.
     pub fn new(checker: Arc<Checker>, subject: Arc<dyn Subject>) -> Self {
         let order = checker.checks.race.then(|| checker.take_order()).flatten();
-        let (signals, clusters, residents, spare_shadows, sites, site_numbers, paths, findings) = Default::default();
+        let (signals, clusters, residents, spare_shadows, sites, site_numbers, paths, findings) =
+            Default::default();
         Self {
             checks: Checks { race: order.is_some(), ..checker.checks },
             order: order.unwrap_or_default(),
@@ -122,12 +126,19 @@ impl Inspector {
 
     /// The block with this number starts.
     pub fn start_block(&mut self, number: u64) {
-        let new = || Arc::new(Shadow::new(self.subject.shared(), self.checks.init));
-        let (shared, warps) = (self.spare_shadows.pop().unwrap_or_else(new), self.subject.threads().div_ceil(32));
+        let new = || Arc::new(Shadow::new(0..self.subject.shared().end, self.checks.init));
+        let (shared, warps) =
+            (self.spare_shadows.pop().unwrap_or_else(new), self.subject.threads().div_ceil(32));
         shared.forget_writes();
+        shared.mark(RESERVED_SHARED);
         let warps = if self.checks.follow_order() { warps } else { 0 };
         let block = Block::new(number as u32, warps, shared, self.order.tick());
-        self.residents.push(Resident { block, meetings: Meetings::new(warps), signals: FxHashMap::default(), waits_at: [None; 32] });
+        self.residents.push(Resident {
+            block,
+            meetings: Meetings::new(warps),
+            signals: FxHashMap::default(),
+            waits_at: [None; 32],
+        });
     }
 
     fn position(&self, number: u32) -> Option<usize> {
@@ -167,7 +178,13 @@ impl Inspector {
             return;
         }
         let ((sides, memory), kernel) = (details(self), Some(self.subject.kernel_name()));
-        self.findings.insert(key, (self.findings.len(), Finding { check, problem: problem.into(), kernel, memory, sides, count: 1 }));
+        self.findings.insert(
+            key,
+            (
+                self.findings.len(),
+                Finding { check, problem: problem.into(), kernel, memory, sides, count: 1 },
+            ),
+        );
     }
 
     fn side(&self, record: Record) -> Side {
@@ -179,15 +196,26 @@ impl Inspector {
         let Some(Misuse { problem, waiting, other }) = misuse.filter(|_| self.checks.sync) else { return };
         self.report(("sync", problem), (waiting.0, other.map(|other| other.0)), |inspector| {
             let block = inspector.residents[inspector.running].block.number;
-            let sides = [("reached", waiting)].into_iter().chain(other.map(|other| ("other code reached", other)));
-            let side = |(action, (line, thread)): (&str, _)| inspector.subject.side(action.into(), line, block, thread);
+            let sides =
+                [("reached", waiting)].into_iter().chain(other.map(|other| ("other code reached", other)));
+            let side = |(action, (line, thread)): (&str, _)| {
+                inspector.subject.side(action.into(), line, block, thread)
+            };
             (sides.map(side).collect(), None)
         });
     }
 
     /// Reports what has ended the launch, at a line of a function, in a thread of the running block.
-    pub fn report_fault(&mut self, check: &'static str, problem: &'static str, line: Line, thread: usize, text: String) {
-        let is_known = self.findings.iter().any(|(key, (_, finding))| key.1 == line && finding.check == check);
+    pub fn report_fault(
+        &mut self,
+        check: &'static str,
+        problem: &'static str,
+        line: Line,
+        thread: usize,
+        text: String,
+    ) {
+        let is_known =
+            self.findings.iter().any(|(key, (_, finding))| key.1 == line && finding.check == check);
         if !is_known && !self.residents.is_empty() {
             self.report((check, problem), (line, None), |inspector| {
                 let block = inspector.residents[inspector.running].block.number;

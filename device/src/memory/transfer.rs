@@ -244,7 +244,8 @@ impl Transfer {
         }
         if let Some(checker) = watcher.checker() {
             let Extent { width, height, depth } = self.extent;
-            let starts = (0..height * depth).filter_map(|row| self.to.address([0, row % height, row / height]));
+            let starts =
+                (0..height * depth).filter_map(|row| self.to.address([0, row % height, row / height]));
             checker.written(starts.map(|start| start..start + width));
         }
         let bytes = self.bytes();
@@ -321,8 +322,7 @@ impl Device {
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         // SAFETY: the slice outlives the copy, which only reads it.
         let (to, from) = (Address::device(address), unsafe { Address::any(bytes.as_ptr() as u64) });
-        Transfer::copy(&self.memory, to.into(), from.into(), Extent::row(bytes.len() as u64))?
-            .run(self);
+        Transfer::copy(&self.memory, to.into(), from.into(), Extent::row(bytes.len() as u64))?.run(self);
         Ok(())
     }
 }

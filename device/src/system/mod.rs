@@ -43,7 +43,6 @@ pub(crate) fn is_service(name: &str) -> bool {
 /// One context's state behind those functions.
 pub(crate) struct Services {
     console: Arc<dyn Console>,
-    checker: Option<Arc<Checker>>,
     pub output: Output,
     pub heap: Heap,
     /// The runtime's own memory: parameter buffers, grids' barriers, and the copies of `texts`.
@@ -54,8 +53,10 @@ pub(crate) struct Services {
 
 impl Services {
     pub fn new(console: Arc<dyn Console>, checker: Option<Arc<Checker>>, output_bytes: u64) -> Self {
-        let (heap, scratch, texts, conditions) = Default::default();
-        Self { output: Output::new(console.clone(), output_bytes), console, checker, heap, scratch, texts, conditions }
+        let heap = Heap::new(checker.clone(), ("a block from malloc", Contents::Undefined));
+        let scratch = Heap::new(checker, ("a buffer of the device runtime", Contents::Defined));
+        let (texts, conditions) = Default::default();
+        Self { output: Output::new(console.clone(), output_bytes), console, heap, scratch, texts, conditions }
     }
 
     /// Starts afresh, after the context's memory has been freed.
@@ -66,16 +67,10 @@ impl Services {
     }
 
     fn allocate(&self, [bytes, ..]: Arguments, _: &mut dyn Thread) -> Result<u64, FaultKind> {
-        let Some(checker) = &self.checker else { return Ok(self.heap.allocate(bytes).unwrap_or(0)) };
-        // The gap keeps a short overrun out of the next block.
-        let address = self.heap.allocate(bytes.saturating_add(16));
-        address.into_iter().for_each(|start| checker.allocated(start..start + bytes.max(1), "a block from malloc".into(), Contents::Undefined));
-        Ok(address.unwrap_or(0))
+        Ok(self.heap.allocate(bytes).unwrap_or(0))
     }
 
     fn free(&self, [address, ..]: Arguments, _: &mut dyn Thread) -> Result<u64, FaultKind> {
-        // Another thread can have the address as soon as the heap has it.
-        self.checker.iter().filter(|_| address != 0).for_each(|checker| checker.freed(address));
         self.heap.free(address).map(|()| 0)
     }
 

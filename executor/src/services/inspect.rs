@@ -1,10 +1,10 @@
 //! The probes of checked code, which tell the inspector what a warp is about to do.
 
 use warpstep_checker::{Accesses, Alike, Inspector, Location, Who};
-use warpstep_lowering::{Level, with_host_vectors};
 use warpstep_lowering::abi::{FrameHeader, RANK_SHIFT, SHARED_WINDOW, WARP_SIZE};
 use warpstep_lowering::probe::{Strength, Touch};
 use warpstep_lowering::service::{Service, Space};
+use warpstep_lowering::{Level, with_host_vectors};
 
 use super::Request;
 use crate::machine::lanes;
@@ -23,10 +23,16 @@ pub(super) enum End {
 impl<'a> Request<'a> {
     /// The inspector, and these lanes at this site. A site can have several parts, each with what it does.
     #[inline(always)]
-    fn inspector(self, mask: u32, part: usize, action: impl FnOnce() -> String) -> Option<(&'a mut Inspector, Who)> {
+    fn inspector(
+        self,
+        mask: u32,
+        part: usize,
+        action: impl FnOnce() -> String,
+    ) -> Option<(&'a mut Inspector, Who)> {
         let (machine, bound) = (self.machine(), self.bound);
         let inspector = machine.inspector.as_deref_mut()?;
-        let site = inspector.site(std::ptr::from_ref(bound).addr() + part, || (bound.owner, bound.site.line, action()));
+        let site = inspector
+            .site(std::ptr::from_ref(bound).addr() + part, || (bound.owner, bound.site.line, action()));
         Some((inspector, Who { warp: machine.warp, mask, site }))
     }
 
@@ -34,13 +40,19 @@ impl<'a> Request<'a> {
     fn location(self, space: Space, address: u64) -> Option<(Location, u64)> {
         // SAFETY: the context is the step's, and a frame starts with its header.
         let (window, rank, stack) = unsafe {
-            (Window::narrow(self.context, space, address), (*self.context).cluster_rank, (*self.frame.cast::<FrameHeader>()).stack)
+            (
+                Window::narrow(self.context, space, address),
+                (*self.context).cluster_rank,
+                (*self.frame.cast::<FrameHeader>()).stack,
+            )
         };
         match window {
             Some(Window { space: Space::Shared, start, .. }) => Some((Location::Shared(rank), start)),
             Some(Window { space: Space::Local, start, .. }) => Some((Location::Local(stack), start)),
             Some(_) => None,
-            None if space != Space::Shared && address & !0xffff_ffff != SHARED_WINDOW => Some((Location::Global, 0)),
+            None if space != Space::Shared && address & !0xffff_ffff != SHARED_WINDOW => {
+                Some((Location::Global, 0))
+            }
             None => Some(match (address as u32 >> RANK_SHIFT) - 1 {
                 other if self.machine().cluster.as_ref().is_some_and(|cluster| other < cluster.blocks) => {
                     (Location::Shared(other), address >> RANK_SHIFT << RANK_SHIFT)
@@ -51,14 +63,25 @@ impl<'a> Request<'a> {
     }
 
     /// Reports the accesses of some lanes, to whichever memories those are in.
-    fn report(self, (inspector, who): (&mut Inspector, Who), space: Space, addresses: &[u64; WARP_SIZE], like: Accesses) {
+    fn report(
+        self,
+        (inspector, who): (&mut Inspector, Who),
+        space: Space,
+        addresses: &[u64; WARP_SIZE],
+        like: Accesses,
+    ) {
         let mut left = who.mask;
         while let Some(first) = lanes(left).next() {
             let found = self.location(space, addresses[first]);
             let (location, start) = found.unwrap_or((Location::Global, addresses[first] & !0xffff_ffff));
             let is_with_first = |&lane: &usize| self.location(space, addresses[lane]) == found;
-            let is_simple = space == Space::Global || space == Space::Shared && self.machine().cluster.is_none();
-            let mask = if is_simple { left } else { lanes(left).filter(is_with_first).fold(0, |mask, lane| mask | 1 << lane) };
+            let is_simple =
+                space == Space::Global || space == Space::Shared && self.machine().cluster.is_none();
+            let mask = if is_simple {
+                left
+            } else {
+                lanes(left).filter(is_with_first).fold(0, |mask, lane| mask | 1 << lane)
+            };
             if found.is_some() {
                 let addresses = &addresses.map(|address| address.wrapping_sub(start));
                 inspector.access(Who { mask, ..who }, &Accesses { location, addresses, ..like });
@@ -69,14 +92,29 @@ impl<'a> Request<'a> {
 
     /// In checked code, reports that one lane's copy touches these bytes.
     pub(super) fn inspect_copy(self, lane: usize, end: End, space: Space, address: u64, size: u64) {
-        let (reads, awaited_at) = (matches!(end, End::Source), if let End::Target(barrier) = end { barrier } else { None });
+        let (reads, awaited_at) =
+            (matches!(end, End::Source), if let End::Target(barrier) = end { barrier } else { None });
         let action = || format!("{} by a copy", if reads { "read" } else { "write" });
-        let Some(probe) = self.inspector(1 << lane, reads.into(), action).filter(|_| size > 0) else { return };
+        let Some(probe) = self.inspector(1 << lane, reads.into(), action).filter(|_| size > 0) else {
+            return;
+        };
         let strength = if let End::Reduced = end { Strength::Device } else { Strength::Weak };
         let carried = if reads { u32::MAX } else { 0 };
-        let touch = &Touch { reads, writes: !reads, strength, carried, structure: 0..size as i64, ..Touch::default() };
+        let touch = &Touch {
+            reads,
+            writes: !reads,
+            strength,
+            carried,
+            structure: 0..size as i64,
+            ..Touch::default()
+        };
         let addresses = &[address; WARP_SIZE];
-        self.report(probe, space, addresses, Accesses { location: Location::Global, addresses, size, touch, alike: None, awaited_at });
+        self.report(
+            probe,
+            space,
+            addresses,
+            Accesses { location: Location::Global, addresses, size, touch, alike: None, awaited_at },
+        );
     }
 
     /// The bytes that the active lanes touch between them.
@@ -90,7 +128,9 @@ impl<'a> Request<'a> {
         };
         if base.level.max(index.level) == Level::Lane {
             let addresses = self.addresses();
-            (low, high) = lanes(mask).fold((u64::MAX, 0), |(low, high), lane| (low.min(addresses[lane]), high.max(addresses[lane])));
+            (low, high) = lanes(mask).fold((u64::MAX, 0), |(low, high), lane| {
+                (low.min(addresses[lane]), high.max(addresses[lane]))
+            });
             return Some(low..high.checked_add(self.bound.pattern.span)?);
         }
         while left != 0 {
@@ -104,17 +144,25 @@ impl<'a> Request<'a> {
 
     /// [`Self::address`] for every lane.
     fn addresses(self) -> [u64; WARP_SIZE] {
-        let ([base, index, ..], pattern, in_row) = (self.bound.inputs, self.bound.pattern, self.bound.geometry.row as usize - 1);
+        let ([base, index, ..], pattern, in_row) =
+            (self.bound.inputs, self.bound.pattern, self.bound.geometry.row as usize - 1);
         let (indices, mut addresses) = (self.words(index), [0; WARP_SIZE]);
-        with_host_vectors(#[inline(always)] || {
-            for (lane, address) in addresses.iter_mut().enumerate() {
-                *address = pattern.address(0, pattern.index(indices[lane], lane & in_row));
-            }
-            match base.level {
-                Level::Warp => addresses.iter_mut().for_each(|address| *address = address.wrapping_add(self.get(base, 0))),
-                _ => (0..WARP_SIZE).for_each(|lane| addresses[lane] = addresses[lane].wrapping_add(self.get(base, lane))),
-            }
-        });
+        with_host_vectors(
+            #[inline(always)]
+            || {
+                for (lane, address) in addresses.iter_mut().enumerate() {
+                    *address = pattern.address(0, pattern.index(indices[lane], lane & in_row));
+                }
+                match base.level {
+                    Level::Warp => addresses
+                        .iter_mut()
+                        .for_each(|address| *address = address.wrapping_add(self.get(base, 0))),
+                    _ => (0..WARP_SIZE).for_each(|lane| {
+                        addresses[lane] = addresses[lane].wrapping_add(self.get(base, lane))
+                    }),
+                }
+            },
+        );
         addresses
     }
 }
@@ -124,12 +172,23 @@ pub(super) fn access(request: Request) {
     let Service::Inspect(addressing, access, touch) = &request.bound.site.service else { return };
     let (space, size, values) = (addressing.space, u64::from(access.size), &request.bound.site.inputs[2..]);
     let action = || {
-        let verb = if !touch.writes { "read" } else if touch.reads { "atomic update" } else { "write" };
+        let verb = if !touch.writes {
+            "read"
+        } else if touch.reads {
+            "atomic update"
+        } else {
+            "write"
+        };
         format!("{verb} of {size} byte{}", if size == 1 { "" } else { "s" })
     };
-    let Some((inspector, who)) = request.inspector(request.mask() & !touch.idle_lanes, 0, action) else { return };
+    let Some((inspector, who)) = request.inspector(request.mask() & !touch.idle_lanes, 0, action) else {
+        return;
+    };
     let only_bounds = !inspector.checks().follow_order() && !inspector.checks().init;
-    if only_bounds && space != Space::Local && request.extent(who.mask).is_some_and(|bytes| inspector.is_as_before(who.site, bytes)) {
+    if only_bounds
+        && space != Space::Local
+        && request.extent(who.mask).is_some_and(|bytes| inspector.is_as_before(who.site, bytes))
+    {
         return;
     }
     let addresses = &request.addresses();
@@ -137,11 +196,18 @@ pub(super) fn access(request: Request) {
         let width = size as usize / values.len();
         let is_there = |(offset, &place): (usize, _)| {
             let bytes = &request.bits(place, lane).to_le_bytes()[..width];
-            match (other, request.window(addresses[lane]).filter(|window| window.holds(addresses[lane], size))) {
+            match (
+                other,
+                request.window(addresses[lane]).filter(|window| window.holds(addresses[lane], size)),
+            ) {
                 (Some(other), _) => bytes == &request.bits(place, other).to_le_bytes()[..width],
                 // SAFETY: the window holds these bytes, and local memory has no races.
                 (None, Some(window)) => unsafe {
-                    bytes == std::slice::from_raw_parts(window.pointer(addresses[lane] - window.start, 0).add(offset), width)
+                    bytes
+                        == std::slice::from_raw_parts(
+                            window.pointer(addresses[lane] - window.start, 0).add(offset),
+                            width,
+                        )
                 },
                 (None, None) => false,
             }
@@ -149,21 +215,33 @@ pub(super) fn access(request: Request) {
         (0..).step_by(width).zip(values).all(is_there)
     };
     let alike = (!values.is_empty()).then_some(alike);
-    request.report((inspector, who), space, addresses, Accesses { location: Location::Global, addresses, size, touch, alike, awaited_at: None });
+    request.report(
+        (inspector, who),
+        space,
+        addresses,
+        Accesses { location: Location::Global, addresses, size, touch, alike, awaited_at: None },
+    );
 }
 
 /// See [`Service::Notice`]. Lanes with different operands are reported apart.
 pub(super) fn notice(request: Request) {
-    let (Service::Notice(event), inputs) = (&request.bound.site.service, &request.bound.site.inputs) else { return };
+    let (Service::Notice(event), inputs) = (&request.bound.site.service, &request.bound.site.inputs) else {
+        return;
+    };
     let probe = request.inspector(request.mask(), 0, String::new);
-    let Some((inspector, who)) = probe.filter(|(inspector, _)| inspector.checks().follow_order()) else { return };
-    let operands = |lane| [0, 1].map(|index| inputs.get(index).map_or(0, |&place| request.get::<u32>(place, lane)));
+    let Some((inspector, who)) = probe.filter(|(inspector, _)| inspector.checks().follow_order()) else {
+        return;
+    };
+    let operands =
+        |lane| [0, 1].map(|index| inputs.get(index).map_or(0, |&place| request.get::<u32>(place, lane)));
     // SAFETY: the context is the step's.
     let (alive, mut left) = (unsafe { (*request.context).alive }, who.mask);
     while let Some(first) = lanes(left).next() {
         let mask = match inputs.iter().all(|place| place.level == Level::Warp) {
             true => left,
-            false => lanes(left).filter(|&lane| operands(lane) == operands(first)).fold(0, |mask, lane| mask | 1 << lane),
+            false => lanes(left)
+                .filter(|&lane| operands(lane) == operands(first))
+                .fold(0, |mask, lane| mask | 1 << lane),
         };
         inspector.notice(Who { mask, ..who }, *event, operands(first), alive);
         left &= !mask;

@@ -71,8 +71,11 @@ impl Blocks<'_> {
     /// Fails the launch if the run has reached one of its limits.
     fn enforce_limits(&mut self, seat: usize) {
         let count = self.machine.context().thread_instructions;
-        let (watch, cycle) = (&self.machine.running().launch.watch, self.machine.recorder.as_ref().map_or(0, |it| it.now.0));
-        if watch.has_limits() && let Some(limit) = watch.spend(count - std::mem::replace(&mut self.grid.reported, count), cycle) {
+        let (watch, cycle) =
+            (&self.machine.running().launch.watch, self.machine.recorder.as_ref().map_or(0, |it| it.now.0));
+        if watch.has_limits()
+            && let Some(limit) = watch.spend(count - std::mem::replace(&mut self.grid.reported, count), cycle)
+        {
             self.grid.seats[seat].block.stop(self.machine, self.kernel, limit);
         }
     }

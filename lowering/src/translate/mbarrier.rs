@@ -28,7 +28,14 @@ impl Translator<'_> {
     /// In checked code, reports that an instruction of another kind signals a barrier.
     pub fn inspect_arrival(&mut self, barrier: Address) {
         if self.variant == Variant::Checked {
-            let touch = Touch { reads: true, writes: true, strength: Strength::Device, releases: true, used: u32::MAX, ..Touch::default() };
+            let touch = Touch {
+                reads: true,
+                writes: true,
+                strength: Strength::Device,
+                releases: true,
+                used: u32::MAX,
+                ..Touch::default()
+            };
             let access = Access { offset: barrier.offset, size: 8 };
             self.call(Service::Inspect(Addressing::plain(barrier.space), access, touch), &[barrier.base]);
         }

@@ -153,19 +153,30 @@ impl Translator<'_> {
     pub fn trace(&mut self, address: Address, size: u32) -> Access {
         let access = Access { offset: address.offset, size };
         if self.variant == Variant::Traced {
-            self.call(Service::TraceAccess(Addressing::plain(address.space), access, self.index), &[address.base]);
+            self.call(
+                Service::TraceAccess(Addressing::plain(address.space), access, self.index),
+                &[address.base],
+            );
         }
         access
     }
 
     /// In checked code, reports an access by the first `lanes` lanes, with the values that it stores.
     pub fn inspect(&mut self, address: Address, size: u32, values: &[Value], lanes: u32) {
-        let Some(touch) = self.touches.as_ref().map(|touches| touches.of(self.index as usize, &self.locals)) else { return };
+        let Some(touch) = self.touches.as_ref().map(|touches| touches.of(self.index as usize, &self.locals))
+        else {
+            return;
+        };
         // The arguments of calls are laid out by the compiler.
-        let is_argument = self.ptx.body.as_ref().is_some_and(|body| body[self.index as usize].modifiers.contains(&"param"));
+        let is_argument =
+            self.ptx.body.as_ref().is_some_and(|body| body[self.index as usize].modifiers.contains(&"param"));
         if !is_argument {
             let touch = Touch { idle_lanes: u32::MAX.unbounded_shl(lanes), ..touch };
-            let service = Service::Inspect(Addressing::plain(address.space), Access { offset: address.offset, size }, touch);
+            let service = Service::Inspect(
+                Addressing::plain(address.space),
+                Access { offset: address.offset, size },
+                touch,
+            );
             self.call(service, &[&[address.base], values].concat());
         }
     }

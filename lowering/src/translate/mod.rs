@@ -177,7 +177,8 @@ pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function
         fusion: Fusion::find(body, ptx.registers.len()),
         ever_read: usage::ever_read(body, ptx.registers.len()),
         observed: nan::observed(body, ptx.registers.len()),
-        touches: (variant == Variant::Checked).then(|| Touches::find(source.module, body, ptx.registers.len())),
+        touches: (variant == Variant::Checked)
+            .then(|| Touches::find(source.module, body, ptx.registers.len())),
         source,
         ptx,
         variant,

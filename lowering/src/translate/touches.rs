@@ -70,8 +70,11 @@ pub(super) fn scope(instruction: &Instruction) -> Strength {
 
 impl<'a> Touches<'a> {
     pub fn find(module: &'a Module, body: &'a [Instruction], registers: usize) -> Self {
-        let is_retry = |(_, it): &(usize, &Instruction)| matches!(it.opcode, "atom" | "red") && has(it, &["cas", "min", "max"]);
-        let retries = body.iter().enumerate().filter(is_retry).filter_map(|(at, it)| Some((register_address(it)?, at)));
+        let is_retry = |(_, it): &(usize, &Instruction)| {
+            matches!(it.opcode, "atom" | "red") && has(it, &["cas", "min", "max"])
+        };
+        let retries =
+            body.iter().enumerate().filter(is_retry).filter_map(|(at, it)| Some((register_address(it)?, at)));
         let mut touches = Self {
             module,
             body,
@@ -81,7 +84,9 @@ impl<'a> Touches<'a> {
         };
         body.iter().for_each(|instruction| touches.note_uses(instruction));
         // A value gives way at most twice, and nearly always in the first rounds. What has not settled is not trusted.
-        if (0..8).all(|_| body.iter().fold(false, |changed, instruction| touches.note_origin(instruction) | changed)) {
+        if (0..8).all(|_| {
+            body.iter().fold(false, |changed, instruction| touches.note_origin(instruction) | changed)
+        }) {
             touches.origins.fill(Origin::Other);
         }
         touches
@@ -167,7 +172,8 @@ impl<'a> Touches<'a> {
             ..Touch::default()
         };
         if matches!(instruction.opcode, "ld" | "ldu") {
-            [touch.used, touch.carried] = [Use::Computed, Use::Carried].map(|kind| self.bytes_with(instruction, kind));
+            [touch.used, touch.carried] =
+                [Use::Computed, Use::Carried].map(|kind| self.bytes_with(instruction, kind));
             touch.structure = self.structure(index);
         }
         touch
@@ -179,9 +185,12 @@ impl<'a> Touches<'a> {
 
     fn bytes_with(&self, load: &Instruction, kind: Use) -> u32 {
         let size = load.types.first().copied().unwrap_or(Type::B32).bytes();
-        let is_so = |element: &Operand| matches!(element, Operand::Register(it) if self.uses[it.0 as usize] == kind);
+        let is_so =
+            |element: &Operand| matches!(element, Operand::Register(it) if self.uses[it.0 as usize] == kind);
         let starts = (0..32).step_by(size as usize).zip(elements(&load.operands[0]));
-        starts.filter(|(_, element)| is_so(element)).fold(0, |bytes, (start, _)| bytes | ((1 << size) - 1) << start)
+        starts
+            .filter(|(_, element)| is_so(element))
+            .fold(0, |bytes, (start, _)| bytes | ((1 << size) - 1) << start)
     }
 
     /// The bytes that nearby loads from the same pointer read, if they join up with this one's.
@@ -206,7 +215,9 @@ impl<'a> Touches<'a> {
 
     fn owner(&self, base: &Operand, locals: &LocalLayout) -> Option<Owner> {
         match self.origin(base) {
-            Origin::Variable(Symbol::Variable(id)) if self.module.variables[id.0 as usize].space == ptx::Space::Shared => {
+            Origin::Variable(Symbol::Variable(id))
+                if self.module.variables[id.0 as usize].space == ptx::Space::Shared =>
+            {
                 Some(Owner::Shared(id))
             }
             Origin::Variable(Symbol::Local(id)) => locals.variables[id.0 as usize].clone().map(Owner::Local),

@@ -23,7 +23,8 @@ fn json(path: &Path) -> Value {
 
 #[test]
 fn each_planted_bug_is_found_at_its_line_and_its_twin_is_clean() {
-    let (source, mut count, mut wrong) = (fs::read_to_string(sources().join("bugs.cu")).unwrap(), 0, Vec::new());
+    let (source, mut count, mut wrong) =
+        (fs::read_to_string(sources().join("bugs.cu")).unwrap(), 0, Vec::new());
     for (number, line) in (1..).zip(source.lines()) {
         let marks = line.split_once(";  // ").into_iter().flat_map(|(_, marks)| marks.split(", "));
         for (kind, name) in marks.filter_map(|mark| mark.split_once(": ")) {
@@ -31,8 +32,12 @@ fn each_planted_bug_is_found_at_its_line_and_its_twin_is_clean() {
             let place = if check == kind { format!("bugs.cu:{number}") } else { "allocation".into() };
             for checks in [check, "all"] {
                 let found = run(&BUGS, name, &["--check", checks]);
-                let is_named = found.stderr.contains(&format!("warpstep: {check}: ")) && found.stderr.contains(&place);
-                wrong.extend((found.status.success() || !is_named).then(|| format!("{name} with {checks}: {}", found.stderr)));
+                let is_named =
+                    found.stderr.contains(&format!("warpstep: {check}: ")) && found.stderr.contains(&place);
+                wrong.extend(
+                    (found.status.success() || !is_named)
+                        .then(|| format!("{name} with {checks}: {}", found.stderr)),
+                );
             }
             let twin = fixed(name);
             wrong.extend((!twin.status.success()).then(|| format!("{name}, fixed: {}", twin.stderr)));
@@ -57,7 +62,12 @@ fn a_finding_names_both_sides_and_reaches_the_statistics_and_sarif() {
     assert_eq!((findings.as_array().unwrap().len(), &findings[0]["count"]), (1, &6.into()));
     let results = &json(&sarif)["runs"][0]["results"];
     assert_eq!((results.as_array().unwrap().len(), &results[0]["ruleId"]), (1, &"race".into()));
-    assert!(results[0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"].as_str().unwrap().ends_with("bugs.cu"));
+    assert!(
+        results[0]["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
+            .as_str()
+            .unwrap()
+            .ends_with("bugs.cu")
+    );
 }
 
 #[test]
@@ -80,7 +90,9 @@ fn a_seed_varies_the_order_repeatably() {
 fn limits_stop_a_runaway_kernel_and_say_where_it_was() {
     for mode in MODES {
         for limit in [["--max-instructions", "1000000"], ["--timeout", "1"]] {
-            run(&BUGS, "endless", &[mode, &limit].concat()).exits(1).says(&format!("stopped by {}: warp 0 runs on line", limit[0]));
+            run(&BUGS, "endless", &[mode, &limit].concat())
+                .exits(1)
+                .says(&format!("stopped by {}: warp 0 runs on line", limit[0]));
         }
     }
     run(&BUGS, "endless", &["--timing", "--max-cycles", "50000"]).exits(1).says("stopped by --max-cycles");
