@@ -90,7 +90,8 @@ impl Device {
             |path| Edit::read(path, &*Loader::new(first_settings, first, console.clone())?).map(Arc::new);
         let edit = settings.kernel_file.as_deref().map(read).transpose()?;
         let watcher = Watcher::new(&settings.vigilance, console.clone());
-        let memory = Arc::new(Memory::new(chosen.iter().map(|(_, (_, gpu))| gpu.memory_bytes), watcher.clone())?);
+        let memory =
+            Arc::new(Memory::new(chosen.iter().map(|(_, (_, gpu))| gpu.memory_bytes), watcher.clone())?);
         let statistics =
             settings.stats.as_deref().map(|path| Statistics::new(path, first).map(Arc::new)).transpose()?;
         let (executor, queue) = (Arc::new(Executor::new(threads)), Queue::new(console.clone()));

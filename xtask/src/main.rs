@@ -10,6 +10,7 @@ mod llvm;
 mod nsight;
 mod process;
 mod programs;
+mod sanitize;
 mod simulator;
 mod test;
 mod toolkit;
@@ -41,6 +42,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Record what compute-sanitizer finds among the planted bugs, on this machine's GPU.
+    Sanitize,
     /// Write DIR/bin/warpstep and the libraries in DIR/lib/warpstep/.
     Install {
         /// Where to install; the folder can be moved afterwards.
@@ -60,6 +63,7 @@ fn main() -> ExitCode {
             checkout::cargo(&["run", "--release", "--package=warpstep-tests", "--bin=record", "--"])
                 .args(arguments),
         ),
+        Task::Sanitize => sanitize::sanitize(),
         Task::Install { prefix } => install::install(&prefix, &install::Build::product().with_llvm()),
     };
     // Returning the error would bury its message under a backtrace wherever RUST_BACKTRACE is set.
