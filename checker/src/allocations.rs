@@ -15,6 +15,9 @@ use crate::{Checks, Finding};
 /// How many freed allocations are remembered, in order to name them.
 const FREED_KEPT: usize = 1 << 16;
 
+/// What repeats of a finding have in common: the problem, and the files and lines of each side.
+type Identity = (String, Vec<Vec<(String, u32)>>);
+
 /// What a new allocation holds.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contents {
@@ -54,7 +57,7 @@ pub struct Checker {
 #[derive(Default)]
 struct Findings {
     list: Vec<Finding>,
-    positions: FxHashMap<(String, Vec<Vec<(String, u32)>>), usize>,
+    positions: FxHashMap<Identity, usize>,
 }
 
 impl Checker {

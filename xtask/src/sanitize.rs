@@ -57,7 +57,7 @@ pub fn sanitize() -> Result<()> {
         "# Planted bugs\n\n\
          `{SOURCE}` has {all} small programs with one bug each. The tests require that [`--check`](checks.md) finds\n\
          every one at its line, and nothing in its corrected twin.\n\n\
-         compute-sanitizer {version} finds {found} of them on an {gpu}, with the nearest tool and default options.\n\
+         compute-sanitizer {version} finds {found} of them on an {gpu}, with the nearest tool, and `--padding=64` for memcheck.\n\
          `cargo xtask sanitize` writes this page on a machine with a GPU.\n\n\
          | bug | warpstep's check | tool | compute-sanitizer |\n|---|---|---|---|\n{rows}"
     );
@@ -66,7 +66,9 @@ pub fn sanitize() -> Result<()> {
 
 fn verdict(program: &Path, tool: &str, name: &str) -> Result<&'static str> {
     let mut command = Command::new("timeout");
-    command.args([SECONDS, "compute-sanitizer", "--tool", tool]).arg(program).arg(name);
+    command.args([SECONDS, "compute-sanitizer", "--tool", tool]);
+    // Without it, an overrun into the next allocation goes unseen.
+    command.args((tool == "memcheck").then_some("--padding=64")).arg(program).arg(name);
     let output = command.output().context("cannot start timeout")?;
     let text = String::from_utf8_lossy(&output.stdout);
     let summary = text.lines().find_map(|line| line.split_once(" SUMMARY: "));

@@ -26,6 +26,9 @@ pub enum Location {
 /// Whether a lane stores what an earlier lane of the same instruction does, or with `None`, what is there already.
 pub type Alike<'a> = &'a dyn Fn(usize, Option<usize>) -> bool;
 
+/// A shadow, and for shared memory the position of the block that has it.
+type Held = (Arc<Shadow>, Option<usize>);
+
 /// What some lanes do to one kind of memory.
 pub struct Accesses<'a> {
     /// Which kind.
@@ -78,13 +81,8 @@ impl Inspector {
         }
     }
 
-    /// The bytes that an access near this address may touch, their shadow, and the position of the block that has them.
-    fn find(
-        &mut self,
-        site: usize,
-        accesses: &Accesses,
-        address: u64,
-    ) -> (Range<u64>, Option<(Arc<Shadow>, Option<usize>)>) {
+    /// The bytes that an access near this address may touch, and their shadow.
+    fn find(&mut self, site: usize, accesses: &Accesses, address: u64) -> (Range<u64>, Option<Held>) {
         let (bounds, shadow) = match (accesses.location, &accesses.touch.variable) {
             (Location::Local(stack), Some(Owner::Local(place))) => {
                 return ((stack + place.start).into()..(stack + place.end).into(), None);
