@@ -35,7 +35,7 @@ enum Stage {
     /// A launch, by the timer's number for it.
     Running(usize, Started),
     Copying(Cycle),
-    Ended(Option<Finished>),
+    Ended(Option<Box<Finished>>),
 }
 
 struct Member {
@@ -151,6 +151,6 @@ impl Batch<'_> {
 
     fn end(finished: Finished, context: &Context) -> Stage {
         finished.fault().cloned().into_iter().for_each(|fault| context.take_fault(fault));
-        Stage::Ended(Some(finished))
+        Stage::Ended(Some(finished.into()))
     }
 }
