@@ -1,6 +1,6 @@
 //! How many registers a block's results take while it is being ordered, which bounds how far work can be moved up.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use warpstep_machine_code::Class;
 
 use super::values::Values;
@@ -24,21 +24,25 @@ pub(super) struct Pressure<'a> {
 
 impl<'a> Pressure<'a> {
     pub fn of(nodes: &[Node], values: &'a Values<'a>, registers: u32) -> Self {
-        let (mut reads, mut inputs) = (FxHashMap::<Value, u32>::default(), FxHashSet::default());
+        let (mut reads, mut inputs) =
+            (FxHashMap::<Value, u32>::default(), FxHashMap::<Value, u32>::default());
         for node in nodes {
             for source in &node.sources {
                 match reads.get_mut(source) {
                     Some(count) => *count += 1,
-                    None => _ = inputs.insert(*source),
+                    None => *inputs.entry(*source).or_default() += 1,
                 }
             }
-            if let Some(target) = node.target.filter(|target| !inputs.contains(target)) {
+            if let Some(target) = node.target.filter(|target| !inputs.contains_key(target)) {
                 reads.entry(target).or_default();
             }
         }
-        // A value that goes round a loop lends its register to the steps by which it is worked out anew.
-        nodes.iter().filter_map(|node| node.target).for_each(|target| _ = inputs.remove(&target));
-        let taken: u32 = inputs.into_iter().map(|input| values.words(input)).sum();
+        // A sum that goes round a loop lends its register to the steps by which it is worked out anew.
+        for node in nodes {
+            let is_lent = |target: &Value| inputs.get(target) == Some(&1) && !node.sources.contains(target);
+            node.target.filter(is_lent).and_then(|target| inputs.remove(&target));
+        }
+        let taken: u32 = inputs.into_keys().map(|input| values.words(input)).sum();
         let free = registers.saturating_sub(OTHER_REGISTERS + taken).max(FEWEST_REGISTERS);
         Self { values, reads, free: free.into(), reserve: (free / 4).into() }
     }

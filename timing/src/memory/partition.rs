@@ -117,8 +117,8 @@ pub(super) struct Partition {
     next: Tick,
     slice_bytes: u32,
     is_halved: bool,
-    /// The ticks of a cycle, and those that a slice takes for a sector, for an atomic on a sector, and until
-    /// the next on the same address.
+    /// The ticks of a cycle, and those that a slice takes for a sector, for an atomic on a sector, and for
+    /// each further lane on the same address.
     cycle_ticks: u64,
     sector_ticks: u64,
     atomic_ticks: u64,
@@ -236,11 +236,12 @@ impl Partition {
         }
         let Piece { line, repeats, .. } = request.piece;
         slice.free = if request.kind == Kind::Atomic && role != Role::Twin {
-            // Atomics on one address wait for each other's results, but others can go between them.
+            // A request's lanes on one address wait for each other's results, but other addresses can go between.
             let (earlier, done) = slice.atomic;
             let is_chained = earlier.line == line && earlier.words & request.piece.words != 0;
             let start = if is_chained { now.max(done) } else { now };
-            slice.atomic = (request.piece, start + u64::from(repeats) * self.repeat_ticks);
+            slice.atomic =
+                (request.piece, start + u64::from(repeats - 1) * self.repeat_ticks + self.atomic_ticks);
             start + (sectors * u64::from(repeats) * self.atomic_ticks).max(self.cycle_ticks)
         } else {
             now + (sectors * self.sector_ticks).max(self.cycle_ticks)

@@ -273,7 +273,7 @@ fn atomics_on_one_address_take_turns() {
             Kernel { warps: 32, addresses: &|_| lanes(0, stride), ..Kernel::of(&[op(Atomic, 0, &[])], 40) };
         kernel.pace(&plain(&["l2.atomic_interval=2", "l2.atomic_latency=3"])) / 32.0
     };
-    assert_near(pace(0), 3.0 * 32.0, 0.02);
+    assert_near(pace(0), 2.0 + 3.0 * 31.0, 0.02);
     assert_near(pace(4), 2.0 * 4.0, 0.02);
 }
 

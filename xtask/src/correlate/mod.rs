@@ -47,6 +47,9 @@ pub struct Options {
     /// Run the already built programs that this TOML file lists, on their medium inputs.
     #[arg(long, value_name = "FILE", requires = "recording")]
     suite: Option<PathBuf>,
+    /// Only fail if the small programs are further off than benches/accuracy.toml allows.
+    #[arg(long, conflicts_with_all = ["only", "gpu", "recording", "run_options"])]
+    check: bool,
     /// Leave out the second run of each program, which counts sectors with empty caches.
     #[arg(long)]
     no_sectors: bool,
@@ -131,6 +134,9 @@ pub fn correlate(options: &Options) -> Result<()> {
         options.only.is_empty() || options.only.iter().any(|only| only == name || only == set)
     };
     let (toolkit, mut plan) = (Toolkit::find_or_fetch()?, Plan::default());
+    if options.check {
+        return check(&toolkit, &installed);
+    }
     let cases = match &options.suite {
         Some(file) => listed(file, wants)?,
         None => {
