@@ -127,7 +127,7 @@ fn finish() {
 
 /// The status to end with in place of the program's. It takes no lock, so a signal handler can call it.
 fn final_status(status: c_int) -> c_int {
-    const MESSAGE: &[u8] = b"warpstep: the run is incomplete (see above), so its exit code is 1\n";
+    const MESSAGE: &[u8] = b"warpstep: the run has failed (see above), so its exit code is 1\n";
     if status & 0xff != 0 || FAILED_IN.load(Ordering::Relaxed) != std::process::id() {
         return status;
     }

@@ -289,7 +289,11 @@ KERNEL(barrier_that_never_fills, 1, 64, 0) {
     asm volatile("bar.sync %0, 64;" ::"r"(1 + b.bug * (t / 32)));  // sync: barrier_that_never_fills
 }
 
-// These have no bug, and show what the limits and the seed do.
+// These have no bug. The first must have no finding, and the others show what the limits and the seed do.
+KERNEL(bit_fields, 1, N, 0) {
+    struct Fields { unsigned low : 3, high : 9; };
+    ((Fields *)b.raw)[t].high = t;
+}
 KERNEL(endless, 1, 64, 0) {
     for (volatile int *flag = b.zeros; !*flag;) b.out[t]++;
 }

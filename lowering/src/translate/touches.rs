@@ -175,8 +175,17 @@ impl<'a> Touches<'a> {
             [touch.used, touch.carried] =
                 [Use::Computed, Use::Carried].map(|kind| self.bytes_with(instruction, kind));
             touch.structure = self.structure(index);
+            if self.is_written_back(index) {
+                touch.carried = 0;
+            }
         }
         touch
+    }
+
+    /// Whether a load is followed by a store to its address, as when a bit-field is set.
+    fn is_written_back(&self, index: usize) -> bool {
+        let own = address(&self.body[index]);
+        self.body[index..].iter().take(NEAR).any(|later| later.opcode == "st" && address(later) == own)
     }
 
     fn is_result_used(&self, instruction: &Instruction) -> bool {

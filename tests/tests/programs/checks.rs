@@ -74,6 +74,7 @@ fn a_finding_names_both_sides_and_reaches_the_statistics_and_sarif() {
 fn leaks_are_notes_and_other_checks_stay_quiet() {
     fixed("read_past_end").exits(0).says("of 512 bytes was never freed");
     run(&BUGS, "read_past_end", &["--check", "race,sync"]).is_clean();
+    run(&BUGS, "bit_fields", &["--check", "init"]).is_clean();
     run(&BUGS, "order", &["--check", "races"]).exits(2).says("`races` is no check");
     run(&BUGS, "order", &["--check", "all", "--timing"]).exits(1).says("need a functional run");
 }
