@@ -10,8 +10,11 @@ use anyhow::{Context, Result};
 
 use crate::{checkout, process};
 
-const CUDA_13_WHEELS: [&str; 2] =
-    ["cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,profiler]==13.0.*", "nvidia-cuda-cuobjdump==13.*"];
+const CUDA_13_WHEELS: [&str; 3] = [
+    "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,profiler]==13.0.*",
+    "nvidia-cuda-cuobjdump==13.*",
+    "nvidia-cuda-nvdisasm==13.*",
+];
 
 const CUDA_11_WHEELS: [&str; 2] = ["nvidia-cuda-runtime-cu11==11.8.*", "nvidia-cuda-nvcc-cu11==11.8.*"];
 
@@ -120,16 +123,16 @@ fn wheel_root(folder: &Path) -> PathBuf {
 
 /// The folder of CUDA 11.8's wheels, which have its headers and runtime but no nvcc.
 pub fn fetch_cuda11() -> Result<PathBuf> {
-    fetch_once("cuda-11.8", |folder| pip_install(folder, CUDA_11_WHEELS))
+    fetch_once("cuda-11.8", |folder| pip_install(folder, &CUDA_11_WHEELS))
 }
 
-fn pip_install(folder: &Path, wheels: [&str; 2]) -> Result<()> {
+fn pip_install(folder: &Path, wheels: &[&str]) -> Result<()> {
     let mut pip = Command::new("python3");
     process::capture(pip.args(["-m", "pip", "install", "--target"]).arg(folder).args(wheels)).map(drop)
 }
 
 fn install_wheels(folder: &Path) -> Result<()> {
-    pip_install(folder, CUDA_13_WHEELS)?;
+    pip_install(folder, &CUDA_13_WHEELS)?;
     // Wheels cannot hold links, and nvcc needs these two.
     symlink("lib", wheel_root(folder).join("lib64"))?;
     symlink("libcudart.so.13", wheel_root(folder).join("lib/libcudart.so"))?;
