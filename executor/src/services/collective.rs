@@ -74,6 +74,22 @@ pub(super) fn collective(request: Request) {
     }
 }
 
+/// For each lane, the lanes that have the same value, which is given in two halves.
+fn alike(lower: &Words, upper: &Words) -> Words {
+    with_host_vectors(
+        #[inline(always)]
+        || {
+            let mut alike = [0_u32; WARP_SIZE];
+            for (&low, &high) in lower.iter().zip(upper).rev() {
+                for (lane, alike) in alike.iter_mut().enumerate() {
+                    *alike = *alike << 1 | u32::from((lower[lane] ^ low | upper[lane] ^ high) == 0);
+                }
+            }
+            alike
+        },
+    )
+}
+
 /// Which lane each lane of a shuffle reads, and whether that is the one that it asked for.
 #[derive(Clone, Copy, Default)]
 struct Route {
@@ -166,22 +182,12 @@ impl Meeting {
             shuffle(mode, met, self.operands.each_ref(), &mut results);
             return results;
         }
+        let alike = if let Collective::Match = self.kind { alike(values, upper) } else { [0; WARP_SIZE] };
         let mut previous = None;
         for lane in lanes(met) {
             let group = self.members[lane] & met;
             let result = match (self.kind, previous) {
-                (Collective::Match, _) => {
-                    group
-                        & with_host_vectors(
-                            #[inline(always)]
-                            || {
-                                let differs =
-                                    |other: usize| values[other] ^ values[lane] | upper[other] ^ upper[lane];
-                                (0..WARP_SIZE)
-                                    .fold(0, |same, other| same | u32::from(differs(other) == 0) << other)
-                            },
-                        )
-                }
+                (Collective::Match, _) => group & alike[lane],
                 (_, Some((same, result))) if same == group => result,
                 (Collective::Reduce(op, sign), _) => {
                     let ty = if sign == Sign::Signed { Type::S32 } else { Type::U32 };
