@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use warpstep_device::{DEFAULT_PRESET, GPGPUSIM_CONFIG};
@@ -37,7 +38,13 @@ impl Run {
                 );
             }
         }
-        let error = Command::new(program).args(arguments).envs(environment::variables(&settings)?).exec();
+        let (mut command, start) = (Command::new(program), Instant::now());
+        let mut error = command.args(arguments).envs(environment::variables(&settings)?).exec();
+        // A test runner that copies programs on several threads leaves them open in its other children for a moment.
+        while error.kind() == ErrorKind::ExecutableFileBusy && start.elapsed() < Duration::from_secs(1) {
+            std::thread::sleep(Duration::from_millis(10));
+            error = command.exec();
+        }
         let (is_missing, path) = (error.kind() == ErrorKind::NotFound, Path::new(program));
         let is_here = is_missing && path.file_name() == Some(program) && path.is_file();
         let hint = if is_here { format!("; did you mean ./{}?", path.display()) } else { String::new() };
