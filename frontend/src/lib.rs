@@ -16,6 +16,7 @@ mod module;
 mod query;
 mod renumber;
 mod syntax;
+pub mod tools;
 mod types;
 
 pub use diagnostic::Diagnostic;

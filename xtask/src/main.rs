@@ -5,6 +5,7 @@ mod calibrate;
 mod checkout;
 mod correlate;
 mod demo;
+mod fuzz;
 mod install;
 mod llvm;
 mod nsight;
@@ -42,6 +43,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Fuzz the parsers.
+    Fuzz(fuzz::Options),
     /// Record what compute-sanitizer finds among the planted bugs, on this machine's GPU.
     Sanitize,
     /// Write DIR/bin/warpstep and the libraries in DIR/lib/warpstep/.
@@ -63,6 +66,7 @@ fn main() -> ExitCode {
             checkout::cargo(&["run", "--release", "--package=warpstep-tests", "--bin=record", "--"])
                 .args(arguments),
         ),
+        Task::Fuzz(options) => fuzz::fuzz(&options),
         Task::Sanitize => sanitize::sanitize(),
         Task::Install { prefix } => install::install(&prefix, &install::Build::product().with_llvm()),
     };

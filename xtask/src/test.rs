@@ -15,7 +15,7 @@ pub fn test() -> Result<()> {
     process::run(&mut cargo(&["fmt", "--all", "--check"]))?;
     let toolkit = Toolkit::find_or_fetch()?;
     let build = Build::everything().with_llvm();
-    process::run(build.cargo("clippy").args(["--", "-Dwarnings"]))?;
+    process::run(build.cargo("clippy").args(["--features=warpstep-fuzz/targets", "--", "-Dwarnings"]))?;
     let simulator = Simulator::install(&build)?;
 
     let mut tests = build.cargo("test");

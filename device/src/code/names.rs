@@ -3,18 +3,10 @@
 use std::collections::BTreeSet;
 
 use warpstep_frontend::fatbin::{Cubin, Fatbin, Kind};
+use warpstep_frontend::tools::cuobjdump::kernels_in_text;
 
 /// What the names of the kernels in NVIDIA's device runtime, libcudadevrt, have in them.
 const DEVICE_RUNTIME: &str = "_cuda_device_runtime_cu_";
-
-/// The kernels that a compiler's PTX defines.
-pub(super) fn kernels_in_text(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter_map(|line| {
-        let mut words = line.split([' ', '\t', '(']).filter(|word| !word.is_empty());
-        words.find(|word| !matches!(*word, ".visible" | ".weak")).filter(|&word| word == ".entry")?;
-        words.next()
-    })
-}
 
 /// The kernels in a fatbin's first PTX, or else in its machine code; `None` if that cannot be read.
 pub(super) fn kernels_in_fatbin(fatbin: &Fatbin) -> Option<BTreeSet<String>> {

@@ -2,7 +2,9 @@
 
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
 use warpstep_frontend::fatbin::{Cubin, find_in_elf};
+use warpstep_frontend::tools::{cuobjdump, ptxas};
 use warpstep_frontend::{link, parse};
 
 use crate::{elf, fatbin, print};
@@ -16,6 +18,11 @@ const SEEDS: &[&str] = &[
     include_str!("accepted/scopes.ptx"),
     include_str!("accepted/variables.ptx"),
 ];
+
+const DUMP: &str = "\nFatbin ptx code:\n====\narch = sm_80\nidentifier = a.cu\nptxasOptions = --compile-only\n\n\
+    .visible .entry one(\n)\nFatbin elf code:\n====\narch = sm_80\n\nFatbin ptx code:\n\n.entry two()\n";
+const REPORT: &str = "ptxas info : 40 bytes cmem[3]\nptxas info : Compiling entry function 'one' for 'sm_80'\n\
+    ptxas info : Function properties for one\n16 bytes stack frame\nptxas info : Used 21 registers, 384 bytes smem";
 
 /// Words and the single characters between them.
 fn pieces(text: &str) -> Vec<&str> {
@@ -36,7 +43,7 @@ fn byte_edits() -> impl Strategy<Value = Vec<(Index, u8)>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn ptx_with_words_swapped(seed in select(SEEDS), edits in prop::collection::vec(any::<(Index, Index)>(), 1..3)) {
@@ -62,6 +69,14 @@ proptest! {
         if let Err(diagnostic) = parse("test.ptx", &String::from_utf8_lossy(&bytes[..=end.index(bytes.len())])) {
             prop_assert_eq!(diagnostic.to_string().lines().count(), 3);
         }
+    }
+
+    #[test]
+    fn what_the_tools_print(edits in byte_edits()) {
+        let [dump, report] = [DUMP, REPORT].map(|text| String::from_utf8_lossy(&damaged(text.into(), &edits)).into_owned());
+        let sections = cuobjdump::parse(&dump);
+        prop_assert!(sections.len() <= 2 && sections.iter().all(|section| section.text.len() < dump.len()));
+        prop_assert!(ptxas::parse(&report).values().all(|report| report.registers > 0));
     }
 
     #[test]

@@ -1,37 +1,16 @@
 //! GPGPU-Sim's options.
 
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
 use warpstep_machine_code::Class;
 use warpstep_timing::Gpu;
 use warpstep_timing::config::{Pipe, WritePolicy};
 
-const SMALL: &str = r#"
--gpgpu_n_clusters 7
--gpgpu_n_cores_per_cluster 3
--gpgpu_compute_capability_major 6
--gpgpu_compute_capability_minor 1
--gpgpu_clock_domains 900.5:800:700:1100.0
--gpgpu_num_sched_per_core 4
--gpgpu_scheduler two_level_active:5:0:1
--gpgpu_num_sfu_units 1
--ptx_opcode_initiation_sfu 3
--ptx_opcode_latency_int 3,9,9,7,90
--gpgpu_shmem_size 32768
--gpgpu_adaptive_cache_config 1
--gpgpu_unified_l1d_size 48
--gpgpu_shmem_option 16,32
--gpgpu_cache:dl1 N:8:128:6,F:L:m:N:H,A:24:3,8
--gpgpu_n_mem 5
--gpgpu_n_sub_partition_per_mchannel 3
--gpgpu_cache:dl2 S:16:128:10,L:B:m:L:L,A:50:6,4:0,32
--gpgpu_dram_buswidth 4
--gpgpu_dram_timing_opt "nbk=8:CCD=2:RCD=11:  # wrapped
-                        CL=13:nbkgrp=2"
--gpgpu_max_insn 6000000000
--visualizer_enabled 0
-"#;
+const SMALL: &str = include_str!("configs/small.config");
 
 fn load(more: &str) -> Result<Gpu, String> {
-    crate::configuration::load("a.config", &format!("{more}{SMALL}"), &[])
+    crate::configuration::load("a.config", &format!("{more}\n{SMALL}"), &[])
 }
 
 #[test]
@@ -75,5 +54,23 @@ fn a_mistake_is_refused_with_its_line() {
     ] {
         let error = load(&format!("\n{line}")).unwrap_err();
         assert!(error.starts_with("a.config:2: ") && error.contains(message), "{error}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_file_gives_a_valid_gpu_or_a_refusal_with_its_name(
+        place in any::<Index>(),
+        length in 0..4_usize,
+        word in select(&["", "0", "4294967295", "-1", ":", ",", "\"", "\n", "1e400", "é"][..]),
+    ) {
+        let (mut text, start) = (SMALL.to_owned(), place.index(SMALL.len() - length));
+        text.replace_range(start..start + length, word);
+        match crate::configuration::load("a.config", &text, &[]) {
+            Ok(gpu) => prop_assert!(crate::configuration::load("a.toml", &gpu.to_toml(), &[]).is_ok()),
+            Err(error) => prop_assert!(error.starts_with("a.config"), "{error}"),
+        }
     }
 }

@@ -3,6 +3,7 @@
 use enum_map::Enum;
 use proptest::prelude::*;
 use proptest::sample::select;
+use proptest::test_runner::RngSeed;
 use warpstep_machine_code::{Class, MicroOp};
 use warpstep_timing::counters::Slot;
 use warpstep_timing::{Ending, Gpu, Model, Space};
@@ -88,7 +89,7 @@ fn ops() -> impl Strategy<Value = Vec<MicroOp>> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 400, failure_persistence: None, ..ProptestConfig::default() })]
+    #![proptest_config(ProptestConfig { cases: 400, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn every_launch_ends_with_each_request_answered_once_and_repeats_exactly(

@@ -3,7 +3,6 @@
 //! That output does not say where one module ends and the next begins. So the headers of a module's fatbin
 //! decide the target, as for the built-in reader, and its section is then found among those of that target.
 
-use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,9 +10,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use warpstep_frontend::fatbin::{self, Embedded, Entry, Kind};
+use warpstep_frontend::tools::cuobjdump::{Section, parse};
 
 use super::Tool;
-use crate::code::names::{kernels_in_fatbin, kernels_in_text};
+use crate::code::names::kernels_in_fatbin;
 use crate::code::selection::Target;
 use crate::settings::{DUMP_FILE, DUMPED_BINARY};
 use crate::{Console, Error, Result, Settings};
@@ -33,17 +33,6 @@ struct Dump {
     /// The binary that it should be a dump of; empty if that cannot be read.
     file: Vec<u8>,
     sections: Vec<Section>,
-}
-
-/// One PTX text, with what its heading says.
-#[derive(Debug, Default, PartialEq, Eq)]
-struct Section {
-    /// As in `sm_90a`.
-    target: String,
-    identifier: String,
-    is_relocatable: bool,
-    kernels: BTreeSet<String>,
-    text: String,
 }
 
 impl Cuobjdump {
@@ -139,31 +128,4 @@ impl Dump {
             .filter(|other| other.kind == Kind::Ptx && Target::of(other) == Target::of(entry))
             .position(|other| other == entry)
     }
-}
-
-/// Each section is a title, a rule, `name = value` lines, and its contents from the first empty line on.
-fn parse(output: &str) -> Vec<Section> {
-    let is_title = |line: &str| line.starts_with("Fatbin ") && line.trim_end().ends_with(" code:");
-    let (mut lines, mut sections) = (output.trim_start_matches('\u{feff}').lines().peekable(), Vec::new());
-    while lines.any(|line| line.trim() == "Fatbin ptx code:") {
-        let mut section = Section::default();
-        while let Some(line) = lines.next_if(|line| !line.trim().is_empty()) {
-            match line.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
-                Some(("arch", target)) => section.target = target.into(),
-                Some(("identifier", identifier)) => section.identifier = identifier.into(),
-                Some(("ptxasOptions", options)) => {
-                    section.is_relocatable = options.contains("--compile-only")
-                }
-                _ => {}
-            }
-        }
-        while let Some(line) = lines.next_if(|line| !is_title(line)) {
-            section.text.extend([line, "\n"]);
-        }
-        section.text.truncate(section.text.trim_end().len());
-        section.text.push('\n');
-        section.kernels = kernels_in_text(&section.text).map(Into::into).collect();
-        sections.push(section);
-    }
-    sections
 }

@@ -1,0 +1,15 @@
+//! Descriptions of GPUs, as a `gpgpusim.config` and as TOML.
+#![no_main]
+
+use std::io::Write;
+
+use warpstep_timing::Gpu;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let suffix = if bytes.starts_with(b"-") { ".config" } else { ".toml" };
+    let mut file = tempfile::Builder::new().suffix(suffix).tempfile().expect("a temporary file can be made");
+    file.write_all(bytes).expect("and written");
+    if let Ok(gpu) = Gpu::load(&file.path().to_string_lossy(), &[]) {
+        let _ = (gpu.to_toml(), gpu.dram_bytes_per_second(), gpu.resident_blocks(256, 32, 1024));
+    }
+});
