@@ -84,7 +84,7 @@ impl<'a> Analysis<'a> {
             Operand::Register(register) => self.registers[register.0 as usize].zeros,
             Operand::Integer(number) => zeros(number),
             Operand::Symbol(Symbol::Variable(id), offset) => {
-                self.layout.shared.get(&id).map_or(0, |&start| zeros(i64::from(start) + offset))
+                self.layout.shared.get(&id).map_or(0, |&start| zeros(offset.wrapping_add(start.into())))
             }
             _ => 0,
         }

@@ -78,7 +78,7 @@ fn join(run: &mut Vec<Access>, stores: bool, analysis: &Analysis, parts: &mut Fx
             let is_aligned = offset % width == 0 && 1 << analysis.zeros(base) >= width;
             let at = |distance: i64| {
                 let is_there = |other: &&Access| {
-                    (other.base, other.offset, other.bytes) == (base, offset + distance, bytes)
+                    (other.base, other.offset, other.bytes) == (base, offset.wrapping_add(distance), bytes)
                 };
                 run.iter().filter(is_there).map(|other| other.index).find(|other| !parts.contains_key(other))
             };

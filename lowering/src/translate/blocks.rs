@@ -7,6 +7,9 @@ use crate::Variant;
 use crate::ir::{BlockId, End, Graph, Level, Op, Reg, Ty, Value};
 use crate::service::{Pause, Service};
 
+/// Longer blocks are cut, which bounds the scratch memory and the emitter's work for each.
+const LONGEST_BLOCK: usize = 400;
+
 /// The index of each instruction that a branch leads to, perhaps more than once.
 pub(crate) fn labels(body: &[Instruction]) -> impl Iterator<Item = u32> {
     let operands = body.iter().flat_map(|instruction| &instruction.operands);
@@ -50,10 +53,18 @@ impl Translator<'_> {
         self.end(end, next);
     }
 
+    /// Ends the current block and goes straight on in a new one.
     pub fn cut(&mut self) {
         let (next, converged) = (self.new_block(), self.converged);
         self.end(End::Jump(next), next);
         self.converged = converged;
+    }
+
+    /// Cuts a block that has grown too long. No value made before this may be used after it.
+    pub fn cut_if_long(&mut self) {
+        if self.g.insts.len() > LONGEST_BLOCK {
+            self.cut();
+        }
     }
 
     /// Pauses, always or `when` a uniform value is not zero, and goes on in a new block.

@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 
-use warpstep_frontend::{Operand, Parameter, Symbol, Type};
+use warpstep_frontend::{FunctionId, Operand, Parameter, Symbol, Type};
 
 use super::memory::Address;
 use super::syntax::{Syntax, elements};
-use super::{Built, Family, NotBuilt, Translator};
+use super::{Built, Family, NotBuilt, Translator, ensure};
 use crate::LocalLayout;
 use crate::ir::{End, Pure, Reg, Sign, Ty, Value};
 use crate::service::{Access, Call, Pause, Service, Space};
@@ -26,19 +26,25 @@ pub(super) const FAMILY: Family = Family {
     ],
 };
 
+/// The largest alignment that PTX allows `alloca` to ask for.
+const LARGEST_ALIGNMENT: u64 = 1 << 23;
+
 fn slot(t: &mut Translator, offset: u32, ty: Type) -> (Address, Access) {
     let address = Address { space: Space::Local, base: t.local_address(offset), offset: 0 };
     (address, Access { offset: 0, size: ty.bytes().max(4) })
 }
 
+/// Stores a value that is passed in a register. Since a list of those can have any length, the block may end here.
 fn put(t: &mut Translator, offset: u32, mut value: Value) {
     if t.g[value].ty == Ty::Pred {
         value = t.g.flag(value, Ty::B32, 1);
     }
     let (address, access) = slot(t, offset, if t.g[value].ty == Ty::B64 { Type::B64 } else { Type::B32 });
     t.store(address, access, &[value]);
+    t.cut_if_long();
 }
 
+/// The reverse of [`put`].
 fn take(t: &mut Translator, offset: u32, register: Reg) {
     let holds = t.function.registers[register.0 as usize];
     let ty = if holds == Ty::B64 { Type::B64 } else { Type::B32 };
@@ -46,6 +52,7 @@ fn take(t: &mut Translator, offset: u32, register: Reg) {
     let value = t.load(address, access, 0, ty, false);
     let value = if holds == Ty::Pred { t.g.nonzero(value) } else { value };
     t.set(register, value);
+    t.cut_if_long();
 }
 
 /// What a function does before its first instruction.
@@ -83,6 +90,8 @@ fn call(t: &mut Translator, s: &Syntax) -> Built {
         match operand {
             Operand::Symbol(Symbol::Local(id), 0) => t.locals.variables[id.0 as usize].clone(),
             Operand::Symbol(..) => None,
+            // A slot has no room for the upper half.
+            Operand::Register(register) if t.ptx.registers[register.0 as usize] == Type::B128 => None,
             _ => transit.next().map(|start| start..start + LocalLayout::TRANSIT_SLOT),
         }
     };
@@ -103,12 +112,7 @@ fn call(t: &mut Translator, s: &Syntax) -> Built {
             Operand::Symbol(..) => continue,
             Operand::Register(register) => t.ptx.registers[register.0 as usize],
             // A constant takes the type of the parameter.
-            _ => (callee.map(|callee| &t.source.module.functions[callee.0 as usize]))
-                .and_then(|callee| match callee.parameters.get(position)? {
-                    Parameter::Register(register) => Some(callee.registers[register.0 as usize]),
-                    Parameter::Memory(id) => Some(callee.locals[id.0 as usize].element),
-                })
-                .unwrap_or(Type::B64),
+            _ => callee.and_then(|callee| parameter_type(t, callee, position)).unwrap_or(Type::B64),
         };
         let value = t.read(operand, ty)?;
         put(t, place.start, value);
@@ -127,10 +131,19 @@ fn call(t: &mut Translator, s: &Syntax) -> Built {
     Ok(())
 }
 
+fn parameter_type(t: &Translator, function: FunctionId, position: usize) -> Option<Type> {
+    let function = &t.source.module.functions[function.0 as usize];
+    Some(match function.parameters.get(position)? {
+        Parameter::Register(register) => function.registers[register.0 as usize],
+        Parameter::Memory(id) => function.locals[id.0 as usize].element,
+    })
+}
+
 fn allocate(t: &mut Translator, s: &Syntax) -> Built {
     s.ignore(&["local"]);
     let size = t.read(&s[1], Type::U64)?;
     let align = if let Operand::Integer(align) = s[2] { align.max(8) as u64 } else { 8 };
+    ensure(align.is_power_of_two() && align <= LARGEST_ALIGNMENT)?;
     // Too large a size must overflow the stack, not the address.
     let size = t.g.imm(Pure::Min(Sign::Unsigned), size, 1 << 30);
     let (size, top) = (t.g.op(Pure::Truncate, &[size]), t.get(t.stack_top));
@@ -158,7 +171,7 @@ fn restore(t: &mut Translator, s: &Syntax) -> Built {
 
 impl Translator<'_> {
     /// Whether a function, or any that it calls, reads something that another thread may be about to change.
-    fn may_poll(&mut self, callee: warpstep_frontend::FunctionId) -> bool {
+    fn may_poll(&mut self, callee: FunctionId) -> bool {
         let module = self.source.module;
         *self.polling.entry(callee).or_insert_with(|| {
             let functions = crate::reachable_functions(module, callee).into_iter();

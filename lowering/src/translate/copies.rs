@@ -6,7 +6,7 @@ use super::atomic::OPERATIONS;
 use super::mbarrier::COUNTS_BYTES;
 use super::memory::{Address, ordering};
 use super::syntax::{Syntax, elements};
-use super::{Built, Family, NotBuilt, Translator};
+use super::{Built, Family, NotBuilt, Translator, ensure};
 use crate::ir::{Pure, Sign, Ty, Value};
 use crate::probe::Event;
 use crate::service::{Access, Addressing, Bulk, Service, Space};
@@ -94,7 +94,7 @@ fn bulk(t: &mut Translator, s: &Syntax) -> Built {
             _ => t.address_in(space, operand).map(|address| whole(t, address))?,
         });
     }
-    (coordinates.len() == rank.unwrap_or(0)).then_some(()).ok_or_else(NotBuilt::default)?;
+    ensure(coordinates.len() == rank.unwrap_or(0))?;
     let (mut rest, zero) = (s.instruction.operands.iter().skip(2), t.g.word(0));
     let mut next = |wanted: bool| wanted.then(|| rest.next()).flatten();
     let size = next(rank.is_none()).map_or(Ok(zero), |size| t.read(size, Type::U32))?;

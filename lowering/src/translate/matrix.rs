@@ -3,7 +3,7 @@
 use warpstep_frontend::{Operand, Type};
 
 use super::syntax::{Syntax, elements};
-use super::{Built, Family, NotBuilt, Translator};
+use super::{Built, Family, NotBuilt, Translator, ensure};
 use crate::Format;
 use crate::ir::{Level, Pure, Sign, Ty, Value};
 use crate::routine::matrix::{Element, Product, Sum, quad_pairs, spread_sparse};
@@ -78,26 +78,21 @@ pub(super) fn product(s: &Syntax, [m, n, k]: [usize; 3]) -> Built<Product> {
         _ => return Err(NotBuilt::default()),
     };
     s.ignore(&["sync", "aligned", "rn", "and", "popc"]);
-    let (c, d, depth) = (sum(c)?, sum(d)?, k * a.bits() as usize / 128.max(4 * a.bits() as usize));
+    let (c, d, bits) = (sum(c)?, sum(d)?, a.bits() as usize);
+    // A tile's row is 128 bits, or four doubles. Only Volta's product of halves is narrower than that.
+    let depth = k * bits / 128.max(4 * bits);
+    ensure(
+        depth > 0 || s.opcode() == "mma" && ([m, n, k], a, b) == ([8, 8, 4], Element::Half, Element::Half),
+    )?;
     let class = |element| match element {
         Element::Integer(..) => Sum::Integer,
         Element::Double => Sum::Double,
         _ => Sum::Single,
     };
     let sums = [c, d].map(|sum| if sum == Sum::Half { Sum::Single } else { sum });
-    let agree = a.bits() == b.bits() && class(a) == class(b) && sums == [class(a); 2];
+    ensure(a.bits() == b.bits() && class(a) == class(b) && sums == [class(a); 2])?;
     let saturates = d == Sum::Integer && s.has("satfinite");
-    let product = Product {
-        tiles: [m / 8, n / 8, depth],
-        a,
-        b,
-        c,
-        d,
-        saturates,
-        differs: s.has("xor"),
-        negated: false,
-    };
-    agree.then_some(product).ok_or_else(NotBuilt::default)
+    Ok(Product { tiles: [m / 8, n / 8, depth], a, b, c, d, saturates, differs: s.has("xor"), negated: false })
 }
 
 impl Translator<'_> {
@@ -108,7 +103,8 @@ impl Translator<'_> {
             let value = self.read(register, if registers.len() < count { Type::F64 } else { Type::B32 })?;
             words.extend(self.g.words(value));
         }
-        (words.len() == count).then_some(words).ok_or_else(NotBuilt::default)
+        ensure(words.len() == count)?;
+        Ok(words)
     }
 
     /// The reverse of [`Self::fragment`].
@@ -120,7 +116,7 @@ impl Translator<'_> {
                 .zip(words)
                 .try_for_each(|(register, &word)| self.write(register, word, Type::B32));
         }
-        (2 * registers.len() == words.len()).then_some(()).ok_or_else(NotBuilt::default)?;
+        ensure(2 * registers.len() == words.len())?;
         registers.iter().zip(words.chunks(2)).try_for_each(|(register, words)| {
             let value = self.g.pack(words, 32, Ty::B64);
             self.write(register, value, Type::B64)
@@ -209,7 +205,7 @@ impl Translator<'_> {
 fn tile_move(t: &mut Translator, s: &Syntax, operand: &Operand) -> Built<(usize, bool, Value)> {
     t.converge();
     s.ignore(&["sync", "aligned", "m8n8"]);
-    (s.instruction.types[..] == [Type::B16]).then_some(()).ok_or_else(NotBuilt::default)?;
+    ensure(s.instruction.types[..] == [Type::B16])?;
     let (count, address) = (s.require(&[("x1", 1), ("x2", 2), ("x4", 4)])?, t.shared_address(s, operand)?);
     t.access_by(address, 16, 8 * count as u32);
     Ok((count, s.has("trans"), t.g.imm(Pure::Add, address.base, address.offset as u64)))

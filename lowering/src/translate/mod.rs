@@ -55,6 +55,11 @@ struct NotBuilt(String);
 
 type Built<T = ()> = Result<T, NotBuilt>;
 
+/// Refuses the instruction unless a condition holds.
+fn ensure(holds: bool) -> Built {
+    if holds { Ok(()) } else { Err(NotBuilt::default()) }
+}
+
 type Meaning = fn(&mut Translator<'_>, &Syntax<'_>) -> Built;
 
 struct Family {
@@ -116,9 +121,6 @@ fn meaning(instruction: &ptx::Instruction) -> Option<(Meaning, bool)> {
     Some((meaning, family.pure))
 }
 
-/// Longer blocks are cut, which bounds the scratch memory and the emitter's work for each.
-const LONGEST_BLOCK: usize = 400;
-
 struct Translator<'a> {
     source: Source<'a>,
     ptx: &'a ptx::Function,
@@ -168,6 +170,11 @@ pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function
             line: 0,
         });
     };
+    // It changes what a launch's sizes mean, so ignoring it would run too few blocks.
+    if ptx.bounds.blocks_are_clusters {
+        let line = body.first().map_or(0, |first| first.line);
+        return Err(Unsupported { what: "the directive `.blocksareclusters`".into(), line });
+    }
     let mut function = Function {
         registers: ptx.registers.iter().map(|&ty| operands::width(ty)).collect(),
         locals_escape: !ptx.is_kernel || body.iter().any(memory::exposes_locals),
@@ -218,8 +225,8 @@ impl Translator<'_> {
         let (meaning, pure) = meaning(instruction).ok_or_else(NotBuilt::default)?;
         if self.variant == Variant::Traced && memory::depends_on_order(instruction) {
             self.pause(Pause::Ordered, Vec::new(), None);
-        } else if self.g.insts.len() > LONGEST_BLOCK {
-            self.cut();
+        } else {
+            self.cut_if_long();
         }
         self.count();
 

@@ -48,7 +48,7 @@ impl Translator<'_> {
             &Operand::Double(bits) => self.g.constant(width(ty), bits),
             &Operand::Symbol(symbol, offset) => {
                 let address = self.symbol(symbol)?;
-                if ty.bits() < 64 && self.g.as_constant(address).is_some_and(|address| address >> 32 != 0) {
+                if ty.bits() < 64 && matches!(self.g[address].op, Op::Variable(_)) {
                     return Err(NotBuilt("a 32-bit address of a global or constant variable".into()));
                 }
                 self.g.imm(Pure::Add, address, offset as u64)

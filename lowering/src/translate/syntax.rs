@@ -5,7 +5,7 @@ use std::ops::Index;
 
 use warpstep_frontend::{Instruction, Operand, Type};
 
-use super::{Built, NotBuilt};
+use super::{Built, NotBuilt, ensure};
 use crate::Rounding;
 
 const ROUNDINGS: &[(&str, Rounding)] =
@@ -86,8 +86,7 @@ impl<'a> Syntax<'a> {
 
     /// Fails if a modifier was never looked at, since ignoring it could give a wrong result.
     pub fn check_all_read(&self) -> Built {
-        let all = self.read.get().count_ones() as usize == self.instruction.modifiers.len();
-        all.then_some(()).ok_or_else(NotBuilt::default)
+        ensure(self.read.get().count_ones() as usize == self.instruction.modifiers.len())
     }
 }
 

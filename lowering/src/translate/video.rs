@@ -7,7 +7,7 @@ use warpstep_frontend::{Operand, Type};
 
 use super::operands::sign;
 use super::syntax::Syntax;
-use super::{Built, Family, NotBuilt, Translator};
+use super::{Built, Family, NotBuilt, Translator, ensure};
 use crate::ir::{Graph, IntTest, Pure, Sign, Ty, Value};
 
 pub(super) const FAMILY: Family = Family {
@@ -86,6 +86,11 @@ fn result_sign(s: &Syntax) -> Sign {
     if s.instruction.types.len() == 3 { sign(s.ty()) } else { Sign::Unsigned }
 }
 
+/// Refuses a minus sign, which only `vmad` gives a meaning.
+fn refuse_negation(s: &Syntax) -> Built {
+    ensure(!s.instruction.operands.iter().any(|operand| matches!(operand, Operand::Negated(_))))
+}
+
 /// The selected part of an operand, extended to 64 bits.
 fn read_part(t: &mut Translator, operand: &Operand, sign: Sign) -> Built<Value> {
     let selection = Selection::of(operand);
@@ -150,6 +155,7 @@ fn merge(g: &mut Graph, into: Value, value: Value, start: u32, bits: u32) -> Val
 }
 
 fn scalar(t: &mut Translator, s: &Syntax) -> Built {
+    refuse_negation(s)?;
     let (target, [first, second], sign) = (Selection::of(&s[0]), source_signs(s), result_sign(s));
     let (a, b) = (read_part(t, &s[1], first)?, read_part(t, &s[2], second)?);
     let mut value = operate(&mut t.g, s, a, b)?;
@@ -197,6 +203,7 @@ fn multiply_and_add(t: &mut Translator, s: &Syntax) -> Built {
 }
 
 fn packed(t: &mut Translator, s: &Syntax) -> Built {
+    refuse_negation(s)?;
     let (count, signs) = (if s.opcode().ends_with('2') { 2 } else { 4 }, source_signs(s));
     let (bits, [target, a, b]) = (32 / count, [0, 1, 2].map(|index| Selection::of(&s[index])));
     let words = [t.read(&a.whole, Type::B32)?, t.read(&b.whole, Type::B32)?];

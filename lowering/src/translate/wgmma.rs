@@ -6,7 +6,7 @@ use warpstep_frontend::{Operand, Type};
 
 use super::matrix::{product, shape};
 use super::syntax::Syntax;
-use super::{Built, Family, NotBuilt, Translator};
+use super::{Built, Family, Translator, ensure};
 use crate::abi::{FrameHeader, NAMED_BARRIERS};
 use crate::ir::{Pure, Sign, Ty, Value};
 use crate::routine::matrix::{Product, Sum};
@@ -47,9 +47,7 @@ fn multiply(t: &mut Translator, s: &Syntax) -> Built {
     let transposed = if a_in_registers { [false, option(2) == 1] } else { [option(2) == 1, option(3) == 1] };
     let product = Product { negated: (option(0) < 0) != (option(1) < 0), ..product(s, [16, n, k])? };
     let (depth, sum_words) = (product.tiles[2], product.sum_words(product.d));
-    (depth == 2 << usize::from(sparse) && product.d != Sum::Double)
-        .then_some(())
-        .ok_or_else(NotBuilt::default)?;
+    ensure(depth == 2 << usize::from(sparse) && product.d != Sum::Double)?;
 
     let a = if a_in_registers { t.fragment(&s[1], A_WORDS)? } else { fetch_a(t, &s[1], transposed[0])? };
     let a = if sparse { t.spread_sparse(a, product, [&s[3], &s[4]])? } else { a };

@@ -5,7 +5,7 @@ use warpstep_frontend::{Operand, Type};
 use super::matrix::{element, in_rows, narrow_elements, product, shape};
 use super::memory::Address;
 use super::syntax::{Syntax, elements};
-use super::{Built, Family, NotBuilt, Translator};
+use super::{Built, Family, NotBuilt, Translator, ensure};
 use crate::ir::{Op, Pure, Sign, Ty, Value};
 use crate::service::Access;
 
@@ -89,6 +89,8 @@ fn layout(t: &mut Translator, s: &Syntax, address: &Operand) -> Built<Layout> {
     let stride = g.resize(stride, ty, Sign::Unsigned);
 
     let (down, onward) = (lines / 8, length / (4 * run));
+    // The grammar lets any shape go with any type, even if a line is then shorter than one tile's.
+    ensure(onward > 0)?;
     let mut addresses = Vec::new();
     for tile in 0..down * onward {
         let (line, first) =
@@ -142,7 +144,7 @@ fn store(t: &mut Translator, s: &Syntax) -> Built {
     t.trace(traced.0, traced.1);
     addresses.iter().for_each(|&address| t.inspect(address, piece.bytes(), &[], 32));
     let (registers, per_register) = (elements(&s[1]), (4 / piece.bytes()).max(1) as usize);
-    (registers.len() * per_register == addresses.len()).then_some(()).ok_or_else(NotBuilt::default)?;
+    ensure(registers.len() * per_register == addresses.len())?;
     for (index, address) in addresses.into_iter().enumerate() {
         let value =
             t.read(&registers[index / per_register], if piece == Type::B64 { piece } else { Type::B32 })?;
