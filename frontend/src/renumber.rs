@@ -17,7 +17,7 @@ impl Renumbering {
         }
     }
 
-    /// Removes each function that is mapped to another, and points its users at that other.
+    /// Removes each function that is mapped to another, and points its users at that other, which must stay.
     pub fn merge_functions(mut self, module: &mut Module) {
         let mut new_ids = Vec::with_capacity(self.functions.len());
         for (old, function) in std::mem::take(&mut module.functions).into_iter().enumerate() {

@@ -106,6 +106,9 @@ impl Linker {
             }
         }
         if changed {
+            // A weak function that others' names stand for may itself have given way to a strong one.
+            let direct = renumbering.functions.clone();
+            renumbering.functions.iter_mut().for_each(|id| *id = direct[id.0 as usize]);
             renumbering.merge_functions(&mut self.linked);
         }
         Ok(self.linked)
@@ -150,4 +153,23 @@ fn merge_variable(kept: &mut Variable, mut other: Variable) -> Result<(), LinkEr
     kept.size = kept.size.max(other.size);
     kept.align = kept.align.max(other.align);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Operand, Symbol};
+
+    #[test]
+    fn an_alias_of_a_weak_function_follows_it_to_the_strong_one() {
+        let modules = [
+            ".extern .func h(); .entry k() { call h; }",
+            ".visible .func f() { ret; } .visible .func g(); .alias g, f;",
+            ".weak .func g() { trap; } .weak .func h(); .alias h, g;",
+        ];
+        let parse = |items| crate::parse("a.ptx", &format!(".version 9.0 .target sm_90 {items}")).unwrap();
+        let module = super::link(modules.map(parse).into()).unwrap();
+        let [kernel, strong] = ["k", "f"].map(|name| module.find_function(name).unwrap());
+        let call = &module.functions[kernel.0 as usize].body.as_ref().unwrap()[0];
+        assert_eq!(call.operands[1], Operand::Symbol(Symbol::Function(strong), 0));
+    }
 }
