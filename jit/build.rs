@@ -4,6 +4,18 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use std::{fs, io};
 
+/// The emitters, and all that they know of lowering: the layout of a plan and what its parts mean.
+const SOURCES: [&str; 8] = [
+    "src",
+    "../llvm/src",
+    "../lowering/src/abi.rs",
+    "../lowering/src/geometry.rs",
+    "../lowering/src/ir/ops.rs",
+    "../lowering/src/pattern.rs",
+    "../lowering/src/service.rs",
+    "../lowering/src/step",
+];
+
 fn hash(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     if path.is_file() {
         return fs::read(path).map(|bytes| bytes.hash(hasher));
@@ -15,9 +27,7 @@ fn hash(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
 
 fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
-    for path in
-        ["src", "../llvm/src", "../lowering/src/abi.rs", "../lowering/src/ir/ops.rs", "../lowering/src/step"]
-    {
+    for path in SOURCES {
         println!("cargo::rerun-if-changed={path}");
         hash(Path::new(path), &mut hasher)?;
     }
