@@ -40,7 +40,9 @@ impl Whole {
             pages.make_exec()
         });
         let pages = pages.map_err(|error| Error(format!("code cannot be made executable: {error}")))?;
-        // SAFETY: flat code starts with a function of this type.
+        // SAFETY: a mapping is never null, and stays where it is for as long as the pointer is kept with it. Calling
+        // the pointer needs flat code, which starts with a function of this type: the checksum of a store's entry
+        // vouches that these bytes are what LLVM gave.
         let function = unsafe { std::mem::transmute::<*const u8, StepFunction>(pages.as_ptr()) };
         Ok(Self { function, origin, _pages: Some(pages) })
     }
@@ -53,7 +55,9 @@ pub struct Compiled {
     pub(crate) first: Option<Pieces>,
     /// What to ask LLVM for, if it has not been asked and could be.
     pub(crate) request: Mutex<Option<Request>>,
+    /// It also keeps open the library that `best` may be in.
     pub(crate) compiler: Arc<Compiler>,
+    /// See [`Self::cost_to_improve`].
     pub(crate) cost: u64,
 }
 
@@ -68,7 +72,7 @@ impl Compiled {
     /// entry was returned. The context must describe the warp, its block and its launch.
     #[inline(always)]
     pub unsafe fn step(&self, context: *mut Context, frame: *mut u8, entry: u32) -> u32 {
-        // SAFETY: the caller vouches for the arguments.
+        // SAFETY: the caller vouches for the arguments. `self` keeps the code, or the library that has it, in memory.
         unsafe {
             match (self.best.get(), &self.first) {
                 (Some(whole), _) => (whole.function)(context, frame, entry),
@@ -78,7 +82,7 @@ impl Compiled {
         }
     }
 
-    /// A function that does what [`Self::step`] would do now, if one does it all.
+    /// A function that does what [`Self::step`] would do now, if one does it all. It is valid as long as `self` is.
     #[inline]
     pub fn as_one_function(&self) -> Option<StepFunction> {
         self.best.get().map(|whole| whole.function).or_else(|| self.first.as_ref()?.only)

@@ -49,7 +49,7 @@ impl Compiler {
     pub fn new(engine: Engine, given: Option<&Path>) -> Result<Arc<Self>, Error> {
         let given = given.map(|path| match path.is_dir() {
             true => Ok(Given::Folder(Store::at(path))),
-            // SAFETY: the user has asked for this library to be run.
+            // SAFETY: loading runs the library's initialisers, and the user has asked for its code to be run.
             false => unsafe { Library::new(path) }
                 .map(Given::Library)
                 .map_err(|error| Error(format!("--code must be a folder or a library: {error}"))),
@@ -96,7 +96,8 @@ impl Compiler {
         let given = match &self.given {
             Some(Given::Folder(store)) => from(store, Origin::Given),
             Some(Given::Library(library)) => {
-                // SAFETY: a symbol of this name was emitted from this plan, with this type.
+                // SAFETY: the name is a hash of this plan and this build, and the Rust emitter gives it this type.
+                // The pointer is only kept in a `Compiled`, which holds this compiler and so the library.
                 let function = unsafe { library.get::<StepFunction>(request.symbol().as_bytes()) };
                 function.ok().map(|function| Whole {
                     function: *function,

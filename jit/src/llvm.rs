@@ -82,7 +82,8 @@ impl Llvm {
 
 /// The library or the command that this function is in.
 fn own_file() -> Option<PathBuf> {
-    // SAFETY: all zeros is a valid answer, and the loader fills in a name that lives as long as this code.
+    // SAFETY: `Dl_info` is only pointers, so all zeros is valid. The name is read only if the loader has filled it
+    // in; it is then a C string that lives as long as this code.
     unsafe {
         let mut answer: libc::Dl_info = std::mem::zeroed();
         (libc::dladdr(own_file as *const _, &mut answer) != 0 && !answer.dli_fname.is_null())

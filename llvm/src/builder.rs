@@ -265,7 +265,7 @@ impl<'a, 'c> Build<'a, 'c> {
         } else {
             self.cast(Opcode::IntToPtr, base, self.pointer_type())
         };
-        // SAFETY: a single index into bytes is always well formed.
+        // SAFETY: LLVM crashes on indices that do not fit the type, but a single integer fits any.
         built(unsafe {
             self.builder.build_gep(
                 self.context.i8_type(),
@@ -291,11 +291,12 @@ impl<'a, 'c> Build<'a, 'c> {
         lanes: Value<'c>,
     ) -> Value<'c> {
         let (unit, ty) = (self.context.i8_type().array_type(scale), self.integer(bits, lanes_of(indices)));
-        // SAFETY: a vector of indices is as valid as one, which is all that the safe wrapper can be given.
+        let (base, mut index) = (base.into_pointer_value(), indices.into_vector_value().as_value_ref());
+        // SAFETY: all operands belong to this context, the list has the one index that is counted, and a pointer with
+        // a vector of indices gives a vector of pointers. The wrapper takes only scalar indices.
         let pointers = unsafe {
-            let (builder, mut index) = (self.builder.as_mut_ptr(), indices.as_value_ref());
             Value::new(LLVMBuildGEP2(
-                builder,
+                self.builder.as_mut_ptr(),
                 unit.as_type_ref(),
                 base.as_value_ref(),
                 &mut index,

@@ -28,6 +28,7 @@ const FLAGS: &[(&str, &str)] = &[
 pub(crate) struct Pieces {
     /// By entry: the piece to call, and its own number for the entry. Jumps between pieces follow the code's own.
     entries: Vec<(StepFunction, u32)>,
+    /// A result from this one on is a jump between pieces, and not a pause.
     first_jump: u32,
     /// The piece, if there is just one.
     pub only: Option<StepFunction>,
@@ -44,7 +45,8 @@ impl Pieces {
     pub unsafe fn step(&self, context: *mut Context, frame: *mut u8, mut entry: u32) -> u32 {
         loop {
             let (function, own) = self.entries[entry as usize];
-            // SAFETY: the caller vouches for the arguments.
+            // SAFETY: the caller vouches for the arguments. `own` is this piece's number for the same entry, and a
+            // piece that jumps to another leaves all its state in the frame.
             entry = unsafe { function(context, frame, own) };
             if entry < self.first_jump {
                 return entry;
@@ -55,7 +57,8 @@ impl Pieces {
 
 impl Drop for Pieces {
     fn drop(&mut self) {
-        // SAFETY: the module is not used again, and none of its functions is running.
+        // SAFETY: the module is not used again. None of its functions is running or will run, since `step` borrows
+        // `self`, and whoever has copied `only` may call it only while `self` lives.
         unsafe { ManuallyDrop::take(&mut self.module).free_memory() }
     }
 }
@@ -99,7 +102,8 @@ pub(crate) fn compile(plan: &Plan) -> Result<Pieces, Error> {
         ids.push(id);
     }
     module.finalize_definitions()?;
-    // SAFETY: each was emitted with this signature, in the host's C calling convention.
+    // SAFETY: each was emitted with this signature, in the host's C calling convention, and is now executable. Its
+    // memory stays until the result is dropped.
     let function =
         |id| unsafe { std::mem::transmute::<*const u8, StepFunction>(module.get_finalized_function(id)) };
     let entries = entries.into_iter().map(|(piece, own)| (function(ids[piece]), own)).collect();

@@ -1,7 +1,7 @@
 //! The steps of a single-precision matrix product for which the compiler finds no good shuffles by itself.
 //!
 //! # Safety
-//! Each needs a [`super::host_vector_level`] above 0. All their transmutations are between plain bits.
+//! Each needs AVX2, FMA and F16C, which a [`super::host_vector_level`] above 0 promises.
 
 use std::arch::x86_64::*;
 use std::mem::transmute;
@@ -9,7 +9,7 @@ use std::mem::transmute;
 /// The low and the high `f16` of each word as singles.
 #[inline(always)]
 pub(super) unsafe fn widen_halves(words: &[u32; 8]) -> [[f32; 8]; 2] {
-    // SAFETY: see the module.
+    // SAFETY: the caller vouches for the CPU, and any bits are valid on either side of each transmutation.
     unsafe {
         let order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
         let sorted =
@@ -23,7 +23,7 @@ pub(super) unsafe fn widen_halves(words: &[u32; 8]) -> [[f32; 8]; 2] {
 /// `sort_columns`, which is two transpositions of 4 x 4.
 #[inline(always)]
 pub(super) unsafe fn sort_single_columns(plane: &mut [f32; 32]) {
-    // SAFETY: see the module.
+    // SAFETY: the caller vouches for the CPU, and any bits are valid on either side of each transmutation.
     unsafe {
         let [a, b, c, d] = transmute::<[f32; 32], [__m256; 4]>(*plane);
         let (low, high) = (
@@ -42,7 +42,8 @@ pub(super) unsafe fn sort_single_columns(plane: &mut [f32; 32]) {
 /// `add_terms` with fused multiply-adds.
 #[inline(always)]
 pub(super) unsafe fn add_single_terms(totals: &mut [[f32; 32]; 2], a: &[f32; 32], b: &[f32; 32]) {
-    // SAFETY: see the module.
+    // SAFETY: the caller vouches for the CPU, and any bits are valid on either side of each transmutation.
+    // Loads need no alignment; each reads one whole chunk of `a`, or four elements of `b` from index 28 at most.
     unsafe {
         let mut sums = transmute::<[[f32; 32]; 2], [[__m256; 4]; 2]>(*totals);
         for k in 0..4 {

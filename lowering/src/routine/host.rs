@@ -17,10 +17,15 @@ pub fn host_vector_level() -> u8 {
                 has!("bmi2"),
                 has!("lzcnt"),
                 has!("movbe"),
+                has!("popcnt"),
             ];
             let widest =
                 [has!("avx512f"), has!("avx512dq"), has!("avx512vl"), has!("avx512bw"), has!("avx512cd")];
-            if wide.contains(&false) { 0 } else { 2 - u8::from(widest.contains(&false)) }
+            match [&wide[..], &widest[..]].map(|features| !features.contains(&false)) {
+                [true, true] => 2,
+                [true, false] => 1,
+                [false, _] => 0,
+            }
         });
         *LEVEL
     }
@@ -42,7 +47,7 @@ macro_rules! at_host_level {
                 $body
             }
             match host_vector_level() {
-                // SAFETY: the CPU has the features.
+                // SAFETY: the level is only this high if the CPU has each feature that the function enables.
                 2 => return unsafe { widest($name) },
                 // SAFETY: likewise.
                 1 => return unsafe { wide($name) },

@@ -44,7 +44,8 @@ impl std::fmt::Debug for Routine {
 }
 
 impl Routine {
-    /// With no more lanes than this, they are computed one by one. A value has at most this many rows.
+    /// With no more lanes than this, they are computed one by one. It must not be below the most rows that a warp
+    /// has, since a value that is kept for each row has no room for the other lanes.
     const FEW_LANES: u32 = 8;
 
     /// `function` must not panic, whatever bits it is given: inactive lanes may be computed too.
@@ -54,7 +55,8 @@ impl Routine {
         let run = for_host_vectors(
             #[inline(always)]
             move |output: *mut u8, a: *const u8, b: *const u8, c: *const u8, mut mask: u32| {
-                // SAFETY: the caller of `Self::run` vouches for these lanes, and any bits are a valid `Lane`.
+                // SAFETY: this is only given a lane of the mask, or any lane if the mask has many. The caller of
+                // `Self::run` vouches for an aligned value there, and any bits are a valid `Lane`.
                 let compute = inlined(
                     #[inline(always)]
                     |lane: usize| unsafe {
@@ -70,12 +72,12 @@ impl Routine {
                     for (lane, result) in results.iter_mut().enumerate() {
                         *result = compute(lane);
                     }
-                    // SAFETY: with this many lanes the output has room for all.
+                    // SAFETY: with this many lanes the output has room for all, and every input has been read.
                     return unsafe { output.cast::<[R; WARP_SIZE]>().write(results) };
                 }
                 while mask != 0 {
                     let lane = mask.trailing_zeros() as usize;
-                    // SAFETY: the lane is in the mask.
+                    // SAFETY: the lane is in the mask, so the output has room for it.
                     unsafe { output.cast::<R>().add(lane).write(compute(lane)) };
                     mask &= mask - 1;
                 }
@@ -112,8 +114,9 @@ impl Routine {
     /// Computes at least the lanes in `mask`. Inputs that it does not take must repeat the first.
     ///
     /// # Safety
-    /// The pointers must be those of a site's places. With more than eight lanes in the mask, those must be at
-    /// [`crate::Level::Lane`]; otherwise they must have a value at each lane in it.
+    /// Each pointer must be aligned for, and lead to an array by lane of, values as wide as the function's operand or
+    /// result there, as the places of its site do. With more than eight lanes in the mask, the arrays must have all
+    /// 32 entries; otherwise they must have one at each lane in it. Nothing else may use the output meanwhile.
     #[inline(always)]
     pub unsafe fn run(&self, output: *mut u8, [a, b, c]: [*const u8; 3], mask: u32) {
         (self.run)(output, a, b, c, mask);

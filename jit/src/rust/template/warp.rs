@@ -1,6 +1,6 @@
 //! What step functions are written in. Values are bits, and operations say whether those are floats.
 
-/// One host thread's state, and one warp's registers.
+/// One host thread's state, and one warp's registers. It is valid only during the step that made it.
 #[derive(Clone, Copy)]
 pub struct Warp {
     pub context: *mut u8,
@@ -26,6 +26,7 @@ union Site {
 
 impl Warp {
     fn header(&self) -> &Header {
+        // SAFETY: a frame starts with its header.
         unsafe { &*self.frame.cast() }
     }
 
@@ -41,6 +42,7 @@ impl Warp {
 
     /// A lane's `threadIdx`.
     pub fn thread(self, lane: usize) -> [u32; 3] {
+        // SAFETY: warpstep keeps the indices for as long as the warp runs.
         unsafe { (*self.header().threads).map(|axis| axis[lane]) }
     }
 
@@ -54,6 +56,7 @@ impl Warp {
         self.context.wrapping_add(offset).cast::<T>().wrapping_add(index as usize)
     }
 
+    /// Has warpstep do what the site with this number asks for. Its operands must be in their places.
     pub unsafe fn call(self, site: usize) {
         let site = *self.header().sites.add(site);
         ((*site).call)(self.context, site, self.frame)
