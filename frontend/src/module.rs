@@ -128,7 +128,7 @@ pub struct Function {
     pub bounds: LaunchBounds,
     /// The type of each register that is used, from all scopes. A vector register is one entry per element.
     pub registers: Vec<Type>,
-    /// Its `.param` and `.local` variables, from the signature and all scopes.
+    /// Its `.param` and `.local` variables: the results and the parameters in order, and then those of all scopes.
     pub locals: Vec<Variable>,
     /// Its instructions; `None` if it is only declared.
     pub body: Option<Vec<Instruction>>,

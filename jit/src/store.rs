@@ -42,16 +42,25 @@ impl Store {
         self.folder.join(format!("{:x}", key as u8 % SHARDS))
     }
 
+    fn path(&self, key: u128) -> PathBuf {
+        self.shard(key).join(format!("{key:032x}"))
+    }
+
+    fn is_cache(&self) -> bool {
+        self.shard_bytes.is_some()
+    }
+
     /// An entry, unless it is missing or damaged, or is in a cache and someone else could have written it.
     pub fn get(&self, key: u128) -> Option<Vec<u8>> {
-        let (mut file, mut bytes) =
-            (File::open(self.shard(key).join(format!("{key:032x}"))).ok()?, Vec::new());
-        if self.shard_bytes.is_some() {
-            // SAFETY: this call has no precondition.
-            let (metadata, user) = (file.metadata().ok()?, unsafe { libc::geteuid() });
-            (metadata.uid() == user && metadata.mode() & 0o022 == 0).then_some(())?;
+        let mut file = File::open(self.path(key)).ok()?;
+        if self.is_cache() {
+            if !is_private(&file.metadata().ok()?) {
+                return None;
+            }
+            // Trimming goes by this time.
             _ = file.set_modified(SystemTime::now());
         }
+        let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).ok()?;
         let (sum, contents) = bytes.split_first_chunk()?;
         (*sum == checksum(key, contents)).then(|| contents.into())
@@ -59,16 +68,24 @@ impl Store {
 
     /// Adds or replaces an entry. A cache then drops those that have gone unused for longest, down to its size.
     pub fn put(&self, key: u128, contents: &[u8]) -> io::Result<()> {
-        let (shard, mode) = (self.shard(key), if self.shard_bytes.is_some() { 0o700 } else { 0o777 });
+        let (shard, mode) = (self.shard(key), if self.is_cache() { 0o700 } else { 0o777 });
         DirBuilder::new().recursive(true).mode(mode).create(&shard)?;
         let permissions = fs::Permissions::from_mode(mode & 0o666);
         let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(&shard)?;
         file.write_all(&[&checksum(key, contents), contents].concat())?;
-        file.persist(shard.join(format!("{key:032x}")))?;
+        file.persist(self.path(key))?;
         self.shard_bytes.map_or(Ok(()), |limit| trim(&shard, limit))
     }
 }
 
+/// Whether only this user can write a file.
+fn is_private(metadata: &fs::Metadata) -> bool {
+    // SAFETY: this call has no precondition.
+    let user = unsafe { libc::geteuid() };
+    metadata.uid() == user && metadata.mode() & 0o022 == 0
+}
+
+/// It covers the key, so that an entry under another's name counts as damaged.
 fn checksum(key: u128, contents: &[u8]) -> [u8; 16] {
     (xxh3_128(contents) ^ key).to_le_bytes()
 }
@@ -96,10 +113,6 @@ mod tests {
         Store { folder: folder.join("a cache"), shard_bytes: Some(3 * 4096) }
     }
 
-    fn path(store: &Store, key: u128) -> PathBuf {
-        store.shard(key).join(format!("{key:032x}"))
-    }
-
     #[test]
     fn a_damaged_misplaced_or_unprotected_entry_is_not_given_out() {
         let folder = tempfile::tempdir().unwrap();
@@ -108,14 +121,14 @@ mod tests {
         assert_eq!(store.get(0).unwrap(), b"contents");
         assert_eq!(store.folder.metadata().unwrap().mode() & 0o077, 0);
 
-        fs::copy(path(&store, 0), path(&store, 16)).unwrap();
+        fs::copy(store.path(0), store.path(16)).unwrap();
         assert_eq!(store.get(16), None);
-        fs::set_permissions(path(&store, 0), fs::Permissions::from_mode(0o666)).unwrap();
+        fs::set_permissions(store.path(0), fs::Permissions::from_mode(0o666)).unwrap();
         assert_eq!(store.get(0), None);
         store.put(0, b"contents").unwrap();
-        let whole = fs::read(path(&store, 0)).unwrap();
+        let whole = fs::read(store.path(0)).unwrap();
         for damaged in [&[], &whole[..20], &[&whole[..20], b"ants"].concat()] {
-            fs::write(path(&store, 0), damaged).unwrap();
+            fs::write(store.path(0), damaged).unwrap();
             assert_eq!(store.get(0), None);
         }
     }
@@ -127,7 +140,7 @@ mod tests {
         for key in [0, 16, 32] {
             store.put(key, b"old").unwrap();
             let used = SystemTime::UNIX_EPOCH + Duration::from_secs(key as u64);
-            File::open(path(&store, key)).unwrap().set_modified(used).unwrap();
+            File::open(store.path(key)).unwrap().set_modified(used).unwrap();
         }
         store.get(0).unwrap();
         store.put(48, b"new").unwrap();

@@ -244,16 +244,8 @@ impl<'a, 'c> Build<'a, 'c> {
 
     /// Calls through a pointer. The result is a 64-bit integer, if there is one.
     pub fn call(&self, function: Value<'c>, args: &[Value<'c>]) -> CallSiteValue<'c> {
-        let (types, args): (Vec<_>, Vec<_>) = args
-            .iter()
-            .map(|&arg| (arg.get_type(), arg))
-            .map(|(ty, arg)| {
-                (
-                    inkwell::types::BasicMetadataTypeEnum::from(ty),
-                    inkwell::values::BasicMetadataValueEnum::from(arg),
-                )
-            })
-            .unzip();
+        let types: Vec<_> = args.iter().map(|arg| arg.get_type().into()).collect();
+        let args: Vec<_> = args.iter().map(|&arg| arg.into()).collect();
         let signature = self.integer(64, None).fn_type(&types, false);
         built(self.builder.build_indirect_call(signature, function.into_pointer_value(), &args, ""))
     }

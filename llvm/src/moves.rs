@@ -27,6 +27,16 @@ struct Move<'a, 'c> {
     count: Value<'c>,
 }
 
+/// A row whose lanes are evenly spaced.
+struct Line<'c> {
+    /// The first lane's operands.
+    base: Value<'c>,
+    index: Value<'c>,
+    /// By how much the index and the address grow from lane to lane.
+    stride: i64,
+    step: i64,
+}
+
 impl Move<'_, '_> {
     fn is_store(&self) -> bool {
         self.outline.inputs.len() > 2
@@ -44,6 +54,7 @@ impl Move<'_, '_> {
 }
 
 impl<'c> Emitter<'_, 'c> {
+    /// Does the work of a site whose shortcut is a move.
     pub fn transfer(&mut self, site: u32, pattern: &Pattern, known: usize, elements: &[HostLoad]) {
         let outline = &self.plan.calls[site as usize];
         let known = offset_of!(Context, known) + known * size_of::<KnownRange>();
@@ -190,6 +201,7 @@ impl<'c> Emitter<'_, 'c> {
         );
     }
 
+    /// Moves the row that starts at lane `first` at once, or else goes to `by_lanes` with nothing stored.
     fn move_row(&mut self, m: &Move<'_, 'c>, first: u32, active: Value<'c>, by_lanes: BasicBlock<'c>) {
         let [base, index] = [0, 1].map(|input| self.read_row(m.outline.inputs[input], first));
         let (row, Pattern { addressing, span, .. }) = (self.plan.geometry.row, *m.pattern);
@@ -207,26 +219,33 @@ impl<'c> Emitter<'_, 'c> {
                 4,
             );
         }
-        // The first lane's operands, and by how much the index grows along the row, if the lanes are in line.
         let line = match (lanes_of(base), lanes_of(index)) {
-            (None, None) if m.is_store() => Some((base, index, addressing.stride.into(), addressing.step())),
-            (Some(_), None) if is_dense && addressing.stride == 0 => {
-                Some((self.origin(base, span, active, apart), index, 0, span as i64))
+            (None, None) if m.is_store() => {
+                Some(Line { base, index, stride: addressing.stride.into(), step: addressing.step() })
             }
+            (Some(_), None) if is_dense && addressing.stride == 0 => Some(Line {
+                base: self.origin(base, span, active, apart),
+                index,
+                stride: 0,
+                step: span as i64,
+            }),
             (None, Some(_)) if is_dense && unit > 0 && span as i64 % unit == 0 => {
                 let stride = span as i64 / unit;
-                Some((base, self.origin(index, stride as u64, active, apart), stride, span as i64))
+                let index = self.origin(index, stride as u64, active, apart);
+                Some(Line { base, index, stride, step: span as i64 })
             }
             _ => None,
         };
-        let is_near =
-            |step: i64| step > 0 && step <= (MAX_SPAN / u64::from(row)) as i64 && step as u64 >= span;
-        match line.filter(|&(.., stride, step)| {
-            stride >= 0 && is_near(step) && step % i64::from(m.pattern.align) == 0
-        }) {
-            Some((base, index, stride, step)) => {
+        // One check covers the row if its lanes go upwards, do not overlap, and are all aligned alike.
+        let has_one_check = |line: &Line| {
+            let steps = span as i64..=(MAX_SPAN / u64::from(row)) as i64;
+            line.stride >= 0 && steps.contains(&line.step) && line.step % i64::from(m.pattern.align) == 0
+        };
+        match line.filter(has_one_check) {
+            Some(Line { base, index, stride, step }) => {
                 let (b, reach) = (&self.b, u64::from(row - 1));
                 if !m.is_shared() {
+                    // The index must not wrap within the row.
                     b.require(
                         b.test(ULE, index, u64::from(u32::MAX) - stride as u64 * reach),
                         by_lanes,
@@ -349,6 +368,7 @@ impl<'c> Emitter<'_, 'c> {
         }
     }
 
+    /// Stores a row whose lanes' bytes follow each other with no gap.
     fn store_row(
         &mut self,
         m: &Move<'_, 'c>,

@@ -17,19 +17,16 @@ use crate::emitter::Emitter;
 /// The part of a place that starts at a lane: a scalar, a row's scalar, or a group's vector.
 pub(crate) type Piece = (Place, u32);
 
-const fn scalar(area: Area, offset: usize, ty: Ty) -> Place {
-    Place { area, offset: offset as u32, ty, level: Level::Warp, lanes: 0 }
-}
+/// The lanes that are running.
+pub(crate) const MASK: Place = Place::scalar(Area::Frame, offset_of!(FrameHeader, mask), Ty::B32);
 
-pub(crate) const MASK: Place = scalar(Area::Frame, offset_of!(FrameHeader, mask), Ty::B32);
-
-/// Their variables count from the function's entry.
+/// The counts of instructions. Their variables count from the function's entry.
 pub(crate) const COUNTS: [Place; 2] = [
-    scalar(Area::Context, offset_of!(Context, warp_instructions), Ty::B64),
-    scalar(Area::Context, offset_of!(Context, thread_instructions), Ty::B64),
+    Place::scalar(Area::Context, offset_of!(Context, warp_instructions), Ty::B64),
+    Place::scalar(Area::Context, offset_of!(Context, thread_instructions), Ty::B64),
 ];
 
-pub(crate) fn is_scratch(place: Place) -> bool {
+fn is_scratch(place: Place) -> bool {
     let scratch = offset_of!(Context, scratch)..offset_of!(Context, parameters);
     place.area == Area::Context && scratch.contains(&(place.offset as usize))
 }

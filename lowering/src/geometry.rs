@@ -18,7 +18,7 @@ pub struct Geometry {
     /// Whether `%tid` really behaves so. If not, there is one row, and no pattern is assumed.
     #[serde(skip)]
     pub(crate) regular: bool,
-    /// Which axes have an extent of 1.
+    /// Whether `%tid` is always 0 along each axis. That is never assumed of the first.
     #[serde(skip)]
     pub(crate) flat: [bool; 3],
     /// Low bits known to be zero in `%ntid.x`.

@@ -5,8 +5,9 @@
 //! scalar code and loops over lanes, which an emitter translates operation by operation.
 //!
 //! Invariants: SSA values never leave their block, so all that outlives a block is in the warp's frame and a
-//! step function can stop between any two blocks. Generated code reads memory only through a pointer that was
-//! checked, and writes none but its frame and context. The work is linear in the size of the function.
+//! step function can stop between any two blocks. Step code reads memory only through a pointer that was
+//! checked, and writes none but its frame and context. Nothing recurses on the shape of the function, and the work is
+//! linear in its length and its live ranges; it grows faster only with how deeply loops and divergent branches nest.
 
 pub mod abi;
 mod geometry;

@@ -3,9 +3,8 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 
-use warpstep_frontend::{FunctionId, Type};
-
 use serde::{Deserialize, Serialize};
+use warpstep_frontend::{FunctionId, Type};
 
 use crate::probe::{Event, Touch};
 use crate::texture::TextureOp;

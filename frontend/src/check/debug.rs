@@ -45,14 +45,6 @@ impl DebugInfo {
 }
 
 impl Checker<'_> {
-    /// A pragma among a function's statements.
-    pub fn pragma(&mut self, at: usize, hints: &[&str]) {
-        if hints.iter().any(|hint| hint.trim_matches('"') == "nounroll") {
-            let line = self.lines.at(at);
-            self.body.function.rolled_loops.push(line);
-        }
-    }
-
     /// `path` is a file name, which LLVM may precede with its directory.
     pub fn source_file(&mut self, index: At<u64>, path: &[&str]) -> Checked {
         match self.debug.files.insert(index.value, path.join("/").into()) {

@@ -169,6 +169,14 @@ impl<'t> Checker<'t> {
         self.body.labels.close();
     }
 
+    /// A pragma among a function's statements.
+    pub fn pragma(&mut self, at: usize, hints: &[&str]) {
+        if hints.contains(&"nounroll") {
+            let line = self.lines.at(at);
+            self.body.function.rolled_loops.push(line);
+        }
+    }
+
     pub fn alias(&mut self, alias: Word, target: Word) -> Checked {
         let (from, to) = (self.function_named(alias)?, self.function_named(target)?);
         let functions = &self.module.functions;

@@ -6,7 +6,8 @@ use smallvec::{SmallVec, smallvec};
 use warpstep_lowering::step::Var;
 use warpstep_lowering::{FloatTest, IntTest, Pure, Rounding, Sign, Ty};
 
-use super::emitter::{Emitter, Parts, scalar_type, vector_type};
+use super::emitter::Emitter;
+use super::values::{Parts, scalar_type, vector_type};
 
 pub(super) fn reads_floats(op: Pure) -> bool {
     use Pure::*;

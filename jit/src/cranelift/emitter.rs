@@ -1,4 +1,4 @@
-//! Blocks, loops and calls, and the values that step code's variables stand for.
+//! Blocks, loops and calls.
 
 use std::mem::offset_of;
 use std::ops::Range;
@@ -6,8 +6,7 @@ use std::ops::Range;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
-    self, AbiParam, BlockArg, ConstantData, Endianness, InstBuilder, JumpTableData, MemFlagsData, SigRef,
-    Signature, Type, Value, types,
+    self, AbiParam, BlockArg, InstBuilder, JumpTableData, MemFlagsData, SigRef, Signature, Type, Value, types,
 };
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
@@ -17,16 +16,13 @@ use warpstep_lowering::{Geometry, Ty};
 
 use super::arithmetic::reads_floats;
 use super::pieces::Piece;
+use super::values::Parts;
 
 /// Lanes in a group: as many 32-bit values as Cranelift's vectors hold.
-pub(super) const GROUP: u32 = 4;
+const GROUP: u32 = 4;
 
 /// Short loops are unrolled up to this many instructions. More would cost more time to compile than it saves.
 const UNROLLED_LENGTH: u32 = 16;
-
-/// A scalar, or the vectors that hold a group: two if its lanes have 64 bits. A predicate's lanes are all ones or
-/// all zeros, with either width; a scalar predicate is a byte, 0 or 1.
-pub(super) type Parts = SmallVec<[Value; 2]>;
 
 /// The position of the loop over lanes.
 #[derive(Clone, Copy)]
@@ -43,9 +39,11 @@ pub(super) struct Emitter<'a> {
     geometry: Geometry,
     pub context: Value,
     pub frame: Value,
+    /// The signatures of the two kinds of site.
     call: SigRef,
     resolve: SigRef,
-    vars: Vec<Parts>,
+    /// By variable of the current block.
+    pub vars: Vec<Parts>,
     /// By variable: whether a float operation reads it, so that it is best made as a float.
     floats: Vec<bool>,
     /// The number of the current row's first lane, in 64 bits, within a loop over rows.
@@ -54,9 +52,10 @@ pub(super) struct Emitter<'a> {
     /// Addresses that the current group or row has computed, by base, index and scale.
     pub addresses: FxHashMap<(Value, Value, i32), Value>,
     /// The current group's predicates in their other width.
-    resized: FxHashMap<Var, Parts>,
+    pub resized: FxHashMap<Var, Parts>,
 }
 
+/// Writes one piece of a plan into an empty function.
 pub(super) fn emit(plan: &Plan, piece: &Piece, function: &mut ir::Function) {
     use types::{I32, I64};
     let convention = function.signature.call_conv;
@@ -106,27 +105,6 @@ pub(super) fn emit(plan: &Plan, piece: &Piece, function: &mut ir::Function) {
     }
     for (&label, &number) in &piece.exits {
         emitter.block(label, &Block { exit: Exit::Return(number), ..Block::default() }, &labels);
-    }
-}
-
-/// The type of a scalar.
-pub(super) fn scalar_type(ty: Ty, float: bool) -> Type {
-    match (ty, float) {
-        (Ty::Pred, _) => types::I8,
-        (Ty::B32, false) => types::I32,
-        (Ty::B32, true) => types::F32,
-        (Ty::B64, false) => types::I64,
-        (Ty::B64, true) => types::F64,
-    }
-}
-
-/// The type of each vector of a group.
-pub(super) fn vector_type(ty: Ty, float: bool) -> Type {
-    match (ty, float) {
-        (Ty::Pred, _) | (Ty::B32, false) => types::I32X4,
-        (Ty::B32, true) => types::F32X4,
-        (Ty::B64, false) => types::I64X2,
-        (Ty::B64, true) => types::F64X2,
     }
 }
 
@@ -192,8 +170,8 @@ impl Emitter<'_> {
     }
 
     fn rows(&mut self, mask: Var, steps: &[Step]) {
-        let ((head, params), (body, _), (next, _), (done, _)) =
-            (self.new_block(&[types::I64]), self.new_block(&[]), self.new_block(&[]), self.new_block(&[]));
+        let (head, params) = self.new_block(&[types::I64]);
+        let [body, next, done] = [(); 3].map(|()| self.new_block(&[]).0);
         let (mask, zero, row) = (self.integer(mask), self.at.ins().iconst(types::I64, 0), params[0]);
         self.at.ins().jump(head, &[zero.into()]);
         self.at.insert_block(head);
@@ -214,6 +192,7 @@ impl Emitter<'_> {
         self.addresses.clear();
     }
 
+    /// The loop carries the first lane of its group, and the mask so far of each `Collect`.
     fn lanes(&mut self, range: &Range<Var>, insts: &[Inst]) {
         let collects = insts.iter().filter(|inst| inst.op == Op::Collect).count();
         let types: SmallVec<[Type; 4]> =
@@ -304,26 +283,6 @@ impl Emitter<'_> {
         };
     }
 
-    fn literal(&mut self, ty: Ty, bits: u64, float: bool) -> Parts {
-        if self.group.is_none() {
-            return smallvec![match scalar_type(ty, float) {
-                types::F32 => self.at.ins().f32const(ir::immediates::Ieee32::with_bits(bits as u32)),
-                types::F64 => self.at.ins().f64const(ir::immediates::Ieee64::with_bits(bits)),
-                integer => self.at.ins().iconst(integer, bits as i64),
-            }];
-        }
-        let lane = if ty == Ty::Pred { bits.wrapping_neg() } else { bits }.to_le_bytes();
-        let bytes: ConstantData = lane[..ty.bytes() as usize].iter().copied().cycle().take(16).collect();
-        let constant = self.at.func.dfg.constants.insert(bytes);
-        smallvec![self.at.ins().vconst(vector_type(ty, float), constant); ty.bytes() as usize / 4]
-    }
-
-    pub fn splat(&mut self, ty: Ty, scalar: Value) -> Parts {
-        let scalar = if ty == Ty::Pred { self.at.ins().bmask(types::I32, scalar) } else { scalar };
-        let vector = vector_type(ty, self.type_of(scalar).is_float());
-        smallvec![self.at.ins().splat(vector, scalar); ty.bytes() as usize / 4]
-    }
-
     /// The context and the frame live throughout. If calls tied them to argument registers, the register allocator
     /// would split them again and again, in more than linear time.
     fn copy(&mut self, pointer: Value) -> Value {
@@ -351,70 +310,5 @@ impl Emitter<'_> {
         self.at.ins().jump(done, &[resolved.into()]);
         self.at.insert_block(done);
         pointer[0]
-    }
-
-    pub fn type_of(&self, value: Value) -> Type {
-        self.at.func.dfg.value_type(value)
-    }
-
-    /// The same bits with another type.
-    pub fn cast(&mut self, value: Value, to: Type) -> Value {
-        match self.type_of(value) {
-            from if from == to => value,
-            from if from.lane_count() == to.lane_count() => {
-                self.at.ins().bitcast(to, MemFlagsData::new(), value)
-            }
-            _ => self.at.ins().bitcast(to, MemFlagsData::new().with_endianness(Endianness::Little), value),
-        }
-    }
-
-    /// A variable as it was made.
-    pub fn parts(&self, var: Var) -> Parts {
-        self.vars[var as usize].clone()
-    }
-
-    /// A variable as floats or as integers.
-    pub fn typed(&mut self, var: Var, float: bool) -> Parts {
-        let mut parts = self.parts(var);
-        let own = self.type_of(parts[0]);
-        let ty = if own.lane_bits() == 64 { Ty::B64 } else { Ty::B32 };
-        if own.lane_type().is_float() != float {
-            let to = if own.is_vector() { vector_type(ty, float) } else { scalar_type(ty, float) };
-            parts.iter_mut().for_each(|part| *part = self.cast(*part, to));
-        }
-        parts
-    }
-
-    /// A scalar as an integer.
-    pub fn integer(&mut self, var: Var) -> Value {
-        self.typed(var, false)[0]
-    }
-
-    /// A group's predicate with lanes as wide as `ty`.
-    pub fn predicate(&mut self, var: Var, ty: Ty) -> Parts {
-        let parts = self.parts(var);
-        if parts.len() == ty.bytes() as usize / 4 {
-            return parts;
-        }
-        if let Some(resized) = self.resized.get(&var) {
-            return resized.clone();
-        }
-        let resized: Parts = match parts[..] {
-            [low, high] => smallvec![self.shuffle(low, high, [0, 2, 4, 6], types::I32X4)],
-            _ => [[0, 0, 1, 1], [2, 2, 3, 3]]
-                .map(|words| self.shuffle(parts[0], parts[0], words, types::I64X2))
-                .into(),
-        };
-        self.resized.insert(var, resized.clone());
-        resized
-    }
-
-    /// Picks four of the eight 32-bit words of two vectors.
-    pub fn shuffle(&mut self, a: Value, b: Value, words: [u8; 4], result: Type) -> Value {
-        let bytes: ConstantData = words.iter().flat_map(|word| 4 * word..4 * word + 4).collect();
-        let mask = self.at.func.dfg.immediates.push(bytes);
-        let [a, b] = [a, b].map(|vector| self.cast(vector, types::I8X16));
-        let shuffled = self.at.ins().shuffle(a, b, mask);
-        self.cast(shuffled, result)
     }
 }

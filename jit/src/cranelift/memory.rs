@@ -5,7 +5,8 @@ use smallvec::smallvec;
 use warpstep_lowering::step::{Area, HostLoad, Place, Var};
 use warpstep_lowering::{Level, Sign, Ty};
 
-use super::emitter::{Emitter, Parts, scalar_type, vector_type};
+use super::emitter::Emitter;
+use super::values::{Parts, scalar_type, vector_type};
 
 /// Device memory is aligned for each lane, but not for a whole vector.
 const UNALIGNED: MemFlagsData = MemFlagsData::new().with_notrap();

@@ -4,6 +4,7 @@ mod arithmetic;
 mod emitter;
 mod memory;
 mod pieces;
+mod values;
 
 use std::mem::ManuallyDrop;
 

@@ -20,11 +20,14 @@ impl Value {
     }
 }
 
+/// What an instruction does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
     Const(u64),
     Pure(Pure),
+    /// A register as it was when the block began.
     Get(Reg),
+    /// Gives a register its operand when the block ends.
     Set(Reg),
     /// A scalar of the context or the frame's header that no block changes.
     Field(Area, u32),
@@ -85,6 +88,7 @@ pub(crate) struct Graph {
     pub services: Vec<(Service, u32)>,
     /// Floats that are known not to be subnormal.
     pub flushed: FxHashSet<Value>,
+    /// The instructions that [`Self::intern`] can find again. None has more than three operands.
     made: FxHashMap<(Op, Ty, Level, [u32; 3]), Value>,
 }
 
@@ -154,6 +158,7 @@ impl Graph {
         }
     }
 
+    /// A uniform instruction with no operands.
     pub fn leaf(&mut self, op: Op, ty: Ty) -> Value {
         self.intern(op, ty, Level::Warp, &[])
     }
@@ -284,6 +289,7 @@ impl Graph {
         self.output(call, 0, ty, level)
     }
 
+    /// The value at `level`, unless it is at that or a finer one already.
     pub fn raise(&mut self, value: Value, level: Level) -> Value {
         if self[value].level >= level {
             value

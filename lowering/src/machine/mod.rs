@@ -1,12 +1,13 @@
 //! The machine code that ptxas would roughly make of a kernel, for the timing model to issue.
 //!
-//! `analysis` finds what is uniform or aligned, `vectors` the accesses that are joined, and `values` the instructions
-//! that cost nothing. `recipes` expands the others, `regions` groups them into blocks, `unroll` repeats short loops,
-//! `schedule` orders each block within its register `pressure`, and `allocate` gives out scoreboard entries.
-//! None of it changes a result.
+//! `analysis` finds what is uniform or aligned, `vectors` the accesses that are joined, and `folding` the instructions
+//! that cost nothing. `values` expands the others by their `recipes`, `regions` groups them into blocks, `unroll`
+//! repeats short loops, `schedule` orders each block within its register `pressure`, and `allocate` gives out
+//! scoreboard entries. None of it changes a result.
 
 mod allocate;
 mod analysis;
+mod folding;
 mod pressure;
 mod recipes;
 mod regions;
@@ -34,9 +35,9 @@ pub const UNROLLED_TURNS: usize = 4;
 /// What the code is for.
 #[derive(Clone, Copy)]
 pub struct Target {
-    /// The GPU's, as in 90.
+    /// The GPU's compute capability, as in 90.
     pub capability: u32,
-    /// How many each thread has.
+    /// How many registers each thread has.
     pub registers: u32,
 }
 
@@ -154,10 +155,9 @@ impl Listing {
         let regions = Regions::of(body, &mut expansions, &analysis);
         // A kernel first sets up its stack, and since Ampere a descriptor of global memory.
         let prologue = if function.is_kernel { 1 + usize::from(target.capability >= 80) } else { 0 };
-        expansions
-            .iter_mut()
-            .take(1)
-            .for_each(|nodes| _ = nodes.splice(..0, vec![Node::new(Class::Uniform, 0); prologue]));
+        if let Some(nodes) = expansions.first_mut() {
+            nodes.splice(..0, vec![Node::new(Class::Uniform, 0); prologue]);
+        }
 
         let (first, first_block) = (self.instructions.len() as u32, self.code.blocks.len());
         let (mut blocks, mut loops) = (Vec::new(), Vec::new());

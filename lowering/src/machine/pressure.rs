@@ -40,7 +40,9 @@ impl<'a> Pressure<'a> {
         // A sum that goes round a loop lends its register to the steps by which it is worked out anew.
         for node in nodes {
             let is_lent = |target: &Value| inputs.get(target) == Some(&1) && !node.sources.contains(target);
-            node.target.filter(is_lent).and_then(|target| inputs.remove(&target));
+            if let Some(target) = node.target.filter(is_lent) {
+                inputs.remove(&target);
+            }
         }
         let taken: u32 = inputs.into_keys().map(|input| values.words(input)).sum();
         let free = registers.saturating_sub(OTHER_REGISTERS + taken).max(FEWEST_REGISTERS);

@@ -68,7 +68,7 @@ pub(super) fn special(instruction: &Instruction) -> Option<&'static str> {
 
 /// Whether a special register is in the constant bank, like a parameter.
 pub(super) fn is_launch_constant(name: &str) -> bool {
-    name.starts_with("ntid") || name.starts_with("nctaid") || name == "warpsize"
+    name.starts_with("ntid") || name.starts_with("nctaid")
 }
 
 pub(super) fn recipe(instruction: &Instruction, capability: u32, ends_with_constant: bool) -> Recipe {

@@ -35,6 +35,14 @@ pub(super) fn ends_block(instruction: &Instruction) -> bool {
     )
 }
 
+/// By instruction, and for the end: whether a branch leads there.
+pub(super) fn branch_targets(body: &[Instruction]) -> Vec<bool> {
+    let mut is_target = vec![false; body.len() + 1];
+    labels(body).for_each(|label| is_target[label as usize] = true);
+    is_target
+}
+
+/// Where a `bra` leads.
 pub(super) fn target(instruction: &Instruction) -> Option<usize> {
     match instruction.operands[..] {
         [Operand::Label(label)] => Some(label.0 as usize),

@@ -97,7 +97,7 @@ fn successors(nodes: &[Node], body: &[Instruction]) -> Vec<SmallVec<[(usize, u32
     edges
 }
 
-/// What a block starts with because its time matters, and the branch or barrier that ends it, keep their places.
+/// Orders a block. What it starts with because its time matters, and the branch or barrier that ends it, keep their places.
 pub(super) fn order(nodes: Vec<Node>, body: &[Instruction], values: &Values, registers: u32) -> Vec<Node> {
     let edges = successors(&nodes, body);
     let (mut heights, mut blockers) = (vec![0; nodes.len()], vec![0; nodes.len()]);

@@ -1,27 +1,26 @@
-//! Which instructions cost nothing, because ptxas makes them an operand or a part of the ones that use them.
+//! Expands instructions into micro-operations, and tracks what each register stands for once others have folded.
 
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
-use warpstep_frontend::{Function, Instruction, Operand, RegisterId, Space, Symbol, Type};
+use warpstep_frontend::{Function, Instruction, Operand, RegisterId, Symbol, Type};
 use warpstep_machine_code::Class;
 
 use super::analysis::Analysis;
-use super::recipes::{
-    Step, groups_left, is_fixed, is_launch_constant, is_wide, multiply_add, recipe, space, special,
-};
-use super::regions::target;
+use super::folding::{HOPPER, absorbs, is_copy, is_integer, long_constants, only_addresses};
+use super::recipes::{Step, groups_left, is_wide, multiply_add, recipe, special};
+use super::regions::{branch_targets, target};
 use super::vectors::Part;
 use super::{Node, Target, Value};
-use crate::translate::{Fusion, labels, visit_registers};
+use crate::translate::{Fusion, visit_registers};
 
 /// The most sums that one narrow product or shift is repeated in.
 const MOST_REPEATS: usize = 4;
+/// How many instructions are searched, from a move on, for the branch that it belongs to.
+const NEAR_BRANCH: usize = 4;
+/// The most values that one instruction waits for.
+const MOST_SOURCES: usize = 16;
 /// The most registers that the results of one instruction take.
 const MOST_WORDS: u32 = 8;
-/// From this capability on, ptxas loads what it needs of the constant bank into registers, addresses shared memory
-/// within a cluster, and has instructions for a minimum of three values or of a sum.
-pub(super) const HOPPER: u32 = 90;
-
 type Sources = SmallVec<[Value; 4]>;
 
 #[derive(Clone, Default)]
@@ -52,65 +51,9 @@ pub(super) struct Values<'a> {
     /// The first address of shared memory, once it has been worked out.
     shared_start: Option<Value>,
     fusion: Fusion,
-    /// By instruction: whether it is a move within one register, and the opcode that has become part of it.
+    /// By instruction: whether it is a move within one register, and the instruction that has become part of it.
     vanishes: Vec<bool>,
     absorbed: Vec<Option<&'a Instruction>>,
-}
-
-fn is_integer(instruction: &Instruction, opcodes: &[&str]) -> bool {
-    opcodes.contains(&instruction.opcode) && instruction.types.iter().all(|ty| !ty.is_float())
-}
-
-/// Whether it only renames its operand, or gives one that an instruction can take from the constant bank.
-fn is_copy(instruction: &Instruction) -> bool {
-    match (instruction.opcode, &instruction.types[..]) {
-        ("mov", _) => special(instruction).is_none_or(is_launch_constant),
-        ("cvta", _) => space(instruction) == Some(Space::Global),
-        ("ld", _) => matches!(space(instruction), Some(Space::Param | Space::Const)) && is_fixed(instruction),
-        ("cvt", &[to, from]) => is_integer(instruction, &["cvt"]) && to.bits().min(from.bits()) >= 32,
-        ("neg" | "abs", &[ty]) => ty.is_float(),
-        ("not", &[Type::Pred]) => true,
-        _ => false,
-    }
-}
-
-/// Whether one machine instruction does the work of both.
-fn absorbs(reader: &Instruction, writer: &Instruction, capability: u32) -> bool {
-    let is_narrow = || writer.types.iter().all(|ty| ty.bits() <= 32);
-    let is_sum = is_integer(reader, &["add", "sub"]) && reader.modifiers.is_empty();
-    let is_extreme = capability >= HOPPER && is_narrow() && is_integer(reader, &["min", "max"]);
-    let is_by_constant = matches!(writer.operands.last(), Some(Operand::Integer(_)));
-    let tests_zero = is_integer(reader, &["setp"]) && reader.operands.last() == Some(&Operand::Integer(0));
-    match writer.opcode {
-        "mul" => is_sum && is_narrow() && is_integer(writer, &["mul"]) && !writer.modifiers.contains(&"hi"),
-        "shl" => is_sum && is_by_constant,
-        "shr" => is_sum && is_by_constant && is_narrow(),
-        "add" | "sub" => (is_sum || is_extreme) && is_narrow() && is_integer(writer, &[writer.opcode]),
-        "neg" => is_sum && is_narrow() && is_integer(writer, &["neg"]),
-        "min" | "max" => is_extreme && reader.opcode == writer.opcode,
-        "and" | "or" | "xor" | "not" => {
-            is_integer(reader, &["and", "or", "xor", "not"]) || tests_zero && is_narrow()
-        }
-        "setp" => is_integer(reader, &["and", "or", "xor"]) && !writer.types.contains(&Type::F64),
-        _ => false,
-    }
-}
-
-/// How many of an instruction's constants are 64-bit ones that do not fit in it.
-fn long_constants(instruction: &Instruction) -> usize {
-    let is_long = |operand: &&Operand| matches!(operand, Operand::Double(bits) if *bits as u32 != 0);
-    if instruction.types.contains(&Type::F64) {
-        instruction.operands.iter().filter(is_long).count()
-    } else {
-        0
-    }
-}
-
-/// Whether an instruction reads a register as its address, and as nothing else.
-fn only_addresses(reader: &Instruction, value: Value) -> bool {
-    let register = Operand::Register(RegisterId(value));
-    let is_base = |operand: &Operand| matches!(operand, Operand::Address(base, _) if **base == register);
-    reader.operands.iter().any(is_base) && !reader.operands.contains(&register)
 }
 
 impl<'a> Values<'a> {
@@ -156,8 +99,7 @@ impl<'a> Values<'a> {
     /// Gives one register to all the results of an instruction, and to both sides of a move that carries a
     /// result round a loop or out of a branch.
     fn merge_registers(&mut self) {
-        let mut is_label = vec![false; self.body.len() + 1];
-        labels(self.body).for_each(|label| is_label[label as usize] = true);
+        let is_label = branch_targets(self.body);
         // By register: where it was last mentioned, and last computed.
         let (mut mentioned, mut computed) = (vec![0; self.count()], vec![None; self.count()]);
         let mut block_start = 0;
@@ -192,7 +134,7 @@ impl<'a> Values<'a> {
     fn merge_on_way_out(&mut self, index: usize) -> bool {
         let is_chosen = |register: RegisterId| self.analysis.registers[register.0 as usize].writes > 1;
         let next =
-            self.body[index..].iter().take(MOST_REPEATS).find(|next| !matches!(next.opcode, "mov" | "setp"));
+            self.body[index..].iter().take(NEAR_BRANCH).find(|next| !matches!(next.opcode, "mov" | "setp"));
         let (Some(to), mov) = (next.filter(|next| next.guard.is_some()).and_then(target), &self.body[index])
         else {
             return false;
@@ -239,7 +181,7 @@ impl<'a> Values<'a> {
                 guard = parts().pop();
             } else {
                 parts().into_iter().for_each(|part| {
-                    if !sources.contains(&part) && sources.len() < 4 * MOST_REPEATS {
+                    if !sources.contains(&part) && sources.len() < MOST_SOURCES {
                         sources.push(part);
                     }
                 });
@@ -291,14 +233,34 @@ impl<'a> Values<'a> {
             return nodes;
         }
 
-        for &source in &sources {
+        self.load_operands(index, &sources, &mut nodes);
+        self.follow_recipe(index, guard, &sources, result, &mut nodes);
+        nodes
+    }
+
+    /// Adds what brings an instruction's parameters and long constants into registers.
+    fn load_operands(&mut self, index: usize, sources: &Sources, nodes: &mut Vec<Node>) {
+        for &source in sources {
             if std::mem::take(&mut self.facts[source as usize].is_unloaded) {
                 nodes.push(Node { target: Some(source), ..Node::new(Class::Parameter, index) });
             }
         }
-        for _ in 0..if self.capability >= HOPPER { 2 * long_constants(instruction) } else { 0 } {
-            nodes.push(Node::new(Class::Uniform, index));
+        if self.capability >= HOPPER {
+            let halves = 2 * long_constants(&self.body[index]);
+            nodes.extend(std::iter::repeat_n(Node::new(Class::Uniform, index), halves));
         }
+    }
+
+    /// Adds the steps of an instruction's recipe, joined by temporaries.
+    fn follow_recipe(
+        &mut self,
+        index: usize,
+        guard: Option<Value>,
+        sources: &Sources,
+        result: Option<Value>,
+        nodes: &mut Vec<Node>,
+    ) {
+        let (instruction, known) = (&self.body[index], &self.analysis.registers);
         let steps = match self.absorbed[index] {
             Some(product) if product.opcode == "mul" => multiply_add(product),
             _ => recipe(
@@ -342,7 +304,6 @@ impl<'a> Values<'a> {
             node.is_flexible = is_flexible && node.class == Class::Int;
             nodes.push(node);
         }
-        nodes
     }
 
     /// If a copy's operand has to be brought into a register, gives that, and adds what does so at once.

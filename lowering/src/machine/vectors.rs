@@ -6,8 +6,8 @@ use warpstep_frontend::{Instruction, Operand, Space};
 
 use super::analysis::Analysis;
 use super::recipes::space;
-use super::regions::ends_block;
-use crate::translate::{depends_on_order, labels, visit_registers};
+use super::regions::{branch_targets, ends_block};
+use crate::translate::{depends_on_order, visit_registers};
 
 /// The most accesses among which neighbours are looked for.
 const REACH: usize = 128;
@@ -44,8 +44,7 @@ fn candidate<'a>(index: usize, instruction: &'a Instruction, analysis: &Analysis
 
 /// By the index of each instruction that is joined with others.
 pub(super) fn find(body: &[Instruction], analysis: &Analysis) -> FxHashMap<usize, Part> {
-    let mut is_label = vec![false; body.len() + 1];
-    labels(body).for_each(|label| is_label[label as usize] = true);
+    let is_label = branch_targets(body);
     // Only loads, or only stores, which may change places.
     let (mut run, mut stores, mut parts) = (Vec::<Access>::new(), false, FxHashMap::default());
     for (index, instruction) in body.iter().enumerate() {

@@ -1,14 +1,13 @@
-//! The passes between warp IR and step code, in the order in which they run.
-
-pub(crate) mod order;
-
-pub(crate) mod liveness;
+//! The passes between warp IR and step code.
+//!
+//! They run in the order `order`, `liveness`, `classify`, `coalesce` and `schedule`. `classify` has each block go
+//! through `rewrite`, which builds on `form`, and finds their `frontier`s on the way.
 
 pub(crate) mod classify;
+pub(crate) mod coalesce;
 mod form;
 pub(crate) mod frontier;
+pub(crate) mod liveness;
+pub(crate) mod order;
 mod rewrite;
-
-pub(crate) mod coalesce;
-
 pub(crate) mod schedule;

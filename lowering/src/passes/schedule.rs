@@ -27,6 +27,12 @@ fn phase(graph: &Graph, inst: &Inst) -> u32 {
     }
 }
 
+/// Whether a phase is a loop over rows or lanes.
+fn is_sweep(phase: u32) -> bool {
+    phase == Level::Row as u32 || phase == Level::Lane as u32
+}
+
+/// The nearest time with the given phase.
 fn at_or_after(time: Time, phase: u32) -> Time {
     time + (phase + PHASES - time % PHASES) % PHASES
 }
@@ -87,7 +93,7 @@ fn earliest(graph: &Graph) -> Vec<Time> {
 /// Moves all but the calls to just before their first use, so that few values outlive their stage.
 fn delay(block: &Block, times: &mut [Time]) {
     let graph = &block.graph;
-    let sweeps = graph.values().filter(|&value| matches!(phase(graph, &graph[value]), 1 | 2));
+    let sweeps = graph.values().filter(|&value| is_sweep(phase(graph, &graph[value])));
     let last_sweep =
         sweeps.map(|value| times[value.index()]).max().map_or(0, |time| at_or_after(time, CALLS));
     let end = at_or_after(times.iter().max().map_or(0, |time| time + 1), 0);
@@ -99,7 +105,7 @@ fn delay(block: &Block, times: &mut [Time]) {
             let needed =
                 if inst.op == Op::Ballot { at_or_before(latest[index], CALLS) } else { latest[index] };
             let limits = effects::members(reads).map(|kind| next_write[kind]);
-            let limit = limits.chain((phase > 0).then_some(last_sweep)).fold(needed, Time::min);
+            let limit = limits.chain(is_sweep(phase).then_some(last_sweep)).fold(needed, Time::min);
             times[index] = at_or_before(limit, phase);
         }
         effects::members(writes).for_each(|kind| next_write[kind] = times[index]);

@@ -195,7 +195,7 @@ pub struct Place {
 
 impl Place {
     /// A scalar at a fixed offset.
-    pub(crate) fn scalar(area: Area, offset: usize, ty: Ty) -> Self {
+    pub const fn scalar(area: Area, offset: usize, ty: Ty) -> Self {
         Self { area, offset: offset as u32, ty, level: Level::Warp, lanes: 0 }
     }
 }

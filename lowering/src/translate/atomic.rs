@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering;
 
 use warpstep_frontend::{Operand, Type};
 
-use super::memory::{Address, ordering};
+use super::access::Address;
+use super::memory::ordering;
 use super::operands::{sign, width};
 use super::syntax::{Syntax, elements};
 use super::{Built, Family, Translator};

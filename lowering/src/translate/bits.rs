@@ -96,14 +96,14 @@ fn shift(t: &mut Translator, s: &Syntax, op: Pure) -> Built {
 }
 
 /// A bit count, limited to 32 or taken modulo 32 as the instruction says.
-fn count(t: &mut Translator, s: &Syntax, count: Value) -> Built<Value> {
+pub(super) fn limited_count(g: &mut Graph, s: &Syntax, count: Value) -> Built<Value> {
     let (op, limit) = s.require(&[("clamp", (Pure::Min(Sign::Unsigned), 32)), ("wrap", (Pure::And, 31))])?;
-    Ok(t.g.imm(op, count, limit))
+    Ok(g.imm(op, count, limit))
 }
 
 fn funnel_shift(t: &mut Translator, s: &Syntax) -> Built {
     let [low, high, by] = t.sources(s)?;
-    let (by, all) = (count(t, s, by)?, t.g.word(32));
+    let (by, all) = (limited_count(&mut t.g, s, by)?, t.g.word(32));
     let rest = t.g.op(Pure::Sub, &[all, by]);
     let (up, down) = s.require(&[("l", (by, rest)), ("r", (rest, by))])?;
     let parts = [
@@ -199,7 +199,7 @@ fn insert_field(t: &mut Translator, s: &Syntax) -> Built {
 
 fn field_mask(t: &mut Translator, s: &Syntax) -> Built {
     let [position, length] = t.sources(s)?;
-    let (position, length) = (count(t, s, position)?, count(t, s, length)?);
+    let (position, length) = (limited_count(&mut t.g, s, position)?, limited_count(&mut t.g, s, length)?);
     let mask = low_bits(&mut t.g, Ty::B32, length);
     let value = clamped_shift(&mut t.g, Pure::Shl, mask, position);
     t.result(s, value)
@@ -207,7 +207,7 @@ fn field_mask(t: &mut Translator, s: &Syntax) -> Built {
 
 fn extend_field(t: &mut Translator, s: &Syntax) -> Built {
     let [value, length] = t.sources(s)?;
-    let length = count(t, s, length)?;
+    let length = limited_count(&mut t.g, s, length)?;
     let value = keep_low(&mut t.g, value, length, sign(s.ty()));
     t.result(s, value)
 }

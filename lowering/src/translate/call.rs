@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use warpstep_frontend::{FunctionId, Operand, Parameter, Symbol, Type};
 
-use super::memory::Address;
+use super::access::Address;
 use super::syntax::{Syntax, elements};
 use super::{Built, Family, NotBuilt, Translator, ensure};
 use crate::LocalLayout;

@@ -31,7 +31,7 @@ fn convert(t: &mut Translator, s: &Syntax) -> Built {
 }
 
 /// Limits an integer of the given sign to the range of `bits` bits of another.
-fn clamp(g: &mut Graph, mut value: Value, from: Sign, bits: u32, to: Sign) -> Value {
+pub(super) fn clamp(g: &mut Graph, mut value: Value, from: Sign, bits: u32, to: Sign) -> Value {
     let range = |bits: u32, sign| match sign {
         Sign::Signed => (-1_i128 << (bits - 1), (1_i128 << (bits - 1)) - 1),
         Sign::Unsigned => (0, (1_i128 << bits) - 1),

@@ -2,12 +2,13 @@
 
 use warpstep_frontend::{Operand, Type};
 
+use super::access::Address;
 use super::atomic::OPERATIONS;
 use super::mbarrier::COUNTS_BYTES;
-use super::memory::{Address, ordering};
+use super::memory::ordering;
 use super::syntax::{Syntax, elements};
 use super::{Built, Family, NotBuilt, Translator, ensure};
-use crate::ir::{Pure, Sign, Ty, Value};
+use crate::ir::{Sign, Ty, Value};
 use crate::probe::Event;
 use crate::service::{Access, Addressing, Bulk, Service, Space};
 
@@ -52,8 +53,9 @@ fn spaces(s: &Syntax) -> Built<[Space; 2]> {
     spaces.try_into().map_err(|_| NotBuilt::default())
 }
 
-fn whole(t: &mut Translator, address: Address) -> Value {
-    let sum = t.g.imm(Pure::Add, address.base, address.offset as u64);
+/// An address as one value of 64 bits, in any space.
+fn wide_address(t: &mut Translator, address: Address) -> Value {
+    let sum = t.whole_address(address);
     t.g.resize(sum, Ty::B64, Sign::Unsigned)
 }
 
@@ -75,7 +77,7 @@ fn per_thread(t: &mut Translator, s: &Syntax) -> Built {
         }
     };
     let access: Access = t.trace(source, size as u32);
-    let target = t.g.imm(Pure::Add, target.base, target.offset as u64);
+    let target = t.whole_address(target);
     t.call(Service::Copy(Addressing::plain(from), access), &[source.base, target, length]);
     Ok(())
 }
@@ -91,7 +93,7 @@ fn bulk(t: &mut Translator, s: &Syntax) -> Built {
                     elements(&parts[1]).iter().map(|at| t.read(at, Type::S32)).collect::<Built<_>>()?;
                 t.generic_address(&parts[0])?
             }
-            _ => t.address_in(space, operand).map(|address| whole(t, address))?,
+            _ => t.address_in(space, operand).map(|address| wide_address(t, address))?,
         });
     }
     ensure(coordinates.len() == rank.unwrap_or(0))?;
@@ -99,7 +101,7 @@ fn bulk(t: &mut Translator, s: &Syntax) -> Built {
     let mut next = |wanted: bool| wanted.then(|| rest.next()).flatten();
     let size = next(rank.is_none()).map_or(Ok(zero), |size| t.read(size, Type::U32))?;
     let barrier = match next(s.has(COUNTS_BYTES)) {
-        Some(barrier) => t.address_in(Space::Shared, barrier).map(|address| whole(t, address))?,
+        Some(barrier) => t.address_in(Space::Shared, barrier).map(|address| wide_address(t, address))?,
         None => zero,
     };
     let mut offsets = vec![zero; 3];

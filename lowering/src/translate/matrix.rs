@@ -5,7 +5,7 @@ use warpstep_frontend::{Operand, Type};
 use super::syntax::{Syntax, elements};
 use super::{Built, Family, NotBuilt, Translator, ensure};
 use crate::Format;
-use crate::ir::{Level, Pure, Sign, Ty, Value};
+use crate::ir::{Level, Sign, Ty, Value};
 use crate::routine::matrix::{Element, Product, Sum, quad_pairs, spread_sparse};
 use crate::routine::tiles;
 use crate::routine::whole::{Warp, WarpRoutine};
@@ -208,7 +208,7 @@ fn tile_move(t: &mut Translator, s: &Syntax, operand: &Operand) -> Built<(usize,
     ensure(s.instruction.types[..] == [Type::B16])?;
     let (count, address) = (s.require(&[("x1", 1), ("x2", 2), ("x4", 4)])?, t.shared_address(s, operand)?);
     t.access_by(address, 16, 8 * count as u32);
-    Ok((count, s.has("trans"), t.g.imm(Pure::Add, address.base, address.offset as u64)))
+    Ok((count, s.has("trans"), t.whole_address(address)))
 }
 
 fn load(t: &mut Translator, s: &Syntax) -> Built {

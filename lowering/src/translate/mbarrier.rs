@@ -2,7 +2,8 @@
 
 use warpstep_frontend::{Operand, Type};
 
-use super::memory::{Address, ordering};
+use super::access::Address;
+use super::memory::ordering;
 use super::syntax::Syntax;
 use super::{Built, Family, Translator, atomic, memory};
 use crate::Variant;

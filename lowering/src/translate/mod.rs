@@ -1,5 +1,6 @@
 //! PTX to warp IR. Each family of instructions is one file with one table.
 
+mod access;
 mod approximate;
 mod atomic;
 mod bits;
@@ -177,7 +178,7 @@ pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function
     }
     let mut function = Function {
         registers: ptx.registers.iter().map(|&ty| operands::width(ty)).collect(),
-        locals_escape: !ptx.is_kernel || body.iter().any(memory::exposes_locals),
+        locals_escape: !ptx.is_kernel || body.iter().any(access::exposes_locals),
         blocks: vec![Default::default()],
     };
     let mut t = Translator {

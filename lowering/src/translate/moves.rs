@@ -2,7 +2,7 @@
 
 use warpstep_frontend::{Operand, Type};
 
-use super::memory::{space, window};
+use super::access::{space, window};
 use super::operands::width;
 use super::syntax::{Syntax, elements};
 use super::{Built, Family, NotBuilt, Translator};

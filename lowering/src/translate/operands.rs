@@ -145,12 +145,9 @@ impl Translator<'_> {
     /// The offset of a symbol among the kernel's parameters, if it is one of them.
     pub fn kernel_parameter(&self, symbol: Symbol) -> Option<u32> {
         let Symbol::Local(id) = symbol else { return None };
-        let parameter = warpstep_frontend::Parameter::Memory(id);
-        // Parameters are declared first, so this finds one at once.
-        let from = if self.ptx.parameters.get(id.0 as usize) == Some(&parameter) { id.0 as usize } else { 0 };
-        let position = || self.ptx.parameters[from..].iter().position(|other| *other == parameter);
-        let position = self.locals.variables[id.0 as usize].is_none().then(position)??;
-        Some(self.source.kernel.parameters[from + position].start)
+        // A kernel has no results and no register parameters, so its first locals are its parameters, in order.
+        let is_parameter = self.locals.variables[id.0 as usize].is_none();
+        is_parameter.then(|| self.source.kernel.parameters[id.0 as usize].start)
     }
 
     /// The address of a symbol in its own space.

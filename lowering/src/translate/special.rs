@@ -3,7 +3,7 @@
 use std::mem::offset_of;
 
 use super::{Built, NotBuilt, Translator};
-use crate::abi::{Context, FrameHeader, SHARED_START, WARP_SIZE};
+use crate::abi::{Context, FrameHeader, SHARED_START};
 use crate::ir::{Op, Pure, Sign, Ty, Value};
 use crate::service::{Clock, Service};
 use crate::step::Area;
@@ -57,7 +57,6 @@ pub(super) fn read(t: &mut Translator, name: &str) -> Built<Value> {
         "laneid" => g.leaf(Op::LaneId, Ty::B32),
         "warpid" => g.field(Area::Frame, offset_of!(FrameHeader, warp), Ty::B32),
         "nwarpid" => g.word(WARP_SLOTS),
-        "warpsize" => g.word(WARP_SIZE as u32),
         "lanemask_eq" | "lanemask_lt" | "lanemask_le" | "lanemask_ge" | "lanemask_gt" => {
             let own = g.leaf(Op::LaneBit, Ty::B32);
             let below = g.imm(Pure::Sub, own, 1);

@@ -4,7 +4,8 @@ use std::mem::offset_of;
 
 use warpstep_frontend::{Operand, Type};
 
-use super::memory::{Address, ordering};
+use super::access::Address;
+use super::memory::ordering;
 use super::syntax::Syntax;
 use super::{Built, Family, NotBuilt, Translator};
 use crate::TensorMap;

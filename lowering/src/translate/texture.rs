@@ -2,8 +2,9 @@
 
 use warpstep_frontend::{Operand, Type};
 
+use super::access::Address;
 use super::atomic::OPERATIONS;
-use super::memory::{Address, load_from, ordering, store_to};
+use super::memory::{load_from, ordering, store_to};
 use super::syntax::{Syntax, elements, pair};
 use super::{Built, Family, NotBuilt, Translator};
 use crate::Format;

@@ -5,6 +5,8 @@
 
 use warpstep_frontend::{Operand, Type};
 
+use super::bits::limited_count;
+use super::convert::clamp;
 use super::operands::sign;
 use super::syntax::Syntax;
 use super::{Built, Family, NotBuilt, Translator, ensure};
@@ -132,19 +134,10 @@ fn operate(g: &mut Graph, s: &Syntax, a: Value, b: Value) -> Built<Value> {
         }
         shift => {
             let by = g.op(Pure::Truncate, &[b]);
-            let (limit, most) =
-                s.require(&[("clamp", (Pure::Min(Sign::Unsigned), 32)), ("wrap", (Pure::And, 31))])?;
-            let by = g.imm(limit, by, most);
+            let by = limited_count(g, s, by)?;
             g.op(if shift == "vshl" { Pure::Shl } else { Pure::Shr(Sign::Signed) }, &[a, by])
         }
     })
-}
-
-/// Limits a signed number to what `bits` bits hold.
-fn saturate(g: &mut Graph, value: Value, bits: u32, sign: Sign) -> Value {
-    let lowest: i64 = if sign == Sign::Signed { -1 << (bits - 1) } else { 0 };
-    let value = g.imm(MAX, value, lowest as u64);
-    g.imm(MIN, value, (lowest + (1 << bits) - 1) as u64)
 }
 
 /// `into`, with one field replaced.
@@ -164,8 +157,11 @@ fn scalar(t: &mut Translator, s: &Syntax) -> Built {
         return Err(NotBuilt::default());
     } else if saturates {
         // An unsigned result has no upper limit.
-        value =
-            if sign == Sign::Signed { saturate(&mut t.g, value, 32, sign) } else { t.g.imm(MAX, value, 0) };
+        value = if sign == Sign::Signed {
+            clamp(&mut t.g, value, Sign::Signed, 32, sign)
+        } else {
+            t.g.imm(MAX, value, 0)
+        };
     }
     if let Some(op) = s.choose(&[("add", Pure::Add), ("min", Pure::Min(sign)), ("max", Pure::Max(sign))]) {
         let c = read_part(t, &s[3], sign)?;
@@ -198,7 +194,7 @@ fn multiply_and_add(t: &mut Translator, s: &Syntax) -> Built {
         return Err(NotBuilt::default());
     }
     let value = g.imm(Pure::Shr(sign), sum, shift);
-    let value = if saturates { saturate(g, value, 32, sign) } else { value };
+    let value = if saturates { clamp(g, value, Sign::Signed, 32, sign) } else { value };
     t.write(&s[0], value, Type::B32)
 }
 
@@ -217,7 +213,8 @@ fn packed(t: &mut Translator, s: &Syntax) -> Built {
         };
         let (a, b) = (read(&a, 0)?, read(&b, 1)?);
         let value = operate(&mut t.g, s, a, b)?;
-        let value = if saturates { saturate(&mut t.g, value, bits, result_sign(s)) } else { value };
+        let value =
+            if saturates { clamp(&mut t.g, value, Sign::Signed, bits, result_sign(s)) } else { value };
         result = match accumulates {
             true => t.g.op(Pure::Add, &[result, value]),
             false => merge(&mut t.g, result, value, lane * bits, bits),

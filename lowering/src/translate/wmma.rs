@@ -2,8 +2,8 @@
 
 use warpstep_frontend::{Operand, Type};
 
+use super::access::Address;
 use super::matrix::{element, in_rows, narrow_elements, product, shape};
-use super::memory::Address;
 use super::syntax::{Syntax, elements};
 use super::{Built, Family, NotBuilt, Translator, ensure};
 use crate::ir::{Op, Pure, Sign, Ty, Value};
