@@ -31,6 +31,8 @@ fn what_has_no_meaning_here_is_refused_by_name() {
              {%r0,%r0}, {%r0,%r0}, {%r0,%r0,%r0,%r0,%r0,%r0,%r0,%r0};",
             "mma.sync",
         ),
+        ("ldmatrix.sync.aligned.m8n8.x1.b16 {%r1}, [c];", "ldmatrix"),
+        ("cp.async.ca.shared.global [c], [%d], 4;", "cp.async"),
         ("vadd.s32.s32.s32 %r1, -%r2, %r3;", "vadd"),
         ("alloca.u64 %d, 8, 24;", "alloca"),
         ("call wide, (%q);", "call"),

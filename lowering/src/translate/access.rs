@@ -4,7 +4,7 @@ use warpstep_frontend::{self as ptx, Instruction, Operand, Symbol, Type};
 
 use super::operands::{sign, width};
 use super::syntax::Syntax;
-use super::{Built, NotBuilt, Translator};
+use super::{Built, NotBuilt, Translator, ensure};
 use crate::Variant;
 use crate::abi::{LOCAL_WINDOW, PARAM_WINDOW, SHARED_WINDOW};
 use crate::ir::{IntTest, Op, Pure, Sign, Ty, Value};
@@ -78,11 +78,13 @@ impl Translator<'_> {
         Ok(self.g.imm(Pure::Add, address, start.unwrap_or(0)))
     }
 
-    /// An address in the given space, or in that of its symbol.
+    /// An address in the given space. One that must be global or shared cannot name a variable that is elsewhere.
     pub fn address_in(&mut self, space: Space, operand: &Operand) -> Built<Address> {
         let Operand::Address(base, offset) = operand else { return Err(NotBuilt::default()) };
-        // A symbol says where it is, also in a generic access.
-        let space = if let Operand::Symbol(symbol, _) = **base { self.space_of(symbol) } else { space };
+        // A symbol says where it is, which settles a generic access and tells an argument from a kernel's parameter.
+        let named = space;
+        let space = if let Operand::Symbol(symbol, _) = **base { self.space_of(symbol) } else { named };
+        ensure(space == named || !matches!(named, Space::Global | Space::Shared))?;
         let base = self.read(base, if space.is_narrow() { Type::U32 } else { Type::U64 })?;
         // Keeping offsets small lets them be added and compared without a thought for overflow.
         let small = i64::from(*offset as i32);
