@@ -1,6 +1,7 @@
 //! PTX that passes the frontend, but that no compiler would write.
 
 use warpstep_frontend::parse;
+use warpstep_lowering::service::{Access, Service};
 use warpstep_lowering::step::Code;
 use warpstep_lowering::{Geometry, KernelLayout, Options, Source, Unsupported, Variant, lower};
 
@@ -43,6 +44,12 @@ fn what_has_no_meaning_here_is_refused_by_name() {
     }
     let refusal = lowered(".entry k() .blocksareclusters", "").map(drop).unwrap_err();
     assert!(refusal.what.contains(".blocksareclusters"), "{refusal}");
+}
+
+#[test]
+fn a_constant_fills_an_array_of_bytes_that_it_is_passed_as() {
+    let code = lowered(".func f(.param .b8 x[8]) { ret; } .entry k()", "call f, (-1);").unwrap();
+    assert!(matches!(code.sites[0].service, Service::Store(_, Access { size: 8, .. })));
 }
 
 #[test]

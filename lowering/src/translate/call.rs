@@ -135,7 +135,11 @@ fn parameter_type(t: &Translator, function: FunctionId, position: usize) -> Opti
     let function = &t.source.module.functions[function.0 as usize];
     Some(match function.parameters.get(position)? {
         Parameter::Register(register) => function.registers[register.0 as usize],
-        Parameter::Memory(id) => function.locals[id.0 as usize].element,
+        // An array of narrow elements still takes the whole of a constant.
+        Parameter::Memory(id) => match &function.locals[id.0 as usize] {
+            array if array.size > 4 && array.element.bytes() < 8 => Type::B64,
+            variable => variable.element,
+        },
     })
 }
 
