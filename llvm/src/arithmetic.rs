@@ -67,23 +67,11 @@ impl<'c> Build<'_, 'c> {
             Add => binary(Opcode::Add),
             Sub => binary(Opcode::Sub),
             Mul => binary(Opcode::Mul),
-            // Hosts multiply every second lane to 64 bits, and LLVM finds that only in this form.
             MulHigh(sign)
                 if bits == 32
                     && let Some(lanes) = lanes =>
             {
-                let [even, odd] = [32, 0].map(|by| {
-                    let [a, b] = [a, args[1]].map(|factor| {
-                        let pairs = self.cast(Opcode::BitCast, factor, self.integer(64, Some(lanes / 2)));
-                        self.imm(
-                            if sign == Signed { Opcode::AShr } else { Opcode::LShr },
-                            self.imm(Opcode::Shl, pairs, by),
-                            32,
-                        )
-                    });
-                    self.cast(Opcode::BitCast, self.binary(Opcode::Mul, a, b), args[0].get_type())
-                });
-                self.shuffle([even, odd], (0..lanes).map(|lane| (lane | 1) + lane % 2 * lanes))
+                self.high_words(sign, [a, args[1]], lanes)
             }
             MulHigh(sign) => {
                 let [a, b] = [a, args[1]].map(|factor| self.resize(factor, 2 * bits, sign == Signed));
@@ -118,6 +106,21 @@ impl<'c> Build<'_, 'c> {
         }
     }
 
+    /// The high halves of 32-bit products. Hosts multiply every second lane to 64 bits, and LLVM finds that only in
+    /// this form.
+    fn high_words(&self, sign: Sign, factors: [Value<'c>; 2], lanes: u32) -> Value<'c> {
+        let extend = if sign == Sign::Signed { Opcode::AShr } else { Opcode::LShr };
+        let [even, odd] = [32, 0].map(|to_top| {
+            let [a, b] = factors.map(|factor| {
+                let pairs = self.cast(Opcode::BitCast, factor, self.integer(64, Some(lanes / 2)));
+                self.imm(extend, self.imm(Opcode::Shl, pairs, to_top), 32)
+            });
+            self.cast(Opcode::BitCast, self.binary(Opcode::Mul, a, b), factors[0].get_type())
+        });
+        self.shuffle([even, odd], (0..lanes).map(|lane| (lane | 1) + lane % 2 * lanes))
+    }
+
+    /// Floats as integers of the same width.
     fn bits(&self, value: Value<'c>) -> Value<'c> {
         self.cast(Opcode::BitCast, value, self.integer(bits_of(value), lanes_of(value)))
     }

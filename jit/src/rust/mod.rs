@@ -22,9 +22,8 @@ pub fn write_crate(folder: &Path, modules: &[(String, String)]) -> io::Result<()
     modules.iter().for_each(|(name, _)| root += &format!("mod {name};\n"));
     let own = modules.iter().map(|(name, text)| (format!("src/{name}.rs"), text.as_str()));
     fs::create_dir_all(folder.join("src"))?;
-    for (name, text) in
-        FIXED.into_iter().chain([("src/lib.rs", &*root)]).map(|(name, text)| (name.into(), text)).chain(own)
-    {
+    let common = FIXED.into_iter().chain([("src/lib.rs", &*root)]).map(|(name, text)| (name.into(), text));
+    for (name, text) in common.chain(own) {
         io::Write::write_all(&mut fs::File::create_new(folder.join(name))?, text.as_bytes())?;
     }
     Ok(())

@@ -38,8 +38,10 @@ fn lifetimes(blocks: &[Vec<Node>], loops: &[Range<usize>], count: usize) -> Vec<
     lives
 }
 
+/// By value: its entry, in the bank that its fellow operands use least.
 fn assign(blocks: &[Vec<Node>], loops: &[Range<usize>], values: &Values) -> Vec<Register> {
     let (nodes, lives) = (blocks.iter().flatten(), lifetimes(blocks, loops, values.count()));
+    // By value: the nodes that read it with so many others that they might all be in one bank.
     let mut crowded: Vec<Vec<&Node>> = vec![Vec::new(); values.count()];
     for node in nodes.clone().filter(|node| node.sources.len() > BANKS) {
         node.sources.iter().for_each(|&value| crowded[value as usize].push(node));
@@ -48,6 +50,7 @@ fn assign(blocks: &[Vec<Node>], loops: &[Range<usize>], values: &Values) -> Vec<
         (1..=u8::MAX).rev().filter(|&entry| usize::from(entry) % BANKS == bank).collect()
     });
     let mut entries = vec![Register::NONE; values.count()];
+    // By position: the entries that are free again from there on.
     let mut endings = vec![Vec::new(); nodes.clone().count() + 1];
     for (position, node) in nodes.enumerate() {
         endings[position].drain(..).for_each(|entry: u8| free[usize::from(entry) % BANKS].push(entry));
@@ -68,6 +71,7 @@ fn assign(blocks: &[Vec<Node>], loops: &[Range<usize>], values: &Values) -> Vec<
             let banks = (0..BANKS).filter_map(|bank| Some((crowding(bank), *free[bank].last()?, bank)));
             let entry = banks.min().and_then(|(.., bank)| free[bank].pop());
             endings[life.end].extend(entry);
+            // With none free, it shares one.
             entries[value] = Register(entry.unwrap_or(1 + (value % usize::from(u8::MAX)) as u8));
         }
     }

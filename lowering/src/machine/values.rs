@@ -207,16 +207,9 @@ impl<'a> Values<'a> {
             self.facts[result as usize].words =
                 written.iter().map(|&value| self.words(value)).sum::<u32>().min(MOST_WORDS);
         }
-        if let Some(&Part { leader, bytes }) = self.parts.get(&index) {
-            result.into_iter().for_each(|result| self.facts[result as usize].words = u32::from(bytes) / 4);
-            let carried = self.carried.entry(leader).or_default();
-            match (result, leader == index) {
-                (Some(result), true) => carried.push(result),
-                (Some(_), false) => self.facts[written[0] as usize].stands_for = Some(carried.clone()),
-                (None, true) => sources.insert_many(0, carried.drain(..)),
-                (None, false) => carried.extend(sources.last().copied()),
-            }
-            if leader != index {
+        if let Some(&part) = self.parts.get(&index) {
+            self.join_access(index, part, result.map(|result| (written[0], result)), &mut sources);
+            if part.leader != index {
                 return nodes;
             }
         }
@@ -236,6 +229,27 @@ impl<'a> Values<'a> {
         self.load_operands(index, &sources, &mut nodes);
         self.follow_recipe(index, guard, &sources, result, &mut nodes);
         nodes
+    }
+
+    /// Passes values between one part of a joined access and its leader. A load comes with the register that it
+    /// writes, and the value that this is merged into.
+    fn join_access(
+        &mut self,
+        index: usize,
+        part: Part,
+        loaded: Option<(Value, Value)>,
+        sources: &mut Sources,
+    ) {
+        if let Some((_, result)) = loaded {
+            self.facts[result as usize].words = u32::from(part.bytes) / 4;
+        }
+        let carried = self.carried.entry(part.leader).or_default();
+        match (loaded, part.leader == index) {
+            (Some((_, result)), true) => carried.push(result),
+            (Some((register, _)), false) => self.facts[register as usize].stands_for = Some(carried.clone()),
+            (None, true) => sources.insert_many(0, carried.drain(..)),
+            (None, false) => carried.extend(sources.last().copied()),
+        }
     }
 
     /// Adds what brings an instruction's parameters and long constants into registers.

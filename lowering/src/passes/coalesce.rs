@@ -11,8 +11,10 @@ use crate::ir::{Block, Graph, IntTest, Level, Op, Pure, Sign, Ty, Value};
 use crate::service::{Addressing, Loads, Service, Space, effects};
 use crate::step::{Area, HostLoad};
 
+/// Loads that share a check or a gather.
 struct Group {
     loads: Loads,
+    /// Whether step code makes them itself, after one check.
     inline: bool,
     /// The pointer or the call, once it is made.
     made: Option<Value>,

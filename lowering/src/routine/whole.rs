@@ -47,7 +47,7 @@ type Run = dyn Fn(Warp<'_>) -> Result<(), Refusal> + Send + Sync;
 pub struct WarpRoutine {
     run: Arc<Run>,
     outputs: usize,
-    /// What it reads and writes in memory.
+    /// What it reads in memory and what it writes, as sets of [`crate::service::effects`].
     pub(crate) effects: (u8, u8),
 }
 

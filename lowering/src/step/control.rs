@@ -102,6 +102,7 @@ fn waits_from(function: &Classified) -> Vec<Option<BlockId>> {
     first
 }
 
+/// Adds a block's instructions to the counts for warps and for threads.
 fn count(body: &mut Body, instructions: u32) {
     if instructions == 0 {
         return;
@@ -130,6 +131,7 @@ fn burn_fuel(writer: &mut Writer, polls: bool) -> Var {
     writer.push(Warp, super::Op::Pure(Pure::Compare(IntTest::Less(Sign::Signed))), Ty::Pred, &[left, zero])
 }
 
+/// The blocks of step code so far, and the ways between them.
 struct Flow<'a> {
     blocks: Vec<Block>,
     /// By block of the function: its code, for lanes that are in the running mask.

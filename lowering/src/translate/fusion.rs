@@ -19,13 +19,34 @@ pub(crate) struct Use {
     pub negated: bool,
 }
 
+/// What is fused in one function.
 #[derive(Default)]
 pub(crate) struct Fusion {
     /// By index of the sum.
     pub sums: FxHashMap<u32, Use>,
+    /// The index of each `mul` that some sum has taken in.
     pub products: FxHashSet<u32>,
 }
 
+/// A product in a register.
+#[derive(Clone, Copy)]
+struct Held {
+    /// The index of the `mul`.
+    product: u32,
+    negated: bool,
+}
+
+/// What is known of a register, on the way through the function.
+#[derive(Clone, Copy, Default)]
+struct Holder {
+    /// The block that last wrote it, and the product that it put there.
+    block: Option<usize>,
+    held: Option<Held>,
+    /// Whether any block reads a value that another has put there.
+    is_read_from_outside: bool,
+}
+
+/// Whether an instruction is on floats of one type, and has no modifiers but these.
 fn is_contractible(instruction: &Instruction, modifiers: &[&str]) -> bool {
     matches!(
         instruction.types[..],
@@ -33,70 +54,71 @@ fn is_contractible(instruction: &Instruction, modifiers: &[&str]) -> bool {
     ) && instruction.modifiers.iter().all(|modifier| modifiers.contains(modifier))
 }
 
+/// The product that an instruction makes or passes on, given the one that its first source holds.
+fn product_of(index: u32, instruction: &Instruction, source: Option<Held>) -> Option<Held> {
+    if instruction.guard.is_some() || !matches!(instruction.operands.first(), Some(Operand::Register(_))) {
+        return None;
+    }
+    match instruction.opcode {
+        "mul" if is_contractible(instruction, &["ftz"]) => Some(Held { product: index, negated: false }),
+        "mov" => source,
+        "neg" if is_contractible(instruction, &["ftz"]) => {
+            source.map(|held| Held { negated: !held.negated, ..held })
+        }
+        _ => None,
+    }
+}
+
+fn agree(product: &Instruction, sum: &Instruction) -> bool {
+    product.types == sum.types && product.modifiers.contains(&"ftz") == sum.modifiers.contains(&"ftz")
+}
+
 impl Fusion {
+    /// Follows each product through the registers, and counts its uses.
     pub fn find(body: &[Instruction], register_count: usize) -> Self {
         let (starts, ever_read) = (block_starts(body), ever_read(body, register_count));
-        // By register: the block that last wrote it, and the product that it holds.
-        let mut holders = vec![(usize::MAX, None::<(u32, bool)>); register_count];
-        let mut read_from_outside = vec![false; register_count];
-        let (mut uses, mut left_in_registers) = (FxHashMap::<u32, u32>::default(), Vec::new());
+        let mut holders = vec![Holder::default(); register_count];
+        let mut uses = FxHashMap::<u32, u32>::default();
+        // Each product that a register still held when its block ended, with that register.
+        let mut left_behind = Vec::new();
         let (mut candidates, mut block) = (Vec::new(), 0);
         for (index, instruction) in (0..).zip(body) {
             block += usize::from(starts.contains(&index));
             if is_dead(instruction, &ever_read) {
                 continue;
             }
-            let held = |position: usize| match instruction.operands.get(position) {
-                Some(Operand::Register(register)) => {
-                    Some(holders[register.0 as usize]).filter(|held| held.0 == block)?.1
-                }
-                _ => None,
-            };
-            let unguarded = instruction.guard.is_none()
-                && matches!(instruction.operands.first(), Some(Operand::Register(_)));
-            let carried = match instruction.opcode {
-                "mul" if unguarded && is_contractible(instruction, &["ftz"]) => Some((index, false)),
-                "mov" if unguarded => held(1),
-                "neg" if unguarded && is_contractible(instruction, &["ftz"]) => {
-                    held(1).map(|(mul, negated)| (mul, !negated))
-                }
-                _ => None,
+            let held = |position: usize| {
+                let Operand::Register(register) = instruction.operands.get(position)? else { return None };
+                let holder = holders[register.0 as usize];
+                holder.held.filter(|_| holder.block == Some(block))
             };
             if matches!(instruction.opcode, "add" | "sub") && is_contractible(instruction, &["ftz", "sat"]) {
-                let agrees = |mul: &Instruction| {
-                    mul.types == instruction.types
-                        && mul.modifiers.contains(&"ftz") == instruction.modifiers.contains(&"ftz")
+                let term = |term: usize| {
+                    let Held { product, negated } = held(term + 1)?;
+                    agree(&body[product as usize], instruction).then_some(Use { product, term, negated })
                 };
-                let term =
-                    |term: usize| held(term + 1).map(|(product, negated)| Use { product, term, negated });
-                candidates.push((
-                    index,
-                    [0, 1].map(|n| term(n).filter(|used| agrees(&body[used.product as usize]))),
-                ));
+                candidates.push((index, [0, 1].map(term)));
             }
-            let passes_on = carried.is_some_and(|(product, _)| product != index);
+            let result = product_of(index, instruction, held(1));
+            let passes_on = result.is_some_and(|held| held.product != index);
             visit_registers(instruction, |register, written| {
                 let holder = &mut holders[register.0 as usize];
-                match *holder {
-                    (writer, Some((product, _))) if written && writer != block => {
-                        left_in_registers.push((register, product))
-                    }
-                    (writer, _) if writer != block && !written => {
-                        read_from_outside[register.0 as usize] = true
-                    }
-                    (_, Some((product, _))) if !written && !passes_on => {
-                        *uses.entry(product).or_default() += 1
-                    }
-                    _ => {}
+                let is_from_outside = holder.block != Some(block);
+                if written {
+                    left_behind.extend(holder.held.filter(|_| is_from_outside).map(|held| (register, held)));
+                    (holder.block, holder.held) = (Some(block), result);
+                } else if is_from_outside {
+                    holder.is_read_from_outside = true;
+                } else if let Some(held) = holder.held.filter(|_| !passes_on) {
+                    *uses.entry(held.product).or_default() += 1;
                 }
-                *holder = if written { (block, carried) } else { *holder };
             });
         }
-        left_in_registers.extend(
-            (0..).map(RegisterId).zip(holders).filter_map(|(register, held)| Some((register, held.1?.0))),
-        );
-        for (register, product) in left_in_registers {
-            *uses.entry(product).or_default() += u32::from(read_from_outside[register.0 as usize]);
+        let registers = (0..).map(RegisterId).zip(&holders);
+        left_behind.extend(registers.filter_map(|(register, holder)| Some((register, holder.held?))));
+        for (register, held) in left_behind {
+            *uses.entry(held.product).or_default() +=
+                u32::from(holders[register.0 as usize].is_read_from_outside);
         }
 
         choose(&candidates, &uses)

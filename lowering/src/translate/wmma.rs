@@ -6,7 +6,7 @@ use super::access::Address;
 use super::matrix::{element, in_rows, narrow_elements, product, shape};
 use super::syntax::{Syntax, elements};
 use super::{Built, Family, NotBuilt, Translator, ensure};
-use crate::ir::{Op, Pure, Sign, Ty, Value};
+use crate::ir::{Graph, Op, Pure, Sign, Ty, Value};
 use crate::service::Access;
 
 pub(super) const FAMILY: Family = Family { takes: |_| true, pure: false, instructions: &[("wmma", wmma)] };
@@ -62,6 +62,7 @@ fn layout(t: &mut Translator, s: &Syntax, address: &Operand) -> Built<Layout> {
         'b' => (n, k, (32 / bits).max(1)),
         _ => (m, n, 2),
     };
+    // Whether the fragment's lines are memory's lines too.
     let adjacent = in_rows(s).first() == Some(&(role != 'b'));
     let per_piece = if adjacent { (32 / bits).clamp(1, run) } else { 1 };
     let piece = [Type::U8, Type::U16, Type::B32, Type::B64]
@@ -75,6 +76,7 @@ fn layout(t: &mut Translator, s: &Syntax, address: &Operand) -> Built<Layout> {
         stride => t.read(stride, Type::U32)?,
     };
     let (g, ty) = (&mut t.g, if start.space.is_narrow() { Ty::B32 } else { Ty::B64 });
+    // From elements to bytes, also where an element is a fraction of one.
     let stride = g.imm(Pure::Mul, stride, bits.div_ceil(8) as u64);
     let stride = g.imm(Pure::Shr(Sign::Unsigned), stride, 3 - bits.min(8).ilog2() as u64);
     let lane = g.leaf(Op::LaneId, Ty::B32);
@@ -104,17 +106,27 @@ fn layout(t: &mut Translator, s: &Syntax, address: &Operand) -> Built<Layout> {
         }
     }
 
-    let (memory_lines, line_bytes) =
-        if adjacent { (lines, length * bits / 8) } else { (length, lines * bits / 8) };
-    let share = (line_bytes * memory_lines / 32).clamp(1, line_bytes);
-    let (line, part) = (
-        g.imm(Pure::And, lane, memory_lines.min(32) as u64 - 1),
-        g.imm(Pure::Shr(Sign::Unsigned), lane, memory_lines.min(32).ilog2().into()),
-    );
+    let (memory_lines, elements) = if adjacent { (lines, length) } else { (length, lines) };
+    let traced = share_out(g, start, stride, memory_lines, elements * bits / 8);
+    Ok(Layout { piece, addresses, traced })
+}
+
+/// Divides a matrix, whose lines are `stride` bytes apart, between the lanes. Gives each one's address and size.
+fn share_out(
+    g: &mut Graph,
+    start: Address,
+    stride: Value,
+    lines: usize,
+    line_bytes: usize,
+) -> (Address, u32) {
+    let (lane, ty) = (g.leaf(Op::LaneId, Ty::B32), g[stride].ty);
+    let share = (line_bytes * lines / 32).clamp(1, line_bytes);
+    let line = g.imm(Pure::And, lane, lines.min(32) as u64 - 1);
+    let part = g.imm(Pure::Shr(Sign::Unsigned), lane, lines.min(32).ilog2().into());
     let [line, part] = [line, part].map(|index| g.resize(index, ty, Sign::Unsigned));
-    let parts = [g.op(Pure::Mul, &[line, stride]), g.imm(Pure::Mul, part, share as u64)];
-    let base = parts.into_iter().fold(start.base, |base, part| g.op(Pure::Add, &[base, part]));
-    Ok(Layout { piece, addresses, traced: (Address { base, ..start }, share as u32) })
+    let distances = [g.op(Pure::Mul, &[line, stride]), g.imm(Pure::Mul, part, share as u64)];
+    let base = distances.into_iter().fold(start.base, |base, distance| g.op(Pure::Add, &[base, distance]));
+    (Address { base, ..start }, share as u32)
 }
 
 fn load(t: &mut Translator, s: &Syntax) -> Built {
