@@ -108,7 +108,8 @@ impl Context {
     /// Lets kernels use the program's own memory. `flags` is only remembered.
     ///
     /// # Safety
-    /// The range must stay readable and writable until it is unregistered or the context is reset.
+    /// The range must stay readable and writable until it is unregistered or the context is reset. Work that names it
+    /// must not run after that: a graph, for one, is checked only when it is described.
     pub unsafe fn register(&self, address: u64, bytes: u64, flags: u32) -> Result<()> {
         self.check()?;
         // The timing model knows registered ranges by their rank, which earlier launches must not see change.

@@ -114,20 +114,15 @@ impl Stream {
     /// Copies bytes from the device, and waits.
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the copy has ended when `copy_now` returns.
-        self.copy_now(
-            unsafe { Address::any(bytes.as_mut_ptr() as u64) },
-            Address::device(address),
-            bytes.len(),
-        )
+        let to = unsafe { Address::any(bytes.as_mut_ptr() as u64) };
+        self.copy_now(to, Address::device(address), bytes.len())
     }
 
+    /// Also when this fails, the copy is not left in the queue.
     fn copy_now(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
-        self.submit_uncaptured(Work::copy(
-            &self.context,
-            to.into(),
-            from.into(),
-            Extent::row(bytes as u64),
-        )?)?;
+        self.queue().refuse_in_job()?;
+        let copy = Work::copy(&self.context, to.into(), from.into(), Extent::row(bytes as u64))?;
+        self.submit_uncaptured(copy)?;
         self.synchronize()
     }
 
@@ -298,7 +293,8 @@ impl Stream {
             Work::Words(operations) => {
                 operations.iter().try_for_each(|operation| operation.check(context))?;
                 for operation in operations {
-                    // SAFETY: it has been checked. The arena stays mapped, and unregistering waits for all jobs.
+                    // SAFETY: it has been checked. The arena stays mapped, and registered memory outlasts the work
+                    // that names it.
                     let apply = move || unsafe { operation.apply() };
                     match operation.test {
                         Some(_) => self.enqueue(Nature::When(Box::new(apply)), |_| {}),

@@ -190,7 +190,7 @@ impl WordOperation {
     /// Writes the word, or tells whether it passes the test.
     ///
     /// # Safety
-    /// It must have been checked, and its memory must still be known to the device.
+    /// It must have been checked, and its memory must still be mapped.
     pub(crate) unsafe fn apply(&self) -> bool {
         // SAFETY: the word is aligned and in an allocation. Only the reference of its width is made.
         let (wide, narrow) = unsafe {

@@ -113,7 +113,8 @@ pub(crate) struct Machine {
     pub inspector: Option<Box<Inspector>>,
 }
 
-// SAFETY: its pointers, and those in its context, are set anew before each step.
+// SAFETY: its pointers, and those in its context, are followed only during a step. `begin`, `Block::enter` and
+// `enter` set them anew on the thread that makes it.
 unsafe impl Send for Machine {}
 
 impl Machine {

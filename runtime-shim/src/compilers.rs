@@ -82,7 +82,7 @@ fn wrap_library(object: &Object, elf: &Elf, function: &str) -> Result<(), Box<dy
     for (index, _) in symbols {
         let place =
             table + index * sym64::SIZEOF_SYM as u64 + std::mem::offset_of!(sym64::Sym, st_value) as u64;
-        // SAFETY: it is the value of a symbol, which the loader adds the bias to.
+        // SAFETY: it is the aligned value of a symbol, which the loader adds the bias to.
         unsafe { overwrite(place, (WRAPPERS[slot] as usize as u64).wrapping_sub(object.bias)) }?;
     }
     Ok(())
@@ -95,17 +95,19 @@ fn rebind(object: &Object, file: &[u8]) -> Result<(), Box<dyn std::error::Error>
         elf.pltrelocs.iter().chain(elf.dynrelas.iter()).filter(|relocation| relocation.r_sym != 0)
     {
         let name = elf.dynsyms.get(relocation.r_sym).and_then(|symbol| elf.dynstrtab.get_at(symbol.st_name));
-        if !COMPILERS.iter().any(|(_, function)| name.is_some_and(|name| name.contains(function))) {
+        let is_wrapped =
+            COMPILERS.iter().any(|(_, function)| name.is_some_and(|name| name.contains(function)));
+        let place = object.bias + relocation.r_offset;
+        if !is_wrapped || !place.is_multiple_of(8) {
             continue;
         }
-        let place = object.bias + relocation.r_offset;
-        // SAFETY: the loader has written a function's address there.
-        let library = object_at(unsafe { (place as *const u64).read_unaligned() }).map(|found| found.segment);
+        // SAFETY: the loader has written an address to this aligned word.
+        let library = object_at(unsafe { (place as *const u64).read() }).map(|found| found.segment);
         let is_there = |slot: &AtomicU64| {
             library.as_ref().is_some_and(|code| code.contains(&slot.load(Ordering::Acquire)))
         };
         if let Some(slot) = ORIGINALS.iter().position(is_there) {
-            // SAFETY: the wrapper has the same signature as that function.
+            // SAFETY: the word is aligned, and the wrapper has the same signature as that function.
             unsafe { overwrite(place, WRAPPERS[slot] as usize as u64) }?;
         }
     }

@@ -84,7 +84,7 @@ impl Arena {
 
 impl Drop for Arena {
     fn drop(&mut self) {
-        // SAFETY: launches and copies borrow the device that owns the arena, so none is running.
+        // SAFETY: each launch and copy keeps its device alive, and with it the arena, so none is left.
         unsafe {
             libc::munmap(self.mapping.start as *mut c_void, (self.mapping.end - self.mapping.start) as usize)
         };

@@ -205,7 +205,7 @@ impl Memory {
     }
 
     /// # Safety
-    /// The range must stay readable and writable until it is freed here.
+    /// As for [`Context::register`](crate::Context::register).
     pub unsafe fn register(&self, address: u64, bytes: u64, flags: u32, owner: Owner) -> Result<()> {
         let end = address.checked_add(bytes).ok_or(Error::InvalidValue)?;
         require(bytes > 0 && !self.overlaps_arena(&(address..end)) && is_mapped(address..end))?;

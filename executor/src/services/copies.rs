@@ -66,7 +66,8 @@ pub(super) fn per_thread(request: Request) {
     }
     let copy = |lane: usize, spot: Spot| {
         let target = shared.base.wrapping_add(request.get::<u32>(target, lane) as usize);
-        // SAFETY: the walk vouches for the source, and the target was checked above.
+        // SAFETY: the walk vouches for the source, which is in global memory. The target, in shared memory, was
+        // checked above.
         unsafe {
             match size.min(request.get::<u32>(length, lane) as usize) {
                 16 => target.copy_from_nonoverlapping(spot.pointer, 16),

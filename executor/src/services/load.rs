@@ -132,6 +132,9 @@ fn one_by_one(request: Request, mask: u32) {
 }
 
 /// See [`Service::Resolve`].
+///
+/// # Safety
+/// Only a step function may call it, with its own context and some active lanes of one row.
 pub(super) unsafe extern "C" fn resolve(
     context: *mut Context,
     bound: &Bound,

@@ -116,7 +116,8 @@ impl Request<'_> {
         unsafe { (*self.frame.cast::<FrameHeader>()).mask }
     }
 
-    /// The machine. The reference must be gone before the context is used in any other way.
+    /// The machine. Only the latest such reference may be used, and its `context()` only while there is no other
+    /// reference into the context.
     fn machine<'step>(self) -> &'step mut Machine {
         // SAFETY: the machine that entered this warp waits for its step to return.
         unsafe { &mut *(*self.context).owner.cast() }

@@ -41,7 +41,7 @@ impl Reader for Memory<'_> {
     fn read(&mut self, address: u64, size: u64) -> Result<&[u8], FaultKind> {
         let pointer = self.pointer(address, size)?;
         self.texels.iter_mut().for_each(|texels| texels.push(address));
-        // SAFETY: the bytes exist.
+        // SAFETY: the bytes exist. Only a kernel with a race writes to a texel while it is being fetched.
         Ok(unsafe { std::slice::from_raw_parts(pointer, size as usize) })
     }
 }

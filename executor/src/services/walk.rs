@@ -108,7 +108,8 @@ impl Request<'_> {
         };
         match narrow {
             Some(window) => Some(window),
-            None if address.wrapping_sub(known.start) < known.count => {
+            // The address of another block's shared memory can equal that of registered memory low in the host's.
+            None if space != Space::Shared && address.wrapping_sub(known.start) < known.count => {
                 Some(Window::global(known.start..known.start + known.count + MAX_SPAN - 1))
             }
             None => self.machine().window(space, address, slot),

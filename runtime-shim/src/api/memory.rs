@@ -135,7 +135,8 @@ export!(
         }
         require(flags & !HOST_REGISTER_FLAGS == 0)?;
         call.context()?.check_captures()?;
-        // SAFETY: CUDA obliges the program to keep registered memory until it unregisters it.
+        // SAFETY: CUDA obliges the program to keep registered memory until it unregisters it, and to leave no work
+        // that uses it.
         Ok(unsafe { call.context()?.register(address, bytes, flags) }?)
     }
 
