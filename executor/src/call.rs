@@ -17,6 +17,8 @@ use crate::{FaultKind, Thread};
 
 /// The least stack that a call takes, so that endless recursion overflows it.
 const RETURN_ADDRESS: u32 = 16;
+/// The most host memory for the registers of the calls that a split is in. Hardware would save those on the stack.
+const MAX_CALL_FRAME_BYTES: usize = 128 << 20;
 
 /// Starts the call at which a split has paused. A fault comes with the lane to blame.
 pub(crate) fn start(
@@ -50,6 +52,9 @@ pub(crate) fn start(
         match found.ok_or(blame(FaultKind::InvalidCall(target)))? {
             (id, Callee::System) => system_call(machine, running, local, id, call, caller.stack, mask)?,
             (id, Callee::Unsupported(problem)) => machine.fault = Some(running.unsupported(id, problem)),
+            (_, Callee::Native(_)) if split.call_frame_bytes() > MAX_CALL_FRAME_BYTES => {
+                return Err(blame(FaultKind::StackOverflow));
+            }
             (_, Callee::Native(callee)) => {
                 let stack = top.saturating_add(RETURN_ADDRESS).checked_next_multiple_of(callee.locals.align);
                 let stack = stack.unwrap_or(u32::MAX);

@@ -113,6 +113,11 @@ impl Split {
         self.callers.push(mask);
     }
 
+    /// The size of the frames between the kernel's and the top one.
+    pub fn call_frame_bytes(&self) -> usize {
+        self.stack.get(1).map_or(0, |first| self.top().frame - first.frame)
+    }
+
     /// Makes its only function go on from a frame that has paused elsewhere.
     pub fn adopt(&mut self, frame: &[u32], entry: u32) {
         let words = self.stack[0].function().frame_bytes / 4;

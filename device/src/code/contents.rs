@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use warpstep_frontend::fatbin::{self, Cubin, Embedded, Entry, Fatbin, Kind};
+use warpstep_frontend::limits::MAX_TEXT_BYTES;
 use warpstep_frontend::{LinkError, Module, link, parse};
 
 use super::loader::Loader;
@@ -80,9 +81,9 @@ impl Reader<'_> {
         } else if image.starts_with(ELF_MAGIC) {
             self.read_cubin(&self.intact(Cubin::parse(image))?)
         } else {
-            let text = as_text(image);
+            let text = self.decode(image)?;
             let objects = text.strip_prefix(OBJECT_MARK);
-            let part = |text: &str| Ok(Part { module: self.read_text(text.as_bytes())?, text: text.into() });
+            let part = |text: &str| Ok(Part { module: self.read_text(text)?, text: text.into() });
             let parts = objects.unwrap_or(&text).split(OBJECT_MARK).map(part).collect::<Result<_>>()?;
             Contents::of(parts, objects.is_some())
                 .map_err(|error| Error::InvalidPtx(format!("cannot link: {error}")))
@@ -99,8 +100,8 @@ impl Reader<'_> {
                 archive_members(members).filter(|member| !is_native && member.starts_with(ELF_MAGIC));
             return Ok(objects.map(|object| self.texts(object)).collect::<Result<Vec<_>>>()?.concat());
         } else if !image.starts_with(ELF_MAGIC) {
-            let text = as_text(image);
-            return self.read(text.as_bytes(), &[]).map(|_| vec![text]);
+            self.read(image, &[])?;
+            return Ok(vec![self.decode(image)?.into()]);
         } else if let Ok(cubin) = Cubin::parse(image) {
             self.read_cubin(&cubin)?.ptx.map_err(|reason| Error::NoPtx(format!("{} {reason}", self.name)))?;
             return cubin.all_ptx().map(|text| self.intact(text)).collect();
@@ -114,13 +115,25 @@ impl Reader<'_> {
         modules.iter().map(text).collect()
     }
 
-    pub fn read_text(&self, bytes: &[u8]) -> Result<Module> {
-        let (name, text) = (self.name, String::from_utf8_lossy(bytes));
+    /// The text of a PTX image. A program may count the NUL that ends it among its bytes.
+    pub fn decode<'b>(&self, image: &'b [u8]) -> Result<Cow<'b, str>> {
+        // The parser would refuse it too, but only after it had been searched and copied.
+        if image.len() > MAX_TEXT_BYTES {
+            let message =
+                format!("{}: the text is longer than the limit of {MAX_TEXT_BYTES} bytes", self.name);
+            return Err(Error::InvalidPtx(message));
+        }
+        let length = image.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+        Ok(String::from_utf8_lossy(&image[..length]))
+    }
+
+    pub fn read_text(&self, text: &str) -> Result<Module> {
+        let name = self.name;
         if !text.contains(".version") {
             let message = format!("{name} is not PTX: it has no .version line in ASCII or UTF-8");
             return Err(Error::InvalidImage(message));
         }
-        let module = parse(name, &text).map_err(|diagnostic| Error::InvalidPtx(diagnostic.to_string()))?;
+        let module = parse(name, text).map_err(|diagnostic| Error::InvalidPtx(diagnostic.to_string()))?;
         if let (major, minor) = module.version
             && major > NEWEST_PTX
         {
@@ -220,11 +233,6 @@ fn archive_members(mut rest: &[u8]) -> impl Iterator<Item = &[u8]> {
         rest = after.get(size.next_multiple_of(2)..).unwrap_or_default();
         Some(after.get(..size).unwrap_or(after))
     })
-}
-
-/// A program may count the NUL that ends a text among its bytes.
-fn as_text(image: &[u8]) -> String {
-    String::from_utf8_lossy(image).trim_end_matches('\0').into()
 }
 
 /// Machine code is never run, so a cubin that cannot be read is as good as none.

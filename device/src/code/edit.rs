@@ -27,8 +27,9 @@ impl Edit {
         let label = format!("{KERNEL_FILE}={name}");
         let refuse = |error: &dyn std::fmt::Display| Error::Settings(format!("{label}: {error}"));
         let bytes = crate::read_file(path).map_err(|error| refuse(&error))?;
+        let reader = Reader { name: &name, binary: None, loader };
         let module =
-            Reader { name: &name, binary: None, loader }.read_text(&bytes).map_err(|error| refuse(&error))?;
+            reader.decode(&bytes).and_then(|text| reader.read_text(&text)).map_err(|error| refuse(&error))?;
         let kernels: BTreeSet<_> = kernels(&module).map(|(_, kernel)| kernel.name.clone()).collect();
         if kernels.is_empty() {
             return Err(refuse(&"the file has no kernel"));

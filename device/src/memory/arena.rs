@@ -24,23 +24,26 @@ pub(super) struct Arena {
 }
 
 impl Arena {
-    /// Reserves as much as the process's limits allow.
+    /// Reserves less under a limit on the process's memory, of which it leaves some to the rest of the process.
     pub fn reserve() -> io::Result<Self> {
-        let mut bytes = PREFERRED_BYTES;
-        loop {
-            // SAFETY: without MAP_FIXED, a new anonymous mapping replaces nothing.
-            let start =
-                unsafe { libc::mmap(HINT as *mut c_void, bytes as usize, PROTECTION, PRIVATE, -1, 0) };
-            if start != libc::MAP_FAILED {
-                let arena = Self { mapping: start as u64..start as u64 + bytes };
-                arena.advise(arena.mapping.clone(), libc::MADV_DONTDUMP);
-                return Ok(arena);
+        Self::map(PREFERRED_BYTES).or_else(|_| {
+            let mut fitting = PREFERRED_BYTES / 2;
+            while fitting > MINIMUM_BYTES && Self::map(fitting).is_err() {
+                fitting /= 2;
             }
-            if bytes == MINIMUM_BYTES {
-                return Err(io::Error::last_os_error());
-            }
-            bytes /= 2;
+            Self::map(fitting / 4 * 3)
+        })
+    }
+
+    fn map(bytes: u64) -> io::Result<Self> {
+        // SAFETY: without MAP_FIXED, a new anonymous mapping replaces nothing.
+        let start = unsafe { libc::mmap(HINT as *mut c_void, bytes as usize, PROTECTION, PRIVATE, -1, 0) };
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
         }
+        let arena = Self { mapping: start as u64..start as u64 + bytes };
+        arena.advise(arena.mapping.clone(), libc::MADV_DONTDUMP);
+        Ok(arena)
     }
 
     /// The whole pages in it.
