@@ -134,6 +134,7 @@ impl Graph {
 
     /// Adds a node that depends on these, and gives its number.
     pub fn add(&self, work: Work, after: &[usize]) -> Result<usize> {
+        require(!self.is_within(&work))?;
         let mut state = self.state.lock();
         require(BTreeSet::from_iter(after).len() == after.len())?;
         after.iter().try_for_each(|&earlier| state.node(earlier).map(drop))?;
@@ -171,6 +172,7 @@ impl Graph {
     /// Gives a node other work of the same kind. A launch stays cooperative, and keeps its cluster, unless `work` says
     /// otherwise with `is_whole`.
     pub fn set_work(&self, node: usize, work: Work, is_whole: bool) -> Result<()> {
+        require(!self.is_within(&work))?;
         let work = match (self.work(node)?, work) {
             (old, new) if old.kind() != new.kind() => return Err(Error::InvalidValue),
             (Work::Launch(old), Work::Launch(new)) if !is_whole => {
@@ -253,6 +255,18 @@ impl Graph {
     /// The graphs that its nodes hold.
     fn inner(&self) -> Vec<Arc<Graph>> {
         self.state.lock().numbered().flat_map(|(_, node)| node.work.graphs()).cloned().collect()
+    }
+
+    /// Whether it would hold itself if it had a node with this work.
+    fn is_within(&self, work: &Work) -> bool {
+        let mut left = work.graphs().to_vec();
+        while let Some(graph) = left.pop() {
+            if graph.id == self.id {
+                return true;
+            }
+            left.extend(graph.inner());
+        }
+        false
     }
 
     /// Whether each of `earlier` is among `last` or their ancestors.

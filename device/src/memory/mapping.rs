@@ -158,7 +158,7 @@ impl Device {
         let starts = state.mappings.tiling(address, bytes)?;
         state.pages.arena().replace(address..address + bytes, None).map_err(|_| Error::OutOfMemory)?;
         for start in starts {
-            state.allocations.remove(&start);
+            state.forget(start);
             dropped_unlocked.push(state.mappings.mapped.remove(&start));
         }
         state.forget_maps();

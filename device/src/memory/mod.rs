@@ -312,13 +312,19 @@ impl State {
         }
     }
 
-    fn remove(&mut self, Allocation { address, bytes, kind, device, .. }: Allocation) {
+    /// Undoes [`State::insert`].
+    fn forget(&mut self, address: u64) {
         self.allocations.remove(&address);
         self.checked.iter().for_each(|(checker, _)| checker.freed(address));
-        self.advices.forget(address..address + bytes);
         if self.listed.remove(&address).is_some() {
             self.forget_maps();
         }
+    }
+
+    /// Forgets an allocation, and gives back its pages.
+    fn remove(&mut self, Allocation { address, bytes, kind, device, .. }: Allocation) {
+        self.forget(address);
+        self.advices.forget(address..address + bytes);
         if kind != Kind::Registered
             && let Some(footprint) = Pages::footprint(bytes)
         {
