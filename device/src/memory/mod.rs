@@ -1,11 +1,13 @@
 //! Device memory: which allocations exist, and what kernels may touch.
 
 mod advice;
+mod allocation;
 mod arena;
 mod free_list;
 mod mapping;
 mod pages;
 mod quarantine;
+mod rows;
 mod transfer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,6 +23,8 @@ use crate::error::require;
 use crate::{Error, Result};
 pub use advice::Advice;
 use advice::Advices;
+pub(crate) use allocation::Owner;
+pub use allocation::{Allocation, Kind};
 use arena::Arena;
 pub use arena::is_mapped;
 pub(crate) use free_list::FreeList;
@@ -29,99 +33,8 @@ pub use mapping::{GRANULARITY, Physical};
 pub(crate) use pages::ALIGNMENT;
 use pages::{Holder, Pages};
 use quarantine::Quarantine;
-pub use transfer::{Address, Extent, Pattern, Rows, Transfer};
-
-/// What an allocation is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    /// An ordinary device buffer.
-    Device,
-    /// Memory that the host and kernels both use.
-    Managed,
-    /// Host memory that the device allocated.
-    Pinned,
-    /// Host memory that the program allocated and then registered.
-    Registered,
-    /// A CUDA array, or a texture or surface object.
-    Array,
-    /// A module's global variable, or the heap of `malloc` in kernels.
-    Global,
-    /// A module's constant variable.
-    Constant,
-    /// A module's managed variable.
-    ManagedVariable,
-    /// [`Physical`] memory at addresses that the program reserved.
-    Mapped,
-}
-
-impl Kind {
-    /// Whether the program may use it directly. Such memory does not count against the GPU's capacity.
-    pub fn is_host_accessible(self) -> bool {
-        self.is_managed() || self.is_host()
-    }
-
-    /// Whether it is a managed buffer or variable.
-    pub fn is_managed(self) -> bool {
-        matches!(self, Kind::Managed | Kind::ManagedVariable)
-    }
-
-    /// Whether it lives on the host: pinned or registered.
-    pub fn is_host(self) -> bool {
-        matches!(self, Kind::Pinned | Kind::Registered)
-    }
-
-    fn holder(self, device: u32) -> Holder {
-        if self.is_host_accessible() { Holder::Host } else { Holder::Device(device) }
-    }
-}
-
-/// As in [`Allocation`].
-#[derive(Clone, Copy)]
-pub(crate) struct Owner {
-    pub context: u64,
-    pub device: u32,
-    pub pool: usize,
-}
-
-/// Some memory that the device knows.
-#[derive(Clone, Copy, Debug)]
-pub struct Allocation {
-    /// Its first address.
-    pub address: u64,
-    /// The size that was asked for.
-    pub bytes: u64,
-    /// What it is for.
-    pub kind: Kind,
-    /// The flags that it was made with.
-    pub flags: u32,
-    /// The id of the context that owns it.
-    pub context: u64,
-    /// The ordinal of the device that it is on, or that made it.
-    pub device: u32,
-    /// The label of the [`Pool`](crate::Pool) that it comes from, or 0.
-    pub pool: usize,
-    /// A number that no other allocation has had.
-    pub id: u64,
-}
-
-impl Allocation {
-    /// What findings call it.
-    pub(crate) fn name(&self) -> String {
-        let kind = match self.kind {
-            Kind::Device | Kind::Mapped => "device allocation",
-            Kind::Managed => "managed allocation",
-            Kind::Pinned | Kind::Registered => "host allocation",
-            Kind::Array => "array",
-            Kind::Global | Kind::ManagedVariable => "global variable",
-            Kind::Constant => "constant variable",
-        };
-        format!("{kind} {}", self.id)
-    }
-
-    fn range(&self) -> Range<u64> {
-        self.address..self.address + self.bytes
-    }
-}
+pub use rows::{Address, Extent, Rows};
+pub use transfer::{Pattern, Transfer};
 
 /// The one address space of all devices.
 pub(crate) struct Memory {
@@ -237,15 +150,9 @@ impl Memory {
 
     /// Frees everything that a context owns.
     pub fn free_all(&self, context: u64) {
-        let owned: Vec<_> = self
-            .state
-            .lock()
-            .allocations
-            .values()
-            .filter(|owned| owned.context == context)
-            .copied()
-            .collect();
-        owned.into_iter().for_each(|allocation| _ = self.free_if_present(allocation));
+        for allocation in self.allocations().into_iter().filter(|allocation| allocation.context == context) {
+            self.free_if_present(allocation);
+        }
     }
 
     pub fn allocations(&self) -> Vec<Allocation> {

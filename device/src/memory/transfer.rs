@@ -6,121 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::arena::PAGE;
-use super::{Kind, Memory, is_mapped};
+use super::{Address, Extent, Kind, Memory, Rows};
 use crate::error::require;
-use crate::{Device, Error, Result};
+use crate::{Device, Result};
 
 /// Threads take multiples of this: a huge page, so that no two threads fault in the same one.
 const PIECE: u64 = PAGE;
 /// The most bytes of the program's own memory that are set aside so that a copy need not hold up its caller.
 const LARGEST_STAGED: u64 = 1 << 20;
-
-/// One end of a transfer.
-#[derive(Clone, Copy, Debug)]
-pub struct Address {
-    value: u64,
-    may_be_host: bool,
-}
-
-impl Address {
-    /// An address that is refused unless it is in an allocation.
-    pub fn device(value: u64) -> Self {
-        Self { value, may_be_host: false }
-    }
-
-    /// An address in an allocation, or else in the program's own memory.
-    ///
-    /// # Safety
-    /// In the second case it must be null, or valid for every transfer that uses it until that has run.
-    pub unsafe fn any(value: u64) -> Self {
-        Self { value, may_be_host: true }
-    }
-
-    /// The number.
-    pub fn value(self) -> u64 {
-        self.value
-    }
-}
-
-/// Where the rows of a box lie.
-#[derive(Clone, Copy, Debug)]
-pub struct Rows {
-    /// The first row.
-    pub start: Address,
-    /// Bytes from one row to the next.
-    pub pitch: u64,
-    /// Rows from one slice to the next.
-    pub slice_height: u64,
-}
-
-impl From<Address> for Rows {
-    /// A single row.
-    fn from(start: Address) -> Self {
-        Self { start, pitch: u64::MAX, slice_height: 1 }
-    }
-}
-
-/// The size of a box.
-#[derive(Clone, Copy, Debug)]
-#[repr(C)]
-pub struct Extent {
-    /// Bytes in a row.
-    pub width: u64,
-    /// Rows in a slice.
-    pub height: u64,
-    /// Slices.
-    pub depth: u64,
-}
-
-impl Extent {
-    /// A single row.
-    pub fn row(width: u64) -> Self {
-        Self { width, height: 1, depth: 1 }
-    }
-
-    fn is_empty(self) -> bool {
-        self.width == 0 || self.height == 0 || self.depth == 0
-    }
-}
-
-impl Rows {
-    /// The rows that start `x` bytes, `y` rows and `z` slices further on.
-    pub fn offset(mut self, position: [u64; 3]) -> Result<Self> {
-        self.start.value = self.address(position).ok_or(Error::InvalidValue)?;
-        Ok(self)
-    }
-
-    fn address(&self, [x, y, z]: [u64; 3]) -> Option<u64> {
-        let row = z.checked_mul(self.slice_height)?.checked_add(y)?;
-        row.checked_mul(self.pitch)?.checked_add(x)?.checked_add(self.start.value)
-    }
-
-    /// Checks that a box lies in one allocation or in host memory. Returns the addresses that it spans, and the
-    /// allocation's kind.
-    fn check(&self, memory: &Memory, extent: Extent) -> Result<(Range<u64>, Option<Kind>)> {
-        if extent.is_empty() {
-            return Ok((0..0, Some(Kind::Device)));
-        }
-        if extent.width > self.pitch {
-            return Err(Error::InvalidPitch);
-        }
-        require(extent.depth == 1 || extent.height <= self.slice_height)?;
-        let end = self.address([extent.width, extent.height - 1, extent.depth - 1]);
-        let span = self.start.value..end.ok_or(Error::InvalidValue)?;
-        let mut found = memory.find(span.start);
-        // Mappings that touch count as one allocation.
-        while let Some(last) = found.filter(|last| last.kind == Kind::Mapped && last.range().end < span.end) {
-            found = memory.find(last.range().end).filter(|next| next.kind == Kind::Mapped);
-        }
-        let kind = found.filter(|found| span.end <= found.range().end).map(|found| found.kind);
-        let is_host = || self.start.may_be_host && !memory.overlaps_arena(&span) && is_mapped(span.clone());
-        require(kind.is_some() || is_host()).inspect_err(|_| {
-            let problem = format!("a copy or fill of {} bytes is out of bounds", span.end - span.start);
-            memory.watcher.report_call(&problem, span.start)
-        })?;
-        Ok((span, kind))
-    }
-}
 
 /// The value that a fill repeats.
 #[derive(Clone, Copy, Debug)]
@@ -183,7 +76,7 @@ impl Transfer {
         let kinds = [to.check(memory, extent)?.1, Some(Kind::Device)];
         let pitch = if extent.height > 1 || extent.depth > 1 { to.pitch } else { 0 };
         require(
-            [to.start.value, extent.width, pitch].iter().all(|size| size.is_multiple_of(pattern.bytes())),
+            [to.start.value(), extent.width, pitch].iter().all(|size| size.is_multiple_of(pattern.bytes())),
         )?;
         Ok(Self { to, from: Source::Pattern(pattern), extent, overlaps: false, kinds, _staging: None })
     }
@@ -233,7 +126,7 @@ impl Transfer {
         let Extent { width, height, depth } = self.extent;
         let corner = [width, height.saturating_sub(1), depth.saturating_sub(1)];
         let span =
-            |rows: Rows| Some(rows.start.value..rows.address(corner).filter(|_| !self.extent.is_empty())?);
+            |rows: Rows| Some(rows.start.value()..rows.address(corner).filter(|_| !self.extent.is_empty())?);
         let from = if let Source::Rows(from) = self.from { span(from) } else { None };
         (self.bytes(), from.into_iter().chain(span(self.to)).collect())
     }
