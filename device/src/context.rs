@@ -71,7 +71,7 @@ impl Context {
         &self.device
     }
 
-    /// Allocates [`Kind::Device`], [`Kind::Managed`] or [`Kind::Pinned`] memory. `flags` is only remembered.
+    /// Allocates memory of any kind but [`Kind::Registered`] and [`Kind::Mapped`]. `flags` is only remembered.
     pub fn allocate(&self, bytes: u64, kind: Kind, flags: u32) -> Result<u64> {
         self.check()?;
         self.device.allocate(bytes, kind, flags, self.as_owner())

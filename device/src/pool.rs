@@ -22,6 +22,7 @@ pub struct Pool {
     limit: u64,
     /// As in [`Pools`].
     waits: Arc<AtomicU64>,
+    /// With the value of `waits` for which it is up to date.
     account: Mutex<(Usage, u64)>,
 }
 

@@ -166,7 +166,10 @@ impl State {
 
     /// Takes the steps that follow the first job, as far as they are of one batch and one device.
     fn take_batch(&mut self, batch: Ticket, device: u32) -> Vec<(Ticket, Lane, Step)> {
-        let belongs = |action: &mut Action| matches!(action, Action::Step(own, step) if *own == batch && step.context.device().ordinal() == device);
+        let belongs = |action: &mut Action| match action {
+            Action::Step(own, step) => *own == batch && step.context.device().ordinal() == device,
+            Action::Alone(_) => false,
+        };
         let take = |job: &mut Job| match job.action.take_if(belongs)? {
             Action::Step(_, step) => Some((job.ticket, job.lane, *step)),
             Action::Alone(_) => None,
@@ -175,12 +178,15 @@ impl State {
     }
 
     fn next(&self) -> Next {
-        if let Some(latest) =
-            self.running.iter().map(|running| running.yields_at).reduce(|a, b| Some(a?.max(b?)))
-            && latest.is_none_or(|time| time > Instant::now())
-        {
-            return Next::Busy(latest);
+        // Another job can start only once every running one has yielded.
+        if self.running.iter().any(|running| running.yields_at.is_none()) {
+            return Next::Busy(None);
         }
+        let last_to_yield = self.running.iter().filter_map(|running| running.yields_at).max();
+        if last_to_yield.is_some_and(|time| time > Instant::now()) {
+            return Next::Busy(last_to_yield);
+        }
+        // `held` has the lanes of the jobs that cannot start, which hold back those that follow them.
         let (mut held, mut polls) = (Vec::new(), false);
         for (index, job) in self.jobs.iter().enumerate() {
             let is_first = job.action.is_some() && !held.iter().any(|&lane| job.lane.follows(lane));
@@ -255,6 +261,7 @@ impl Queue {
             self.run(&mut state, 0);
         }
         self.hand_over(&mut state);
+        // Jobs that are held may wait for later ones, so a long queue slows its submitter and never stops it.
         if state.jobs.len() % DEPTH == DEPTH - 1 {
             drop(state);
             self.catch_up(false);
@@ -312,7 +319,7 @@ impl Queue {
         self.catch_up(true);
     }
 
-    /// The same, but a batch that is being gathered may be left to that.
+    /// The same. Unless it `closes_batch`, it does not wait for a batch that is still being gathered.
     fn catch_up(self: &Arc<Self>, closes_batch: bool) {
         let mut state = self.state.lock();
         if closes_batch {

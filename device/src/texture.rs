@@ -71,6 +71,10 @@ impl Resource {
     }
 }
 
+fn check_format(format: TexelFormat) -> Result<()> {
+    if format.is_valid() { Ok(()) } else { Err(Error::InvalidChannels) }
+}
+
 impl Context {
     /// Makes an array. The levels are limited to as many as its size allows.
     pub fn create_array(
@@ -81,7 +85,7 @@ impl Context {
         levels: u32,
     ) -> Result<Array> {
         let Extent { width, height, depth } = extent;
-        format.is_valid().then_some(()).ok_or(Error::InvalidChannels)?;
+        check_format(format)?;
         require(flags & !KNOWN_FLAGS == 0 && width > 0 && width.max(height).max(depth) <= LONGEST_AXIS)?;
         require(match (flags & CUBE != 0, flags & LAYERED != 0) {
             (true, layered) => width == height && depth > 0 && depth % 6 == 0 && (layered || depth == 6),
@@ -103,32 +107,14 @@ impl Context {
 
     /// Makes a texture object, or with the default sampler a surface object, and gives its handle.
     pub fn create_texture(&self, resource: Resource, sampler: Sampler) -> Result<u64> {
-        let linear =
-            |address: u64, format: TexelFormat, [width, height, pitch]: [u64; 3]| -> Result<Texels> {
-                format.is_valid().then_some(()).ok_or(Error::InvalidChannels)?;
-                require(address.is_multiple_of(ALIGNMENT) && self.device().allocation_at(address).is_some())?;
-                require(
-                    (1..=LONGEST_BUFFER).contains(&width)
-                        && height <= LONGEST_AXIS
-                        && width * format.bytes() <= pitch,
-                )?;
-                Ok(Texels {
-                    address,
-                    pitch,
-                    size: [width as u32, height as u32, 0],
-                    layers: 0,
-                    levels: 1,
-                    format,
-                })
-            };
         let texels = match resource {
             Resource::Array(array) => array.texels,
             Resource::Buffer(address, format, bytes) => {
-                linear(address, format, [bytes / format.bytes().max(1), 0, bytes])?
+                self.linear_texels(address, format, [bytes / format.bytes().max(1), 0, bytes])?
             }
             Resource::Pitched(address, format, size @ [_, height, pitch]) => {
                 require(height > 0 && pitch.is_multiple_of(PITCH_ALIGNMENT))?;
-                linear(address, format, size)?
+                self.linear_texels(address, format, size)?
             }
         };
         let (format, is_buffer) = (texels.format, matches!(resource, Resource::Buffer(..)));
@@ -144,6 +130,20 @@ impl Context {
         let handle = self.allocate(size_of::<Texture>() as u64, Kind::Array, 0)?;
         self.device().write(handle, Texture::new(texels, sampler, is_buffer).as_bytes())?;
         Ok(handle)
+    }
+
+    /// Texels in ordinary memory. A buffer has the height 0.
+    fn linear_texels(
+        &self,
+        address: u64,
+        format: TexelFormat,
+        [width, height, pitch]: [u64; 3],
+    ) -> Result<Texels> {
+        check_format(format)?;
+        require(address.is_multiple_of(ALIGNMENT) && self.device().allocation_at(address).is_some())?;
+        require((1..=LONGEST_BUFFER).contains(&width) && height <= LONGEST_AXIS)?;
+        require(width * format.bytes() <= pitch)?;
+        Ok(Texels { address, pitch, size: [width as u32, height as u32, 0], layers: 0, levels: 1, format })
     }
 
     /// Destroys the texture or surface object that [`Self::create_texture`] gave.

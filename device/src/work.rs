@@ -206,15 +206,16 @@ impl WordOperation {
             }
             return true;
         };
-        let [word, value] = match self.is_wide {
-            true => [wide().load(Ordering::SeqCst), self.value],
-            false => [narrow().load(Ordering::SeqCst).into(), self.value].map(|bits| bits << 32),
+        // A narrow word moves to the top, where it has the same sign and wraps in the same way.
+        let [word, value, all_ones] = match self.is_wide {
+            true => [wide().load(Ordering::SeqCst), self.value, u64::MAX],
+            false => [narrow().load(Ordering::SeqCst).into(), self.value, u64::MAX].map(|bits| bits << 32),
         };
         match test {
             WordTest::AtLeast => word.wrapping_sub(value).cast_signed() >= 0,
             WordTest::Equal => word == value,
             WordTest::And => word & value != 0,
-            WordTest::Nor => !(word | value) >> if self.is_wide { 0 } else { 32 } != 0,
+            WordTest::Nor => word | value != all_ones,
         }
     }
 }

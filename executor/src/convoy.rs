@@ -1,5 +1,6 @@
 //! The usual life of a block, with none of the bookkeeping for the unusual: each warp stays whole, calls nothing, has
-//! no local memory, and waits only for all the others. Most warps run for tens of nanoseconds between pauses, so that bookkeeping counts.
+//! no local memory, and waits only for all the others. Most warps run for tens of nanoseconds between pauses, so that
+//! bookkeeping counts.
 
 use warpstep_lowering::abi::{Context, FrameHeader, WARP_SIZE};
 use warpstep_lowering::inlined;

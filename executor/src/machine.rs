@@ -40,10 +40,10 @@ pub(crate) struct LocalMemory {
 impl LocalMemory {
     pub fn reserve(&mut self, top: u32) -> Result<(), FaultKind> {
         if top > self.limit {
-            self.limit = Some(top)
-                .filter(|&top| top <= LOCAL_BYTES)
-                .ok_or(FaultKind::StackOverflow)?
-                .next_multiple_of(16);
+            if top > LOCAL_BYTES {
+                return Err(FaultKind::StackOverflow);
+            }
+            self.limit = top.next_multiple_of(16);
             self.buffer.reserve(self.limit as usize * WARP_SIZE);
         }
         Ok(())
@@ -255,6 +255,7 @@ impl Machine {
         // SAFETY: this is a reference to the context.
         unsafe { Window::narrow(self.context(), space, address) }.or_else(|| {
             if space == Space::Shared || space == Space::Generic && address & !0xffff_ffff == SHARED_WINDOW {
+                // It is in the cluster: the top bits of such an address hold its block's rank plus one.
                 let (rank, length) = ((address as u32 >> RANK_SHIFT) - 1, self.context().shared.limit);
                 let host = self
                     .cluster

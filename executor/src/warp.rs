@@ -287,7 +287,8 @@ impl Warp {
                     self.splits.extend(rest);
                 }
             }
-            self.merge(|state| matches!(state, State::Met(own) if own[0].0 == results[0].0 && own[1].0 == results[1].0));
+            let are_alike = |own: &[Lanes<u32>; 2]| own[0].0 == results[0].0 && own[1].0 == results[1].0;
+            self.merge(|state| matches!(state, State::Met(own) if are_alike(own)));
             return self.meet(false);
         }
     }

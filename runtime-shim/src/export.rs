@@ -10,11 +10,11 @@ macro_rules! export {
         $(#[doc = $doc:literal])*
         $(#[names $names:tt])?
         $(#[by_toolkit $versioned:tt])?
-        $visibility:vis fn $function:ident $parameters:tt -> $result:ty $body:block
+        fn $function:ident $parameters:tt -> $result:ty $body:block
     )+) => {$(
         $(#[doc = $doc])*
         #[allow(clippy::too_many_arguments, reason = "CUDA decides the signature")]
-        $visibility fn $function $parameters -> $result $body
+        fn $function $parameters -> $result $body
 
         export!(@names [$($names)?] [] $function $parameters $result);
         export!(@names [$($versioned)?] [(11, 12, 13)] $function $parameters $result);

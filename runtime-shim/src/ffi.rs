@@ -16,11 +16,6 @@ use crate::error::{Code, Result, require};
 pub struct Out<T>(*mut T);
 
 impl<T> Out<T> {
-    /// For a value that is read and then written.
-    pub fn as_input(&self) -> In<T> {
-        In(self.0)
-    }
-
     pub fn is_null(&self) -> bool {
         self.0.is_null()
     }
@@ -43,7 +38,7 @@ impl<T> Out<T> {
     where
         T: Copy,
     {
-        In(self.0.cast_const()).get()
+        self.read_as().get()
     }
 
     /// The place this many bytes further on, in a structure or an array whose form follows from the other

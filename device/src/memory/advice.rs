@@ -1,6 +1,6 @@
 //! What the program has said about managed memory. There is only one memory, so it can only be read back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use crate::{Device, Error, Result};
@@ -18,7 +18,7 @@ pub struct Advice {
     /// Where it was last prefetched to.
     pub prefetched: Option<i32>,
     /// The places that access it.
-    pub accessed_by: std::collections::BTreeSet<i32>,
+    pub accessed_by: BTreeSet<i32>,
 }
 
 /// Each entry holds from its address up to the next one's.

@@ -15,7 +15,7 @@ use crate::{Context, Function, Limit, Shape};
 const TAIL_STREAM: u64 = 3;
 /// The first handle of a created stream or event, which lies above CUDA's named streams.
 const FIRST_HANDLE: u64 = 0x100;
-/// How many requests one grid can queue, whatever the program's limit. Hardware starts children early, so it
+/// How many requests one grid can queue even if the program's limit is lower. Hardware starts children early, so it
 /// gets by with a smaller one.
 const MIN_QUEUE: u64 = 1 << 22;
 /// Parameter buffers are aligned to this.

@@ -105,6 +105,8 @@ impl Route {
             || {
                 for own in 0..WARP_SIZE {
                     let (lane, other, control) = (own as i32, lanes[own] as i32 & 31, controls[own] as i32);
+                    // As in the manual's `shfl`: the control has a segment's mask in its second byte, and a bound
+                    // within the segment in its first. The four modes are selected without a branch, to be vectorised.
                     let segment = control >> 8 & 31;
                     let limit = lane & segment | control & 31 & !segment;
                     let source =
@@ -183,6 +185,7 @@ impl Meeting {
             return results;
         }
         let alike = if let Collective::Match = self.kind { alike(values, upper) } else { [0; WARP_SIZE] };
+        // Neighbours are mostly of one group, whose vote or reduction is then worked out once.
         let mut previous = None;
         for lane in lanes(met) {
             let group = self.members[lane] & met;

@@ -144,10 +144,9 @@ fn follows<const WIDE: bool>(
         words.iter().for_each(|group| compare(group, [u32::MAX; 4]));
     } else {
         for group in words {
-            compare(
-                group,
-                GROUP_MASKS[if WIDE { (active & 1) * 3 + (active & 2) * 6 } else { active & 15 } as usize],
-            );
+            // A wide lane's bit stands for two words: lanes `0b01` become words `0b0011`, and `0b10` become `0b1100`.
+            let active_words = if WIDE { (active & 1) * 3 + (active & 2) * 6 } else { active & 15 };
+            compare(group, GROUP_MASKS[active_words as usize]);
             active >>= if WIDE { 2 } else { 4 };
         }
     }

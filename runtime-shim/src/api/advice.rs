@@ -8,6 +8,24 @@ use super::prelude::*;
 /// `cudaInvalidDeviceId`
 pub const NO_DEVICE: i32 = -2;
 
+// `cudaMemoryAdvise`
+const SET_READ_MOSTLY: u32 = 1;
+const UNSET_READ_MOSTLY: u32 = 2;
+const SET_PREFERRED: u32 = 3;
+const UNSET_PREFERRED: u32 = 4;
+const SET_ACCESSED_BY: u32 = 5;
+const UNSET_ACCESSED_BY: u32 = 6;
+
+// `cudaMemRangeAttribute`
+const READ_MOSTLY: u32 = 1;
+const PREFERRED: u32 = 2;
+const ACCESSED_BY: u32 = 3;
+const PREFETCHED: u32 = 4;
+const PREFERRED_TYPE: u32 = 5;
+const PREFERRED_ID: u32 = 6;
+const PREFETCHED_TYPE: u32 = 7;
+const PREFETCHED_ID: u32 = 8;
+
 impl Call {
     fn advise(self, address: u64, bytes: u64, change: impl Fn(&mut Advice)) -> Result<Advice> {
         Ok(self.device()?.advise(address, bytes, change)?)
@@ -45,12 +63,14 @@ export!(
     #[names(cudaMemAdvise_v2, cuMemAdvise, cuMemAdvise_v2)]
     #[by_toolkit(cudaMemAdvise)]
     fn advise(call: Call, address: u64, bytes: u64, what: u32, about: u64) -> Result<()> {
-        require((1..=6).contains(&what))?;
-        let place = if matches!(what, 3 | 5 | 6) { call.advised_place(about)? } else { NO_DEVICE };
+        require((SET_READ_MOSTLY..=UNSET_ACCESSED_BY).contains(&what))?;
+        let has_place = matches!(what, SET_PREFERRED | SET_ACCESSED_BY | UNSET_ACCESSED_BY);
+        let place = if has_place { call.advised_place(about)? } else { NO_DEVICE };
         let change = |advice: &mut Advice| match what {
-            1 | 2 => advice.is_read_mostly = what == 1,
-            3 | 4 => advice.preferred = (what == 3).then_some(place),
-            5 => _ = advice.accessed_by.insert(place),
+            SET_READ_MOSTLY | UNSET_READ_MOSTLY => advice.is_read_mostly = what == SET_READ_MOSTLY,
+            SET_PREFERRED => advice.preferred = Some(place),
+            UNSET_PREFERRED => advice.preferred = None,
+            SET_ACCESSED_BY => _ = advice.accessed_by.insert(place),
             _ => _ = advice.accessed_by.remove(&place),
         };
         call.advise(address, bytes, change).map(drop)
@@ -67,15 +87,16 @@ export!(
     ) -> Result<()> {
         let Advice { is_read_mostly, preferred, prefetched, accessed_by } =
             call.advise(address, bytes, |_| {})?;
+        // `cudaMemLocationType`: invalid, a device, or the host.
         let location_type = |place: Option<i32>| place.map_or(0, |place| if place < 0 { 2 } else { 1 });
-        require(size == 4 || attribute == 3 && size > 0 && size.is_multiple_of(4))?;
+        require(size == 4 || attribute == ACCESSED_BY && size > 0 && size.is_multiple_of(4))?;
         let values = match attribute {
-            1 => vec![is_read_mostly.into()],
-            2 | 6 => Vec::from_iter(preferred),
-            3 => Vec::from_iter(accessed_by),
-            4 | 8 => Vec::from_iter(prefetched),
-            5 => vec![location_type(preferred)],
-            7 => vec![location_type(prefetched)],
+            READ_MOSTLY => vec![is_read_mostly.into()],
+            PREFERRED | PREFERRED_ID => Vec::from_iter(preferred),
+            ACCESSED_BY => Vec::from_iter(accessed_by),
+            PREFETCHED | PREFETCHED_ID => Vec::from_iter(prefetched),
+            PREFERRED_TYPE => vec![location_type(preferred)],
+            PREFETCHED_TYPE => vec![location_type(prefetched)],
             _ => return Err(Code::InvalidValue.into()),
         };
         (0..size / 4)
@@ -107,6 +128,7 @@ export!(
     )]
     fn attach(call: Call, stream: Handle, address: u64, bytes: u64, flags: u32) -> Result<()> {
         call.stream(stream)?;
+        // `cudaMemAttachGlobal`, `Host` or `Single`.
         require(matches!(flags, 1 | 2 | 4))?;
         call.advise(address, bytes.max(1), |_| {}).map(drop)
     }

@@ -9,19 +9,21 @@ use crate::{graphs, notes};
 
 const PRIORITY: u32 = 8;
 
-/// The hints that streams and nodes have: each one's number, its size, and its value at first if that is not zeros.
-const STREAM_HINTS: &[Hint] = &[(1, 32, &[]), (3, 4, &[0xff; 4]), (9, 2, &[0, 1]), (10, 4, &[])];
-const NODE_HINTS: &[Hint] = &[
-    (1, 32, &[]),
-    (5, 4, &[]),
-    (PRIORITY, 4, &[]),
-    (9, 2, &[0, 1]),
-    (10, 4, &[]),
-    (13, 4, &[]),
-    (14, 4, &[]),
-];
-
+/// A hint's `cudaLaunchAttributeID`, its size, and its value at first if that is not zeros.
 type Hint = (u32, usize, &'static [u8]);
+
+const ACCESS_WINDOW: Hint = (1, 32, &[]);
+const SYNC_POLICY: Hint = (3, 4, &[0xff; 4]);
+const CLUSTER_POLICY: Hint = (5, 4, &[]);
+const NODE_PRIORITY: Hint = (PRIORITY, 4, &[]);
+const DOMAIN_MAP: Hint = (9, 2, &[0, 1]);
+const DOMAIN: Hint = (10, 4, &[]);
+const DEVICE_UPDATABLE: Hint = (13, 4, &[]);
+const SHARED_CARVEOUT: Hint = (14, 4, &[]);
+
+const STREAM_HINTS: &[Hint] = &[ACCESS_WINDOW, SYNC_POLICY, DOMAIN_MAP, DOMAIN];
+const NODE_HINTS: &[Hint] =
+    &[ACCESS_WINDOW, CLUSTER_POLICY, NODE_PRIORITY, DOMAIN_MAP, DOMAIN, DEVICE_UPDATABLE, SHARED_CARVEOUT];
 
 /// The bytes of a hint. With `new`, it is set first.
 fn hint(notes: &mut notes::Notes, known: &[Hint], id: u32, new: Option<In<u8>>) -> Result<Vec<u8>> {

@@ -6,7 +6,7 @@ use super::copy_description::{DriverCopy2d, DriverCopy3d, PeerCopy3d, RuntimeCop
 use super::prelude::*;
 
 // `cudaMemcpyKind`
-const HOST_TO_HOST: u32 = 0;
+pub const HOST_TO_HOST: u32 = 0;
 pub const HOST_TO_DEVICE: u32 = 1;
 pub const DEVICE_TO_HOST: u32 = 2;
 pub const DEVICE_TO_DEVICE: u32 = 3;

@@ -3,7 +3,7 @@
 use warpstep_device::{Context, Extent, Rows, Transfer, Work};
 
 use super::array::ARRAYS;
-use super::copy::{DEVICE_TO_DEVICE, ends};
+use super::copy::{DEVICE_TO_DEVICE, DEVICE_TO_HOST, HOST_TO_DEVICE, HOST_TO_HOST, ends};
 use super::memory::Pitched;
 use super::prelude::*;
 
@@ -121,12 +121,13 @@ impl RuntimeCopy3d<u64> {
     pub fn describe(copy: &Transfer) -> Result<Self> {
         let ([(to, is_to_host), (from, is_from_host)], extent) = described(copy)?;
         let end = |memory| RuntimeEnd { array: Handle::NULL, position: [0; 3], memory };
-        Ok(Self {
-            from: end(from),
-            to: end(to),
-            extent,
-            kind: 2 * u32::from(!is_from_host) + u32::from(!is_to_host),
-        })
+        let kind = match (is_from_host, is_to_host) {
+            (true, true) => HOST_TO_HOST,
+            (true, false) => HOST_TO_DEVICE,
+            (false, true) => DEVICE_TO_HOST,
+            (false, false) => DEVICE_TO_DEVICE,
+        };
+        Ok(Self { from: end(from), to: end(to), extent, kind })
     }
 }
 

@@ -15,6 +15,10 @@ const CLUSTER_DEPTH: u32 = 13;
 const NON_PORTABLE_CLUSTER: u32 = 14;
 const CLUSTER_POLICY: u32 = 15;
 
+pub fn read(function: &Function, attribute: u32) -> Result<i32> {
+    numbered(&function.attributes()).get(attribute as usize).copied().ok_or(Code::InvalidValue.into())
+}
+
 pub fn change(context: &Context, function: &Function, attribute: u32, value: i32) -> Result<()> {
     match attribute {
         MAX_DYNAMIC_SHARED => Ok(function.set_max_dynamic_shared(context.device().gpu(), value as u32)?),
@@ -39,8 +43,7 @@ export!(
 
     #[names(cuFuncGetAttribute)]
     fn get_attribute(call: Call, value: Out<i32>, attribute: u32, kernel: Handle) -> Result<()> {
-        let values = numbered(&call.measured_function(kernel)?.attributes());
-        value.set(*values.get(attribute as usize).ok_or(Code::InvalidValue)?)
+        value.set(read(&*call.measured_function(kernel)?, attribute)?)
     }
 
     #[names(cudaFuncSetAttribute, cuFuncSetAttribute)]

@@ -3,11 +3,10 @@
 
 use std::sync::Arc;
 
-use warpstep_device::abi::function::numbered;
 use warpstep_device::{Context, Library};
 
 use super::prelude::*;
-use super::{function, image, module};
+use super::{function, image};
 use crate::contexts;
 use crate::modules::{MODULES, Module};
 
@@ -79,17 +78,6 @@ export!(
         MODULES.get(library)?.instance(&*call.context()?).and_then(|_| module.set(library))
     }
 
-    #[names(cuLibraryGetGlobal, cudaLibraryGetGlobal, cuLibraryGetManaged, cudaLibraryGetManaged)]
-    fn get_variable(
-        call: Call,
-        address: Out<u64>,
-        bytes: Out<u64>,
-        library: Handle,
-        name: Text,
-    ) -> Result<()> {
-        module::get_variable(call, address, bytes, library, name)
-    }
-
     #[names(cuKernelGetFunction)]
     fn get_function(call: Call, function: Out<Handle>, kernel: Handle) -> Result<()> {
         call.function(kernel).and_then(|_| function.set(kernel))
@@ -105,7 +93,7 @@ export!(
     ) -> Result<()> {
         let function = call.function_in(&*call.context_on(ordinal)?, kernel)?;
         function.measure(call.device_at(ordinal)?.gpu());
-        value.set(*numbered(&function.attributes()).get(attribute as usize).ok_or(Code::InvalidValue)?)
+        value.set(function::read(&function, attribute)?)
     }
 
     #[names(cuKernelSetAttribute)]

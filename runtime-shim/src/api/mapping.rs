@@ -79,7 +79,10 @@ export!(
 
     #[names(cuMemRelease)]
     fn release(_: Call, handle: Handle) -> Result<()> {
-        let is_last = |(_, count): &mut (_, usize)| std::mem::replace(count, count.saturating_sub(1)) == 1;
+        let is_last = |(_, count): &mut (_, usize)| {
+            *count = count.saturating_sub(1);
+            *count == 0
+        };
         if CREATED.update(handle, is_last).ok_or(Code::InvalidValue)? {
             CREATED.remove(handle)?;
         }

@@ -44,8 +44,14 @@ export!(
         kernel.set_with(|| MODULES.get(module)?.kernel_handle(&context, name.name()?))
     }
 
-    #[names(cuModuleGetGlobal_v2)]
-    pub fn get_variable(
+    #[names(
+        cuModuleGetGlobal_v2,
+        cuLibraryGetGlobal,
+        cudaLibraryGetGlobal,
+        cuLibraryGetManaged,
+        cudaLibraryGetManaged
+    )]
+    fn get_variable(
         call: Call,
         address: Out<u64>,
         bytes: Out<u64>,

@@ -299,6 +299,7 @@ export!(
         fifth: Out<u32>,
         sixth: Out<u32>,
     ) -> Result<()> {
+        // In that revision `fifth` is the count, which arrives where the first has a pointer.
         let (count, described) =
             if call.is_revised(2) { (fifth.read_as::<u8>().address(), sixth) } else { (fourth, fifth) };
         add_node((node.field(0), graph, after, count), || any(call, described.field(0)))?;

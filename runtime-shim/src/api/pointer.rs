@@ -13,6 +13,10 @@ const MANAGED: u32 = 3;
 /// `cudaHostAllocMapped`, which all pinned memory is.
 const MAPPED: u32 = 2;
 
+// `CUpointer_attribute`
+const HOST_POINTER: u32 = 4;
+const SYNC_MEMOPS: u32 = 6;
+
 /// `cudaPointerAttributes`, without the reserved fields that CUDA 13 ends it with.
 #[repr(C)]
 struct Attributes {
@@ -36,22 +40,28 @@ impl Call {
         found: Option<Allocation>,
     ) -> Result<()> {
         let (bytes, value): (usize, fn(u64, Allocation) -> u64) = match attribute {
+            // Its context.
             1 => (8, |_, found| Session::of(found.context).map_or(0, |session| session.handle.0 as u64)),
+            // Its type of memory.
             2 => (4, |_, found| if found.kind.is_host() { HOST } else { DEVICE }.into()),
+            // Its address on the device, and on the host.
             3 => (8, |address, _| address),
-            4 => (8, |address, found| if found.kind.is_host_accessible() { address } else { 0 }),
+            HOST_POINTER => (8, |address, found| if found.kind.is_host_accessible() { address } else { 0 }),
+            // Its id, whether it is managed, and its device.
             7 | 20 => (8, |_, found| found.id),
             8 => (4, |_, found| found.kind.is_managed().into()),
             9 => (4, |_, found| found.device.into()),
+            // The start and the size of its allocation or mapping.
             11 | 19 => (8, |_, found| found.address),
             12 | 18 => (8, |_, found| found.bytes),
             // Whether copies to it are synchronous, and whether it is mapped.
-            6 | 13 => (4, |_, _| 1),
+            SYNC_MEMOPS | 13 => (4, |_, _| 1),
             // The ways in which it can be shared with other processes and hardware.
             10 | 15 | 21 => (4, |_, _| 0),
             14 => (8, |_, _| 0),
             // It can be read and written.
             16 => (4, |_, _| 3),
+            // Its pool.
             17 => (8, |_, found| found.pool as u64),
             // The tokens of an old interface for peers.
             5 => return to.fill(&[0; 12]),
@@ -82,7 +92,7 @@ export!(
     #[names(cuPointerGetAttribute)]
     fn get_attribute(call: Call, to: Buffer, attribute: u32, address: u64) -> Result<()> {
         let found = call.allocation(address)?;
-        require(attribute != 4 || found.kind.is_host_accessible())?;
+        require(attribute != HOST_POINTER || found.kind.is_host_accessible())?;
         call.write_attribute(to, attribute, address, Some(found))
     }
 
@@ -102,7 +112,7 @@ export!(
     /// Only synchronous copies can be asked for, and blocking ones always are.
     #[names(cuPointerSetAttribute)]
     fn set_attribute(call: Call, value: In<u32>, attribute: u32, address: u64) -> Result<()> {
-        call.allocation(address).and(value.get()).and(require(attribute == 6))
+        call.allocation(address).and(value.get()).and(require(attribute == SYNC_MEMOPS))
     }
 
     #[names(cuMemGetAddressRange_v2)]

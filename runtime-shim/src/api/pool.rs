@@ -93,6 +93,11 @@ fn graph_attribute(number: u32) -> Result<u32> {
 }
 
 impl Call {
+    /// As [`Call::place`], but a pool of managed memory need not have a location.
+    fn pool_place(self, location: Location, kind: u32) -> Result<i32> {
+        if kind == MANAGED && location.kind == 0 { Ok(-1) } else { self.place(location) }
+    }
+
     fn create_pool(self, place: i32, kind: u32, limit: u64) -> Result<Handle> {
         let kind = match kind {
             PINNED if place < 0 => Kind::Pinned,
@@ -108,15 +113,19 @@ impl Call {
 
     /// The default pool and the current one, after `chosen` has become that.
     fn standing_pools(self, location: Location, kind: u32, chosen: Option<Handle>) -> Result<[Handle; 2]> {
-        let place = if kind == MANAGED && location.kind == 0 { -1 } else { self.place(location)? };
+        let place = self.pool_place(location, kind)?;
         let mut standing = STANDING.lock();
         let [default, current] = match standing.get(&(place, kind)) {
             Some(&pools) => pools,
             None => [self.create_pool(place, kind, 0)?; 2],
         };
-        let chosen =
-            chosen.map(|pool| require(find(pool)?.pool.device() == place.max(0) as u32).map(|()| pool));
-        let pools = [default, chosen.transpose()?.or(find(current).ok().map(|_| current)).unwrap_or(default)];
+        let current = match chosen {
+            Some(pool) => require(find(pool)?.pool.device() == place.max(0) as u32).map(|()| pool)?,
+            None if find(current).is_ok() => current,
+            // The current one has been destroyed.
+            None => default,
+        };
+        let pools = [default, current];
         standing.insert((place, kind), pools);
         Ok(pools)
     }
@@ -189,7 +198,7 @@ export!(
     #[names(cudaMemPoolCreate, cuMemPoolCreate)]
     fn create(call: Call, pool: Out<Handle>, properties: In<PoolProperties>) -> Result<()> {
         let PoolProperties { kind, location, limit, .. } = properties.get()?;
-        let place = if kind == MANAGED && location.kind == 0 { -1 } else { call.place(location)? };
+        let place = call.pool_place(location, kind)?;
         pool.set_with(|| call.create_pool(place, kind, limit))
     }
 

@@ -96,7 +96,7 @@ export!(
 
     #[names(cuTensorMapReplaceAddress)]
     fn replace_address(call: Call, map: Out<TensorMap>, address: u64) -> Result<()> {
-        let changed = TensorMap { address, ..map.as_input().get()? };
+        let changed = TensorMap { address, ..map.current()? };
         deliver(call, map, changed)
     }
 );
