@@ -12,6 +12,7 @@ mod edit;
 mod engines;
 mod inspect;
 mod launch;
+mod limits;
 mod linking;
 mod nested;
 mod recorded;
