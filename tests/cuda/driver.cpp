@@ -121,7 +121,12 @@ void bad_images() {
 }
 
 void one_instance() {
-  start();
+  CUcontext primary = start(), owner;
+  CUdeviceptr from_runtime;
+  OK(cuCtxSetCurrent(nullptr));
+  OK(((int (*)(CUdeviceptr *, size_t))dlsym(RTLD_DEFAULT, "cudaMalloc"))(&from_runtime, 4));
+  OK(cuPointerGetAttribute(&owner, CU_POINTER_ATTRIBUTE_CONTEXT, from_runtime));
+  EXPECT(owner == primary);
   for (const char *name : {"libcudart.so.11.0", "libcudart.so.12", "libcudart.so.13"}) {
     auto release = (int (*)(CUdeviceptr))dlsym(dlopen(name, RTLD_NOW), "cudaFree");
     CUdeviceptr data;

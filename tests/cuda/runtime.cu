@@ -1,7 +1,9 @@
 // The runtime API, as programs use and misuse it.
 #include "expect.h"
 #include <cassert>
+#include <cmath>
 #include <cstring>
+#include <fstream>
 #include <sys/wait.h>
 #include <thread>
 #include <unistd.h>
@@ -34,6 +36,19 @@ __global__ void count_together(int *total, int *places) {
   unsigned active = __activemask(), before = active & ((1u << threadIdx.x % 32) - 1);
   int first = before ? 0 : atomicAdd(total, __popc(active));
   places[__shfl_sync(active, first, __ffs(active) - 1) + __popc(before)]++;
+}
+
+// For a large argument, sinf multiplies by 2/pi in several words, with carries between them.
+__global__ void take_sines(float *values) { values[threadIdx.x] = sinf(values[threadIdx.x]); }
+__global__ void multiply_high(long long a, long long b, long long c, long long *out) {
+  asm("mad.hi.s64 %0, %1, %2, %3;" : "=l"(out[0]) : "l"(a), "l"(b), "l"(c));
+  asm("mad.hi.u64 %0, %1, %2, %3;" : "=l"(out[1]) : "l"(a), "l"(b), "l"(c));
+  asm("mad.hi.s32 %0, %1, %2, %3;" : "=r"(*(int *)&out[2]) : "r"((int)a), "r"((int)b), "r"((int)c));
+  asm("mad.hi.u32 %0, %1, %2, %3;" : "=r"(*(int *)&out[3]) : "r"((int)a), "r"((int)b), "r"((int)c));
+}
+__global__ void mark_gigabytes(int *start, int first) { start[(size_t)threadIdx.x << 28] += first + threadIdx.x; }
+__global__ void churn(int *data, int turns) {
+  for (int turn = 0; turn < turns; turn++) data[(32 * turn + threadIdx.x) % 65536] += turn;
 }
 
 template <class T = int> T *allocate(size_t count) {
@@ -265,6 +280,44 @@ void footprint() {
   EXPECT(fetch(counter) == 100000 && resident_megabytes() - before < 8);
 }
 
+void wide_arithmetic() {
+  float angles[32], *sines;
+  long long *sums;
+  OK(cudaMallocManaged(&sines, sizeof angles) || cudaMallocManaged(&sums, 4 * sizeof *sums));
+  for (int i = 0; i < 32; i++) sines[i] = angles[i] = ldexpf(i % 2 ? 1.2345678f : -1.9876543f, 18 + 3 * i);
+  memset(sums, 0, 4 * sizeof *sums);
+  take_sines<<<1, 32>>>(sines);
+  multiply_high<<<1, 1>>>(-3, 0x4000000040000000, 10, sums);
+  OK(cudaDeviceSynchronize());
+  for (int i = 0; i < 32; i++) EXPECT(fabs(sines[i] - sin((double)angles[i])) < 2e-7);
+  EXPECT(sums[0] == 9 && sums[1] == 0x4000000040000009 && sums[2] == 9 && sums[3] == 0x40000009);
+}
+
+// Words that are a multiple of 4 GiB apart, within a buffer and between two, would meet in 32 bits.
+void far_addresses() {
+  int *device, *managed;
+  OK(cudaMalloc(&device, 8ull << 30) || cudaMallocManaged(&managed, 8ull << 30));
+  for (size_t i = 0; i < 8; i++) OK(cudaMemset(device + (i << 28), 0, 4) || cudaMemset(managed + (i << 28), 0, 4));
+  mark_gigabytes<<<1, 8>>>(device, 10);
+  mark_gigabytes<<<1, 8>>>(managed, 20);
+  for (size_t i = 0; i < 8; i++) EXPECT(fetch(device + (i << 28)) == 10 + i && managed[i << 28] == 20 + i);
+}
+
+void long_kernel() {
+  int *data = allocate(65536);
+  auto peak_kilobytes_after = [&](int turns) {
+    churn<<<1, 32>>>(data, turns);
+    OK(cudaDeviceSynchronize());
+    std::ifstream status("/proc/self/status");
+    for (std::string word; word != "VmHWM:";) EXPECT(bool(status >> word));
+    long kilobytes;
+    status >> kilobytes;
+    return kilobytes;
+  };
+  long before = peak_kilobytes_after(4096);
+  EXPECT(peak_kilobytes_after(400000) - before < 4096);
+}
+
 int *late_counter;
 
 // Two launches here and one in an exit handler, with a forked child that must add none.
@@ -305,5 +358,7 @@ int main(int argc, char **argv) {
                        {"variables", variables}, {"host_memory", host_memory}, {"faults", faults},
                        {"printing", printing}, {"heap", heap}, {"threads", threads}, {"footprint", footprint},
                        {"aggregation", aggregation}, {"launches", launches}, {"unsupported", unsupported},
+                       {"wide_arithmetic", wide_arithmetic}, {"far_addresses", far_addresses},
+                       {"long_kernel", long_kernel},
                        {"ask_without_ptx", ask_without_ptx}, {"launch_without_ptx", launch_without_ptx}});
 }

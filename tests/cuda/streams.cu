@@ -214,6 +214,14 @@ void editing() {
 }
 
 void special_nodes() {
+  cudaGraph_t own_child;
+  cudaGraphNode_t refused;
+  cudaGraphNodeParams moved = {cudaGraphNodeTypeGraph};
+  OK(cudaGraphCreate(&own_child, 0));
+  moved.graph = {own_child, cudaGraphChildGraphOwnershipMove};
+  IS(cudaGraphAddNode(&refused, own_child, nullptr, nullptr, 0, &moved), cudaErrorInvalidValue);
+  IS(cudaGetLastError(), cudaErrorInvalidValue);
+
   cudaGraph_t graph;
   cudaGraphNode_t allocation, fill, copy, mark, release;
   cudaEvent_t event;

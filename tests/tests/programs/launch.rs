@@ -37,6 +37,23 @@ fn files_are_read_and_saved_as_users_name_and_edit_them() {
 }
 
 #[test]
+fn each_statistic_is_defined_in_the_docs() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut command = warpstep(&["launch", "scale.ptx", "-k", "idle", "--timing", "--stats"]);
+    finish(command.arg(file.path())).exits(0);
+    let launch = &launches(file.path())[0];
+    let timing = &launch["timing"];
+    for (page, objects) in
+        [("usage.md", vec![launch]), ("timing.md", vec![timing, &timing["slots"], &timing["dram"]])]
+    {
+        let text = fs::read_to_string(sources().join("../../docs").join(page)).unwrap();
+        for field in objects.iter().flat_map(|object| object.as_object().unwrap().keys()) {
+            assert!(text.contains(&format!("`{field}`")), "docs/{page} does not define `{field}`");
+        }
+    }
+}
+
+#[test]
 fn mistakes_are_explained() {
     for (arguments, words) in [
         ("f32=1", "choose one of these with --kernel:\n  scale\n  idle"),

@@ -55,6 +55,14 @@ fn static_runtimes_are_redirected_in_executables_libraries_and_plugins() {
     let program = build(&cuda13(), "plugin_host.cu", "plugin-host", &options);
     run(&program, plugin.to_str().unwrap(), &[]).is_clean().prints("41\n103\n");
 
+    let without_ptx = [&shared[..], &["-gencode=arch=compute_80,code=sm_80"]].concat();
+    let without_ptx = build(&cuda13(), "plugin.cu", "machine-code.so", &without_ptx);
+    run(&program, without_ptx.to_str().unwrap(), &[])
+        .exits(1)
+        .prints("20\n40\n")
+        .says("cannot launch _Z7advancePi")
+        .says("machine-code.so has no PTX");
+
     let stripped = built().join("plugin-host-stripped");
     finish(Command::new("strip").arg(&program).arg("-o").arg(&stripped)).is_clean();
     run(&stripped, "", &[]).exits(99).says("`nvcc -cudart shared`");

@@ -71,6 +71,21 @@ fn host_memory_follows_what_is_touched_and_not_the_number_of_calls() {
 }
 
 #[test]
+fn host_memory_does_not_grow_with_simulated_time() {
+    run(&RUNTIME, "long_kernel", &["--timing", "--engine", "cranelift"]).is_clean();
+}
+
+#[test]
+fn addresses_keep_all_64_bits() {
+    MODES.iter().for_each(|mode| _ = run(&RUNTIME, "far_addresses", mode).is_clean());
+}
+
+#[test]
+fn high_products_and_sines_of_large_angles_are_right() {
+    run(&RUNTIME, "wide_arithmetic", &[]).is_clean();
+}
+
+#[test]
 fn statistics_cover_exit_handlers_and_every_process_of_a_run() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("stats.json"), "from an earlier run").unwrap();
