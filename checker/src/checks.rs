@@ -22,6 +22,11 @@ impl Checks {
         self.race || self.sync
     }
 
+    /// Whether nothing matters of an access but its address.
+    pub fn need_only_bounds(self) -> bool {
+        !self.follow_order() && !self.init
+    }
+
     fn by_name(&mut self) -> [(&'static str, &mut bool); 4] {
         [
             ("memory", &mut self.memory),

@@ -56,7 +56,11 @@ impl fmt::Display for Finding {
             write!(out, " ({} times)", self.count)?;
         }
         for Side { action, block: [x, y, z], thread, places } in &self.sides {
-            let places: Vec<_> = places.iter().map(|(file, line)| format!("{file}:{line}")).collect();
+            let mut places: Vec<_> = places.iter().map(|(file, line)| format!("{file}:{line}")).collect();
+            // In a library's templates, the first and the last few say enough.
+            if places.len() > 4 {
+                places.splice(1..places.len() - 2, ["...".into()]);
+            }
             write!(
                 out,
                 "\n  {action} by block ({x},{y},{z}), thread ({},{},{})",

@@ -21,7 +21,7 @@ pub use allocations::{Checker, Contents};
 pub use checks::Checks;
 pub use finding::{Finding, Side};
 pub use inspector::{Accesses, Alike, Inspector, Location, Who};
-pub use sarif::sarif;
+pub use sarif::SARIF_FRAME;
 pub use subject::Subject;
 
 /// The lanes of a mask, lowest first.

@@ -183,6 +183,14 @@ impl Shadow {
         }
     }
 
+    /// Notes that some bytes, which it holds, are as good as unwritten.
+    pub fn unmark(&self, address: u64, size: u64) {
+        let Some(written) = self.written() else { return };
+        for (word, bits) in self.words(address, size) {
+            written[word].fetch_and(!bits as u8, Relaxed);
+        }
+    }
+
     /// For each of up to 32 bytes that it holds, whether it has never been written.
     #[inline(always)]
     pub fn unwritten(&self, address: u64, size: u64) -> u32 {

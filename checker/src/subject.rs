@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpstep_frontend::{FunctionId, Module, Operand, VariableId};
+use warpstep_frontend::{FunctionId, Module, Operand, VariableId, demangle};
 use warpstep_lowering::KernelLayout;
 
 use crate::Side;
@@ -26,11 +26,6 @@ pub trait Subject: Send + Sync {
 
 /// A line of a function.
 pub(crate) type Line = (FunctionId, u32);
-
-fn demangle(name: &str) -> String {
-    let symbol = cpp_demangle::Symbol::new(name).ok().filter(|_| name.starts_with("_Z"));
-    symbol.and_then(|symbol| symbol.demangle(&Default::default()).ok()).unwrap_or_else(|| name.into())
-}
 
 impl dyn Subject {
     pub(crate) fn kernel_name(&self) -> String {

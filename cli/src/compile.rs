@@ -16,7 +16,7 @@ use warpstep_executor::{Kernel, Options, Variant};
 
 use crate::launch::parse_size;
 use crate::options::{Selection, by_name};
-use crate::terminal::Terminal;
+use warpstep_device::Terminal;
 
 const EXAMPLES: &str = "Examples:
   warpstep compile ./app                            # into the code cache
@@ -39,9 +39,9 @@ pub struct Compile {
     /// Compile for timed runs
     #[arg(long)]
     timing: bool,
-    /// Compile for runs with --check
-    #[arg(long, conflicts_with = "timing")]
-    check: bool,
+    /// Compile for runs with these checks
+    #[arg(value_name = "CHECKS", long, conflicts_with = "timing")]
+    check: Option<warpstep_device::Checks>,
     /// Show or save this stage
     #[arg(long, value_name = "STAGE", value_parser = by_name::<Stage>())]
     emit: Option<Stage>,
@@ -102,10 +102,8 @@ impl Compile {
         };
         let variant = if self.timing {
             Variant::Traced
-        } else if self.check {
-            Variant::Checked
         } else {
-            Variant::Functional
+            self.check.map_or(Variant::Functional, warpstep_executor::variant_for)
         };
         let mut work = Vec::new();
         for kernel in &kernels {

@@ -45,13 +45,18 @@ pub fn variables(settings: &Settings) -> Result<Vec<(&'static str, OsString)>> {
     Ok(loader.into_iter().chain(settings.to_environment()).collect())
 }
 
+/// The simulator of this installation.
+pub fn library() -> Result<PathBuf> {
+    Ok(library_folder()?.join(LIBRARY))
+}
+
 fn library_folder() -> Result<PathBuf> {
     let executable = env::current_exe().context("cannot find warpstep's own executable")?;
     let folder = executable.ancestors().nth(2).unwrap_or(Path::new("/")).join("lib/warpstep");
     let name = folder.display();
     ensure!(
         folder.join(LIBRARY).is_file(),
-        "{name} has no {LIBRARY}; run `cargo xtask install --prefix DIR`"
+        "{name} has no {LIBRARY}; install warpstep with pip or `cargo xtask install --prefix DIR`"
     );
     ensure!(
         !contains(&folder, b":;"),

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use warpstep_device::{KernelSurvey, ModuleSurvey, survey};
 
 use crate::options::Selection;
-use crate::terminal::Terminal;
+use warpstep_device::Terminal;
 
 /// Show a binary's modules, their targets and kernels, and which PTX is selected
 #[derive(clap::Args)]

@@ -7,13 +7,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use warpstep_device::{
-    Context, Device, Error, Function, Kind, Library, Module, Settings, Shape, Stream, Work,
-};
+use warpstep_device::{Context, Device, Error, Function, Kind, Library, Module, Shape, Stream, Work};
 
 use crate::argument::{self, Argument, Output};
 use crate::options::Options;
-use crate::terminal::Terminal;
+use warpstep_device::Terminal;
 
 /// Run one kernel from a PTX file
 #[derive(clap::Args)]
@@ -52,8 +50,8 @@ impl Launch {
         let name = self.file.display().to_string();
         let bytes = warpstep_device::read_file(&self.file).with_context(|| format!("cannot read {name}"))?;
         let terminal = Arc::new(Terminal::default());
-        let settings = Settings { visible_devices: None, ..self.options.prepare()? };
-        let context = Context::new(Device::all(&settings, terminal.clone())?.swap_remove(0));
+        let settings = self.options.prepare()?;
+        let context = Context::new(Device::new(settings.resolve()?, &settings, terminal.clone())?);
         let (stream, gpu) = (Stream::legacy(context.clone()), context.device().gpu());
 
         let module = context.module(&Library::new(name, bytes.into()))?;

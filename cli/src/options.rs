@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
-use warpstep_device::{Checks, Engine, Extractor, Settings, Vigilance, start_statistics};
+use warpstep_device::{Checks, Engine, Extractor, Focus, Ranges, Settings, Vigilance, start_files};
 
 /// The options that decide which GPU is simulated and which PTX it gets.
 #[derive(clap::Args)]
@@ -52,10 +52,47 @@ pub struct Options {
     /// Write statistics for each launch as JSON
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
+    /// Write a timeline that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    timeline: Option<PathBuf>,
+    /// Show no progress and no closing summary
+    #[arg(long, short)]
+    quiet: bool,
+    #[command(flatten)]
+    focusing: Focusing,
     #[command(flatten)]
     watching: Watching,
     #[command(flatten)]
     selection: Selection,
+}
+
+/// The options that time only some launches.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Fast-forward and sampling (these imply --timing)")]
+struct Focusing {
+    /// Time only the launches with these numbers, counted from 0, as in 3,10-20,90-
+    #[arg(long, value_name = "LIST")]
+    time_launches: Option<Ranges>,
+    /// Time only the kernels whose name contains this; repeatable
+    #[arg(long, value_name = "TEXT")]
+    time_kernels: Vec<String>,
+    /// Let the launches that are not timed leave their data in the L2 cache
+    #[arg(long)]
+    warm: bool,
+    /// Time a few of each kernel's launches, and estimate the cycles of the rest
+    #[arg(long)]
+    sample: bool,
+}
+
+impl Focusing {
+    fn over(self, old: Focus) -> Focus {
+        Focus {
+            launches: self.time_launches.or(old.launches),
+            kernels: if self.time_kernels.is_empty() { old.kernels } else { self.time_kernels },
+            warms: self.warm || old.warms,
+            samples: self.sample || old.samples,
+        }
+    }
 }
 
 /// The options that find bugs and stop runaway kernels.
@@ -86,7 +123,7 @@ impl Watching {
     fn over(self, old: Vigilance) -> Result<Vigilance> {
         Ok(Vigilance {
             checks: self.check.or(old.checks),
-            sarif: self.sarif.map(path::absolute).transpose()?.or(old.sarif),
+            sarif: absolute(self.sarif)?.or(old.sarif),
             schedule_seed: self.schedule_seed.or(old.schedule_seed),
             max_instructions: self.max_instructions.or(old.max_instructions),
             max_cycles: self.max_cycles.or(old.max_cycles),
@@ -104,7 +141,10 @@ where
 
 impl Selection {
     pub fn settings(&self) -> Result<Settings> {
-        let mut settings = Settings::from_environment()?;
+        Ok(self.over(Settings::from_environment()?))
+    }
+
+    fn over(&self, mut settings: Settings) -> Settings {
         if let Some((first, others)) = self.gpu.split_first() {
             (settings.gpu, settings.other_gpus) = (Some(first.clone()), others.to_vec());
         }
@@ -112,27 +152,41 @@ impl Selection {
         settings.max_capability = self.max_capability.or(settings.max_capability);
         settings.extractor = self.extractor.or(settings.extractor);
         settings.cdp |= self.cdp;
-        Ok(settings)
+        settings
     }
 }
 
 impl Options {
-    /// Checks the settings, and starts the statistics file.
+    /// Checks the settings, and starts the files that these options name.
     pub fn prepare(self) -> Result<Settings> {
-        let mut settings = self.selection.settings()?;
-        settings.timing |= self.timing;
-        settings.engine = self.engine.or(settings.engine);
-        settings.threads = self.threads.or(settings.threads);
-        settings.code = self.code.map(path::absolute).transpose()?.or(settings.code);
-        settings.compiler()?;
-        settings.vigilance = self.watching.over(settings.vigilance)?;
-        settings.gpus = self.gpus.or(settings.gpus);
-        let (_, gpu) = settings.resolve_all()?.swap_remove(0);
-        settings.vigilance.start_log()?;
-        if let Some(path) = self.stats {
-            start_statistics(&path, &gpu)?;
-            settings.stats = Some(path::absolute(path)?);
-        }
+        let mut named =
+            Settings { stats: self.stats.clone(), timeline: self.timeline.clone(), ..Settings::default() };
+        named.vigilance.sarif.clone_from(&self.watching.sarif);
+        let settings = self.over(Settings::from_environment()?)?;
+        start_files(&named, &settings.resolve_all()?[0].1)?;
         Ok(settings)
     }
+
+    /// Changes some settings, and checks that they go together.
+    pub fn over(self, settings: Settings) -> Result<Settings> {
+        let mut settings = self.selection.over(settings);
+        settings.focus = self.focusing.over(settings.focus);
+        settings.timing |= self.timing || settings.focus.is_narrow();
+        settings.engine = self.engine.or(settings.engine);
+        settings.threads = self.threads.or(settings.threads);
+        settings.code = absolute(self.code)?.or(settings.code);
+        settings.vigilance = self.watching.over(settings.vigilance)?;
+        settings.gpus = self.gpus.or(settings.gpus);
+        settings.stats = absolute(self.stats)?.or(settings.stats);
+        settings.timeline = absolute(self.timeline)?.or(settings.timeline);
+        settings.talks &= !self.quiet;
+        settings.compiler()?;
+        settings.check()?;
+        Ok(settings)
+    }
+}
+
+/// The program may change its working directory.
+fn absolute(path: Option<PathBuf>) -> Result<Option<PathBuf>> {
+    Ok(path.map(path::absolute).transpose()?)
 }

@@ -13,9 +13,15 @@ use warpstep_device::{DEFAULT_PRESET, GPGPUSIM_CONFIG};
 use crate::environment;
 use crate::options::Options;
 
+const HELP: &str = "Examples:
+  warpstep run -- ./app input.txt
+  warpstep run --check all -- ./app
+  warpstep run --timing --gpu a100 --set core.scheduler=lrr --stats stats.json -- ./app
+  warpstep run --time-launches 100-109 --warm --timeline trace.json -- ./app";
+
 /// Run an unmodified CUDA program
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  warpstep run --stats stats.json -- ./app input.txt")]
+#[command(after_help = HELP)]
 pub struct Run {
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]

@@ -1,17 +1,15 @@
 //! The checks and limits of a run: their settings, and what becomes of their findings.
 
 use std::ffi::OsString;
-use std::fs::{self, OpenOptions};
-use std::io::{self, Seek};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use warpstep_executor::Watch;
-use warpstep_executor::checker::{Checker, Checks, Finding, sarif};
+use warpstep_executor::checker::{Checker, Checks, Finding};
+use warpstep_executor::{Progress, Watch};
 
-use crate::settings::{file, parse};
+use crate::variables::{file, parse, text};
 use crate::{Console, Error, Kind, Result};
 
 const CHECK: &str = "WARPSTEP_CHECK";
@@ -51,14 +49,13 @@ impl Vigilance {
     }
 
     pub(crate) fn to_environment(&self) -> [(&'static str, Option<OsString>); 6] {
-        let text = |number: Option<u64>| number.map(|number| number.to_string().into());
         [
-            (CHECK, self.checks.map(|checks| checks.to_string().into())),
+            (CHECK, text(self.checks)),
             (SARIF, self.sarif.clone().map(Into::into)),
             (SCHEDULE_SEED, text(self.schedule_seed)),
             (MAX_INSTRUCTIONS, text(self.max_instructions)),
             (MAX_CYCLES, text(self.max_cycles)),
-            (TIMEOUT, text(self.timeout.map(Into::into))),
+            (TIMEOUT, text(self.timeout)),
         ]
     }
 
@@ -74,38 +71,31 @@ impl Vigilance {
         };
         Err(Error::Settings(refusal.into()))
     }
-
-    /// Replaces the SARIF file, if there is to be one, with a log that has no findings yet.
-    pub fn start_log(&self) -> Result<()> {
-        self.sarif.iter().try_for_each(|path| {
-            fs::write(path, sarif(&[]).to_string()).map_err(|error| explain(path, error))
-        })
-    }
-}
-
-fn explain(path: &Path, error: io::Error) -> Error {
-    Error::Settings(format!("cannot write findings to {}: {error}", path.display()))
 }
 
 /// What all devices of a process share of that.
 pub(crate) struct Watcher {
     pub watch: Arc<Watch>,
-    sarif: Option<PathBuf>,
     console: Arc<dyn Console>,
     /// How many findings [`Self::finish`] has dealt with.
-    finished: AtomicU64,
+    finished: AtomicUsize,
 }
 
 impl Watcher {
-    pub fn new(settings: &Vigilance, console: Arc<dyn Console>) -> Arc<Self> {
+    pub fn new(
+        settings: &Vigilance,
+        progress: Option<Arc<Progress>>,
+        console: Arc<dyn Console>,
+    ) -> Arc<Self> {
         let watch = Arc::new(Watch {
             checker: settings.checks.map(Checker::new),
             schedule_seed: settings.schedule_seed,
             instructions_left: settings.max_instructions.map(Into::into),
             last_cycle: settings.max_cycles,
             deadline: settings.timeout.map(|seconds| Instant::now() + Duration::from_secs(seconds.into())),
+            progress,
         });
-        Arc::new(Self { watch, sarif: settings.sarif.clone(), console, finished: 0.into() })
+        Arc::new(Self { watch, console, finished: 0.into() })
     }
 
     pub fn checker(&self) -> Option<&Arc<Checker>> {
@@ -146,41 +136,18 @@ impl Watcher {
         }
     }
 
-    /// Sums up the findings that are new since the last call, and adds them to the SARIF file.
-    pub fn finish(&self) {
-        let findings = self.checker().map(|checker| checker.findings()).unwrap_or_default();
-        let new = &findings[(self.finished.fetch_max(findings.len() as u64, Ordering::Relaxed) as usize)
-            .min(findings.len())..];
-        if new.is_empty() {
-            return;
+    /// Sums up the findings that are new since the last call, and gives them.
+    pub fn finish(&self) -> Vec<Finding> {
+        let mut findings = self.checker().map(|checker| checker.findings()).unwrap_or_default();
+        let old = self.finished.fetch_max(findings.len(), Ordering::Relaxed);
+        findings.drain(..old.min(findings.len()));
+        if !findings.is_empty() {
+            let count: u64 = findings.iter().map(|finding| finding.count).sum();
+            self.console.fail(&format!("findings: {}, which happened {count} times in all", findings.len()));
         }
-        let count: u64 = new.iter().map(|finding| finding.count).sum();
-        self.console.fail(&format!("findings: {}, which happened {count} times in all", new.len()));
-        if let Some(path) = &self.sarif
-            && let Err(error) = add_to_log(path, new)
-        {
-            self.console.fail(&explain(path, error).to_string());
-        }
+        findings
     }
 }
 
 /// The most leaks that are named one by one.
 const LEAKS_LISTED: usize = 10;
-
-/// Every process of a run adds to one log.
-fn add_to_log(path: &Path, findings: &[Finding]) -> io::Result<()> {
-    let mut file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path)?;
-    // Some cluster file systems have no locks. One process alone needs none.
-    let _ = file.lock();
-    let (mut log, old) =
-        (sarif(findings), serde_json::from_reader::<_, serde_json::Value>(io::BufReader::new(&file)));
-    let earlier = old.ok().and_then(|old| old["runs"][0]["results"].as_array().cloned()).unwrap_or_default();
-    log["runs"][0]["results"]
-        .as_array_mut()
-        .into_iter()
-        .for_each(|results| _ = results.splice(..0, earlier.clone()));
-    file.rewind()?;
-    let text = format!("{log:#}\n");
-    io::Write::write_all(&mut file, text.as_bytes())?;
-    file.set_len(text.len() as u64)
-}

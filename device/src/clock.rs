@@ -1,10 +1,10 @@
-//! What runs a device's launches, and what its events measure: the host's time, or simulated time.
+//! What a device's work takes and its events measure: the host's time, or simulated time.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
-use warpstep_executor::{Launch, Outcome, Timer};
+use warpstep_executor::{Cycle, MemoryMap, Timer};
 
 use crate::memory::Transfer;
 use crate::{Device, Gpu};
@@ -16,12 +16,15 @@ pub(crate) enum Clock {
 }
 
 impl Clock {
-    pub fn new(gpu: &Gpu, timing: bool) -> Self {
-        if timing {
-            Self::Simulated(Box::new(Mutex::new(Timer::new(gpu))))
-        } else {
-            Self::Host(Instant::now())
+    pub fn new(gpu: &Gpu, timing: bool, keeps_history: bool) -> Self {
+        if !timing {
+            return Self::Host(Instant::now());
         }
+        let mut timer = Timer::new(gpu);
+        if keeps_history {
+            timer.keep_history();
+        }
+        Self::Simulated(Box::new(Mutex::new(timer)))
     }
 
     pub fn is_simulated(&self) -> bool {
@@ -30,29 +33,22 @@ impl Clock {
 
     /// A new one of the same kind.
     pub fn another(&self, gpu: &Gpu) -> Self {
-        Self::new(gpu, self.is_simulated())
-    }
-
-    pub fn run_launch(&self, device: &Device, launch: Launch) -> Outcome {
-        match self {
-            Self::Host(_) => device.executor.run(launch),
-            Self::Simulated(timer) => {
-                let system = launch.system.clone();
-                timer.lock().run_beside_host(launch, &|address| {
-                    system.stall()
-                        || device.memory.find(address).is_some_and(|it| it.kind.is_host_accessible())
-                })
-            }
-        }
+        Self::new(gpu, self.is_simulated(), false)
     }
 
     pub fn run_transfer(&self, device: &Device, transfer: &Transfer) {
-        transfer.run(device);
-        if let Self::Simulated(timer) = self {
-            let mut timer = timer.lock();
-            let end =
-                timer.start_transfer(&device.memory.map(device.ordinal()), device.time_transfer(transfer));
-            timer.advance(Some(end), &|_| false);
+        match self {
+            Self::Simulated(timer) => {
+                let mut timer = timer.lock();
+                let end = device.start_transfer(&mut timer, &device.memory.map(device.ordinal()), transfer);
+                timer.advance(Some(end), &|_| false);
+            }
+            Self::Host(epoch) if device.outputs.has_timeline() => {
+                let start = epoch.elapsed();
+                transfer.run(device);
+                device.outputs.add_transfer(device, transfer, start..epoch.elapsed());
+            }
+            Self::Host(_) => transfer.run(device),
         }
     }
 
@@ -63,8 +59,20 @@ impl Clock {
 }
 
 impl Device {
+    /// Makes a transfer now, and tells when it will be complete in simulated time.
+    pub(crate) fn start_transfer(&self, timer: &mut Timer, memory: &MemoryMap, transfer: &Transfer) -> Cycle {
+        transfer.run(self);
+        let cycles = timer.start_transfer(memory, self.time_transfer(transfer));
+        self.outputs.add_transfer(self, transfer, self.time_at(cycles.start)..self.time_at(cycles.end));
+        cycles.end
+    }
+
+    pub(crate) fn time_at(&self, cycle: Cycle) -> Duration {
+        Duration::from_nanos(self.gpu().nanoseconds(cycle.0))
+    }
+
     /// What the timing model needs to know of a transfer.
-    pub(crate) fn time_transfer(&self, transfer: &Transfer) -> warpstep_timing::Transfer {
+    fn time_transfer(&self, transfer: &Transfer) -> warpstep_timing::Transfer {
         let (bytes, mut ends) = transfer.footprint();
         let (to, from) = (ends.pop(), ends.pop());
         let is_here = |end: &Range<u64>| {
@@ -74,11 +82,16 @@ impl Device {
         warpstep_timing::Transfer { bytes, from: from.filter(is_here), to: to.filter(is_here), crosses_link }
     }
 
+    /// In a timed run, the SM cycles that launches and copies have taken so far. It waits for those under way.
+    pub fn cycle(&self) -> Option<u64> {
+        self.clock.timer().map(|timer| timer.now().0)
+    }
+
     /// The time since the device was made.
     pub(crate) fn now(&self) -> Duration {
         match &self.clock {
             Clock::Host(start) => start.elapsed(),
-            Clock::Simulated(timer) => Duration::from_nanos(timer.lock().nanoseconds()),
+            Clock::Simulated(timer) => self.time_at(timer.lock().now()),
         }
     }
 }

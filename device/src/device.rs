@@ -1,11 +1,8 @@
 //! One simulated GPU: what its contexts share.
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
-use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::thread::available_parallelism;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -15,37 +12,16 @@ use warpstep_executor::jit::Compiler;
 use crate::checking::Watcher;
 use crate::clock::Clock;
 use crate::code::{Edit, Loader};
-use crate::drop_in::{self, Totals};
+use crate::focus::Chooser;
 use crate::graph::Captures;
 use crate::memory::{Memory, Owner, Transfer};
+use crate::output::{Entry, Outputs};
 use crate::pool::Pools;
 use crate::queue::{Queue, Turn};
-use crate::stats::{Entry, Statistics};
-use crate::{Allocation, Gpu, Kind, Place, Pool, Result, Settings};
+use crate::{Allocation, Console, Gpu, Kind, Place, Pool, Result, Settings};
 
 /// What allocations of graphs have as their pool's label.
 const GRAPH_POOL: usize = 1;
-
-/// Where a device's output and messages go.
-pub trait Console: Send + Sync {
-    /// What kernels printed, for the program's standard output.
-    fn print(&self, text: &[u8]);
-    /// What kernels printed for the program's standard error.
-    fn print_error(&self, text: &[u8]) {
-        // There is nowhere to report that standard error is closed.
-        let _ = io::stderr().write_all(text);
-    }
-    /// A message from warpstep about something that hardware would have done too.
-    fn warn(&self, message: &str) {
-        self.print_error(format!("warpstep: {message}\n").as_bytes());
-    }
-    /// A message from warpstep after which the run must not count as a success.
-    fn fail(&self, message: &str);
-    /// Ends the process, which must not go on with the results of a kernel that was cut short.
-    fn end_program(&self) -> ! {
-        std::process::exit(1)
-    }
-}
 
 /// A simulated GPU.
 pub struct Device {
@@ -59,8 +35,7 @@ pub struct Device {
     graph_pool: OnceLock<Arc<Pool>>,
     /// Whether a launch waits for its kernel.
     pub(crate) blocks_launches: bool,
-    /// `None` unless GPGPU-Sim's statistics are being printed.
-    drop_in: Mutex<Option<Totals>>,
+    pub(crate) chooser: Chooser,
 
     // The rest is the same for all devices of a process.
     pub(crate) edit: Option<Arc<Edit>>,
@@ -73,28 +48,44 @@ pub struct Device {
     pub(crate) captures: Arc<Captures>,
     pub(crate) console: Arc<dyn Console>,
     launches: Arc<AtomicU64>,
-    statistics: Option<Arc<Statistics>>,
+    pub(crate) outputs: Arc<Outputs>,
 }
 
 impl Device {
     /// Creates the visible GPUs, of which there is at least one. That starts no thread and touches no memory.
     pub fn all(settings: &Settings, console: Arc<dyn Console>) -> Result<Vec<Arc<Self>>> {
-        let (gpus, places) = (settings.resolve_all()?, Place::visible(settings)?);
-        let chosen: Vec<_> = places.into_iter().map(|place| (place, &gpus[place.index()])).collect();
-        let ((first_settings, first), prints) = (chosen[0].1, settings.drop_in && settings.timing);
-        let threads = settings.threads.or_else(|| available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-        if prints {
-            console.print(drop_in::OPENING.as_bytes());
-        }
+        Self::create(settings, &settings.resolve_all()?, console)
+    }
+
+    /// Creates one GPU from a description, which takes the place of those that the settings name.
+    pub fn new(gpu: Gpu, settings: &Settings, console: Arc<dyn Console>) -> Result<Arc<Self>> {
+        let settings =
+            Settings { other_gpus: Vec::new(), gpus: None, visible_devices: None, ..settings.clone() };
+        settings.check()?;
+        Ok(Self::create(&settings, &[(settings.clone(), gpu)], console)?.swap_remove(0))
+    }
+
+    fn create(
+        settings: &Settings,
+        gpus: &[(Settings, Gpu)],
+        console: Arc<dyn Console>,
+    ) -> Result<Vec<Arc<Self>>> {
+        let chosen: Vec<_> =
+            Place::visible(settings)?.into_iter().map(|place| (place, &gpus[place.index()])).collect();
+        let (first_settings, first) = chosen[0].1;
+        let outputs = Outputs::new(settings, first, console.clone())?;
         let read =
             |path| Edit::read(path, &*Loader::new(first_settings, first, console.clone())?).map(Arc::new);
         let edit = settings.kernel_file.as_deref().map(read).transpose()?;
-        let watcher = Watcher::new(&settings.vigilance, console.clone());
+        let watcher = Watcher::new(
+            &settings.vigilance,
+            outputs.meter.as_ref().map(|meter| meter.progress.clone()),
+            console.clone(),
+        );
         let memory =
             Arc::new(Memory::new(chosen.iter().map(|(_, (_, gpu))| gpu.memory_bytes), watcher.clone())?);
-        let statistics =
-            settings.stats.as_deref().map(|path| Statistics::new(path, first).map(Arc::new)).transpose()?;
-        let (executor, queue) = (Arc::new(Executor::new(threads)), Queue::new(console.clone()));
+        let (executor, queue) =
+            (Arc::new(Executor::new(settings.host_threads())), Queue::new(console.clone()));
         let compiler = settings.compiler()?;
         let (pools, captures, launches): (Arc<_>, Arc<_>, Arc<_>) = Default::default();
         let create = |(ordinal, (place, (settings, gpu))): (u32, (Place, &(Settings, Gpu)))| {
@@ -106,11 +97,11 @@ impl Device {
                 ordinal,
                 place,
                 loader: Loader::new(settings, gpu, console.clone())?,
-                clock: Clock::new(gpu, settings.timing),
+                clock: Clock::new(gpu, settings.timing, outputs.has_timeline()),
                 paused_at: Mutex::default(),
                 graph_pool: OnceLock::new(),
                 blocks_launches: settings.blocks_launches,
-                drop_in: Mutex::new(prints.then(Totals::new)),
+                chooser: Chooser::new(&settings.focus),
                 edit: edit.clone(),
                 memory: memory.clone(),
                 pools: Arc::clone(&pools),
@@ -121,7 +112,7 @@ impl Device {
                 captures: Arc::clone(&captures),
                 console: console.clone(),
                 launches: Arc::clone(&launches),
-                statistics: statistics.clone(),
+                outputs: outputs.clone(),
             }))
         };
         (0..).zip(chosen).map(create).collect()
@@ -215,11 +206,13 @@ impl Device {
     /// no effect. Dropping the device does this too. It can still be used afterwards.
     pub fn finish(&self) {
         self.queue.settle();
-        self.with_statistics(|statistics| statistics.finish(true));
         self.watcher.note_leaks(|| self.memory.allocations());
-        self.watcher.finish();
-        if self.drop_in.lock().take().is_some() && self.ordinal == 0 {
-            self.console.print(drop_in::CLOSING.as_bytes());
+        self.outputs.finish(&self.watcher.finish(), true);
+        if self.chooser.has_missed_all() {
+            let ordinal = self.ordinal;
+            self.console.warn(&format!(
+                "no launch on GPU {ordinal} was timed; --stats gives their numbers and names"
+            ));
         }
         if let Some(edit) = &self.edit {
             edit.report_unused(&*self.console);
@@ -228,8 +221,7 @@ impl Device {
 
     /// Ends the process in the middle of its work, with what is known so far written out.
     pub(crate) fn abandon(&self) -> ! {
-        self.with_statistics(|statistics| statistics.finish(false));
-        self.watcher.finish();
+        self.outputs.finish(&self.watcher.finish(), false);
         self.console.end_program()
     }
 
@@ -238,30 +230,16 @@ impl Device {
         self.launches.fetch_add(1, Ordering::Relaxed)
     }
 
-    /// Adds a launch to the statistics, if they are wanted. One that has reached a limit ends the program.
-    pub(crate) fn record<'a>(&self, entry: impl FnOnce() -> Entry<'a>) {
-        if self.statistics.is_none() && !self.clock.is_simulated() {
-            return;
-        }
-        let entry = entry();
-        self.with_statistics(|statistics| statistics.add(&entry));
-        let Some(report) = entry.timing else { return };
-        if let Some(totals) = &mut *self.drop_in.lock() {
-            self.console.print(totals.after(&self.gpu, &entry, report).as_bytes());
-        }
-        if report.stopped_at_limit {
+    /// Adds a launch to the outputs. One that has reached a limit ends the program.
+    pub(crate) fn record(&self, entry: &Entry, start: Duration) {
+        self.outputs.add_launch(self, entry, start);
+        if entry.timing.is_some_and(|report| report.stopped_at_limit) {
             self.console.fail(&format!(
                 "stopping in {}: a limit of cycles, instructions or blocks is reached",
                 entry.name
             ));
             self.finish();
             self.console.end_program();
-        }
-    }
-
-    fn with_statistics(&self, action: impl FnOnce(&Arc<Statistics>) -> Result<()>) {
-        if let Some(Err(error)) = self.statistics.as_ref().map(action) {
-            self.console.fail(&error.to_string());
         }
     }
 }

@@ -11,30 +11,38 @@
 //! - Work runs in the order of submission, except that what waits is overtaken.
 //! - Nothing is decompressed, parsed or compiled before it is needed.
 //! - Memory use does not grow with the number of calls.
+//!
+//! This is `examples/own_scheduler.rs`, which loads PTX and times it with a warp scheduler of its own:
+//!
+//! ```ignore
+#![doc = include_str!("../examples/own_scheduler.rs")]
+//! ```
 
 pub mod abi;
 mod checking;
 mod clock;
 mod code;
+mod console;
 mod context;
 mod device;
-mod drop_in;
 mod error;
 mod event;
+mod focus;
 mod graph;
 mod launch;
 mod limits;
 mod memory;
 mod nested;
+mod output;
 mod overlap;
 mod place;
 mod pool;
 mod queue;
 mod settings;
-mod stats;
 mod stream;
 mod system;
 mod texture;
+mod variables;
 mod work;
 
 pub use checking::Vigilance;
@@ -42,10 +50,12 @@ pub use code::{
     Attributes, Function, KernelSurvey, Library, Linker, Module, ModuleSurvey, Origin, PtxSurvey, kernels_in,
     read_file, survey,
 };
+pub use console::{Console, Terminal};
 pub use context::Context;
-pub use device::{Console, Device};
+pub use device::Device;
 pub use error::{Error, Result};
 pub use event::Event;
+pub use focus::{Focus, Ranges};
 pub use graph::{
     Branch, BranchKind, Capture, CaptureFault, CaptureMode, Condition, Graph, Mismatch, Plan, UserObject,
 };
@@ -54,15 +64,15 @@ pub use limits::Limit;
 pub use memory::{
     Address, Advice, Allocation, Extent, GRANULARITY, Kind, Pattern, Physical, Rows, Transfer, is_mapped,
 };
+pub use output::start_files;
 pub use place::Place;
 pub use pool::{Lease, Pool, Usage};
 pub use settings::{Extractor, GPGPUSIM_CONFIG, Settings};
-pub use stats::start_statistics;
 pub use stream::Stream;
 pub use texture::{Array, Resource};
 pub use warpstep_executor::checker::Checks;
 pub use warpstep_executor::jit::Engine;
 pub use warpstep_executor::{Fault, FaultKind, Number, Sampler, TensorMap, TexelFormat};
 pub use warpstep_timing::config::{DEFAULT_PRESET, preset_names};
-pub use warpstep_timing::{Gpu, WARP_SIZE};
+pub use warpstep_timing::{Gpu, WARP_SIZE, policy};
 pub use work::{HostCall, KernelLaunch, WordOperation, WordTest, Work, WorkKind};

@@ -34,7 +34,8 @@ enum Stage {
     Waiting(Task),
     /// A launch, by the timer's number for it.
     Running(usize, Started),
-    Copying(Cycle),
+    /// A copy, or a launch that was not timed, which has been done and ends then.
+    Lasting(Cycle, Option<Box<Finished>>),
     Ended(Option<Box<Finished>>),
 }
 
@@ -97,7 +98,7 @@ impl Batch<'_> {
             };
             member.stage = match std::mem::replace(&mut member.stage, Stage::Ended(None)) {
                 Stage::Waiting(task) if is_ready => self.start(task, &member.context),
-                Stage::Copying(end) if end <= self.timer.now() => Stage::Ended(None),
+                Stage::Lasting(end, finished) if end <= self.timer.now() => Stage::Ended(finished),
                 stage => stage,
             };
             if !matches!(member.stage, Stage::Ended(_)) {
@@ -111,21 +112,22 @@ impl Batch<'_> {
     fn start(&mut self, task: Task, context: &Context) -> Stage {
         match task {
             Task::Record(time) => {
-                _ = time.set(self.stopped_at.unwrap_or(Duration::from_nanos(self.timer.nanoseconds())))
+                _ = time.set(self.stopped_at.unwrap_or(self.device.time_at(self.timer.now())))
             }
             Task::Transfer(transfer) if context.is_running() => {
-                transfer.run(self.device);
-                return Stage::Copying(
-                    self.timer.start_transfer(&self.memory, self.device.time_transfer(&transfer)),
-                );
+                return Stage::Lasting(self.device.start_transfer(self.timer, &self.memory, &transfer), None);
             }
             Task::Launch(checked) if context.is_running() => {
                 let numbers = (self.device.number_launch(), None);
                 let (launch, started) =
                     checked.start(self.device, numbers, self.memory.clone(), context.system());
+                if !started.is_timed() {
+                    let (finished, end) = started.skip(self.device, launch, self.timer);
+                    return Stage::Lasting(end, Self::end(finished, context));
+                }
                 return match self.timer.start(launch) {
                     Ok(number) => Stage::Running(number, started),
-                    Err(outcome) => Self::end(started.finish(self.device, *outcome), context),
+                    Err(outcome) => Stage::Ended(Self::end(started.finish(self.device, *outcome), context)),
                 };
             }
             _ => {}
@@ -137,7 +139,7 @@ impl Batch<'_> {
     fn advance(&mut self, members: &mut [Member]) {
         let ends = members
             .iter()
-            .filter_map(|member| if let Stage::Copying(end) = member.stage { Some(end) } else { None });
+            .filter_map(|member| if let Stage::Lasting(end, _) = member.stage { Some(end) } else { None });
         let Some((ended, outcome)) = self.timer.advance(ends.min(), &|_| false) else { return };
         let own = members
             .iter_mut()
@@ -145,12 +147,12 @@ impl Batch<'_> {
         if let Some(member) = own
             && let Stage::Running(_, started) = std::mem::replace(&mut member.stage, Stage::Ended(None))
         {
-            member.stage = Self::end(started.finish(self.device, outcome), &member.context);
+            member.stage = Stage::Ended(Self::end(started.finish(self.device, outcome), &member.context));
         }
     }
 
-    fn end(finished: Finished, context: &Context) -> Stage {
+    fn end(finished: Finished, context: &Context) -> Option<Box<Finished>> {
         finished.fault().cloned().into_iter().for_each(|fault| context.take_fault(fault));
-        Stage::Ended(Some(finished.into()))
+        Some(finished.into())
     }
 }

@@ -2,17 +2,17 @@
 
 use std::env;
 use std::ffi::OsString;
-use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::path::{self, Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
+use std::thread::available_parallelism;
 
 use warpstep_executor::jit::Compiler;
 use warpstep_timing::OptionFile;
 use warpstep_timing::config::{DEFAULT_PRESET, preset_names};
 
-use crate::{Engine, Error, Gpu, Result, Vigilance};
+use crate::variables::{file, lines, parse, switch, text, variable};
+use crate::{Engine, Error, Focus, Gpu, Result, Vigilance};
 
 const TIMING: &str = "WARPSTEP_TIMING";
 const GPU: &str = "WARPSTEP_GPU";
@@ -26,6 +26,8 @@ const MAX_CAPABILITY: &str = "WARPSTEP_MAX_CAPABILITY";
 const EXTRACTOR: &str = "WARPSTEP_EXTRACTOR";
 const CDP: &str = "WARPSTEP_CDP";
 const STATS: &str = "WARPSTEP_STATS";
+const TIMELINE: &str = "WARPSTEP_TIMELINE";
+const QUIET: &str = "WARPSTEP_QUIET";
 
 pub(crate) const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 const LAUNCH_BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
@@ -76,13 +78,15 @@ pub struct Settings {
     pub blocks_launches: bool,
     /// `KEY=VALUE` changes to each GPU's configuration.
     pub overrides: Vec<String>,
+    /// Which launches a timed run times.
+    pub focus: Focus,
     /// Checks and limits.
     pub vigilance: Vigilance,
     /// The code generator.
     pub engine: Option<Engine>,
     /// A folder or a library that `warpstep compile` made.
     pub code: Option<PathBuf>,
-    /// Host threads; the default is one for each core.
+    /// Host threads; the default is one for each core, or one where launches are left untimed.
     pub threads: Option<NonZeroUsize>,
     /// The highest PTX target to select, or 0 for no cap; the default is the GPU's capability.
     pub max_capability: Option<u32>,
@@ -102,6 +106,10 @@ pub struct Settings {
     pub ptxas_toolkit: Option<PathBuf>,
     /// The JSON file that launches are added to.
     pub stats: Option<PathBuf>,
+    /// The file that a timeline is added to.
+    pub timeline: Option<PathBuf>,
+    /// Whether to show progress at a terminal, and to close with a summary.
+    pub talks: bool,
     /// A PTX file whose kernels replace the program's own of the same names.
     pub kernel_file: Option<PathBuf>,
     /// Whether the program runs in place of GPGPU-Sim, and so prints its statistics.
@@ -120,6 +128,7 @@ impl Settings {
             visible_devices: env::var_os(VISIBLE_DEVICES).map(|list| list.to_string_lossy().into_owned()),
             blocks_launches: variable(LAUNCH_BLOCKING).is_some_and(|value| value == "1"),
             overrides: lines(SET)?,
+            focus: Focus::from_environment()?,
             vigilance: Vigilance::from_environment()?,
             engine: parse(ENGINE)?,
             code: file(CODE),
@@ -133,6 +142,8 @@ impl Settings {
             toolkit: file(TOOLKIT),
             ptxas_toolkit: file(PTXAS_TOOLKIT),
             stats: variable(STATS).map(PathBuf::from),
+            timeline: file(TIMELINE),
+            talks: switch(QUIET)? != Some(true),
             kernel_file: kernel_file(),
             drop_in: false,
         })
@@ -173,9 +184,6 @@ impl Settings {
 
     /// The variables from which [`Settings::from_environment`] gives these settings back.
     pub fn to_environment(&self) -> impl Iterator<Item = (&'static str, OsString)> {
-        fn text(value: Option<impl Display>) -> Option<OsString> {
-            value.map(|value| value.to_string().into())
-        }
         let others: Vec<_> = self.other_gpus.iter().map(|gpu| portable_source(gpu)).collect();
         [
             (TIMING, text(self.timing.then_some(1))),
@@ -190,12 +198,15 @@ impl Settings {
             (EXTRACTOR, text(self.extractor)),
             (CDP, text(self.cdp.then_some(1))),
             (STATS, self.stats.clone().map(Into::into)),
+            (TIMELINE, self.timeline.clone().map(Into::into)),
+            (QUIET, text((!self.talks).then_some(1))),
             (DUMP_FILE, self.dump_file.clone().map(Into::into)),
             (DUMPED_BINARY, self.dumped_binary.clone().map(Into::into)),
             (USE_KERNEL_FILE, text(self.kernel_file.as_ref().map(|_| 1))),
             (KERNEL_FILE, self.kernel_file.clone().map(Into::into)),
         ]
         .into_iter()
+        .chain(self.focus.to_environment())
         .chain(self.vigilance.to_environment())
         .filter_map(|(name, value)| Some((name, value?)))
     }
@@ -226,11 +237,23 @@ impl Settings {
         self.clone().with_configured_loading()?;
         let changes: Vec<&str> = self.overrides.iter().map(String::as_str).collect();
         let gpu = Gpu::load(self.gpu.as_deref().unwrap_or(DEFAULT_PRESET), &changes)?;
+        self.check().map(|()| gpu)
+    }
+
+    /// Refuses settings that do not go together.
+    pub fn check(&self) -> Result<()> {
         self.vigilance.suits(self.timing)?;
+        self.focus.suits(self.timing)?;
         if self.threads.is_some_and(|threads| threads.get() > MAX_THREADS) {
             return Err(Error::Settings(format!("--threads is at most {MAX_THREADS}")));
         }
-        Ok(gpu)
+        Ok(())
+    }
+
+    /// The host threads that run launches. In a timed run, a race in a launch that is not timed must not change the rest.
+    pub(crate) fn host_threads(&self) -> usize {
+        let cores = || available_parallelism().ok().filter(|_| !self.focus.is_narrow());
+        self.threads.or_else(cores).map_or(1, NonZeroUsize::get)
     }
 
     /// What makes native code as these settings ask, or why this installation cannot.
@@ -246,15 +269,6 @@ fn portable_source(gpu: &str) -> OsString {
     path::absolute(gpu).ok().filter(|_| !is_preset).map_or_else(|| gpu.into(), Into::into)
 }
 
-fn variable(name: &str) -> Option<OsString> {
-    env::var_os(name).filter(|value| !value.is_empty())
-}
-
-/// It is made absolute, since the program may change its working directory before it starts CUDA.
-pub(crate) fn file(name: &str) -> Option<PathBuf> {
-    variable(name).map(|value| path::absolute(&value).unwrap_or(value.into()))
-}
-
 fn is_placeholder(name: &str, value: &str) -> bool {
     variable(name).is_some_and(|found| found == value) && !Path::new(value).exists()
 }
@@ -267,18 +281,4 @@ fn kernel_file() -> Option<PathBuf> {
 
 fn chosen_timing() -> Result<Option<bool>> {
     Ok(switch(TIMING)?.or(switch(FUNCTIONAL)?.map(|functional| !functional)))
-}
-
-fn lines(name: &str) -> Result<Vec<String>> {
-    Ok(parse::<String>(name)?.iter().flat_map(|text| text.lines()).map(Into::into).collect())
-}
-
-fn switch(name: &str) -> Result<Option<bool>> {
-    Ok(parse::<u8>(name)?.map(|value| value != 0))
-}
-
-pub(crate) fn parse<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
-    let Some(value) = variable(name) else { return Ok(None) };
-    let value = value.to_string_lossy();
-    value.parse().map(Some).map_err(|error| Error::Settings(format!("{name}={value} is not valid: {error}")))
 }

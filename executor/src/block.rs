@@ -238,7 +238,7 @@ impl Block {
     /// Fails with what each warp waits for. `more` is about other blocks.
     #[cold]
     pub fn report_deadlock(&self, machine: &mut Machine, kernel: &Native, more: &str) {
-        self.fail(machine, kernel, FaultKind::Deadlock(self.whereabouts("spins") + more));
+        self.fail(machine, kernel, FaultKind::Deadlock(self.whereabouts(machine, "spins") + more));
     }
 
     /// Fails with where each warp is, because the run has reached a limit.
@@ -247,19 +247,28 @@ impl Block {
         if self.in_convoy && !self.is_finished() {
             self.disband(machine, kernel);
         }
-        let places =
-            if self.is_finished() { "the block has just ended".into() } else { self.whereabouts("runs") };
+        let places = if self.is_finished() {
+            "the block has just ended".into()
+        } else {
+            self.whereabouts(machine, "runs")
+        };
         self.fail(machine, kernel, FaultKind::Stopped(limit, places));
     }
 
     fn fail(&self, machine: &mut Machine, kernel: &Native, kind: FaultKind) {
         machine.warp = lanes(self.live).next().unwrap_or(0);
-        machine.fail(kind, 0, kernel.id, self.warp(machine.warp).map_or(0, Warp::line));
+        let (function, line) = self.warp(machine.warp).map_or((kernel.id, 0), Warp::place);
+        machine.fail(kind, 0, function, line);
     }
 
-    fn whereabouts(&self, activity: &str) -> String {
+    fn whereabouts(&self, machine: &Machine, activity: &str) -> String {
         let reason = |number: usize| {
-            let line = self.warps[number].as_ref().map_or(0, |warp| warp.line());
+            let Some((function, line)) = self.warp(number).map(Warp::place) else {
+                return format!("warp {number} has not started");
+            };
+            let source = machine.running().launch.kernel.source_at(function, line);
+            let line = source
+                .map_or_else(|| line.to_string(), |source| format!("{} of {}", source.line, source.file));
             match self.barriers.iter().position(|barrier| barrier.waiting >> number & 1 == 1) {
                 Some(barrier) => format!("warp {number} waits at barrier {barrier} on line {line}"),
                 None if self.ready() >> number & 1 == 1 => format!("warp {number} {activity} on line {line}"),

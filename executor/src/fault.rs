@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use warpstep_frontend::{SourcePosition, demangle};
+
 /// What went wrong.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FaultKind {
@@ -54,14 +56,17 @@ pub struct Fault {
     pub file: Arc<str>,
     /// The line in it; 0 if no one line is to blame.
     pub line: u32,
+    /// What that line was compiled from, if the PTX says.
+    pub position: Option<SourcePosition>,
 }
 
 impl fmt::Display for Fault {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{} in kernel {}", self.kind, self.kernel)?;
+        write!(out, "{} in kernel {}", self.kind, demangle(&self.kernel))?;
         for (name, [x, y, z]) in ["block", "thread"].into_iter().zip(self.thread.into_iter().flatten()) {
             write!(out, ", {name} ({x},{y},{z})")?;
         }
+        self.position.iter().try_for_each(|position| write!(out, ", at {position}"))?;
         if self.line == 0 { Ok(()) } else { write!(out, ", at PTX line {}:{}", self.file, self.line) }
     }
 }

@@ -14,7 +14,7 @@ use crate::native::Native;
 use crate::shuffle::Shuffle;
 use crate::team::{Team, Work, wait_until};
 use crate::warp::Progress;
-use crate::{Launch, Outcome};
+use crate::{Launch, Outcome, variant_for};
 
 /// A launch that takes less than this is not worth sharing.
 const WORTH_SHARING: Duration = Duration::from_micros(6);
@@ -58,7 +58,8 @@ impl Executor {
     pub fn run(&self, launch: Launch) -> Outcome {
         let _mode = DefaultFloatMode::enter();
         let (blocks, warps) = (launch.blocks(), launch.warps() as u64);
-        let variant = if launch.watch.checker.is_some() { Variant::Checked } else { Variant::Functional };
+        let unchecked = if launch.notes_footprint { Variant::Bounded } else { Variant::Functional };
+        let variant = launch.watch.checker.as_ref().map_or(unchecked, |checker| variant_for(checker.checks));
         let program = launch.kernel.program(launch.block, variant);
         let running = Arc::new(Running { launch, program });
         let mut outcome = Outcome::default();
@@ -138,6 +139,7 @@ impl Job {
             .clamp(1, LARGEST_CLAIM)
             .next_multiple_of(self.running.launch.cluster_blocks().into());
         let start = self.next.fetch_add(count, Ordering::SeqCst);
+        self.running.launch.watch.count_blocks(count.min(left));
         start..(start + count).min(self.blocks)
     }
 

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use warpstep_frontend::{Function, FunctionId, Module, Operand, VariableId};
+use warpstep_frontend::{Function, FunctionId, Module, Operand, SourcePosition, VariableId};
 use warpstep_lowering::machine::Listing;
 use warpstep_lowering::step::Code;
 use warpstep_lowering::{
@@ -184,7 +184,15 @@ impl Kernel {
         thread: Option<[[u32; 3]; 2]>,
     ) -> Fault {
         let (kernel, file) = (self.function(self.id).name.clone(), self.function(function).file.clone());
-        Fault { kind, kernel, thread, file, line }
+        Fault { kind, kernel, thread, file, line, position: self.source_at(function, line).cloned() }
+    }
+
+    /// What a line of one of its functions was compiled from.
+    pub(crate) fn source_at(&self, function: FunctionId, line: u32) -> Option<&SourcePosition> {
+        self.function(function)
+            .source_at(line)
+            .map(|source| &source.position)
+            .filter(|position| position.line != 0)
     }
 }
 

@@ -7,7 +7,7 @@ use warpstep_checker::Finding;
 use warpstep_jit::{Compiler, Origin};
 use warpstep_lowering::abi::WARP_SIZE;
 
-use crate::{Fault, FaultKind, Kernel, MemoryMap, Report, Watch};
+use crate::{Fault, FaultKind, Footprint, Kernel, MemoryMap, Report, Watch};
 
 /// One launch, already validated against the GPU's limits.
 pub struct Launch {
@@ -39,6 +39,8 @@ pub struct Launch {
     pub compiler: Arc<Compiler>,
     /// Checks and limits. A timed launch has only the limits.
     pub watch: Arc<Watch>,
+    /// Whether a functional launch is to give its [`Footprint`].
+    pub notes_footprint: bool,
 }
 
 impl Launch {
@@ -106,6 +108,8 @@ pub struct Outcome {
     pub origin: Origin,
     /// What the checks found.
     pub findings: Vec<Finding>,
+    /// What a functional launch touched, if [`Launch::notes_footprint`] is set.
+    pub footprint: Footprint,
     /// Why it stopped early.
     pub fault: Option<Fault>,
 }
@@ -118,6 +122,7 @@ impl Outcome {
         self.compile_time += other.compile_time;
         self.origin = self.origin.max(other.origin);
         self.findings.extend(other.findings);
+        self.footprint.absorb(other.footprint);
         self.fault = self.fault.take().or(other.fault);
     }
 }

@@ -24,7 +24,7 @@ use crate::program::{Callee, Program};
 use crate::services::{Meeting, Routes};
 use crate::timed::Recorder;
 use crate::warp::Warp;
-use crate::{Fault, FaultKind, Launch, MemoryMap, Outcome};
+use crate::{Fault, FaultKind, Footprint, Launch, MemoryMap, Outcome};
 
 /// The fuel for one turn: a loop that polls goes round eight times.
 const FUEL: i32 = 8 * POLL_COST as i32;
@@ -111,6 +111,8 @@ pub(crate) struct Machine {
     pub recorder: Option<Recorder>,
     /// In a checked run, likewise.
     pub inspector: Option<Box<Inspector>>,
+    /// While caches are being warmed, likewise.
+    pub footprint: Option<Footprint>,
 }
 
 // SAFETY: its pointers, and those in its context, are followed only during a step. `begin`, `Block::enter` and
@@ -142,6 +144,7 @@ impl Machine {
             elapsed: 0,
             recorder: None,
             inspector: None,
+            footprint: None,
         };
         machine.context().lane_bit = Lanes(std::array::from_fn(|lane| 1 << lane));
         machine
@@ -184,6 +187,7 @@ impl Machine {
         context.parameters[..length].copy_from_slice(&launch.parameters[..length]);
         self.inspector =
             launch.watch.checker.clone().map(|checker| Box::new(Inspector::new(checker, running.clone())));
+        self.footprint = launch.notes_footprint.then(Footprint::default);
         self.running = Some(running);
     }
 
@@ -203,6 +207,7 @@ impl Machine {
             thread_instructions: counts[1],
             compile_time: std::mem::take(&mut self.compile_time),
             findings: self.inspector.take().map_or_else(Vec::new, |inspector| inspector.finish()),
+            footprint: self.footprint.take().unwrap_or_default(),
             fault: self.fault.take(),
             ..Outcome::default()
         }

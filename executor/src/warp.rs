@@ -1,5 +1,6 @@
 //! Runs a warp's splits, and deals with the reasons for which they pause.
 
+use warpstep_frontend::FunctionId;
 use warpstep_lowering::abi::{FrameHeader, Lanes, NAMED_BARRIERS, WARP_SIZE};
 use warpstep_lowering::service::Pause;
 use warpstep_lowering::step::PausePoint;
@@ -76,9 +77,10 @@ impl Warp {
         self.splits.iter().for_each(|split| split.fingerprint(hasher));
     }
 
-    /// The PTX line at which it has paused.
-    pub fn line(&self) -> u32 {
-        self.splits[0].top().paused_at().map_or(0, |point| point.line)
+    /// The function and the PTX line in which it has paused.
+    pub fn place(&self) -> (FunctionId, u32) {
+        let frame = self.splits[0].top();
+        (frame.function().id, frame.paused_at().map_or(0, |point| point.line))
     }
 
     /// Gives it the votes of the barrier that it waits at.

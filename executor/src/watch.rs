@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use warpstep_checker::{Checker, Subject};
+use warpstep_checker::{Checker, Checks, Subject};
 use warpstep_frontend::{FunctionId, Module};
-use warpstep_lowering::KernelLayout;
 use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_lowering::{KernelLayout, Variant};
 
 use crate::FaultKind;
 use crate::launch::coordinates;
@@ -26,9 +26,29 @@ pub struct Watch {
     pub last_cycle: Option<u64>,
     /// When the run must have ended.
     pub deadline: Option<Instant>,
+    /// Where launches say how far they are.
+    pub progress: Option<Arc<Progress>>,
+}
+
+/// How far the launches that are under way have come.
+#[derive(Default)]
+pub struct Progress {
+    /// Launches add the blocks that they have dealt with.
+    pub blocks: AtomicU64,
+    /// The latest simulated cycle.
+    pub cycle: AtomicU64,
+}
+
+/// The code that has the probes for some checks.
+pub fn variant_for(checks: Checks) -> Variant {
+    if checks.need_only_bounds() { Variant::Bounded } else { Variant::Checked }
 }
 
 impl Watch {
+    pub(crate) fn count_blocks(&self, blocks: u64) {
+        self.progress.iter().for_each(|progress| _ = progress.blocks.fetch_add(blocks, Ordering::Relaxed));
+    }
+
     /// Whether warps must take their turns one by one, on one host thread.
     pub(crate) fn follows_order(&self) -> bool {
         self.schedule_seed.is_some()

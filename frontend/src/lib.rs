@@ -7,6 +7,7 @@
 //! input's nesting, and within [`limits`] time and memory are linear in the input.
 
 mod check;
+mod demangle;
 mod diagnostic;
 pub mod fatbin;
 mod isa;
@@ -19,6 +20,7 @@ mod syntax;
 pub mod tools;
 mod types;
 
+pub use demangle::demangle;
 pub use diagnostic::Diagnostic;
 pub use isa::Example;
 pub use link::{LinkError, link};

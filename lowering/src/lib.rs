@@ -47,6 +47,8 @@ pub enum Variant {
     Traced,
     /// It reports each access, and whatever orders accesses: see [`probe`].
     Checked,
+    /// It reports only the addresses of its accesses, several at a time.
+    Bounded,
 }
 
 /// All that the code depends on, apart from the PTX.

@@ -25,7 +25,6 @@ pub struct Pattern {
 impl Pattern {
     /// That of a service; any will do for one that touches no memory.
     pub fn of(service: &Service) -> Self {
-        let single = |addressing, Access { offset, size }| Self::new(addressing, offset, size.into(), size);
         match *service {
             Service::Load(ref loads) | Service::Resolve(ref loads) => {
                 let extent = loads.extent();
@@ -40,11 +39,18 @@ impl Pattern {
             | Service::Atomic(addressing, access, ..)
             | Service::Copy(addressing, access)
             | Service::Inspect(addressing, access, _)
-            | Service::TraceAccess(addressing, access, _) => single(addressing, access),
-            _ => single(Addressing::plain(Space::Generic), Access { offset: 0, size: 1 }),
+            | Service::TraceAccess(addressing, access, _) => Self::of_access(addressing, access),
+            _ => Self::of_access(Addressing::plain(Space::Generic), Access { offset: 0, size: 1 }),
         }
     }
 
+    /// That of one access.
+    #[inline]
+    pub fn of_access(addressing: Addressing, Access { offset, size }: Access) -> Self {
+        Self::new(addressing, offset, size.into(), size)
+    }
+
+    #[inline]
     fn new(addressing: Addressing, lowest: i64, span: u64, align: u32) -> Self {
         let (bias, offset) = match addressing.sign {
             _ if addressing.space.is_narrow() => (lowest as u32, 0),

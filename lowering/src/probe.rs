@@ -4,6 +4,23 @@ use std::ops::Range;
 
 use warpstep_frontend::VariableId;
 
+use crate::service::Access;
+
+/// A *doubt* is a word that goes with a value, and is 0 if the value is defined. Otherwise these bits name the load
+/// of unwritten memory that it comes from. Where it goes with an access, those above have a bit for each element.
+pub const ORIGIN_BITS: u32 = 28;
+
+/// One instruction's access.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    /// Its bytes.
+    pub access: Access,
+    /// Its PTX line.
+    pub line: u32,
+    /// What it does to them.
+    pub touch: Touch,
+}
+
 /// Which other accesses one may meet without a race.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Strength {
@@ -37,6 +54,8 @@ pub struct Touch {
     pub structure: Range<i64>,
     /// The variable that its address was computed from, if that is certain.
     pub variable: Option<Owner>,
+    /// If not 0, it moves so many values along with their [doubt](ORIGIN_BITS): a store's last operand, or a load's output.
+    pub elements: u32,
 }
 
 /// A variable that has no allocation of its own.
@@ -54,7 +73,12 @@ pub enum Event {
     /// A fence that reaches this far.
     Fence(Strength),
     /// `(lanes)`: a `*.sync` instruction.
-    Meeting,
+    Meeting {
+        /// Whether it orders the lanes' accesses, as `__syncwarp` does and a shuffle does not.
+        orders: bool,
+    },
+    /// `(doubt)`: a value decides a branch or an address, or goes where its doubt is not followed.
+    Use,
     /// `(barrier, threads or 0 for all)`
     Barrier {
         /// Whether all threads must come to this very instruction.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use serde::{Deserialize, Serialize};
 use warpstep_frontend::{FunctionId, Type};
 
-use crate::probe::{Event, Touch};
+use crate::probe::{Event, Probe};
 use crate::texture::TextureOp;
 use crate::{Routine, Sign, WarpRoutine};
 
@@ -271,9 +271,9 @@ pub enum Service {
     TraceGuard,
     /// `(base, index)`: the active lanes make this access, for the instruction with this index.
     TraceAccess(Addressing, Access, u32),
-    /// `(base, index, values...)`: in checked code, the active lanes are about to make this access. A plain store has
-    /// its values.
-    Inspect(Addressing, Access, Touch),
+    /// `(base, index, values...)`: in checked code, the active lanes are about to make these accesses, which the first
+    /// spans. A plain store has its values. See [`crate::probe::Touch::elements`] for a last operand or an output.
+    Inspect(Addressing, Access, Vec<Probe>),
     /// In checked code, the active lanes come to this event.
     Notice(Event),
 }

@@ -121,8 +121,7 @@ extern "C" fn in_forked_child() {
 }
 
 fn finish() {
-    // The first one prints the closing line.
-    started().unwrap_or_default().iter().rev().for_each(|device| device.finish());
+    started().unwrap_or_default().iter().for_each(|device| device.finish());
 }
 
 /// The status to end with in place of the program's. It takes no lock, so a signal handler can call it.

@@ -174,6 +174,7 @@ pub fn run(file: &File, case: &Case, mode: Mode) -> Result<(Results, Outcome)> {
     let new_kernel = if mode.optimised { Kernel::new } else { Kernel::unoptimised };
     let kernel = new_kernel(Arc::new(Image { module, addresses }), FunctionId(id as u32));
     let launch = Launch {
+        notes_footprint: false,
         registers: kernel.resources().registers,
         kernel,
         grid: [case.settings.blocks, 1, 1],

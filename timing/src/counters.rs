@@ -4,6 +4,8 @@ use enum_map::{Enum, EnumMap};
 use serde::Serialize;
 use warpstep_machine_code::Class;
 
+use crate::history::History;
+
 /// What a sub-core does with a cycle. If it issues nothing, the first reason that holds for any warp counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -137,9 +139,12 @@ pub struct Counters {
     pub crossbar: Crossbar,
     /// DRAM.
     pub dram: Dram,
-    /// By micro-operation; empty unless `statistics.lines` is set.
+    /// By micro-operation; empty if `statistics.lines` is 0.
     #[serde(skip)]
     pub profile: Vec<Profile>,
+    /// See [`crate::Model::keep_history`].
+    #[serde(skip)]
+    pub history: Option<Box<History>>,
 }
 
 impl Counters {

@@ -149,7 +149,7 @@ impl Loaded {
     }
 
     pub fn new_counters(&self, gpu: &Gpu) -> Counters {
-        let profile = vec![Profile::default(); if gpu.statistics.lines { self.ops.len() } else { 0 }];
+        let profile = vec![Profile::default(); if gpu.statistics.lines > 0 { self.ops.len() } else { 0 }];
         Counters { profile, ..Counters::default() }
     }
 

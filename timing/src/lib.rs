@@ -13,6 +13,7 @@ mod cache;
 pub mod config;
 pub mod counters;
 mod dispatch;
+pub mod history;
 mod launch;
 mod memory;
 mod model;

@@ -75,6 +75,7 @@ pub struct Model {
     cycles: u64,
     instructions: u64,
     blocks: u64,
+    keeps_history: bool,
 }
 
 /// A launch that is under way.
@@ -116,7 +117,13 @@ impl Model {
             cycles: 0,
             instructions: 0,
             blocks: 0,
+            keeps_history: false,
         }
+    }
+
+    /// From now on, each launch's counters have its history.
+    pub fn keep_history(&mut self) {
+        self.keeps_history = true;
     }
 
     /// Its configuration.
@@ -129,22 +136,28 @@ impl Model {
         self.now
     }
 
-    /// Starts a transfer once its engine is free, and tells when it will be complete.
-    pub fn start_transfer(&mut self, Transfer { bytes, from, to, crosses_link }: Transfer) -> Cycle {
+    /// Starts a transfer once its engine is free, and tells when it will be under way.
+    pub fn start_transfer(&mut self, Transfer { bytes, from, to, crosses_link }: Transfer) -> Range<Cycle> {
         let gpu = &self.gpu;
         let link = u64::from(gpu.copy.link_mb_per_second) * 1_000_000;
         // Within the device, each byte is read and written.
         let per_second = if crosses_link { link } else { gpu.dram_bytes_per_second() / 2 };
         let cycles = u128::from(bytes) * u128::from(gpu.sm_clock_khz) * 1000 / u128::from(per_second.max(1));
         let engine = &mut self.engines[usize::from(crosses_link) << usize::from(to.is_some())];
-        *engine = Cycle(self.now.max(*engine).0 + cycles as u64) + gpu.copy.latency;
+        let start = self.now.max(*engine);
+        *engine = Cycle(start.0 + cycles as u64) + gpu.copy.latency;
         for (range, writes) in [(from, false), (to, true)] {
             range
                 .filter(|_| gpu.copy.fills_l2)
                 .into_iter()
                 .for_each(|range| self.memory.copy_through(range, writes));
         }
-        *engine
+        start..*engine
+    }
+
+    /// Puts bytes into the L2 cache in no time, as a launch that was not timed would have.
+    pub fn warm(&mut self, bytes: Range<u64>, writes: bool) {
+        self.memory.copy_through(bytes, writes);
     }
 
     /// Whether another launch can be under way.
@@ -164,7 +177,8 @@ impl Model {
         }
         let (loaded, first) = (Loaded::new(gpu, launch, ticket), start + gpu.launch.latency);
         self.counters.resize_with(self.counters.len().max(ticket.index() + 1), Counters::default);
-        self.counters[ticket.index()] = loaded.new_counters(gpu);
+        self.counters[ticket.index()] =
+            Counters { history: self.keeps_history.then(Box::default), ..loaded.new_counters(gpu) };
         let blocks = launch.blocks.min(left(gpu.limits.blocks, self.blocks));
         self.blocks += blocks;
         self.flights.push(Flight {
@@ -197,6 +211,7 @@ impl Model {
             let end = Cycle(next.0 + self.memory.round_trip()).min(limit);
             window_end = self.flights.iter().map(|flight| flight.deadline).fold(end, Cycle::min);
             self.run_window(window_end, workloads);
+            self.counters.iter_mut().for_each(|counters| counters.sample(window_end, false));
         }
         let end = |ended: &Ended| Cycle(ended.start.0 + ended.counters.cycles);
         let ended = self.ended.pop_front_if(|ended| end(ended) <= limit);
@@ -279,6 +294,7 @@ impl Model {
         let end = if is_late { deadline } else { last + 1 };
         self.sms.iter_mut().filter(|sm| is_own(sm)).for_each(|sm| sm.release(end, &mut counters));
         counters.cycles = end - start;
+        counters.sample(end, true);
         let slots = counters.cycles * u64::from(self.gpu.sms * self.gpu.sub_cores);
         counters.slots[Slot::Idle] += slots - counters.slots.values().sum::<u64>();
         self.cycles += counters.cycles;

@@ -14,9 +14,10 @@ impl Inspector {
         let (Resident { block, meetings, waits_at, .. }, line) =
             (&mut self.residents[self.running], self.sites[site].line);
         match event {
-            Event::Meeting => {
+            Event::Use => {}
+            Event::Meeting { orders } => {
                 let (met, misuse) = meetings.meet(warp, mask, operands[0], alive, line);
-                if self.checks.race {
+                if self.checks.race && orders {
                     block.meet(order, warp, met, alive & !met == 0);
                 }
                 self.report_misuse(misuse);

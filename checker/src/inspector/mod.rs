@@ -2,6 +2,8 @@
 
 mod access;
 mod events;
+mod races;
+mod unwritten;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use warpstep_frontend::FunctionId;
 
 pub use access::{Accesses, Alike, Location};
 
+use self::unwritten::Suspect;
 use crate::block::{Block, Release};
 use crate::meetings::{Meetings, Misuse};
 use crate::order::{Order, View};
@@ -57,6 +60,8 @@ struct Resident {
     signals: FxHashMap<u64, Signal>,
     /// By warp: the barrier for only some threads at which it waits.
     waits_at: [Option<usize>; 32],
+    /// By word of its shared memory: the origin of the latest undefined value that was stored there.
+    origins: FxHashMap<usize, u32>,
 }
 
 /// Watches one host thread's part of one launch.
@@ -80,6 +85,8 @@ pub struct Inspector {
     /// The checker's generation when the sites looked their allocations up.
     generation: u64,
     paths: FxHashMap<(Line, Line), bool>,
+    /// By origin: the latest of each thread at each site.
+    suspects: FxHashMap<u32, Suspect>,
     /// By problem and the lines of its sides.
     findings: FxHashMap<(&'static str, Line, Option<Line>), (usize, Finding)>,
 }
@@ -105,6 +112,7 @@ impl Inspector {
             sites,
             site_numbers,
             paths,
+            suspects: FxHashMap::default(),
             findings,
         }
     }
@@ -138,6 +146,7 @@ impl Inspector {
             meetings: Meetings::new(warps),
             signals: FxHashMap::default(),
             waits_at: [None; 32],
+            origins: FxHashMap::default(),
         });
     }
 

@@ -1,12 +1,16 @@
 //! The probes of checked code, which tell the inspector what a warp is about to do.
 
+use std::cell::Cell;
+
 use warpstep_checker::{Accesses, Alike, Inspector, Location, Who};
 use warpstep_lowering::abi::{FrameHeader, RANK_SHIFT, SHARED_WINDOW, WARP_SIZE};
-use warpstep_lowering::probe::{Strength, Touch};
-use warpstep_lowering::service::{Service, Space};
-use warpstep_lowering::{Level, with_host_vectors};
+use warpstep_lowering::probe::{Event, Probe, Strength, Touch};
+use warpstep_lowering::service::{Access, Service, Space};
+use warpstep_lowering::step::{Place, Site};
+use warpstep_lowering::{Level, Pattern, with_host_vectors};
 
 use super::Request;
+use crate::Footprint;
 use crate::machine::lanes;
 use crate::memory::Window;
 
@@ -26,13 +30,12 @@ impl<'a> Request<'a> {
     fn inspector(
         self,
         mask: u32,
-        part: usize,
+        (part, line): (usize, u32),
         action: impl FnOnce() -> String,
     ) -> Option<(&'a mut Inspector, Who)> {
         let (machine, bound) = (self.machine(), self.bound);
         let inspector = machine.inspector.as_deref_mut()?;
-        let site = inspector
-            .site(std::ptr::from_ref(bound).addr() + part, || (bound.owner, bound.site.line, action()));
+        let site = inspector.site(std::ptr::from_ref(bound).addr() + part, || (bound.owner, line, action()));
         Some((inspector, Who { warp: machine.warp, mask, site }))
     }
 
@@ -63,14 +66,8 @@ impl<'a> Request<'a> {
     }
 
     /// Reports the accesses of some lanes, to whichever memories those are in.
-    fn report(
-        self,
-        (inspector, who): (&mut Inspector, Who),
-        space: Space,
-        addresses: &[u64; WARP_SIZE],
-        like: Accesses,
-    ) {
-        let mut left = who.mask;
+    fn report(self, (inspector, who): (&mut Inspector, Who), space: Space, like: Accesses) {
+        let (addresses, mut left) = (like.addresses, who.mask);
         while let Some(first) = lanes(left).next() {
             let found = self.location(space, addresses[first]);
             let (location, start) = found.unwrap_or((Location::Global, addresses[first] & !0xffff_ffff));
@@ -94,8 +91,13 @@ impl<'a> Request<'a> {
     pub(super) fn inspect_copy(self, lane: usize, end: End, space: Space, address: u64, size: u64) {
         let (reads, awaited_at) =
             (matches!(end, End::Source), if let End::Target(barrier) = end { barrier } else { None });
+        if let Some(footprint) = &mut self.machine().footprint {
+            return footprint.add(address..address.saturating_add(size), !reads);
+        }
         let action = || format!("{} by a copy", if reads { "read" } else { "write" });
-        let Some(probe) = self.inspector(1 << lane, reads.into(), action).filter(|_| size > 0) else {
+        let Some(probe) =
+            self.inspector(1 << lane, (reads.into(), self.bound.site.line), action).filter(|_| size > 0)
+        else {
             return;
         };
         let strength = if let End::Reduced = end { Strength::Device } else { Strength::Weak };
@@ -112,14 +114,21 @@ impl<'a> Request<'a> {
         self.report(
             probe,
             space,
-            addresses,
-            Accesses { location: Location::Global, addresses, size, touch, alike: None, awaited_at },
+            Accesses {
+                location: Location::Global,
+                addresses,
+                size,
+                touch,
+                alike: None,
+                awaited_at,
+                doubts: None,
+            },
         );
     }
 
     /// The bytes that the active lanes touch between them.
     #[inline(always)]
-    fn extent(self, mask: u32) -> Option<std::ops::Range<u64>> {
+    fn extent(self, mask: u32, whole: Access) -> Option<std::ops::Range<u64>> {
         let ([base, index, ..], geometry) = (self.bound.inputs, self.bound.geometry);
         let (mut low, mut high, mut left) = (u64::MAX, 0, mask);
         let mut include = |lane: u32| {
@@ -127,7 +136,7 @@ impl<'a> Request<'a> {
             (low, high) = (low.min(address), high.max(address));
         };
         if base.level.max(index.level) == Level::Lane {
-            let addresses = self.addresses();
+            let addresses = self.addresses(whole);
             (low, high) = lanes(mask).fold((u64::MAX, 0), |(low, high), lane| {
                 (low.min(addresses[lane]), high.max(addresses[lane]))
             });
@@ -142,10 +151,10 @@ impl<'a> Request<'a> {
         Some(low..high.checked_add(self.bound.pattern.span)?)
     }
 
-    /// [`Self::address`] for every lane.
-    fn addresses(self) -> [u64; WARP_SIZE] {
-        let ([base, index, ..], pattern, in_row) =
-            (self.bound.inputs, self.bound.pattern, self.bound.geometry.row as usize - 1);
+    /// Each lane's address for one of the site's accesses.
+    fn addresses(self, access: Access) -> [u64; WARP_SIZE] {
+        let ([base, index, ..], in_row) = (self.bound.inputs, self.bound.geometry.row as usize - 1);
+        let pattern = Pattern::of_access(self.bound.pattern.addressing, access);
         let (indices, mut addresses) = (self.words(index), [0; WARP_SIZE]);
         with_host_vectors(
             #[inline(always)]
@@ -169,43 +178,72 @@ impl<'a> Request<'a> {
 
 /// See [`Service::Inspect`].
 pub(super) fn access(request: Request) {
-    let Service::Inspect(addressing, access, touch) = &request.bound.site.service else { return };
-    let (space, size, values) = (addressing.space, u64::from(access.size), &request.bound.site.inputs[2..]);
-    let action = || {
-        let verb = if !touch.writes {
-            "read"
-        } else if touch.reads {
-            "atomic update"
-        } else {
-            "write"
-        };
-        format!("{verb} of {size} byte{}", if size == 1 { "" } else { "s" })
+    let Service::Inspect(addressing, whole, probes) = &request.bound.site.service else { return };
+    let mask = request.mask() & !probes[0].touch.idle_lanes;
+    let Some((inspector, who)) = request.inspector(mask, (0, probes[0].line), || action(&probes[0])) else {
+        return request.leave_footprint(mask, *whole, probes);
     };
-    let Some((inspector, who)) = request.inspector(request.mask() & !touch.idle_lanes, 0, action) else {
-        return;
-    };
-    let only_bounds = !inspector.checks().follow_order() && !inspector.checks().init;
-    if only_bounds
-        && space != Space::Local
-        && request.extent(who.mask).is_some_and(|bytes| inspector.is_as_before(who.site, bytes))
-    {
-        return;
+    let is_as_before = inspector.checks().need_only_bounds()
+        && addressing.space != Space::Local
+        && request.extent(mask, *whole).is_some_and(|bytes| inspector.is_as_before(who.site, bytes));
+    if !is_as_before {
+        request.examine((inspector, who), &probes[0]);
+        for (part, probe) in probes.iter().enumerate().skip(1) {
+            let found = request.inspector(mask, (part, probe.line), || action(probe));
+            found.into_iter().for_each(|found| request.examine(found, probe));
+        }
     }
-    let addresses = &request.addresses();
-    let alike: Alike = &|lane, other| {
-        let width = size as usize / values.len();
+}
+
+fn action(Probe { access, touch, .. }: &Probe) -> String {
+    let verb = match (touch.reads, touch.writes) {
+        (_, false) => "read",
+        (true, true) => "atomic update",
+        (false, true) => "write",
+    };
+    format!("{verb} of {} byte{}", access.size, if access.size == 1 { "" } else { "s" })
+}
+
+impl Request<'_> {
+    /// Shows one of the site's accesses to the inspector.
+    fn examine(self, inspector: (&mut Inspector, Who), probe: &Probe) {
+        let (Site { inputs, outputs, .. }, touch) = (&self.bound.site, &probe.touch);
+        let (values, stored) =
+            inputs[2..].split_at(inputs.len() - 2 - usize::from(touch.writes && touch.elements > 0));
+        let (addresses, size) = (&self.addresses(probe.access), u64::from(probe.access.size));
+        let alike: Alike = &|lane, other| self.stores_alike(values, lane, other, addresses[lane], size);
+        let mut words = stored.first().map_or([0; WARP_SIZE], |&place| self.words(place));
+        let has_doubts = if touch.writes { words != [0; WARP_SIZE] } else { touch.elements > 0 };
+        let doubts = has_doubts.then_some(Cell::from_mut(&mut words).as_array_of_cells());
+        let alike = (!values.is_empty()).then_some(alike);
+        let like =
+            Accesses { location: Location::Global, addresses, size, touch, alike, awaited_at: None, doubts };
+        self.report(inspector, self.bound.pattern.addressing.space, like);
+        for &output in outputs {
+            // SAFETY: a probe's output is a word for every lane.
+            unsafe { self.pointer::<[u32; WARP_SIZE]>(output).write(words) };
+        }
+    }
+
+    /// See [`Alike`].
+    fn stores_alike(
+        self,
+        values: &[Place],
+        lane: usize,
+        other: Option<usize>,
+        address: u64,
+        size: u64,
+    ) -> bool {
+        let (width, window) = (size as usize / values.len(), self.window(address));
         let is_there = |(offset, &place): (usize, _)| {
-            let bytes = &request.bits(place, lane).to_le_bytes()[..width];
-            match (
-                other,
-                request.window(addresses[lane]).filter(|window| window.holds(addresses[lane], size)),
-            ) {
-                (Some(other), _) => bytes == &request.bits(place, other).to_le_bytes()[..width],
+            let bytes = &self.bits(place, lane).to_le_bytes()[..width];
+            match (other, window.filter(|window| window.holds(address, size))) {
+                (Some(other), _) => bytes == &self.bits(place, other).to_le_bytes()[..width],
                 // SAFETY: the window holds these bytes, and local memory has no races.
                 (None, Some(window)) => unsafe {
                     bytes
                         == std::slice::from_raw_parts(
-                            window.pointer(addresses[lane] - window.start, 0).add(offset),
+                            window.pointer(address - window.start, 0).add(offset),
                             width,
                         )
                 },
@@ -213,14 +251,25 @@ pub(super) fn access(request: Request) {
             }
         };
         (0..).step_by(width).zip(values).all(is_there)
-    };
-    let alike = (!values.is_empty()).then_some(alike);
-    request.report(
-        (inspector, who),
-        space,
-        addresses,
-        Accesses { location: Location::Global, addresses, size, touch, alike, awaited_at: None },
-    );
+    }
+
+    /// Notes the lines of global memory that some lanes touch, if that is wanted.
+    fn leave_footprint(self, mask: u32, whole: Access, probes: &[Probe]) {
+        let is_global = !self.bound.pattern.addressing.space.is_narrow();
+        let Some(footprint) = self.machine().footprint.as_mut().filter(|_| is_global) else { return };
+        let writes = probes.iter().any(|probe| probe.touch.writes);
+        match self.extent(mask, whole) {
+            Some(bytes) if bytes.end.abs_diff(bytes.start) <= Footprint::SMALL => {
+                footprint.add(bytes, writes)
+            }
+            _ => probes.iter().for_each(|probe| {
+                let starts = self.addresses(probe.access);
+                lanes(mask).for_each(|lane| {
+                    footprint.add(starts[lane]..starts[lane].saturating_add(1), probe.touch.writes)
+                });
+            }),
+        }
+    }
 }
 
 /// See [`Service::Notice`]. Lanes with different operands are reported apart.
@@ -228,8 +277,18 @@ pub(super) fn notice(request: Request) {
     let (Service::Notice(event), inputs) = (&request.bound.site.service, &request.bound.site.inputs) else {
         return;
     };
-    let probe = request.inspector(request.mask(), 0, String::new);
-    let Some((inspector, who)) = probe.filter(|(inspector, _)| inspector.checks().follow_order()) else {
+    let inspector = || request.inspector(request.mask(), (0, request.bound.site.line), String::new);
+    if let Event::Use = event {
+        let doubts = request.words(inputs[0]);
+        if doubts != [0; WARP_SIZE]
+            && let Some((inspector, who)) = inspector()
+        {
+            lanes(who.mask).for_each(|lane| inspector.report_use(who, lane, doubts[lane]));
+        }
+        return;
+    }
+    let Some((inspector, who)) = inspector().filter(|(inspector, _)| inspector.checks().follow_order())
+    else {
         return;
     };
     let operands =

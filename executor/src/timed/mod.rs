@@ -19,7 +19,7 @@ pub use self::report::{Line, Report};
 use self::workload::{Blocks, Grid, Launches};
 use crate::float_mode::DefaultFloatMode;
 use crate::machine::{Machine, Running};
-use crate::{FaultKind, Kernel, Launch, MemoryMap, Outcome};
+use crate::{FaultKind, Footprint, Kernel, Launch, MemoryMap, Outcome};
 
 /// Where the model sees a launch's parameters, and the program's own memory. Device memory lies below both.
 pub(crate) const PARAMETERS: u64 = 1 << 40;
@@ -59,18 +59,25 @@ impl Timer {
         Self { gpu: Arc::new(gpu.clone()), model: Model::new(gpu), berths, loaded, loads: 0 }
     }
 
+    /// See [`Model::keep_history`].
+    pub fn keep_history(&mut self) {
+        self.model.keep_history();
+    }
+
+    /// Leaves in the L2 cache the device memory that a functional launch touched.
+    pub fn warm(&mut self, memory: &MemoryMap, footprint: Footprint) {
+        for (bytes, writes) in footprint.into_lines().filter(|(bytes, _)| !memory.is_foreign(bytes.start)) {
+            self.model.warm(bytes.start - memory.origin()..bytes.end - memory.origin(), writes);
+        }
+    }
+
     /// How far it has been advanced.
     pub fn now(&self) -> Cycle {
         self.model.now()
     }
 
-    /// The same in nanoseconds.
-    pub fn nanoseconds(&self) -> u64 {
-        self.gpu.nanoseconds(self.now().0)
-    }
-
-    /// Starts a copy or fill, whose addresses are those that kernels use, and tells when it will be complete.
-    pub fn start_transfer(&mut self, memory: &MemoryMap, transfer: Transfer) -> Cycle {
+    /// Starts a copy or fill, whose addresses are those that kernels use, and tells when it will be under way.
+    pub fn start_transfer(&mut self, memory: &MemoryMap, transfer: Transfer) -> Range<Cycle> {
         let timed = |range: Range<u64>| memory.timed_address(range.start)..memory.timed_address(range.end);
         self.model.start_transfer(Transfer {
             from: transfer.from.map(timed),
@@ -187,15 +194,22 @@ impl Timer {
 }
 
 impl MemoryMap {
+    /// Whether an address is outside device memory.
+    fn is_foreign(&self, address: u64) -> bool {
+        address.wrapping_sub(self.origin()) >= PARAMETERS
+    }
+
     /// The address that the model sees, which is the same in every run. The host places the program's own memory
     /// at random, so a range of that is known by its rank.
     pub(crate) fn timed_address(&self, address: u64) -> u64 {
-        let is_foreign = |address: u64| address.wrapping_sub(self.origin()) >= PARAMETERS;
-        if !is_foreign(address) {
+        if !self.is_foreign(address) {
             return address - self.origin();
         }
-        let rank =
-            self.ranges().iter().filter(|range| range.start < address && is_foreign(range.start)).count();
+        let rank = self
+            .ranges()
+            .iter()
+            .filter(|range| range.start < address && self.is_foreign(range.start))
+            .count();
         REGISTERED + ((rank as u64) << 34) + address % 128
     }
 }

@@ -1,9 +1,11 @@
 //! What a timed launch reports beyond its cycles.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 use warpstep_lowering::machine::Listing;
+use warpstep_timing::counters::Profile;
 use warpstep_timing::{Counters, Gpu};
 
 use crate::Kernel;
@@ -24,7 +26,7 @@ pub struct Report {
     /// What the model counted.
     #[serde(flatten)]
     pub counters: Counters,
-    /// The lines that were issued from, if `statistics.lines` is set.
+    /// The lines on which warps spent the most cycles, as many as `statistics.lines` says.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lines: Vec<Line>,
 }
@@ -32,10 +34,16 @@ pub struct Report {
 /// Where warps spent their time, for one line of PTX.
 #[derive(Debug, Serialize)]
 pub struct Line {
-    /// The function that it is in.
-    pub function: String,
+    /// The function that it is in, unless that is the kernel.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
     /// Its number in that function's file.
     pub line: u32,
+    /// Its instruction, without operands.
+    pub instruction: String,
+    /// The file and line that it was compiled from, if the PTX says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source: Option<(String, u32)>,
     /// Micro-operations issued for it, each of which takes a warp one cycle.
     pub issued: u64,
     /// The cycles that warps waited to issue them.
@@ -50,27 +58,39 @@ impl Report {
         counters: Counters,
         instructions: u64,
     ) -> Self {
-        let mut lines = BTreeMap::new();
-        for (op, profile) in
-            listing.code.ops.iter().zip(&counters.profile).filter(|(_, profile)| profile.issued > 0)
-        {
-            let place = listing.instruction(op.instruction);
-            let line = lines.entry((place.function, place.line)).or_insert_with(|| Line {
-                function: kernel.function(place.function).name.clone(),
-                line: place.line,
-                issued: 0,
-                stalled: 0,
-            });
-            (line.issued, line.stalled) = (line.issued + profile.issued, line.stalled + profile.stalled);
-        }
         Self {
             start_cycle: 0,
             guarded_off: 0,
             stopped_at_limit: false,
             ipc: instructions as f64 / counters.cycles.max(1) as f64,
             occupancy: counters.occupancy(gpu),
-            lines: lines.into_values().collect(),
+            lines: hottest_lines(kernel, listing, &counters.profile, gpu.statistics.lines as usize),
             counters,
         }
     }
+}
+
+fn hottest_lines(kernel: &Kernel, listing: &Listing, profiles: &[Profile], count: usize) -> Vec<Line> {
+    let mut sums = BTreeMap::<_, Profile>::new();
+    for (op, profile) in listing.code.ops.iter().zip(profiles).filter(|(_, profile)| profile.issued > 0) {
+        let place = listing.instruction(op.instruction);
+        let sum = sums.entry((place.function, place.line)).or_default();
+        (sum.issued, sum.stalled) = (sum.issued + profile.issued, sum.stalled + profile.stalled);
+    }
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by_key(|(_, sum)| Reverse(sum.issued + sum.stalled));
+    let describe = |((id, line), Profile { issued, stalled })| {
+        let (function, source) = (kernel.function(id), kernel.source_at(id, line));
+        let body = function.body.as_deref().unwrap_or_default();
+        let instruction = body.get(body.partition_point(|instruction| instruction.line < line));
+        Line {
+            function: (id != kernel.id()).then(|| function.name.clone()),
+            line,
+            instruction: instruction.map(|instruction| instruction.mnemonic()).unwrap_or_default(),
+            source: source.map(|source| (source.file.to_string(), source.line)),
+            issued,
+            stalled,
+        }
+    };
+    sums.into_iter().take(count).map(describe).collect()
 }

@@ -1,5 +1,7 @@
 //! Steps a launch's warps when the model asks, and lets them reach their barriers at simulated time.
 
+use std::sync::atomic::Ordering;
+
 use warpstep_timing::{Cycle, End, Ticket, Trace, Workload, Workloads};
 
 use super::inspection::{Finding, Inspection};
@@ -178,6 +180,11 @@ impl Workload for Blocks<'_> {
         let Seat { block, runners } = &mut self.grid.seats[seat];
         block.enter(self.machine);
         block.conclude(self.machine, self.kernel, warp, runners[warp].progress);
+        let watch = &self.machine.running().launch.watch;
+        if let Some((progress, recorder)) = watch.progress.as_ref().zip(self.machine.recorder.as_ref()) {
+            progress.cycle.fetch_max(recorder.now.0, Ordering::Relaxed);
+            watch.count_blocks(block.is_finished().into());
+        }
         self.machine.fault.is_none().then(|| block.ready())
     }
 

@@ -1,4 +1,4 @@
-//! Addresses and accesses, with their probes: what every family that touches memory is built from.
+//! Addresses and accesses: what every family that touches memory is built from.
 
 use warpstep_frontend::{self as ptx, Instruction, Operand, Symbol, Type};
 
@@ -8,7 +8,6 @@ use super::{Built, NotBuilt, Translator, ensure};
 use crate::Variant;
 use crate::abi::{LOCAL_WINDOW, PARAM_WINDOW, SHARED_WINDOW};
 use crate::ir::{IntTest, Op, Pure, Sign, Ty, Value};
-use crate::probe::{Event, Touch};
 use crate::service::{Access, Addressing, Element, Loads, Service, Space};
 
 const SPACES: &[(&str, Space)] = &[
@@ -129,33 +128,6 @@ impl Translator<'_> {
             );
         }
         access
-    }
-
-    /// In checked code, reports an access by the first `lanes` lanes, with the values that it stores.
-    pub fn inspect(&mut self, address: Address, size: u32, values: &[Value], lanes: u32) {
-        let Some(touch) = self.touches.as_ref().map(|touches| touches.of(self.index as usize, &self.locals))
-        else {
-            return;
-        };
-        // The arguments of calls are laid out by the compiler.
-        let is_argument =
-            self.ptx.body.as_ref().is_some_and(|body| body[self.index as usize].modifiers.contains(&"param"));
-        if !is_argument {
-            let touch = Touch { idle_lanes: u32::MAX.unbounded_shl(lanes), ..touch };
-            let service = Service::Inspect(
-                Addressing::plain(address.space),
-                Access { offset: address.offset, size },
-                touch,
-            );
-            self.call(service, &[&[address.base], values].concat());
-        }
-    }
-
-    /// In checked code, reports an event.
-    pub fn notice(&mut self, event: Event, operands: &[Value]) {
-        if self.variant == Variant::Checked {
-            self.call(Service::Notice(event), operands);
-        }
     }
 
     /// Like [`Self::access`] in shared memory, where only the first `lanes` lanes give an address.

@@ -111,6 +111,9 @@ fn call(t: &mut Translator, s: &Syntax) -> Built {
         let ty = match operand {
             Operand::Symbol(..) => continue,
             Operand::Register(register) => t.ptx.registers[register.0 as usize],
+            Operand::Double(_) if callee.is_none() => {
+                return Err(NotBuilt("a decimal or `0d` constant as an argument of an indirect call".into()));
+            }
             // A constant takes the type of the parameter.
             _ => callee.and_then(|callee| parameter_type(t, callee, position)).unwrap_or(Type::B64),
         };

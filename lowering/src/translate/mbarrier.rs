@@ -6,10 +6,8 @@ use super::access::Address;
 use super::memory::ordering;
 use super::syntax::Syntax;
 use super::{Built, Family, Translator, atomic, memory};
-use crate::Variant;
 use crate::ir::{IntTest, Pure, Sign, Ty, Value};
 use crate::mbarrier::{COUNT_BITS, PHASE_BIT};
-use crate::probe::{Strength, Touch};
 use crate::service::{Access, Addressing, AtomicOp, Service};
 
 pub(super) const FAMILY: Family = Family {
@@ -26,22 +24,6 @@ pub(super) const FAMILY: Family = Family {
 pub(super) const COUNTS_BYTES: &str = "mbarrier::complete_tx::bytes";
 
 impl Translator<'_> {
-    /// In checked code, reports that an instruction of another kind signals a barrier.
-    pub fn inspect_arrival(&mut self, barrier: Address) {
-        if self.variant == Variant::Checked {
-            let touch = Touch {
-                reads: true,
-                writes: true,
-                strength: Strength::Device,
-                releases: true,
-                used: u32::MAX,
-                ..Touch::default()
-            };
-            let access = Access { offset: barrier.offset, size: 8 };
-            self.call(Service::Inspect(Addressing::plain(barrier.space), access, touch), &[barrier.base]);
-        }
-    }
-
     /// See [`crate::mbarrier::advance`]. Gives the state before.
     pub fn advance_barrier(&mut self, barrier: Address, [arrivals, bytes, drops]: [Value; 3]) -> Value {
         let access = Access { offset: barrier.offset, size: 8 };

@@ -11,6 +11,7 @@ mod compare;
 mod control;
 mod convert;
 mod copies;
+mod doubts;
 mod float;
 mod fusion;
 mod half;
@@ -21,6 +22,7 @@ mod memory;
 mod moves;
 mod nan;
 mod operands;
+mod probes;
 mod special;
 mod syntax;
 mod tensor_map;
@@ -134,6 +136,8 @@ struct Translator<'a> {
     observed: Vec<bool>,
     /// In checked code.
     touches: Option<Touches<'a>>,
+    /// By PTX register: the one that holds its doubt. See [`doubts`].
+    doubts: FxHashMap<ptx::RegisterId, Reg>,
     function: Function,
     /// By instruction index: the block that starts there, if a branch leads to it.
     labels: FxHashMap<u32, BlockId>,
@@ -185,7 +189,8 @@ pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function
         fusion: Fusion::find(body, ptx.registers.len()),
         ever_read: usage::ever_read(body, ptx.registers.len()),
         observed: nan::observed(body, ptx.registers.len()),
-        touches: (variant == Variant::Checked)
+        doubts: FxHashMap::default(),
+        touches: matches!(variant, Variant::Checked | Variant::Bounded)
             .then(|| Touches::find(source.module, body, ptx.registers.len())),
         source,
         ptx,
@@ -207,6 +212,9 @@ pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function
         guard: None,
     };
     t.reserve_labels();
+    if variant == Variant::Checked {
+        t.start_doubts(body);
+    }
     call::enter(&mut t);
     for (index, instruction) in (0..).zip(body) {
         t.reach(index);
@@ -231,6 +239,9 @@ impl Translator<'_> {
         }
         self.count();
 
+        if !self.doubts.is_empty() {
+            self.use_doubts(instruction.guard.map(|(register, _)| register));
+        }
         let syntax = Syntax::new(instruction);
         let guard = instruction.guard.map(|(register, negated)| {
             let predicate = self.get(Reg(register.0));
@@ -244,11 +255,13 @@ impl Translator<'_> {
             Some(guard) if !pure && instruction.opcode != "bra" => {
                 let (inside, after) = (self.new_block(), self.new_block());
                 self.end(End::Branch(guard, [inside, after]), inside);
+                self.follow_doubts(instruction, pure)?;
                 meaning(self, &syntax)?;
                 self.end(End::Jump(after), after);
             }
             _ => {
                 self.guard = guard;
+                self.follow_doubts(instruction, pure)?;
                 meaning(self, &syntax)?;
                 self.guard = None;
             }

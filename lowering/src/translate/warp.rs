@@ -44,7 +44,7 @@ fn meet(
         false => t.g.leaf(Op::Mask, Ty::B32),
     };
     let uniform = agreed && matches!(t.g[members].op, Op::Const(_) | Op::Mask);
-    t.notice(Event::Meeting, &[members]);
+    t.notice(Event::Meeting { orders: collective == Collective::Sync }, &[members]);
     let args: Vec<Value> = [members].into_iter().chain(operands.iter().copied()).collect();
     let waits = t.ask(Service::Collective(collective), &args, Ty::B32);
     t.pause(Pause::Meet, Vec::new(), Some(waits));
@@ -56,7 +56,7 @@ impl Translator<'_> {
     pub fn converge(&mut self) {
         if !self.converged {
             let everyone = self.g.word(u32::MAX);
-            self.notice(Event::Meeting, &[everyone]);
+            self.notice(Event::Meeting { orders: true }, &[everyone]);
             let waits = self.ask(Service::Collective(Collective::Sync), &[everyone], Ty::B32);
             self.pause(Pause::Meet, Vec::new(), Some(waits));
             self.converged = true;

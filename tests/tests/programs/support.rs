@@ -66,7 +66,11 @@ pub fn run(program: &Path, scenario: &str, options: &[&str]) -> Finished {
     finish(warpstep(&["run"]).args(options).arg("--").arg(program).arg(scenario))
 }
 
+/// Runs a command to its end. There is no closing summary, unless the test asks for one.
 pub fn finish(command: &mut Command) -> Finished {
+    if !command.get_envs().any(|(name, _)| name == "WARPSTEP_QUIET") {
+        command.env("WARPSTEP_QUIET", "1");
+    }
     let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
     Finished { status: output.status, stdout: text(output.stdout), stderr: text(output.stderr) }

@@ -86,7 +86,7 @@ fn statistics_add_up_and_count_the_instructions_of_a_functional_run() {
             .is_clean();
         launches(&path).remove(0)
     };
-    let (functional, timed) = (launch(&[]), launch(&["--timing", "--set", "statistics.lines=true"]));
+    let (functional, timed) = (launch(&[]), launch(&["--timing", "--set", "statistics.lines=1000"]));
     for field in ["warp_instructions", "thread_instructions"] {
         assert_eq!(timed[field], functional[field]);
     }

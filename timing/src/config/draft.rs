@@ -16,6 +16,7 @@ const EXTENDS: &str = "extends";
 const LARGEST_FILE: u64 = 1 << 20;
 
 /// A value for every key, not yet checked against the others.
+#[derive(Clone)]
 pub(super) struct Draft {
     pub name: String,
     pub unmodelled: Vec<String>,
@@ -137,7 +138,7 @@ pub(super) fn read_file(path: &Path) -> Result<String, ConfigError> {
 }
 
 /// Each value that is not a table, with its dotted key.
-fn leaves(table: &Table) -> Vec<(String, &Value)> {
+pub fn leaves(table: &Table) -> Vec<(String, &Value)> {
     let mut found = Vec::new();
     for (key, value) in table {
         match value {

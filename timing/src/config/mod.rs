@@ -14,6 +14,7 @@ use enum_map::{Enum, EnumMap};
 use serde::{Deserialize, Serialize};
 use warpstep_machine_code::Class;
 
+pub use self::draft::leaves;
 use self::draft::{Draft, read_file};
 pub use self::error::ConfigError;
 pub use self::option_file::OptionFile;
@@ -255,18 +256,33 @@ pub struct Limits {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "the h100 preset describes each key")]
 pub struct Statistics {
-    pub lines: bool,
+    pub lines: u32,
+}
+
+/// A preset or a file that has been read, from which many GPUs can be made quickly.
+#[derive(Clone)]
+pub struct Description(Draft);
+
+impl Description {
+    /// Reads a preset, a TOML file or a `gpgpusim.config`.
+    pub fn read(source: &str) -> Result<Self, ConfigError> {
+        match OptionFile::is_named_as_one(source.as_ref()) {
+            true => gpgpusim::draft(source, &OptionFile::read(source.as_ref())?).map(Self),
+            false => Draft::load(source).map(Self),
+        }
+    }
+
+    /// Its GPU, after `KEY=VALUE` changes.
+    pub fn changed(mut self, changes: &[impl AsRef<str>]) -> Result<Gpu, ConfigError> {
+        changes.iter().try_for_each(|change| self.0.change(change.as_ref()))?;
+        self.0.finish()
+    }
 }
 
 impl Gpu {
     /// A preset, a TOML file or a `gpgpusim.config`, with `KEY=VALUE` changes.
     pub fn load(source: &str, changes: &[&str]) -> Result<Self, ConfigError> {
-        let mut draft = match OptionFile::is_named_as_one(source.as_ref()) {
-            true => gpgpusim::draft(source, &OptionFile::read(source.as_ref())?)?,
-            false => Draft::load(source)?,
-        };
-        changes.iter().try_for_each(|change| draft.change(change))?;
-        draft.finish()
+        Description::read(source)?.changed(changes)
     }
 
     /// Every value, as a TOML file that loads as the same GPU.
@@ -287,6 +303,12 @@ impl Gpu {
     /// The width of all DRAM channels together.
     pub fn memory_bus_bits(&self) -> u32 {
         self.dram.channels * self.dram.channel_bits
+    }
+
+    /// The peak bandwidth of the L2 cache.
+    pub fn l2_bytes_per_second(&self) -> u64 {
+        let sectors = u64::from(self.l2_slices()) * u64::from(self.l2.sectors_per_cycle);
+        sectors * crate::cache::SECTOR_BYTES * u64::from(self.l2.clock_khz) * 1000
     }
 
     /// The peak bandwidth of DRAM.

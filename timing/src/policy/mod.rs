@@ -31,9 +31,14 @@ pub trait Policy: 'static {
 }
 
 /// One implementation of a policy. In a configuration it is its name.
-pub struct Choice<P: Policy + ?Sized>(&'static Named<P>);
+pub struct Choice<P: Policy + ?Sized>(Named<P>);
 
 impl<P: Policy + ?Sized> Choice<P> {
+    /// One that is not in the list, such as another crate's.
+    pub fn new(name: &'static str, build: fn(&P::Settings) -> Box<P>) -> Self {
+        Self((name, build))
+    }
+
     /// A new instance.
     pub fn build(&self, settings: &P::Settings) -> Box<P> {
         self.0.1(settings)
@@ -63,7 +68,7 @@ impl<P: Policy + ?Sized> Serialize for Choice<P> {
 impl<'de, P: Policy + ?Sized> Deserialize<'de> for Choice<P> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = String::deserialize(deserializer)?;
-        P::ALL.iter().find(|named| named.0 == name).map(Self).ok_or_else(|| {
+        P::ALL.iter().find(|named| named.0 == name).copied().map(Self).ok_or_else(|| {
             let names: Vec<&str> = P::ALL.iter().map(|named| named.0).collect();
             serde::de::Error::custom(format!("there is no policy `{name}`; choose from {}", names.join(", ")))
         })

@@ -13,6 +13,7 @@ use self::load_store::{Event, Issued, LoadStore};
 pub(crate) use self::sub_core::MOST_WARPS;
 use self::sub_core::{SubCore, Wait};
 use self::warp::Warp;
+use crate::history::Residence;
 use crate::launch::{Op, Run};
 use crate::memory::{Memory, Request};
 use crate::time::Tick;
@@ -23,6 +24,8 @@ use crate::{Counters, Cycle, End, Gpu, Ticket, bits};
 struct Seat {
     live: u32,
     at_barrier: u32,
+    block: u64,
+    start: Cycle,
 }
 
 pub(crate) struct Sm {
@@ -117,7 +120,7 @@ impl Sm {
             self.begin(start, run);
         }
         let Some(seat) = self.seats.iter().position(|seat| seat.live == 0) else { return };
-        self.seats[seat] = Seat { live: u32::MAX >> (32 - run.warps), at_barrier: 0 };
+        self.seats[seat] = Seat { live: u32::MAX >> (32 - run.warps), at_barrier: 0, block, start };
         run.counters.blocks += 1;
         run.workload.start(self.first_seat() + seat, block, self.number as u32);
         self.starting.push_back((start, seat));
@@ -303,7 +306,8 @@ impl Sm {
                     seat.live &= !(1 << warp.number);
                     run.counters.warp_cycles += self.now + 1 - warp.started;
                     if seat.live == 0 {
-                        self.end_block(run.counters);
+                        let seat = warp.seat;
+                        self.end_block(seat, run.counters);
                     }
                     break self.reach(index, run);
                 }
@@ -316,7 +320,11 @@ impl Sm {
         false
     }
 
-    fn end_block(&mut self, counters: &mut Counters) {
+    fn end_block(&mut self, seat: usize, counters: &mut Counters) {
+        if let Some(history) = &mut counters.history {
+            let Seat { block, start, .. } = self.seats[seat];
+            history.add_block(Residence { block, sm: self.number, seat, cycles: start..self.now + 1 });
+        }
         (self.resident, self.ended) = (self.resident - 1, self.ended + 1);
         if self.resident == 0 {
             counters.active_cycles += self.now + 1 - self.active_since;

@@ -289,7 +289,8 @@ fn a_fence_waits_until_stores_are_answered() {
 fn copies_and_earlier_launches_stay_in_the_l2_cache_but_not_in_the_l1() {
     let kernel = Kernel { addresses: &|at| lanes(at.turn * 128, 4), ..Kernel::of(&[op(Load, 1, &[])], 8) };
     let mut model = Model::new(&plain(&["copy.latency=100", "copy.link_mb_per_second=1000"]));
-    let mut copy = |from, to| model.start_transfer(Transfer { bytes: 512, from, to, crosses_link: true }).0;
+    let mut copy =
+        |from, to| model.start_transfer(Transfer { bytes: 512, from, to, crosses_link: true }).end.0;
     // Each direction has its own engine.
     assert_eq!(
         [copy(None, Some(0..512)), copy(Some(0..512), None), copy(None, Some(0..512))],

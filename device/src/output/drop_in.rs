@@ -6,8 +6,8 @@ use std::time::Instant;
 use warpstep_executor::Report;
 use warpstep_timing::counters::{Kind, Lookups};
 
+use super::Entry;
 use crate::Gpu;
-use crate::stats::Entry;
 
 pub(crate) const OPENING: &str =
     concat!("warpstep in place of GPGPU-Sim [build warpstep-", env!("CARGO_PKG_VERSION"), "]\n");
@@ -75,7 +75,6 @@ impl Totals {
         self.add("total dram reads", counters.dram.read_sectors);
         self.add("total dram writes", counters.dram.write_sectors);
         self.add("gpu_tot_issued_cta", counters.blocks);
-        self.add("kernel_launch_uid", 1);
         let all_cycles = self.add("gpu_tot_sim_cycle", counters.cycles).max(1) as f64;
         let all_instructions = self.add("gpu_tot_sim_insn", instructions) as f64;
 
@@ -87,6 +86,7 @@ impl Totals {
         let [days, hours, minutes] = [seconds / 86400, seconds / 3600 % 24, seconds / 60 % 60];
         let own = [
             format!("kernel_name = {}", entry.name),
+            format!("kernel_launch_uid = {}", entry.id + 1),
             format!("kernel_stream_id = {}", entry.stream),
             format!("gpu_sim_cycle = {}", counters.cycles),
             format!("gpu_sim_insn = {instructions}"),

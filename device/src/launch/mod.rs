@@ -1,39 +1,22 @@
 //! Checks a launch against its kernel and the GPU, and hands it to the executor.
 
+mod running;
+mod shape;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use warpstep_executor::jit::Origin;
-use warpstep_executor::{Fault, FaultKind, Kernel, Launch, MemoryMap, Outcome, System, Thread};
+use warpstep_executor::{Fault, FaultKind, Kernel, Launch, MemoryMap, System, Thread};
 
+pub(crate) use self::running::{Finished, Started};
+pub use self::shape::Shape;
+use self::shape::{check_function, check_shape};
 use crate::clock::Clock;
+use crate::focus::Mode;
 use crate::nested::Family;
 use crate::queue::Turn;
-use crate::stats::Entry;
-use crate::{Context, Device, Error, Function, Gpu, Result, WARP_SIZE};
-
-/// The threads and shared memory of a launch.
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
-    /// Blocks along each axis.
-    pub grid: [u32; 3],
-    /// Threads of a block along each axis.
-    pub block: [u32; 3],
-    /// Blocks of a cluster along each axis, unless the kernel is to decide.
-    pub cluster: Option<[u32; 3]>,
-    /// Dynamic shared memory for each block.
-    pub shared_bytes: u64,
-    /// Whether all blocks are resident at once, and can wait for each other with `grid.sync()`.
-    pub cooperative: bool,
-}
-
-impl Shape {
-    /// An ordinary launch.
-    pub fn new(grid: [u32; 3], block: [u32; 3], shared_bytes: u64) -> Self {
-        Self { grid, block, cluster: None, shared_bytes, cooperative: false }
-    }
-}
+use crate::{Context, Device, Error, Function, Result, WARP_SIZE};
 
 /// A launch that the GPU can run.
 #[derive(Clone)]
@@ -45,23 +28,6 @@ pub(crate) struct CheckedLaunch {
     parameters: Vec<u8>,
     /// Where a cooperative grid has its barrier while it runs, else 0.
     workspace: u64,
-}
-
-/// A launch that is running.
-pub(crate) struct Started {
-    function: Arc<Function>,
-    shape: Shape,
-    registers: u32,
-    id: u64,
-    parent: Option<u64>,
-    start: Instant,
-}
-
-/// A launch that has run, for the statistics.
-pub(crate) struct Finished {
-    started: Started,
-    outcome: Outcome,
-    host_time: Duration,
 }
 
 impl CheckedLaunch {
@@ -99,10 +65,7 @@ impl CheckedLaunch {
     }
 
     fn warps(&self) -> u64 {
-        self.shape
-            .grid
-            .iter()
-            .fold(self.threads.div_ceil(WARP_SIZE).into(), |all, &size| u64::from(size).saturating_mul(all))
+        self.shape.blocks().saturating_mul(self.threads.div_ceil(WARP_SIZE).into())
     }
 
     /// Maps the memory that the runtime gives its kernel.
@@ -138,10 +101,9 @@ impl CheckedLaunch {
                 Family::run((context.clone(), module, system), memory, (self, clock), &mut record)
             }
             None => {
-                let kernel = self.kernel.clone();
+                let (function, kernel) = (self.function.clone(), self.kernel.clone());
                 let finished = self.execute(device, clock, (device.number_launch(), None), memory, system);
-                let time = finished.host_time.saturating_sub(finished.outcome.compile_time);
-                finished.started.function.pace.note((!kernel.may_wait()).then_some(time), warps);
+                function.pace.note((!kernel.may_wait()).then_some(finished.running_time()), warps);
                 let fault = finished.fault().cloned();
                 record(finished);
                 fault
@@ -166,7 +128,7 @@ impl CheckedLaunch {
         system: Arc<dyn System>,
     ) -> Finished {
         let (launch, started) = self.start(device, numbers, memory, system);
-        started.finish(device, clock.run_launch(device, launch))
+        started.run(device, launch, clock)
     }
 
     /// The same, for a caller that runs the grid.
@@ -180,6 +142,11 @@ impl CheckedLaunch {
         let Self { function, kernel, shape, threads, parameters, workspace } = self;
         let (gpu, start) = (device.gpu(), Instant::now());
         let registers = function.registers_for(gpu, threads);
+        let mode = match device.clock.is_simulated() {
+            true => device.chooser.choose(id, function.name(), &shape),
+            false => Mode::Functional,
+        };
+        let metered = device.outputs.meter.as_ref().map(|meter| meter.start(&function, shape.blocks()));
         let launch = Launch {
             kernel,
             grid: shape.grid,
@@ -195,20 +162,9 @@ impl CheckedLaunch {
             system,
             compiler: device.compiler.clone(),
             watch: device.watcher.watch.clone(),
+            notes_footprint: device.chooser.warms_with(id),
         };
-        (launch, Started { function, shape, registers, id, parent, start })
-    }
-}
-
-impl Started {
-    pub fn finish(self, device: &Device, outcome: Outcome) -> Finished {
-        if device.compiler.has_given_code() && outcome.origin != Origin::Given && outcome.fault.is_none() {
-            let (name, [x, y, z]) = (self.function.name(), self.shape.block);
-            device
-                .console
-                .warn(&format!("--code has nothing for {name} in this mode with --block {x},{y},{z}"));
-        }
-        Finished { host_time: self.start.elapsed(), started: self, outcome }
+        (launch, Started { function, shape, registers, id, parent, mode, start, metered })
     }
 }
 
@@ -268,96 +224,6 @@ impl System for Overtakable {
     }
 }
 
-impl Finished {
-    pub fn fault(&self) -> Option<&Fault> {
-        self.outcome.fault.as_ref()
-    }
-
-    pub fn record(self, device: &Device, stream: u64) {
-        let Self { started: Started { function, shape, registers, id, parent, .. }, outcome, host_time } =
-            &self;
-        outcome.findings.iter().for_each(|finding| device.watcher.report(finding));
-        if self
-            .fault()
-            .is_some_and(|fault| is_unsupported(fault) || matches!(fault.kind, FaultKind::Stopped(..)))
-        {
-            return;
-        }
-        device.record(|| Entry {
-            name: function.name(),
-            device: device.ordinal(),
-            id: *id,
-            parent: *parent,
-            grid: shape.grid,
-            block: shape.block,
-            stream,
-            registers: *registers,
-            shared_bytes: u64::from(function.attributes().static_shared_bytes) + shape.shared_bytes,
-            resources_from: function.origin(),
-            warp_instructions: outcome.warp_instructions,
-            thread_instructions: outcome.thread_instructions,
-            cycles: outcome.cycles,
-            timing: outcome.report.as_deref(),
-            host_seconds: host_time.as_secs_f64(),
-            findings: &outcome.findings,
-            engine: outcome.origin.into(),
-            compile_seconds: outcome.compile_time.as_secs_f64(),
-        });
-    }
-}
-
 fn is_unsupported(fault: &Fault) -> bool {
     matches!(fault.kind, FaultKind::Unsupported(_))
-}
-
-/// Returns the threads in a block.
-fn check_shape(gpu: &Gpu, shape: &Shape) -> Result<u32> {
-    for (what, size, limit) in [("grid", shape.grid, gpu.max_grid), ("block", shape.block, gpu.max_block)] {
-        if size.iter().zip(limit).any(|(&size, limit)| size == 0 || size > limit) {
-            return Err(Error::InvalidShape(format!(
-                "the {what} {size:?} is not from [1, 1, 1] to {limit:?}"
-            )));
-        }
-    }
-    let (threads, limit) = (shape.block.iter().product(), gpu.threads_per_block);
-    if threads > limit {
-        return Err(Error::InvalidShape(format!("a block has at most {limit} threads, not {threads}")));
-    }
-    Ok(threads)
-}
-
-fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, threads: u32) -> Result<()> {
-    let (name, bounds, attributes) = (function.name(), function.bounds(), function.attributes());
-    let invalid = |reason: String| Err(Error::InvalidLaunch(format!("{name} {reason}")));
-    if let Some(required) = bounds.required_threads.filter(|&required| required != shape.block) {
-        return invalid(format!("requires the block {required:?}"));
-    }
-    if let Some(limit) = function.declared_threads().filter(|&limit| threads > limit) {
-        return invalid(format!("allows at most {limit} threads in a block"));
-    }
-    if shape.shared_bytes > attributes.max_dynamic_shared_bytes.into() {
-        let limit = attributes.max_dynamic_shared_bytes;
-        return invalid(format!("allows at most {limit} bytes of dynamic shared memory"));
-    }
-    let resident = function.resident_blocks(gpu, threads, shape.shared_bytes);
-    if resident == 0 {
-        let (registers, shared) = (attributes.registers, attributes.static_shared_bytes);
-        return Err(Error::OutOfResources(format!(
-            "{threads} threads of {name}, with {registers} registers each and {shared} bytes of static shared \
-             memory, do not fit on an SM"
-        )));
-    }
-    let blocks: u64 = shape.grid.iter().map(|&size| u64::from(size)).product();
-    if shape.cooperative && blocks > u64::from(resident) * u64::from(gpu.sms) {
-        return Err(Error::CooperativeGridTooLarge);
-    }
-    if let Some(cluster) = shape.cluster.or(attributes.cluster) {
-        let blocks = cluster.into_iter().fold(1, u32::saturating_mul);
-        let divides = (0..3).all(|axis| shape.grid[axis].checked_rem(cluster[axis]) == Some(0));
-        let is_required = attributes.cluster.is_none_or(|required| required == cluster);
-        if !divides || blocks > attributes.largest_cluster(gpu) || !is_required {
-            return Err(Error::InvalidClusterSize);
-        }
-    }
-    Ok(())
 }

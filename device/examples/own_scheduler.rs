@@ -1,0 +1,82 @@
+//! Loads PTX, launches it, and times it with a warp scheduler that warpstep does not have.
+
+use std::sync::Arc;
+
+use warpstep_device::policy::{Candidates, Choice, WarpScheduler};
+use warpstep_device::{Context, Device, Gpu, Kind, Library, Result, Settings, Shape, Stream, Terminal, Work};
+
+const THREADS: u32 = 1024;
+
+const PTX: &str = ".version 7.0 .target sm_70 .address_size 64
+.entry square(.param .u64 out) {
+    .reg .u32 i, square;
+    .reg .u64 address;
+    mov.u32 i, %tid.x;
+    mul.lo.u32 square, i, i;
+    ld.param.u64 address, [out];
+    mad.wide.u32 address, i, 4, address;
+    st.global.u32 [address], square;
+}";
+
+/// Issues from the warp that has waited longest for its turn.
+struct LeastRecent {
+    turn: u64,
+    /// By warp.
+    latest: [u64; 64],
+}
+
+impl WarpScheduler for LeastRecent {
+    fn pick(&mut self, warps: &Candidates) -> usize {
+        let warp = warps.iter().min_by_key(|&warp| self.latest[warp]).expect("some warp is ready");
+        self.turn += 1;
+        self.latest[warp] = self.turn;
+        warp
+    }
+}
+
+/// Gives the kernel's results and its cycles.
+fn simulate(gpu: Gpu) -> Result<(Vec<u32>, u64)> {
+    let settings = Settings { timing: true, ..Settings::default() };
+    let context = Context::new(Device::new(gpu, &settings, Arc::new(Terminal::default()))?);
+    let stream = Stream::legacy(context.clone());
+
+    let module = context.module(&Library::new("square.ptx".into(), PTX.as_bytes().to_vec().into()))?;
+    let mut bytes = vec![0; 4 * THREADS as usize];
+    let out = context.allocate(bytes.len() as u64, Kind::Device, 0)?;
+    let shape = Shape::new([1, 1, 1], [THREADS, 1, 1], 0);
+    stream.submit(Work::launch(
+        context.clone(),
+        (module.function("square")?, 0),
+        shape,
+        out.to_le_bytes().into(),
+    )?)?;
+    stream.synchronize()?;
+    let cycles = context.device().cycle().expect("the run is timed");
+
+    stream.read(out, &mut bytes)?;
+    Ok((bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect(), cycles))
+}
+
+fn gpus() -> Result<[Gpu; 2]> {
+    let standard = Gpu::load("h100", &["sms=1"])?;
+    let mut own = standard.clone();
+    own.core.scheduler =
+        Choice::new("least-recent", |_| Box::new(LeastRecent { turn: 0, latest: [0; 64] }) as _);
+    Ok([standard, own])
+}
+
+fn main() -> Result<()> {
+    for gpu in gpus()? {
+        let scheduler = gpu.core.scheduler;
+        let (squares, cycles) = simulate(gpu)?;
+        println!("{scheduler:?}: {cycles} cycles, and the last square is {:?}", squares.last());
+    }
+    Ok(())
+}
+
+#[test]
+fn the_scheduler_changes_the_cycles_and_not_the_results() {
+    let [standard, own] = gpus().unwrap().map(|gpu| simulate(gpu).unwrap());
+    assert_eq!(own.0, (0..THREADS).map(|i| i * i).collect::<Vec<_>>());
+    assert!(own.0 == standard.0 && own.1 != standard.1, "{} {}", own.1, standard.1);
+}

@@ -1,0 +1,145 @@
+//! A launch from its start to its entry in the statistics.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use warpstep_executor::jit::Origin;
+use warpstep_executor::{Cycle, Fault, FaultKind, Launch, Outcome, Timer};
+
+use super::{Shape, is_unsupported};
+use crate::clock::Clock;
+use crate::focus::Mode;
+use crate::output::{Entry, Metered};
+use crate::{Device, Function};
+
+/// A launch that is running.
+pub(crate) struct Started {
+    pub(super) function: Arc<Function>,
+    pub(super) shape: Shape,
+    pub(super) registers: u32,
+    pub(super) id: u64,
+    pub(super) parent: Option<u64>,
+    pub(super) mode: Mode,
+    pub(super) start: Instant,
+    pub(super) metered: Option<Metered>,
+}
+
+/// A launch that has run.
+pub(crate) struct Finished {
+    started: Started,
+    outcome: Outcome,
+    host_time: Duration,
+    /// When it started, by the clock that it ran on.
+    time: Duration,
+    estimated_cycles: Option<u64>,
+}
+
+impl Started {
+    pub fn is_timed(&self) -> bool {
+        self.mode == Mode::Timed
+    }
+
+    /// Runs the grid to its end, with nothing beside it.
+    pub fn run(self, device: &Device, launch: Launch, clock: &Clock) -> Finished {
+        match clock {
+            Clock::Host(epoch) => {
+                Finished { time: self.start - *epoch, ..self.finish(device, device.executor.run(launch)) }
+            }
+            Clock::Simulated(timer) if self.is_timed() => {
+                let system = launch.system.clone();
+                let is_shared_with_host = |address| {
+                    system.stall()
+                        || device.memory.find(address).is_some_and(|it| it.kind.is_host_accessible())
+                };
+                let outcome = timer.lock().run_beside_host(launch, &is_shared_with_host);
+                self.finish(device, outcome)
+            }
+            Clock::Simulated(timer) => {
+                let mut timer = timer.lock();
+                let (finished, end) = self.skip(device, launch, &mut timer);
+                timer.advance(Some(end), &|_| false);
+                finished
+            }
+        }
+    }
+
+    /// Runs the grid functionally within a timed run, and tells when it is taken to end.
+    pub fn skip(self, device: &Device, launch: Launch, timer: &mut Timer) -> (Finished, Cycle) {
+        let memory = launch.memory.clone();
+        let mut outcome = device.executor.run(launch);
+        timer.warm(&memory, std::mem::take(&mut outcome.footprint));
+        let finished = Finished { time: device.time_at(timer.now()), ..self.finish(device, outcome) };
+        let end = Cycle(timer.now().0 + finished.estimated_cycles.unwrap_or(0));
+        (finished, end)
+    }
+
+    pub fn finish(mut self, device: &Device, outcome: Outcome) -> Finished {
+        self.metered = None;
+        let (name, [x, y, z]) = (self.function.name(), self.shape.block);
+        if device.compiler.has_given_code() && outcome.origin != Origin::Given && outcome.fault.is_none() {
+            device
+                .console
+                .warn(&format!("--code has nothing for {name} in this mode with --block {x},{y},{z}"));
+        }
+        Finished {
+            estimated_cycles: device.chooser.conclude(device.gpu(), (name, &self.shape), self.mode, &outcome),
+            time: outcome
+                .report
+                .as_ref()
+                .map_or(Duration::ZERO, |report| device.time_at(Cycle(report.start_cycle))),
+            host_time: self.start.elapsed(),
+            started: self,
+            outcome,
+        }
+    }
+}
+
+impl Finished {
+    pub fn fault(&self) -> Option<&Fault> {
+        self.outcome.fault.as_ref()
+    }
+
+    /// The host's time for it, apart from compiling.
+    pub fn running_time(&self) -> Duration {
+        self.host_time.saturating_sub(self.outcome.compile_time)
+    }
+
+    pub fn record(self, device: &Device, stream: u64) {
+        let Self {
+            started: Started { function, shape, registers, id, parent, mode, .. },
+            outcome,
+            host_time,
+            ..
+        } = &self;
+        outcome.findings.iter().for_each(|finding| device.watcher.report(finding));
+        if self
+            .fault()
+            .is_some_and(|fault| is_unsupported(fault) || matches!(fault.kind, FaultKind::Stopped(..)))
+        {
+            return;
+        }
+        let entry = Entry {
+            name: function.name(),
+            device: device.ordinal(),
+            id: *id,
+            parent: *parent,
+            grid: shape.grid,
+            block: shape.block,
+            stream,
+            registers: *registers,
+            shared_bytes: u64::from(function.attributes().static_shared_bytes) + shape.shared_bytes,
+            resources_from: function.origin(),
+            warp_instructions: outcome.warp_instructions,
+            thread_instructions: outcome.thread_instructions,
+            mode: *mode,
+            cycles: outcome.cycles,
+            estimated_cycles: self.estimated_cycles,
+            timing: outcome.report.as_deref(),
+            host_seconds: host_time.as_secs_f64(),
+            findings: &outcome.findings,
+            engine: outcome.origin.into(),
+            compile_seconds: outcome.compile_time.as_secs_f64(),
+        };
+        device.record(&entry, self.time);
+    }
+}

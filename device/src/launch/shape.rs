@@ -1,0 +1,81 @@
+//! The size of a launch, and whether its kernel and the GPU allow it.
+
+use crate::{Error, Function, Gpu, Result};
+
+/// The threads and shared memory of a launch.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape {
+    /// Blocks along each axis.
+    pub grid: [u32; 3],
+    /// Threads of a block along each axis.
+    pub block: [u32; 3],
+    /// Blocks of a cluster along each axis, unless the kernel is to decide.
+    pub cluster: Option<[u32; 3]>,
+    /// Dynamic shared memory for each block.
+    pub shared_bytes: u64,
+    /// Whether all blocks are resident at once, and can wait for each other with `grid.sync()`.
+    pub cooperative: bool,
+}
+
+impl Shape {
+    /// An ordinary launch.
+    pub fn new(grid: [u32; 3], block: [u32; 3], shared_bytes: u64) -> Self {
+        Self { grid, block, cluster: None, shared_bytes, cooperative: false }
+    }
+
+    pub(crate) fn blocks(&self) -> u64 {
+        self.grid.iter().fold(1, |blocks, &size| blocks.saturating_mul(size.into()))
+    }
+}
+
+/// Returns the threads in a block.
+pub(super) fn check_shape(gpu: &Gpu, shape: &Shape) -> Result<u32> {
+    for (what, size, limit) in [("grid", shape.grid, gpu.max_grid), ("block", shape.block, gpu.max_block)] {
+        if size.iter().zip(limit).any(|(&size, limit)| size == 0 || size > limit) {
+            return Err(Error::InvalidShape(format!(
+                "the {what} {size:?} is not from [1, 1, 1] to {limit:?}"
+            )));
+        }
+    }
+    let (threads, limit) = (shape.block.iter().product(), gpu.threads_per_block);
+    if threads > limit {
+        return Err(Error::InvalidShape(format!("a block has at most {limit} threads, not {threads}")));
+    }
+    Ok(threads)
+}
+
+pub(super) fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, threads: u32) -> Result<()> {
+    let (name, bounds, attributes) = (function.name(), function.bounds(), function.attributes());
+    let invalid = |reason: String| Err(Error::InvalidLaunch(format!("{name} {reason}")));
+    if let Some(required) = bounds.required_threads.filter(|&required| required != shape.block) {
+        return invalid(format!("requires the block {required:?}"));
+    }
+    if let Some(limit) = function.declared_threads().filter(|&limit| threads > limit) {
+        return invalid(format!("allows at most {limit} threads in a block"));
+    }
+    if shape.shared_bytes > attributes.max_dynamic_shared_bytes.into() {
+        let limit = attributes.max_dynamic_shared_bytes;
+        return invalid(format!("allows at most {limit} bytes of dynamic shared memory"));
+    }
+    let resident = function.resident_blocks(gpu, threads, shape.shared_bytes);
+    if resident == 0 {
+        let (registers, shared) = (attributes.registers, attributes.static_shared_bytes);
+        return Err(Error::OutOfResources(format!(
+            "{threads} threads of {name}, with {registers} registers each and {shared} bytes of static shared \
+             memory, do not fit on an SM"
+        )));
+    }
+    if shape.cooperative && shape.blocks() > u64::from(resident) * u64::from(gpu.sms) {
+        return Err(Error::CooperativeGridTooLarge);
+    }
+    if let Some(cluster) = shape.cluster.or(attributes.cluster) {
+        let blocks = cluster.into_iter().fold(1, u32::saturating_mul);
+        let divides = (0..3).all(|axis| shape.grid[axis].checked_rem(cluster[axis]) == Some(0));
+        let is_required = attributes.cluster.is_none_or(|required| required == cluster);
+        let most = attributes.largest_cluster(gpu).min(bounds.max_cluster_blocks.unwrap_or(u32::MAX));
+        if !divides || blocks > most || !is_required {
+            return Err(Error::InvalidClusterSize);
+        }
+    }
+    Ok(())
+}

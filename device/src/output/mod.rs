@@ -1,0 +1,116 @@
+//! All that a run tells its user: statistics, a timeline, findings, progress and a summary. It only observes.
+
+mod drop_in;
+mod journal;
+mod meter;
+mod stats;
+mod summary;
+mod timeline;
+
+use std::io::{self, IsTerminal};
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use warpstep_executor::checker::{Finding, SARIF_FRAME};
+
+use self::drop_in::Totals;
+use self::journal::{Journal, Layout};
+pub(crate) use self::meter::{Meter, Metered};
+pub(crate) use self::stats::Entry;
+use self::summary::Summary;
+use self::timeline::Timeline;
+use crate::{Console, Device, Gpu, Result, Settings, Transfer};
+
+/// The files that settings can name: the statistics, the timeline and the findings.
+fn files<'a>(settings: &'a Settings, gpu: &Gpu) -> [Option<(&'a PathBuf, Layout)>; 3] {
+    let [opening, closing] = SARIF_FRAME;
+    let sarif = || Layout { contents: "findings", opening: opening.into(), closings: [closing; 2] };
+    [
+        settings.stats.as_ref().map(|path| (path, stats::layout(gpu))),
+        settings.timeline.as_ref().map(|path| (path, timeline::layout())),
+        settings.vigilance.sarif.as_ref().map(|path| (path, sarif())),
+    ]
+}
+
+/// Replaces the files that these settings name with empty ones. A device adds to whatever they hold.
+pub fn start_files(settings: &Settings, gpu: &Gpu) -> Result<()> {
+    files(settings, gpu).into_iter().flatten().try_for_each(|(path, layout)| layout.start(path))
+}
+
+/// What all devices of a process write to.
+pub(crate) struct Outputs {
+    console: Arc<dyn Console>,
+    statistics: Option<Arc<Journal>>,
+    timeline: Option<Timeline>,
+    sarif: Option<Arc<Journal>>,
+    pub meter: Option<Arc<Meter>>,
+    summary: Option<Mutex<Summary>>,
+    /// By device; empty unless GPGPU-Sim's statistics are being printed.
+    drop_in: Mutex<Vec<Totals>>,
+}
+
+impl Outputs {
+    /// `gpu` describes the first device.
+    pub fn new(settings: &Settings, gpu: &Gpu, console: Arc<dyn Console>) -> Result<Arc<Self>> {
+        let [statistics, timeline, sarif] = files(settings, gpu)
+            .map(|file| file.map(|(path, layout)| Journal::open(path, layout)).transpose());
+        let prints = settings.drop_in && settings.timing;
+        if prints {
+            console.print(drop_in::OPENING.as_bytes());
+        }
+        Ok(Arc::new(Self {
+            statistics: statistics?,
+            timeline: timeline?.map(Timeline::new),
+            sarif: sarif?,
+            meter: (settings.talks && io::stderr().is_terminal()).then(|| Meter::new(console.clone())),
+            summary: (settings.talks && !prints).then(|| Summary::new().into()),
+            drop_in: Mutex::new((0..settings.count()).filter(|_| prints).map(|_| Totals::new()).collect()),
+            console,
+        }))
+    }
+
+    /// A launch has run, from `start` on by its device's clock.
+    pub fn add_launch(&self, device: &Device, entry: &Entry, start: Duration) {
+        self.summary.iter().for_each(|summary| summary.lock().add(entry));
+        self.check(self.statistics.as_ref().map(|statistics| statistics.add([entry])));
+        self.check(self.timeline.as_ref().map(|timeline| timeline.add_launch(device, entry, start)));
+        if let Some(report) = entry.timing
+            && let Some(totals) = self.drop_in.lock().get_mut(device.ordinal() as usize)
+        {
+            self.console.print(totals.after(device.gpu(), entry, report).as_bytes());
+        }
+    }
+
+    pub fn has_timeline(&self) -> bool {
+        self.timeline.is_some()
+    }
+
+    /// A copy or a fill takes this time on its device's clock.
+    pub fn add_transfer(&self, device: &Device, transfer: &Transfer, time: Range<Duration>) {
+        self.check(self.timeline.as_ref().map(|timeline| timeline.add_transfer(device, transfer, time)));
+    }
+
+    /// Writes out what is left, with the findings that are new since the last call. More can be added afterwards.
+    pub fn finish(&self, findings: &[Finding], is_complete: bool) {
+        self.check(self.sarif.as_ref().map(|sarif| sarif.add(findings.iter().map(Finding::to_sarif))));
+        let timeline = self.timeline.as_ref().map(|timeline| &timeline.journal);
+        for journal in [self.statistics.as_ref(), timeline, self.sarif.as_ref()] {
+            self.check(journal.map(|journal| journal.finish(is_complete)));
+        }
+        if is_complete && !std::mem::take(&mut *self.drop_in.lock()).is_empty() {
+            self.console.print(drop_in::CLOSING.as_bytes());
+        }
+        if let Some(text) = self.summary.as_ref().and_then(|summary| summary.lock().take()) {
+            self.console.warn(&text);
+        }
+    }
+
+    fn check(&self, result: Option<Result<()>>) {
+        if let Some(Err(error)) = result {
+            self.console.fail(&error.to_string());
+        }
+    }
+}

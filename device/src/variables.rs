@@ -1,0 +1,36 @@
+//! Reads and writes the values of environment variables. An empty one counts as unset.
+
+use std::env;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::path::{self, PathBuf};
+use std::str::FromStr;
+
+use crate::{Error, Result};
+
+pub fn variable(name: &str) -> Option<OsString> {
+    env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// It is made absolute, since the program may change its working directory before it starts CUDA.
+pub fn file(name: &str) -> Option<PathBuf> {
+    variable(name).map(|value| path::absolute(&value).unwrap_or(value.into()))
+}
+
+pub fn lines(name: &str) -> Result<Vec<String>> {
+    Ok(parse::<String>(name)?.iter().flat_map(|text| text.lines()).map(Into::into).collect())
+}
+
+pub fn switch(name: &str) -> Result<Option<bool>> {
+    Ok(parse::<u8>(name)?.map(|value| value != 0))
+}
+
+pub fn parse<T: FromStr<Err: Display>>(name: &str) -> Result<Option<T>> {
+    let Some(value) = variable(name) else { return Ok(None) };
+    let value = value.to_string_lossy();
+    value.parse().map(Some).map_err(|error| Error::Settings(format!("{name}={value} is not valid: {error}")))
+}
+
+pub fn text(value: Option<impl Display>) -> Option<OsString> {
+    value.map(|value| value.to_string().into())
+}

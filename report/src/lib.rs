@@ -1,0 +1,23 @@
+//! Statistics to tables, figures and one HTML page.
+//!
+//! A [`Run`] sums one statistics file by kernel. A [`Study`] is runs of programs on configurations, and a [`Report`]
+//! shows one.
+//!
+//! Invariants: a launch that was not timed never counts as 0 cycles, and an estimate is always marked. Names stay text
+//! in every output. The page needs no other file, and its size does not grow with the number of launches.
+
+mod chart;
+mod export;
+mod figures;
+mod hot_lines;
+mod page;
+mod run;
+mod speed_ups;
+mod statistics;
+mod study;
+mod table;
+
+pub use export::{kernels_csv, runs_csv};
+pub use page::Report;
+pub use run::Run;
+pub use study::{Row, Status, Study};

@@ -1,0 +1,176 @@
+//! The sums of one run. Sweeps store them, so a field that is added needs a default.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+/// What a sub-core can do with a cycle, as the statistics name it.
+pub(crate) const SLOTS: [&str; 8] =
+    ["issued", "memory_queue", "pipe", "dependency", "memory", "fetch", "barrier", "idle"];
+pub(crate) const SECTOR_BYTES: u64 = 32;
+
+/// One statistics file, summed by kernel.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Run {
+    /// The preset or file of its GPU.
+    pub gpu: String,
+    /// Whether the program was cut short.
+    pub is_partial: bool,
+    pub(crate) peaks: Option<Peaks>,
+    /// In the order of their first launches.
+    pub(crate) kernels: Vec<Kernel>,
+}
+
+/// The most that the GPU can do in a cycle.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Peaks {
+    pub issued: f64,
+    pub l2_bytes: f64,
+    pub dram_bytes: f64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Kernel {
+    /// Mangled.
+    pub name: String,
+    pub sums: Sums,
+    pub lines: Vec<Line>,
+}
+
+/// Where warps spent their time, for one line of PTX.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Line {
+    pub function: Option<String>,
+    pub line: u32,
+    pub instruction: String,
+    pub source: Option<(String, u32)>,
+    pub issued: u64,
+    pub stalled: u64,
+}
+
+/// Some launches, added up.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Sums {
+    pub launches: u64,
+    pub warp_instructions: u64,
+    pub thread_instructions: u64,
+    pub host_seconds: f64,
+    pub timed: Part,
+    pub estimated: Part,
+    // The rest is known only of the timed launches.
+    pub slots: [u64; SLOTS.len()],
+    /// Occupancy times cycles.
+    pub occupied_cycles: f64,
+    pub l1: Lookups,
+    pub l2: Lookups,
+    pub dram_read_sectors: u64,
+    pub dram_write_sectors: u64,
+}
+
+/// Those of the launches that have cycles from one source.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Part {
+    pub launches: u64,
+    pub thread_instructions: u64,
+    pub cycles: u64,
+}
+
+/// Sectors.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Lookups {
+    pub hits: u64,
+    pub pending: u64,
+    pub misses: u64,
+}
+
+impl Run {
+    /// How many kernels it launched.
+    pub fn launches(&self) -> u64 {
+        self.total().launches
+    }
+
+    pub(crate) fn total(&self) -> Sums {
+        let mut total = Sums::default();
+        self.kernels.iter().for_each(|kernel| total += kernel.sums);
+        total
+    }
+}
+
+/// A ratio, unless there is nothing to divide by.
+pub(crate) fn share(part: f64, whole: u64) -> Option<f64> {
+    (whole > 0).then(|| part / whole as f64)
+}
+
+impl Sums {
+    /// The launches that have cycles, timed or estimated.
+    pub fn covered(&self) -> Part {
+        let mut covered = self.timed;
+        covered += self.estimated;
+        covered
+    }
+
+    pub fn is_covered(&self) -> bool {
+        self.covered().launches == self.launches
+    }
+
+    /// Over the launches that have cycles.
+    pub fn ipc(&self) -> Option<f64> {
+        share(self.covered().thread_instructions as f64, self.covered().cycles)
+    }
+
+    pub fn occupancy(&self) -> Option<f64> {
+        share(self.occupied_cycles, self.timed.cycles)
+    }
+
+    pub fn dram_bytes(&self) -> u64 {
+        SECTOR_BYTES * (self.dram_read_sectors + self.dram_write_sectors)
+    }
+
+    /// Each slot's share of the timed cycles.
+    pub fn slot_shares(&self) -> [f64; SLOTS.len()] {
+        self.slots.map(|slot| share(slot as f64, self.slots.iter().sum()).unwrap_or(0.0))
+    }
+}
+
+impl Lookups {
+    pub fn bytes(&self) -> u64 {
+        SECTOR_BYTES * (self.hits + self.pending + self.misses)
+    }
+
+    pub fn hit_rate(&self) -> Option<f64> {
+        share(self.hits as f64, self.hits + self.pending + self.misses)
+    }
+}
+
+impl AddAssign for Sums {
+    fn add_assign(&mut self, other: Self) {
+        self.launches += other.launches;
+        self.warp_instructions += other.warp_instructions;
+        self.thread_instructions += other.thread_instructions;
+        self.host_seconds += other.host_seconds;
+        self.timed += other.timed;
+        self.estimated += other.estimated;
+        self.slots = std::array::from_fn(|slot| self.slots[slot] + other.slots[slot]);
+        self.occupied_cycles += other.occupied_cycles;
+        self.l1 += other.l1;
+        self.l2 += other.l2;
+        self.dram_read_sectors += other.dram_read_sectors;
+        self.dram_write_sectors += other.dram_write_sectors;
+    }
+}
+
+impl AddAssign for Part {
+    fn add_assign(&mut self, other: Self) {
+        self.launches += other.launches;
+        self.thread_instructions += other.thread_instructions;
+        self.cycles += other.cycles;
+    }
+}
+
+impl AddAssign for Lookups {
+    fn add_assign(&mut self, other: Self) {
+        self.hits += other.hits;
+        self.pending += other.pending;
+        self.misses += other.misses;
+    }
+}

@@ -1,0 +1,107 @@
+//! Runs of programs on configurations.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use rustc_hash::FxHashSet;
+
+use crate::Run;
+
+/// Programs times configurations.
+pub struct Study {
+    /// What its page is called.
+    pub title: String,
+    /// What configurations differ in.
+    pub axes: Vec<String>,
+    /// At least one.
+    pub rows: Vec<Row>,
+}
+
+/// One program on one configuration.
+pub struct Row {
+    /// The program's name.
+    pub program: String,
+    /// By axis.
+    pub values: Vec<String>,
+    /// Where its files are.
+    pub path: String,
+    /// What came of it.
+    pub status: Status,
+}
+
+/// What came of a run.
+pub enum Status {
+    /// It has statistics.
+    Done(Run),
+    /// Its program failed.
+    Failed,
+    /// It has not come to an end.
+    Missing,
+}
+
+impl Row {
+    pub(crate) fn run(&self) -> Option<&Run> {
+        if let Status::Done(run) = &self.status { Some(run) } else { None }
+    }
+
+    pub(crate) fn status_name(&self) -> &'static str {
+        match &self.status {
+            Status::Done(run) if run.is_partial => "partial",
+            Status::Done(_) => "done",
+            Status::Failed => "failed",
+            Status::Missing => "missing",
+        }
+    }
+}
+
+impl Study {
+    /// Statistics files of one program, each of which is a configuration.
+    pub fn of_files(files: &[PathBuf]) -> Result<Self> {
+        let row = |file: &PathBuf| {
+            let (path, status) = (file.display().to_string(), Status::Done(Run::read(file)?));
+            Ok(Row { program: "program".into(), values: vec![path.clone()], path, status })
+        };
+        let rows = files.iter().map(row).collect::<Result<Vec<_>>>()?;
+        let title = rows.iter().map(|row| row.path.as_str()).collect::<Vec<_>>().join(", ");
+        Ok(Self { title, axes: vec!["file".into()], rows })
+    }
+
+    /// In the order of their first rows.
+    pub(crate) fn programs(&self) -> Vec<&str> {
+        distinct(self.rows.iter().map(|row| row.program.as_str()))
+    }
+
+    /// Likewise.
+    pub(crate) fn configurations(&self) -> Vec<&[String]> {
+        distinct(self.rows.iter().map(|row| row.values.as_slice()))
+    }
+
+    /// The axes that have more than one value.
+    pub(crate) fn varied_axes(&self) -> Vec<usize> {
+        let varies =
+            |&axis: &usize| self.rows.iter().any(|row| row.values[axis] != self.rows[0].values[axis]);
+        (0..self.axes.len()).filter(varies).collect()
+    }
+
+    /// The first configuration that has all these `AXIS=VALUE`s.
+    pub(crate) fn find(&self, choices: &[String]) -> Result<&[String]> {
+        let mut found = self.configurations();
+        for choice in choices {
+            let (name, value) =
+                choice.split_once('=').with_context(|| format!("write `{choice}` as AXIS=VALUE"))?;
+            let axis = self.axes.iter().position(|axis| axis == name.trim());
+            let axis = axis.with_context(|| {
+                format!("there is no axis `{name}`; choose from {}", self.axes.join(", "))
+            })?;
+            let known = distinct(found.iter().map(|values| values[axis].as_str())).join(", ");
+            found.retain(|values| values[axis] == value.trim());
+            ensure!(!found.is_empty(), "no run has {choice}; choose from {known}");
+        }
+        found.first().copied().context("there are no runs")
+    }
+}
+
+fn distinct<T: Copy + Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> Vec<T> {
+    let mut seen = FxHashSet::default();
+    items.filter(|&item| seen.insert(item)).collect()
+}

@@ -1,0 +1,170 @@
+//! The sweep file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use toml::{Table, Value};
+use warpstep_timing::config::{DEFAULT_PRESET, leaves, preset_names};
+
+const LARGEST_FILE: u64 = 16 << 20;
+/// The key that names a value which sets several keys.
+const LABEL: &str = "label";
+
+/// What a sweep file says.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Sweep {
+    #[serde(skip)]
+    pub(crate) path: PathBuf,
+    /// Further options for `warpstep run`.
+    #[serde(default)]
+    pub options: Vec<String>,
+    /// Whether the runs are timed.
+    #[serde(default = "yes")]
+    pub timing: bool,
+    output: Option<PathBuf>,
+    gpus: Option<Vec<String>>,
+    #[serde(default)]
+    set: Table,
+    #[serde(default)]
+    parameters: Table,
+    #[serde(rename = "program")]
+    pub(crate) programs: Vec<ProgramEntry>,
+    #[serde(default)]
+    pub(crate) slurm: SlurmEntry,
+}
+
+fn yes() -> bool {
+    true
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct ProgramEntry {
+    pub name: Option<String>,
+    pub command: Vec<String>,
+    #[serde(default)]
+    pub inputs: Vec<PathBuf>,
+    pub stdin: Option<PathBuf>,
+    #[serde(default)]
+    pub env: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct SlurmEntry {
+    #[serde(default)]
+    pub options: Vec<String>,
+    pub tasks: Option<NonZeroUsize>,
+}
+
+/// A parameter, and the values that it takes.
+pub(crate) struct Axis {
+    pub name: String,
+    /// Each one's label and its `KEY=VALUE` changes.
+    pub values: Vec<(String, Vec<String>)>,
+}
+
+impl Sweep {
+    /// Reads one.
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let about = fs::metadata(path)?;
+            ensure!(
+                about.is_file() && about.len() <= LARGEST_FILE,
+                "it is not a file of at most {} MiB",
+                LARGEST_FILE >> 20
+            );
+            let sweep: Self = toml::from_str(&fs::read_to_string(path)?)?;
+            ensure!(!sweep.programs.is_empty(), "it has no [[program]]");
+            Ok(Self { path: path::absolute(path)?, ..sweep })
+        };
+        read().with_context(|| format!("cannot read the sweep {}", path.display()))
+    }
+
+    /// What its paths are relative to.
+    pub(crate) fn here(&self) -> &Path {
+        self.path.parent().expect("a file has a folder")
+    }
+
+    /// The folder of its results.
+    pub fn output(&self) -> PathBuf {
+        self.output
+            .as_ref()
+            .map_or_else(|| self.path.with_extension("results"), |output| self.here().join(output))
+    }
+
+    /// Each GPU as it is written, and its file unless it is a preset.
+    pub(crate) fn gpus(&self) -> Result<Vec<(&str, Option<PathBuf>)>> {
+        let names: Vec<&str> =
+            self.gpus.as_ref().map_or(vec![DEFAULT_PRESET], |gpus| gpus.iter().map(String::as_str).collect());
+        check_list("`gpus`", &names)?;
+        let file = |name: &str| preset_names().all(|preset| preset != name).then(|| self.here().join(name));
+        Ok(names.into_iter().map(|name| (name, file(name))).collect())
+    }
+
+    /// The changes that every run has.
+    pub(crate) fn fixed_changes(&self) -> Vec<String> {
+        changes(&self.set)
+    }
+
+    pub(crate) fn axes(&self) -> Result<Vec<Axis>> {
+        let axes = leaves(&self.parameters)
+            .into_iter()
+            .map(|(name, values)| Axis::new(name, values))
+            .collect::<Result<Vec<_>>>()?;
+        // Of two changes to one key the later would win, and the runs would not be what their rows say.
+        let keys = |changes: &mut dyn Iterator<Item = &String>| {
+            changes.filter_map(|change| Some(change.split_once('=')?.0.to_owned())).collect::<BTreeSet<_>>()
+        };
+        let mut taken = keys(&mut self.fixed_changes().iter());
+        for key in axes.iter().flat_map(|axis| keys(&mut axis.values.iter().flat_map(|(_, changes)| changes)))
+        {
+            ensure!(!taken.contains(&key), "`{key}` is set in two places");
+            taken.insert(key);
+        }
+        Ok(axes)
+    }
+}
+
+impl Axis {
+    fn new(name: String, values: &Value) -> Result<Self> {
+        let Value::Array(values) = values else {
+            bail!("the parameter `{name}` needs a list; a single value goes in [set]")
+        };
+        let describe = |value: &Value| {
+            let Value::Table(table) = value else {
+                return Ok((plain(value), vec![format!("{name}={value}")]));
+            };
+            let mut table = table.clone();
+            let label =
+                table.remove(LABEL).with_context(|| format!("each table of `{name}` needs a `{LABEL}`"))?;
+            Ok((plain(&label), changes(&table)))
+        };
+        let values = values.iter().map(describe).collect::<Result<Vec<_>>>()?;
+        check_list(
+            &format!("`{name}`"),
+            &values.iter().map(|(label, _)| label.as_str()).collect::<Vec<_>>(),
+        )?;
+        Ok(Self { name, values })
+    }
+}
+
+/// Refuses a list that is empty, or has something twice.
+pub(crate) fn check_list(what: &str, items: &[&str]) -> Result<()> {
+    ensure!(!items.is_empty(), "{what} is empty");
+    let mut seen = BTreeSet::new();
+    items.iter().find(|item| !seen.insert(*item)).map_or(Ok(()), |item| bail!("{what} has `{item}` twice"))
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}
+
+fn changes(table: &Table) -> Vec<String> {
+    leaves(table).into_iter().map(|(key, value)| format!("{key}={value}")).collect()
+}

@@ -1,0 +1,114 @@
+//! One run of a sweep.
+
+use std::borrow::Cow;
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, io};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use warpstep_report::Run;
+use warpstep_timing::config::Description;
+
+use crate::Folder;
+use crate::program::Program;
+use crate::watched::Watched;
+
+const STATISTICS: &str = "stats.json";
+/// The program's working directory.
+const WORK: &str = "work";
+
+/// The starts of the variables that would change a run without showing in its configuration.
+const UNWANTED_VARIABLES: [&str; 6] = [
+    "WARPSTEP_",
+    "PTX_SIM_",
+    "CUOBJDUMP_SIM_FILE",
+    "PYTORCH_BIN",
+    "CUDA_VISIBLE_DEVICES",
+    "CUDA_LAUNCH_BLOCKING",
+];
+
+/// All that is needed to make one run, on any machine that has the same files.
+#[derive(Serialize, Deserialize)]
+pub struct Job<'a> {
+    /// What messages call it.
+    pub label: String,
+    /// Within the sweep's folder.
+    pub(crate) path: String,
+    pub(crate) program: Cow<'a, Program>,
+    pub(crate) gpu: Cow<'a, str>,
+    pub(crate) changes: Cow<'a, [String]>,
+    pub(crate) options: Cow<'a, [String]>,
+    pub(crate) watched: Cow<'a, [Watched]>,
+}
+
+impl Job<'_> {
+    /// Runs it with the command that this process is, and leaves its files in the folder whether or not it succeeds.
+    pub(crate) fn run(&self, folder: &Folder) -> Result<()> {
+        let attempt =
+            folder.attempt(&self.path).with_context(|| format!("{}: cannot make its folder", self.label))?;
+        match self.simulate(attempt.path()) {
+            Ok(run) => folder.keep_result(&self.path, attempt, run),
+            Err(error) => {
+                let kept = fs::write(attempt.path().join("failure.txt"), format!("{error:#}\n"))
+                    .and_then(|()| folder.keep_failure(&self.path, attempt));
+                let place = kept.map(|()| format!("; see {}", folder.failure(&self.path).display()));
+                Err(anyhow!("{}: {error:#}{}", self.label, place.unwrap_or_default()))
+            }
+        }
+    }
+
+    fn simulate(&self, attempt: &Path) -> Result<Run> {
+        let check_files = || self.watched.iter().chain(&self.program.watched).try_for_each(Watched::check);
+        check_files()?;
+        fs::write(attempt.join("gpu.toml"), Description::read(&self.gpu)?.changed(&self.changes)?.to_toml())?;
+        fs::create_dir(attempt.join(WORK))?;
+        self.program.copy_inputs(&attempt.join(WORK))?;
+
+        let mut command = self.command(attempt)?;
+        let words =
+            [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.as_encoded_bytes());
+        fs::write(attempt.join("command.txt"), [shlex::bytes::try_join(words)?, b"\n".into()].concat())?;
+        let status = command.status().context("cannot start warpstep")?;
+        self.program.remove_inputs(&attempt.join(WORK))?;
+        ensure!(status.success(), "it ended with {status}");
+        check_files()?;
+
+        let run = Run::read(&attempt.join(STATISTICS))?;
+        ensure!(run.launches() > 0, "it launched no kernel");
+        ensure!(!run.is_partial, "it ended without finishing its statistics");
+        Ok(run)
+    }
+
+    fn command(&self, attempt: &Path) -> io::Result<Command> {
+        let (mut command, program) = (Command::new(env::current_exe()?), &self.program);
+        command
+            .args(["run", "--gpu", &self.gpu])
+            .args(self.changes.iter().flat_map(|change| ["--set", change]));
+        command.args(&*self.options).arg("--stats").arg(Path::new("..").join(STATISTICS));
+        command.arg("--").arg(&program.executable).args(&program.arguments).current_dir(attempt.join(WORK));
+        for (name, _) in env::vars_os().filter(|(name, _)| name != "WARPSTEP_LLVM") {
+            if UNWANTED_VARIABLES.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
+                command.env_remove(name);
+            }
+        }
+        command.envs(&program.environment);
+        command.stdin(
+            program.stdin.as_ref().map_or(Ok(Stdio::null()), |file| File::open(file).map(Into::into))?,
+        );
+        command
+            .stdout(File::create(attempt.join("stdout.txt"))?)
+            .stderr(File::create(attempt.join("stderr.txt"))?);
+        // A sweep that is killed takes its runs with it.
+        // SAFETY: the closure makes one system call, which is safe after a fork.
+        unsafe {
+            command.pre_exec(|| {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+                Ok(())
+            })
+        };
+        Ok(command)
+    }
+}

@@ -1,0 +1,24 @@
+//! Runs programs over many configurations, here or on Slurm.
+//!
+//! A [`Sweep`] file becomes a [`Plan`], whose [`Job`]s leave their results in a [`Folder`].
+//!
+//! Invariants: a run's folder is named after all that decides its result, so what has not changed is never run again.
+//! It is filled elsewhere and appears by one rename, so a kill at any time neither loses a result nor doubles one.
+//! A finished run's folder is never changed or removed.
+
+mod file;
+mod folder;
+mod job;
+mod local;
+mod plan;
+mod program;
+mod progress;
+mod slurm;
+mod watched;
+
+pub use file::Sweep;
+pub use folder::{Folder, write_whole};
+pub use job::Job;
+pub use local::run_here;
+pub use plan::Plan;
+pub use slurm::{Slurm, TASK_COMMAND, run_task};
