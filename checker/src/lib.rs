@@ -25,7 +25,11 @@ pub use sarif::SARIF_FRAME;
 pub use subject::Subject;
 
 /// The lanes of a mask, lowest first.
-fn lanes(mask: u32) -> impl Iterator<Item = usize> + Clone {
-    let rests = std::iter::successors(Some(mask), |&rest| Some(rest & rest.wrapping_sub(1)));
-    rests.take_while(|&rest| rest != 0).map(|rest| rest.trailing_zeros() as usize % 32)
+#[inline(always)]
+fn lanes(mut mask: u32) -> impl Iterator<Item = usize> + Clone {
+    std::iter::from_fn(move || {
+        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % 32);
+        mask &= mask.wrapping_sub(1);
+        lane
+    })
 }

@@ -207,10 +207,14 @@ impl Shadow {
     pub fn incomplete(&self, mask: u32, addresses: &[u64; 32], size: u64) -> u32 {
         let (Some(written), origin) = (self.written(), self.range.start / 4) else { return 0 };
         let is_whole = |byte: u64| written[(byte / 4 - origin) as usize].load(Relaxed) == 15;
-        let is_complete = |address: u64| {
-            is_whole(address + size - 1) && (size <= 4 || (address..address + size).step_by(4).all(is_whole))
-        };
-        crate::lanes(mask).fold(0, |all, lane| all | u32::from(!is_complete(addresses[lane])) << lane)
+        let mut incomplete = 0;
+        for lane in crate::lanes(mask) {
+            let (first, last) = (addresses[lane], addresses[lane] + size - 1);
+            if !is_whole(last) || size > 4 && !(first..last).step_by(4).all(is_whole) {
+                incomplete |= 1 << lane;
+            }
+        }
+        incomplete
     }
 
     /// Whether any of some bytes has been written, as far as it holds them.

@@ -17,7 +17,7 @@ const GRID: RGBColor = RGBColor(225, 225, 225);
 
 /// Paul Tol's muted scheme, whose colours stay apart for colour-blind readers.
 const COLOURS: [u32; 10] =
-    [0x332288, 0x88ccee, 0x44aa99, 0x117733, 0xddcc77, 0xcc6677, 0xaa4499, 0xdddddd, 0x882255, 0x999933];
+    [0x332288, 0x88ccee, 0x44aa99, 0x117733, 0xddcc77, 0xcc6677, 0xaa4499, 0xc4c4c4, 0x882255, 0x999933];
 pub(crate) const MOST_SERIES: usize = COLOURS.len();
 
 type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
@@ -56,18 +56,19 @@ fn figure(
     are_colours: bool,
     plot: impl FnOnce(&Area) -> Result<()>,
 ) -> Result<String> {
-    let (mut svg, entry) = (String::new(), widest(legend) + 2 * LINE);
-    let columns = ((WIDTH - LINE) / entry).max(1);
-    let top = LINE * (legend.len() as u32).div_ceil(columns) + LINE / 2;
+    let (mut svg, mut places, mut next) = (String::new(), Vec::new(), (LINE, LINE * 3 / 4));
+    for width in legend.chunks(1).map(|name| widest(name) + 2 * LINE) {
+        next = if next.0 + width > WIDTH { (LINE, next.1 + LINE) } else { next };
+        places.push((next.0 as i32, next.1 as i32));
+        next.0 += width;
+    }
+    let top = if legend.is_empty() { 0 } else { next.1 } + LINE * 3 / 4;
     {
         let whole = SVGBackend::with_string(&mut svg, (WIDTH, top + height)).into_drawing_area();
         whole.fill(&WHITE)?;
-        for (index, name) in (0..).zip(legend) {
-            let (x, y) =
-                ((LINE + index % columns * entry) as i32, (LINE * (index / columns) + LINE * 3 / 4) as i32);
+        for (index, (name, (x, y))) in legend.iter().zip(places).enumerate() {
             if are_colours {
-                whole
-                    .draw(&Rectangle::new([(x, y - 6), (x + 12, y + 6)], colour(index as usize).filled()))?;
+                whole.draw(&Rectangle::new([(x, y - 6), (x + 12, y + 6)], colour(index).filled()))?;
             }
             whole.draw_text(&label(name), &anchored(HPos::Left), (x + 17, y))?;
         }

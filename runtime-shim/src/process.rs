@@ -24,7 +24,7 @@ static FAILED_IN: AtomicU32 = AtomicU32::new(0);
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
-    static stdout: *mut libc::FILE;
+    static mut stdout: *mut libc::FILE;
     fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
@@ -121,7 +121,10 @@ extern "C" fn in_forked_child() {
 }
 
 fn finish() {
-    started().unwrap_or_default().iter().for_each(|device| device.finish());
+    let finish_all = || started().unwrap_or_default().iter().for_each(|device| device.finish());
+    if std::panic::catch_unwind(finish_all).is_err() {
+        fail("the statistics may be incomplete, after the internal error above");
+    }
 }
 
 /// The status to end with in place of the program's. It takes no lock, so a signal handler can call it.

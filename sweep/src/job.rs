@@ -1,11 +1,12 @@
 //! One run of a sweep.
 
 use std::borrow::Cow;
+use std::env;
 use std::fs::{self, File};
+use std::io::{self, Read};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::{env, io};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,7 @@ use crate::program::Program;
 use crate::watched::Watched;
 
 const STATISTICS: &str = "stats.json";
+const ERRORS: &str = "stderr.txt";
 /// The program's working directory.
 const WORK: &str = "work";
 
@@ -73,7 +75,7 @@ impl Job<'_> {
         fs::write(attempt.join("command.txt"), [shlex::bytes::try_join(words)?, b"\n".into()].concat())?;
         let status = command.status().context("cannot start warpstep")?;
         self.program.remove_inputs(&attempt.join(WORK))?;
-        ensure!(status.success(), "it ended with {status}");
+        ensure!(status.success(), "it ended with {status}{}", first_words(&attempt.join(ERRORS)));
         check_files()?;
 
         let run = Run::read(&attempt.join(STATISTICS))?;
@@ -98,9 +100,7 @@ impl Job<'_> {
         command.stdin(
             program.stdin.as_ref().map_or(Ok(Stdio::null()), |file| File::open(file).map(Into::into))?,
         );
-        command
-            .stdout(File::create(attempt.join("stdout.txt"))?)
-            .stderr(File::create(attempt.join("stderr.txt"))?);
+        command.stdout(File::create(attempt.join("stdout.txt"))?).stderr(File::create(attempt.join(ERRORS))?);
         // A sweep that is killed takes its runs with it.
         // SAFETY: the closure makes one system call, which is safe after a fork.
         unsafe {
@@ -111,4 +111,15 @@ impl Job<'_> {
         };
         Ok(command)
     }
+}
+
+/// The start of a file's first line, in brackets. It usually says why a run failed.
+fn first_words(path: &Path) -> String {
+    let mut bytes = Vec::new();
+    let _ = File::open(path).and_then(|file| file.take(300).read_to_end(&mut bytes));
+    String::from_utf8_lossy(&bytes)
+        .lines()
+        .next()
+        .map(|line| format!(" ({})", line.replace(char::is_control, " ")))
+        .unwrap_or_default()
 }

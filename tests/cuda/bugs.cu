@@ -143,6 +143,19 @@ KERNEL(shared_bins_not_cleared, 1, 32, 0) {
     __syncthreads();
     atomicAdd(bins + t % 4, 1);  // init: shared_bins_not_cleared
 }
+KERNEL(shared_sum_not_cleared, 1, 32, 0) {
+    __shared__ int sums[32];
+    if (!b.bug) sums[t] = 0;
+    __syncthreads();
+    sums[t] += b.in[t];  // init: shared_sum_not_cleared
+    __syncthreads(), b.out[t] = sums[31 - t];
+}
+KERNEL(branch_on_unwritten, 1, 32, 0) {
+    __shared__ int flags[32];
+    if (t >= b.bug) flags[t] = t;
+    __syncthreads();
+    if (flags[31 - t] > 9) atomicAdd(b.zeros, 1);  // init: branch_on_unwritten
+}
 struct alignas(8) Padded {
     char tag;
     int value;
@@ -176,6 +189,13 @@ KERNEL(lanes_without_syncwarp, 1, 32, 0) {
     cells[t] = t;
     if (!b.bug) __syncwarp();
     b.out[t] = cells[t ^ 1];  // race: lanes_without_syncwarp
+}
+KERNEL(shuffle_for_syncwarp, 1, 32, 0) {
+    __shared__ int cells[32];
+    cells[t] = t;
+    int other = __shfl_xor_sync(ALL, t, 1);
+    if (!b.bug) __syncwarp();
+    b.out[t] = cells[other];  // race: shuffle_for_syncwarp
 }
 KERNEL(syncwarp_for_half, 1, 32, 0) {
     __shared__ int cells[32];
@@ -289,10 +309,23 @@ KERNEL(barrier_that_never_fills, 1, 64, 0) {
     asm volatile("bar.sync %0, 64;" ::"r"(1 + b.bug * (t / 32)));  // sync: barrier_that_never_fills
 }
 
-// These have no bug. The first must have no finding, and the others show what the limits and the seed do.
+// These have no bug. The first three must have no finding, and the others show what the limits and the seed do.
 KERNEL(bit_fields, 1, N, 0) {
     struct Fields { unsigned low : 3, high : 9; };
     ((Fields *)b.raw)[t].high = t;
+}
+KERNEL(load_past_tile, 1, 32, 0) {
+    __shared__ volatile int tile[33];
+    tile[t] = t, __syncthreads();
+    int next = tile[t + 1], bound = b.in[31];
+    b.out[t] = t < bound && next > 7 ? next : 0;
+}
+KERNEL(scan_of_padding, 1, 32, 0) {
+    __shared__ int cells[36];
+    cells[t] = t, __syncthreads();
+    if (t < 3)
+        for (int k = 12 * t + 1; k < 12 * t + 12; k++) cells[k] += cells[k - 1];
+    __syncthreads(), b.out[t] = cells[t];
 }
 KERNEL(endless, 1, 64, 0) {
     for (volatile int *flag = b.zeros; !*flag;) b.out[t]++;

@@ -9,10 +9,11 @@ use anyhow::{Context, Result};
 
 use crate::{checkout, llvm, process};
 
-const LIBRARY: &str = "libwarpstep_cuda.so";
+/// The simulator.
+pub const LIBRARY: &str = "libwarpstep_cuda.so";
 
 /// The names that programs ask for. They are links to one file, so a process gets one instance under all of them.
-const CUDA_NAMES: [&str; 5] =
+pub const CUDA_NAMES: [&str; 5] =
     ["libcudart.so.11.0", "libcudart.so.12", "libcudart.so.13", "libcuda.so.1", "libcuda.so"];
 
 const LLVM_ENGINE: &str = "warpstep-llvm";

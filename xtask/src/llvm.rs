@@ -6,8 +6,8 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::process;
 use crate::toolkit::{fetch_once, install_from_conda};
+use crate::{apt, process};
 
 /// The variable by which the build finds LLVM.
 pub const PREFIX: &str = "LLVM_SYS_191_PREFIX";
@@ -18,7 +18,7 @@ pub fn find_or_fetch() -> Result<PathBuf> {
         return usable(&Path::new(&prefix).join("bin/llvm-config")).context(format!("{PREFIX} is of no use"));
     }
     let system = || usable("llvm-config-19".as_ref()).or_else(|_| usable("llvm-config".as_ref()));
-    system().or_else(|_| install_with_apt().and_then(|()| system())).or_else(|_| {
+    system().or_else(|_| apt::install(&["llvm-19-dev"]).and_then(|()| system())).or_else(|_| {
         let folder = fetch_once("llvm-19", |folder| install_from_conda(folder, &["llvmdev=19"]));
         usable(
             &folder
@@ -44,14 +44,4 @@ fn usable(llvm_config: &Path) -> Result<PathBuf> {
         .and(lines.next())
         .map(Into::into)
         .context("it is not LLVM 19")
-}
-
-/// Succeeds only for root.
-fn install_with_apt() -> Result<()> {
-    process::capture(Command::new("apt-get").arg("update"))?;
-    eprintln!("Installing llvm-19-dev");
-    let mut apt = Command::new("apt-get");
-    apt.args(["install", "--yes", "--no-install-recommends", "llvm-19-dev"])
-        .env("DEBIAN_FRONTEND", "noninteractive");
-    process::capture(&mut apt).map(drop)
 }

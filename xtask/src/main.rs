@@ -1,5 +1,6 @@
 //! Automation for a checkout. Everything that it fetches, builds or measures goes under `target/`.
 
+mod apt;
 mod bench;
 mod calibrate;
 mod checkout;
@@ -9,8 +10,10 @@ mod fuzz;
 mod install;
 mod llvm;
 mod nsight;
+mod package;
 mod process;
 mod programs;
+mod readme;
 mod sanitize;
 mod simulator;
 mod test;
@@ -53,11 +56,17 @@ enum Task {
         #[arg(long, value_name = "DIR")]
         prefix: PathBuf,
     },
+    /// Make a relocatable archive and a wheel.
+    Package {
+        /// Where to put them [default: target/packages].
+        #[arg(long, value_name = "DIR")]
+        output: Option<PathBuf>,
+    },
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
-        Task::Demo => demo::demo(),
+        Task::Demo => demo::demo(&install::Build::product()),
         Task::Test => test::test(),
         Task::Bench(options) => bench::bench(&options),
         Task::Calibrate(options) => calibrate::calibrate(&options),
@@ -69,6 +78,10 @@ fn main() -> ExitCode {
         Task::Fuzz(options) => fuzz::fuzz(&options),
         Task::Sanitize => sanitize::sanitize(),
         Task::Install { prefix } => install::install(&prefix, &install::Build::product().with_llvm()),
+        Task::Package { output } => package::package(
+            &output.unwrap_or_else(package::default_folder),
+            &install::Build::product().with_llvm(),
+        ),
     };
     // Returning the error would bury its message under a backtrace wherever RUST_BACKTRACE is set.
     result

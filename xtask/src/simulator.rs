@@ -30,7 +30,7 @@ pub struct Totals {
     pub launches: usize,
     /// PTX instructions times their active lanes.
     pub thread_instructions: u64,
-    /// Simulated cycles, in a timing run.
+    /// Simulated or estimated cycles, in a timing run.
     pub cycles: Option<u64>,
     /// Host time spent compiling kernels.
     pub compile_seconds: f64,
@@ -49,6 +49,7 @@ pub struct Launch {
     thread_instructions: u64,
     /// Its cycles, in a timing run.
     pub cycles: Option<u64>,
+    estimated_cycles: Option<u64>,
     host_seconds: f64,
     compile_seconds: f64,
     #[serde(default)]
@@ -124,16 +125,21 @@ impl Simulator {
         Ok(Self { toolkit: Some(toolkit.root.clone()), ..self.with("--timing").with("--gpu").with(&gpu) })
     }
 
+    /// Its command, with no arguments yet.
+    pub fn command(&self) -> Command {
+        Command::new(self.prefix.join("bin/warpstep"))
+    }
+
     /// Resolves a preset or a file.
     pub fn describe(&self, gpu: &str) -> Result<Description> {
-        let finished = process::capture(Command::new(self.prefix.join("bin/warpstep")).args(["gpus", gpu]))?;
+        let finished = process::capture(self.command().args(["gpus", gpu]))?;
         Ok(Description(toml::from_str(&finished.lines()?.collect::<Vec<_>>().join("\n"))?))
     }
 
     /// Runs a program in an empty folder, which is removed afterwards.
     pub fn run(&self, program: &Path, arguments: &[impl AsRef<OsStr>]) -> Result<Finished> {
         let scratch = tempfile::tempdir()?;
-        let mut command = Command::new(self.prefix.join("bin/warpstep"));
+        let mut command = self.command();
         command.current_dir(&scratch).arg("run").args(&self.options).arg("--").arg(program).args(arguments);
         process::capture(command.envs(self.toolkit.iter().map(|root| ("CUDA_INSTALL_PATH", root))))
     }
@@ -157,7 +163,7 @@ impl Simulator {
         let totals = Totals {
             launches: kernels.len(),
             thread_instructions: kernels.iter().map(|launch| launch.thread_instructions).sum(),
-            cycles: kernels.iter().map(|launch| launch.cycles).sum(),
+            cycles: kernels.iter().map(|launch| launch.cycles.or(launch.estimated_cycles)).sum(),
             compile_seconds: kernels.iter().map(|launch| launch.compile_seconds).sum(),
             running_seconds: kernels.iter().map(|launch| launch.host_seconds - launch.compile_seconds).sum(),
         };

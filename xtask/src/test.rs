@@ -1,22 +1,36 @@
 //! `cargo xtask test`: everything that a change must pass.
 
+use std::process::Command;
+
 use anyhow::{Result, ensure};
 
-use crate::checkout::{cargo, target};
+use crate::checkout::{cargo, root, target};
 use crate::install::{Build, llvm_engine};
 use crate::simulator::Simulator;
-use crate::toolkit::{Toolkit, fetch_cuda11};
-use crate::{correlate, process, programs};
+use crate::toolkit::{Toolkit, fetch_cuda11, fetch_once, on_path, pip_install};
+use crate::{apt, correlate, package, process, programs, readme};
 
-/// Runs the format check, the lints, the tests, the benchmarks' self-checks and the test of accuracy.
+/// Programs that tests use, and Debian's packages for them.
+const TEST_TOOLS: [(&str, &[&str]); 2] = [("chromium", &["chromium"]), ("sbatch", &["slurm-wlm", "munge"])];
+
+/// Runs the format check, the lints, the README's commands, the tests, the benchmarks' self-checks and the test of accuracy.
 ///
 /// Every cargo command uses the release profile, so that they share what they build.
 pub fn test() -> Result<()> {
     process::run(&mut cargo(&["fmt", "--all", "--check"]))?;
+    lint_python()?;
     let toolkit = Toolkit::find_or_fetch()?;
     let build = Build::everything().with_llvm();
     process::run(build.cargo("clippy").args(["--features=warpstep-fuzz/targets", "--", "-Dwarnings"]))?;
     let simulator = Simulator::install(&build)?;
+
+    // Its commands also make the packages, which the tests install.
+    readme::check(&toolkit, &build)?;
+    for (program, packages) in TEST_TOOLS.into_iter().filter(|(program, _)| on_path(program).is_none()) {
+        if let Err(error) = apt::install(packages) {
+            eprintln!("warning: the tests that need {program} are skipped: {error:#}");
+        }
+    }
 
     let mut tests = build.cargo("test");
     tests.arg("--no-fail-fast").env("XDG_CACHE_HOME", target().join("cache"));
@@ -25,6 +39,7 @@ pub fn test() -> Result<()> {
         None => tests.env_remove("WARPSTEP_LLVM"),
     };
     tests.env("WARPSTEP_PREFIX", &simulator.prefix).env("CUDA_INSTALL_PATH", &toolkit.root);
+    tests.env("WARPSTEP_PACKAGES", package::default_folder());
     match usable_cuda12() {
         Ok(cuda12) => tests.env("WARPSTEP_CUDA12", cuda12.root),
         Err(error) => {
@@ -39,6 +54,14 @@ pub fn test() -> Result<()> {
     process::run(&mut tests)?;
     check_benchmarks(&toolkit, &simulator)?;
     correlate::check(&toolkit, &simulator)
+}
+
+fn lint_python() -> Result<()> {
+    let tools = fetch_once("python-lints", |folder| pip_install(folder, &["ruff==0.14.*", "mypy==1.*"]))?;
+    for arguments in [["check", "--quiet"], ["format", "--check"]] {
+        process::run(Command::new(tools.join("bin/ruff")).args(arguments).current_dir(root()))?;
+    }
+    process::run(Command::new("python3").args(["-m", "mypy"]).env("PYTHONPATH", tools).current_dir(root()))
 }
 
 /// nvcc 12.4 refuses recent host compilers, which only building something reveals.

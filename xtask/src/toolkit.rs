@@ -98,7 +98,8 @@ impl Toolkit {
     }
 }
 
-fn on_path(program: &str) -> Option<PathBuf> {
+/// Where a program is on `PATH`.
+pub fn on_path(program: &str) -> Option<PathBuf> {
     env::split_paths(&env::var_os("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
@@ -126,7 +127,8 @@ pub fn fetch_cuda11() -> Result<PathBuf> {
     fetch_once("cuda-11.8", |folder| pip_install(folder, &CUDA_11_WHEELS))
 }
 
-fn pip_install(folder: &Path, wheels: &[&str]) -> Result<()> {
+/// Installs wheels into a folder of their own.
+pub fn pip_install(folder: &Path, wheels: &[&str]) -> Result<()> {
     let mut pip = Command::new("python3");
     process::capture(pip.args(["-m", "pip", "install", "--target"]).arg(folder).args(wheels)).map(drop)
 }

@@ -1,5 +1,7 @@
 //! Finds accesses that nothing orders.
 
+use warpstep_lowering::{inlined, with_host_vectors};
+
 use super::{Accesses, Inspector, Signal, Who};
 use crate::block::{Block, Release};
 use crate::lanes;
@@ -62,31 +64,49 @@ impl Inspector {
         let (cells, first, mut races) = (shadow.cells(), self.record(who, 0), Vec::new());
         let (block, order) = (&self.residents[self.running].block, &mut self.order);
         // A cell keeps two reads, so a third of the same bytes adds nothing.
-        let repeats = (1..32)
-            .fold(0, |all, lane| all | u32::from(addresses[lane] == addresses[lane - 1]) << lane)
-            & who.mask << 1;
+        let repeats = with_host_vectors(
+            #[inline(always)]
+            || (1..32).fold(0, |all, lane| all | u32::from(addresses[lane] == addresses[lane - 1]) << lane),
+        ) & who.mask << 1;
         let mask = if touch.writes { who.mask } else { who.mask & !(repeats & repeats << 1) };
-        let mut visit = |lane: usize, word: usize, bytes: u32, writes: bool| {
-            let (new, thread) = (
-                Record { tag: first.tag | Record::tag(0, lane) | flags | bytes, ..first },
-                32 * who.warp + lane,
-            );
-            if let Some(earlier) = cells[word].visit(
-                new,
-                writes,
-                #[inline(always)]
-                |old| block.precedes(order, since, old, thread),
-            ) {
-                races.push((word, new, earlier));
-            }
-        };
-        let word = |lane: usize| (addresses[lane] / 4 - shadow.range.start / 4) as usize;
+        let mut visit = inlined(
+            #[inline(always)]
+            |lane: usize, word: usize, bytes: u32, writes: bool| {
+                let (new, thread) = (
+                    Record { tag: first.tag | Record::tag(0, lane) | flags | bytes, ..first },
+                    32 * who.warp + lane,
+                );
+                if let Some(earlier) = cells[word].visit(
+                    new,
+                    writes,
+                    #[inline(always)]
+                    |old| block.precedes(order, since, old, thread),
+                ) {
+                    races.push((word, new, earlier));
+                }
+            },
+        );
+        let origin = shadow.range.start / 4;
+        let word = |lane: usize| (addresses[lane] / 4 - origin) as usize;
+        // Each loop is compiled for its own case.
         match (size, touch.writes) {
-            (4, false) => lanes(mask).for_each(|lane| visit(lane, word(lane), Record::BYTES, false)),
-            (4, true) => lanes(mask).for_each(|lane| visit(lane, word(lane), Record::BYTES, true)),
-            (_, writes) => lanes(mask).for_each(|lane| {
-                shadow.words(addresses[lane], size).for_each(|(word, bytes)| visit(lane, word, bytes, writes))
-            }),
+            (4, false) => {
+                for lane in lanes(mask) {
+                    visit(lane, word(lane), Record::BYTES, false)
+                }
+            }
+            (4, true) => {
+                for lane in lanes(mask) {
+                    visit(lane, word(lane), Record::BYTES, true)
+                }
+            }
+            (_, writes) => {
+                for lane in lanes(mask) {
+                    for (word, bytes) in shadow.words(addresses[lane], size) {
+                        visit(lane, word, bytes, writes)
+                    }
+                }
+            }
         }
         for (word, new, earlier) in races {
             if self.is_harmless(who, accesses, new, earlier) {

@@ -1,14 +1,16 @@
 //! Estimates the cycles of one kernel's launches from those of them that were timed.
 //!
 //! A launch's work is its warp instructions, which a functional run gives too. Each timed launch also tests the estimate
-//! that it would have got. While those are right, ever more launches are skipped; after a wrong one, none is.
+//! that it would have got. While those are right, ever more launches are skipped; after a wrong one, fewer or none.
 
 use std::collections::VecDeque;
 
-/// An estimate within this share of the timed cycles is right.
+/// An estimate from one sample is right within this share of the timed cycles. Noise averages out over more samples.
 const TOLERANCE: f64 = 0.02;
-/// The most launches that are skipped in a row.
-const LONGEST_GAP: u32 = 128;
+/// An error beyond this means that the kernel now behaves differently.
+const CHANGE: f64 = 0.1;
+/// The most launches that are skipped in a row. Gaps are odd, so that samples fall on both of two alternating buffers.
+const LONGEST_GAP: u32 = 255;
 /// A launch is skipped only if a timed one is expected to be within this factor of its work.
 const NEAR: f64 = 1.25;
 /// Work within this factor counts as the same.
@@ -48,11 +50,18 @@ impl Sampler {
     /// Learns from a timed launch, of whose cycles `latency` do not depend on its work.
     pub fn learn(&mut self, blocks: u64, work: u64, cycles: u64, latency: u32) {
         let (work, cycles) = (work.max(1) as f64, cycles as f64);
-        let was_right =
-            self.predict(work, latency).is_some_and(|guess| (guess / cycles - 1.0).abs() < TOLERANCE);
-        (self.gap, self.skipped) = (if was_right { (2 * self.gap + 1).min(LONGEST_GAP) } else { 0 }, 0);
-        // The first launch found the caches cold, and after a wrong estimate the older ones of this size mislead.
-        self.samples.retain(|old| self.timed != 1 && (was_right || apart(old.work, work) > SAME));
+        let error = self.predict(work, latency).map_or(f64::INFINITY, |guess| (guess / cycles - 1.0).abs());
+        let is_alike = |old: &Sample| apart(old.work, work) <= SAME;
+        let tolerance =
+            TOLERANCE * (self.samples.iter().filter(|old| is_alike(old)).count().max(1) as f64).sqrt();
+        self.gap = match error {
+            CHANGE.. => 0,
+            _ if error < tolerance => (4 * self.gap + 3).min(LONGEST_GAP),
+            _ => self.gap / 4,
+        };
+        self.skipped = 0;
+        // The first launch found the caches cold, and after a change the older ones of this size mislead.
+        self.samples.retain(|old| self.timed != 1 && (error < CHANGE || !is_alike(old)));
         self.samples.push_front(Sample { work, cycles });
         self.samples.truncate(MOST_SAMPLES);
         (self.timed, self.work_per_block) = (self.timed + 1, work / blocks as f64);

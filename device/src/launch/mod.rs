@@ -162,7 +162,7 @@ impl CheckedLaunch {
             system,
             compiler: device.compiler.clone(),
             watch: device.watcher.watch.clone(),
-            notes_footprint: device.chooser.warms_with(id),
+            notes_footprint: device.chooser.warms_with(id, function.name(), mode),
         };
         (launch, Started { function, shape, registers, id, parent, mode, start, metered })
     }

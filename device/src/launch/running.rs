@@ -82,7 +82,12 @@ impl Started {
                 .warn(&format!("--code has nothing for {name} in this mode with --block {x},{y},{z}"));
         }
         Finished {
-            estimated_cycles: device.chooser.conclude(device.gpu(), (name, &self.shape), self.mode, &outcome),
+            estimated_cycles: device.chooser.conclude(
+                device.gpu(),
+                (self.id, name, &self.shape),
+                self.mode,
+                &outcome,
+            ),
             time: outcome
                 .report
                 .as_ref()

@@ -80,7 +80,8 @@ impl<'a> Request<'a> {
                 lanes(left).filter(is_with_first).fold(0, |mask, lane| mask | 1 << lane)
             };
             if found.is_some() {
-                let addresses = &addresses.map(|address| address.wrapping_sub(start));
+                let moved = (start != 0).then(|| addresses.map(|address| address.wrapping_sub(start)));
+                let addresses = moved.as_ref().unwrap_or(addresses);
                 inspector.access(Who { mask, ..who }, &Accesses { location, addresses, ..like });
             }
             left &= !mask;

@@ -3,22 +3,18 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
-use serde_json::Value;
-
-use crate::support::{Finished, MODES, build, cuda13, finish, launches, run, sources, warpstep};
+use crate::support::{
+    Finished, MODES, build, cuda13, finish, json, launches, prefix, run, sources, warpstep,
+};
 
 static BUGS: LazyLock<PathBuf> = LazyLock::new(|| build(&cuda13(), "bugs.cu", "bugs", &["-lineinfo"]));
 
 fn fixed(name: &str) -> Finished {
     finish(warpstep(&["run", "--check", "all", "--"]).arg(&*BUGS).args([name, "fixed"]))
-}
-
-fn json(path: &Path) -> Value {
-    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
 #[test]
@@ -74,7 +70,9 @@ fn a_finding_names_both_sides_and_reaches_the_statistics_and_sarif() {
 fn leaks_are_notes_and_other_checks_stay_quiet() {
     fixed("read_past_end").exits(0).says("of 512 bytes was never freed");
     run(&BUGS, "read_past_end", &["--check", "race,sync"]).is_clean();
-    run(&BUGS, "bit_fields", &["--check", "init"]).is_clean();
+    for name in ["bit_fields", "load_past_tile", "scan_of_padding"] {
+        run(&BUGS, name, &["--check", "init"]).is_clean();
+    }
     run(&BUGS, "order", &["--check", "races"]).exits(2).says("`races` is no check");
     run(&BUGS, "order", &["--check", "all", "--timing"]).exits(1).says("need a functional run");
 }
@@ -93,7 +91,9 @@ fn limits_stop_a_runaway_kernel_and_say_where_it_was() {
         for limit in [["--max-instructions", "1000000"], ["--timeout", "1"]] {
             run(&BUGS, "endless", &[mode, &limit].concat())
                 .exits(1)
-                .says(&format!("stopped by {}: warp 0 runs on line", limit[0]));
+                .says(&format!("stopped by {}: warp 0 runs on line", limit[0]))
+                .says("bugs.cu; warp 1")
+                .says("in kernel endless_kernel(Buffers)");
         }
     }
     run(&BUGS, "endless", &["--timing", "--max-cycles", "50000"]).exits(1).says("stopped by --max-cycles");
@@ -118,4 +118,32 @@ fn a_signal_leaves_the_finished_kernels_in_statistics_marked_as_partial() {
     child.kill().and_then(|()| child.wait()).unwrap();
     assert!(was_written);
     assert_eq!((launches(&stats).len(), &json(&stats)["partial"]), (1, &true.into()));
+}
+
+#[test]
+fn a_full_disk_is_an_error_and_destroys_no_earlier_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let capped = |bytes: u64, option: &str| {
+        // A limit on the size of files fails a write as a full disk does, once its signal is ignored.
+        let mut command = Command::new("env");
+        command.current_dir(&folder).args(["--ignore-signal=XFSZ", "prlimit", &format!("--fsize={bytes}")]);
+        command.arg(prefix().join("bin/warpstep")).args([
+            "run",
+            "--engine=cranelift",
+            "--check=race",
+            option,
+            "file",
+            "--",
+        ]);
+        finish(command.arg(&*BUGS).arg("order"))
+    };
+    let file = folder.path().join("file");
+    for option in ["--sarif", "--timeline", "--stats"] {
+        fs::write(&file, "earlier").unwrap();
+        capped(10, option).exits(1).says("cannot write");
+        assert_eq!(fs::read_to_string(&file).unwrap(), "earlier");
+    }
+    capped(1 << 20, "--stats").exits(0);
+    capped(file.metadata().unwrap().len() - 100, "--stats").exits(1).says("cannot write statistics");
+    assert_eq!((launches(&file).len(), &json(&file)["partial"]), (0, &true.into()));
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Finished, finish, launches, sources, warpstep};
+use crate::support::{Finished, finish, json, launches, sources, warpstep};
 
 fn launch(arguments: &str) -> Finished {
     finish(warpstep(&["launch", "scale.ptx"]).args(arguments.split(' ')))
@@ -43,13 +43,11 @@ fn each_statistic_is_defined_in_the_docs() {
     finish(command.arg(file.path())).exits(0);
     let launch = &launches(file.path())[0];
     let timing = &launch["timing"];
-    for (page, objects) in
-        [("usage.md", vec![launch]), ("timing.md", vec![timing, &timing["slots"], &timing["dram"]])]
-    {
-        let text = fs::read_to_string(sources().join("../../docs").join(page)).unwrap();
-        for field in objects.iter().flat_map(|object| object.as_object().unwrap().keys()) {
-            assert!(text.contains(&format!("`{field}`")), "docs/{page} does not define `{field}`");
-        }
+    let text = fs::read_to_string(sources().join("../../docs/statistics.md")).unwrap();
+    let objects =
+        [&json(file.path()), launch, timing, &timing["slots"], &timing["dram"], &timing["lines"][0]];
+    for field in objects.iter().flat_map(|object| object.as_object().unwrap().keys()) {
+        assert!(text.contains(&format!("`{field}`")), "docs/statistics.md does not define `{field}`");
     }
 }
 

@@ -1,7 +1,7 @@
 //! Runs the installed command and libraries as users do, on the programs in `tests/cuda`.
 //!
 //! `cargo xtask test` sets what these need: `WARPSTEP_PREFIX` (an installation), `CUDA_INSTALL_PATH` (CUDA 13),
-//! `WARPSTEP_CUDA11` (that toolkit's wheels) and, where the host compiler allows, `WARPSTEP_CUDA12`.
+//! `WARPSTEP_PACKAGES` (the archive and the wheel), `WARPSTEP_CUDA11` (that toolkit's wheels) and, where the host compiler allows, `WARPSTEP_CUDA12`.
 
 mod api;
 mod asynchrony;
@@ -10,15 +10,22 @@ mod command;
 mod driver;
 mod edit;
 mod engines;
+mod focus;
 mod inspect;
 mod launch;
 mod limits;
 mod linking;
 mod nested;
+mod packages;
 mod recorded;
+mod report;
 mod runtime;
 mod selection;
+mod slurm;
 mod streams;
 mod support;
+mod sweep;
+mod terminal;
+mod timeline;
 mod timing;
 mod tools;

@@ -1,5 +1,7 @@
 //! Builds test programs, runs them, and checks how they ended.
 
+use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -9,10 +11,14 @@ use std::{env, fs};
 pub static RUNTIME: LazyLock<PathBuf> =
     LazyLock::new(|| build(&cuda13(), "runtime.cu", "runtime", &["-cudart=shared"]));
 
+/// The README's example, as nvcc builds it by default.
+pub static HEAT: LazyLock<PathBuf> =
+    LazyLock::new(|| build(&cuda13(), "../../examples/heat.cu", "heat", &["-lineinfo", "-arch=sm_75"]));
+
 /// The options of a functional run and of a timed one.
 pub const MODES: [&[&str]; 2] = [&[], &["--timing"]];
 
-fn required(variable: &str) -> PathBuf {
+pub fn required(variable: &str) -> PathBuf {
     env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set; run `cargo xtask test`")).into()
 }
 
@@ -76,9 +82,26 @@ pub fn finish(command: &mut Command) -> Finished {
     Finished { status: output.status, stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
+/// Whether a program can be started. If not, says so past the test runner's capture.
+pub fn has(program: &str) -> bool {
+    let started = Command::new(program).arg("--version").output();
+    started
+        .inspect_err(|error| _ = writeln!(io::stderr(), "skipping a test that needs {program}: {error}"))
+        .is_ok()
+}
+
+pub fn json(path: &Path) -> serde_json::Value {
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+/// The rows of a CSV file, each by column.
+pub fn csv_rows(path: &Path) -> Vec<BTreeMap<String, String>> {
+    csv::Reader::from_path(path).unwrap().deserialize().map(Result::unwrap).collect()
+}
+
 /// The launches in a statistics file.
 pub fn launches(path: &Path) -> Vec<serde_json::Value> {
-    let mut statistics: serde_json::Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    let mut statistics = json(path);
     assert_eq!(statistics["format"], 1);
     serde_json::from_value(statistics["kernels"].take()).unwrap()
 }

@@ -134,3 +134,11 @@ fn a_limit_ends_the_program() {
     finished.exits(1).shows("\ngpu_tot_sim_cycle = 1000\n").shows("** break due to").shows("exit detected");
     assert!(!finished.stdout.contains("sleep_for"));
 }
+
+#[test]
+fn launches_in_streams_keep_their_order_when_only_some_are_timed() {
+    let (finished, launches) = timed("overlap", &["--time-launches", "1,4", "--warm"]);
+    finished.is_clean();
+    let timed = launches.iter().filter(|launch| launch["cycles"].is_u64()).map(|launch| &launch["id"]);
+    assert_eq!(timed.collect::<Vec<_>>(), [1, 4]);
+}

@@ -137,7 +137,7 @@ impl Stopwatch {
 }
 
 /// Of several runs, the one whose time is in the middle.
-fn median(runs: usize, mut run: impl FnMut() -> Result<Finished>) -> Result<Finished> {
+pub fn median(runs: usize, mut run: impl FnMut() -> Result<Finished>) -> Result<Finished> {
     let mut finished = (0..runs).map(|_| run()).collect::<Result<Vec<_>>>()?;
     finished.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
     Ok(finished.swap_remove(runs / 2))

@@ -7,6 +7,7 @@ mod peer;
 mod ptx;
 mod report;
 pub mod suite;
+mod workflows;
 
 use std::path::PathBuf;
 
@@ -27,7 +28,11 @@ const START_UP: &str = "empty";
 const COMPILE_SCALING: &str = "compile";
 const INSTRUCTIONS: &str = "instructions";
 const TENSOR_CORES: &str = "tensor";
-const CALLS: &str = "calls";
+/// Those that give lists of figures.
+const FIGURES: [(&str, Figures); 3] =
+    [("calls", Stopwatch::calls), ("checks", Stopwatch::checks), ("workflows", Stopwatch::workflows)];
+
+type Figures = fn(&Stopwatch, &Toolkit) -> Result<Vec<(String, f64)>>;
 
 /// How many instructions the generated kernels have.
 const KERNEL_LENGTHS: [usize; 3] = [1_000, 10_000, 100_000];
@@ -35,7 +40,7 @@ const KERNEL_LENGTHS: [usize; 3] = [1_000, 10_000, 100_000];
 /// The command line.
 #[derive(Args)]
 pub struct Options {
-    /// Only these programs; `empty`, `compile`, `instructions`, `tensor` and `calls` are the measurements that follow them.
+    /// Only these programs; `empty`, `compile`, `instructions`, `tensor`, `calls`, `checks` and `workflows` are the measurements that follow them.
     #[arg(long, value_name = "NAME", value_delimiter = ',', num_args = 1..)]
     only: Vec<String>,
     /// The input size [default: large, or medium with --timing].
@@ -133,13 +138,10 @@ fn listed_programs(options: &Options, listed: Vec<Program>) -> Result<Vec<Progra
 
 fn built_in_programs(options: &Options, toolkit: &Toolkit) -> Result<Vec<Program>> {
     let names = programs::benchmark_names()?;
-    options.check_names(names.iter().map(String::as_str).chain([
-        START_UP,
-        COMPILE_SCALING,
-        INSTRUCTIONS,
-        TENSOR_CORES,
-        CALLS,
-    ]))?;
+    let probes = [START_UP, COMPILE_SCALING, INSTRUCTIONS, TENSOR_CORES]
+        .into_iter()
+        .chain(FIGURES.map(|(name, _)| name));
+    options.check_names(names.iter().map(String::as_str).chain(probes))?;
     names.iter().filter(|name| options.wants(name)).map(|name| Program::built_in(toolkit, name)).collect()
 }
 
@@ -161,11 +163,10 @@ fn run_probes(options: &Options, toolkit: &Toolkit, stopwatch: &Stopwatch, repor
     {
         report.add_tensor_cores(rate);
     }
-    if options.wants(CALLS)
-        && !options.timing
-        && let Some(rows) = report.unless_failed(CALLS, stopwatch.calls(toolkit))
-    {
-        report.add_calls(rows);
+    for (name, measure) in FIGURES.into_iter().filter(|(name, _)| options.wants(name) && !options.timing) {
+        if let Some(rows) = report.unless_failed(name, measure(stopwatch, toolkit)) {
+            report.add_figures(rows);
+        }
     }
     for length in KERNEL_LENGTHS.into_iter().filter(|_| options.wants(COMPILE_SCALING)) {
         let name = format!("{COMPILE_SCALING} {length}");

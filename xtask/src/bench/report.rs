@@ -57,7 +57,7 @@ pub struct Report {
     generated_kernels: Vec<KernelRow>,
     instructions: Vec<InstructionRow>,
     tensor_multiply_adds_per_second: Option<f64>,
-    calls: Vec<(String, f64)>,
+    figures: Vec<(String, f64)>,
     failed: Vec<String>,
 }
 
@@ -87,7 +87,7 @@ impl Report {
             generated_kernels: Vec::new(),
             instructions: Vec::new(),
             tensor_multiply_adds_per_second: None,
-            calls: Vec::new(),
+            figures: Vec::new(),
             failed: Vec::new(),
         }
     }
@@ -161,11 +161,11 @@ impl Report {
         self.tensor_multiply_adds_per_second = Some(rate);
     }
 
-    /// Adds the costs of API calls.
-    pub fn add_calls(&mut self, rows: Vec<(String, f64)>) {
+    /// Adds single figures, each with its name and unit.
+    pub fn add_figures(&mut self, rows: Vec<(String, f64)>) {
         println!();
-        rows.iter().for_each(|(name, value)| println!("{name:<28} {value:8.2}"));
-        self.calls = rows;
+        rows.iter().for_each(|(name, value)| println!("{name:<30} {value:8.2}"));
+        self.figures.extend(rows);
     }
 
     /// Saves the report, then fails if any measurement did.

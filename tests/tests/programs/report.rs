@@ -1,0 +1,93 @@
+//! `warpstep report`, and its page in a browser.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::Command;
+
+use crate::support::{Finished, HEAT, csv_rows, finish, has, json, run, warpstep};
+use crate::sweep::{FILE, Study};
+
+const HOSTILE: &str = "=1+1\"</td><script>document.title = 'taken'</script><img src=x>";
+
+fn report(folder: &Path, arguments: &[&str]) -> Finished {
+    finish(warpstep(&["report", "--quiet"]).args(arguments).current_dir(folder))
+}
+
+/// The page once Chromium has loaded it and run its scripts.
+fn loaded(page: &Path) -> Option<String> {
+    let (profile, mut chromium) = (tempfile::tempdir().unwrap(), Command::new("chromium"));
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]);
+    chromium.args(["--disable-component-update", "--disable-sync", "--dump-dom"]);
+    chromium.args((profile.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+    chromium.arg(format!("--user-data-dir={}", profile.path().display())).arg(page);
+    has("chromium").then(|| finish(&mut chromium).exits(0).stdout.clone())
+}
+
+fn write_statistics(path: &Path, options: &[&str]) {
+    run(&HEAT, "3", &[&["--gpu=rtx2060", "--stats", path.to_str().unwrap()], options].concat()).is_clean();
+}
+
+#[test]
+fn a_timed_run_gets_every_figure_and_its_names_stay_text() {
+    let folder = tempfile::tempdir().unwrap();
+    let (here, file) = (folder.path(), folder.path().join("a run.json"));
+    write_statistics(&file, &["--timing"]);
+    let mut statistics = json(&file);
+    statistics["kernels"][0]["name"] = HOSTILE.into();
+    fs::write(&file, format!("\u{feff}{statistics:#}").replace('\n', "\r\n")).unwrap();
+    report(here, &["a run.json", "--svg", "figures", "--csv", "kernels.csv"]).is_clean();
+
+    let rows = csv_rows(&here.join("kernels.csv"));
+    let cycles: u64 = (1..4).map(|launch| statistics["kernels"][launch]["cycles"].as_u64().unwrap()).sum();
+    assert_eq!([&rows[0]["kernel"], &rows[1]["cycles"]], [&format!("'{HOSTILE}"), &cycles.to_string()]);
+    for name in ["stalls", "traffic", "roofline"] {
+        let svg = fs::read_to_string(here.join(format!("figures/{name}.svg"))).unwrap();
+        assert!(svg.contains("spread(float*") && svg.contains("&lt;script&gt;"), "{svg}");
+    }
+    let Some(page) = loaded(&here.join("a run.html")) else { return };
+    assert!(page.contains("<title>a run.json") && page.contains("&lt;img src=x&gt;</td>"));
+    assert_eq!(page.matches("<a href=\"blob:").count(), 3, "the script gives each figure a link");
+    assert!(page.contains("heat.cu:") && page.contains("float along = plate[") && page.contains("ld.global"));
+}
+
+#[test]
+fn a_sweep_gets_speed_ups_and_their_geometric_mean() {
+    let study = Study::new(&format!("{FILE}[[program]]\ncommand = ['heat', '0']"));
+    study.sweep(&[]).exits(0);
+    finish(&mut study.command("report", &["--baseline", "core.scheduler=lrr"])).exits(0).says("report.html");
+    let cycles: Vec<f64> = study.rows().iter().map(|row| row["cycles"].parse().unwrap()).collect();
+    let mean = (cycles[2] / cycles[1] * cycles[6] / cycles[5]).sqrt();
+    let page = fs::read_to_string(study.path("study.results/report.html")).unwrap();
+    let row = page.split_once("gto, 65536</td>").unwrap().1;
+    assert!(row.split_once("</td>").unwrap().0.ends_with(&format!(">{mean:.3}")), "{mean} {}", &row[..200]);
+    finish(&mut study.command("report", &["--baseline", "core.scheduler=best"]))
+        .exits(1)
+        .says("choose from gto, lrr");
+}
+
+#[test]
+fn runs_that_timed_different_launches_are_not_compared() {
+    let folder = tempfile::tempdir().unwrap();
+    let here = folder.path();
+    for (name, option) in
+        [("one.json", "--time-launches=1"), ("all.json", "--timing"), ("none.json", "--threads=1")]
+    {
+        write_statistics(&here.join(name), &[option]);
+    }
+    report(here, &["one.json", "all.json", "none.json"]).is_clean();
+    let page = fs::read_to_string(here.join("one.html")).unwrap();
+    assert!(page.contains(">1.000*<") && page.contains("all.json</td><td data-value=\"-1\">–<"));
+    report(here, &["none.json"]).is_clean();
+    assert!(fs::read_to_string(here.join("none.html")).unwrap().contains("No launch was timed"));
+
+    report(here, &["all.json", "-o", "./all.json"]).exits(1).says("is an input");
+    fs::write(here.join("new.json"), r#"{"format": 2, "launches": []}"#).unwrap();
+    report(here, &["new.json"]).exits(1).says("format 2 needs a newer warpstep");
+}
