@@ -6,17 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, RwLock};
-use rustc_hash::FxHashMap;
 
 use crate::order::Order;
 use crate::shadow::Shadow;
-use crate::{Checks, Finding};
+use crate::{Checks, Finding, Findings};
 
 /// How many freed allocations are remembered, in order to name them.
 const FREED_KEPT: usize = 1 << 16;
-
-/// What repeats of a finding have in common: the problem, and the files and lines of each side.
-type Identity = (String, Vec<Vec<(String, u32)>>);
 
 /// What a new allocation holds.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,12 +48,6 @@ pub struct Checker {
     /// `None` while a launch has it.
     order: Mutex<Option<Order>>,
     findings: Mutex<Findings>,
-}
-
-#[derive(Default)]
-struct Findings {
-    list: Vec<Finding>,
-    positions: FxHashMap<Identity, usize>,
 }
 
 impl Checker {
@@ -183,13 +173,7 @@ impl Checker {
 
     /// Adds a finding to the run's. Tells whether it is the first of its kind.
     pub fn add(&self, finding: &Finding) -> bool {
-        let Findings { list, positions } = &mut *self.findings.lock();
-        let position = *positions.entry(finding.identity()).or_insert(list.len());
-        match list.get_mut(position) {
-            Some(first) => first.count += finding.count,
-            None => list.push(finding.clone()),
-        }
-        position + 1 == list.len() && list[position].count == finding.count
+        self.findings.lock().add(finding)
     }
 
     /// The run's findings, with their repeats folded.

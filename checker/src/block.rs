@@ -71,6 +71,7 @@ impl Block {
 
     /// Some lanes of a warp synchronise. `is_all` says that it has no others.
     pub fn meet(&mut self, order: &mut Order, warp: usize, mask: u32, is_all: bool) {
+        pool_releases(&mut self.warps[warp..=warp], mask, order);
         let (warp, now) = (&mut self.warps[warp], order.tick());
         if is_all {
             warp.floor = now;
@@ -99,6 +100,7 @@ impl Block {
 
     /// All its threads pass a barrier.
     pub fn pass_barrier(&mut self, order: &mut Order) {
+        pool_releases(&mut self.warps, u32::MAX, order);
         self.floor = order.tick();
         let mut views: Vec<View> =
             self.warps.iter().map(|warp| warp.view).filter(|&view| view != 0).collect();
@@ -112,5 +114,25 @@ impl Block {
         shared
             .words(bytes.start, bytes.end - bytes.start)
             .for_each(|(word, _)| shared.cells()[word].settle(time));
+    }
+}
+
+/// Once some lanes of some warps have met, a strong write by any of them passes on the fences of all.
+fn pool_releases(warps: &mut [Warp], mask: u32, order: &mut Order) {
+    let releases = warps.iter().filter_map(|warp| warp.releases.as_deref());
+    let mut views: Vec<View> = releases
+        .flat_map(|own| lanes(mask).map(|lane| own[lane].anywhere))
+        .filter(|&view| view != 0)
+        .collect();
+    views.dedup();
+    let Some(all) = views.into_iter().reduce(|all, view| order.join(all, view)) else { return };
+    for releases in warps.iter_mut().map(|warp| warp.releases.get_or_insert_default()) {
+        for lane in lanes(mask) {
+            let Release { anywhere, within_block } = releases[lane];
+            releases[lane] = Release {
+                anywhere: all,
+                within_block: if within_block == anywhere { all } else { within_block },
+            };
+        }
     }
 }

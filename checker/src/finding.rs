@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 /// One bug, with all its repeats.
@@ -41,7 +42,7 @@ impl Finding {
     }
 
     /// What its repeats have in common.
-    pub(crate) fn identity(&self) -> (String, Vec<Vec<(String, u32)>>) {
+    fn identity(&self) -> Identity {
         let mut places: Vec<_> = self.sides.iter().map(|side| side.places.clone()).collect();
         places.sort();
         (format!("{} {:?}", self.problem, self.kernel.as_ref().or(self.memory.as_ref())), places)
@@ -69,5 +70,38 @@ impl fmt::Display for Finding {
             write!(out, " at {}", places.join(", inlined at "))?;
         }
         self.memory.iter().try_for_each(|memory| write!(out, "\n  {memory}"))
+    }
+}
+
+/// The problem, and the files and lines of each side.
+type Identity = (String, Vec<Vec<(String, u32)>>);
+
+/// Findings with their repeats folded.
+#[derive(Default)]
+pub struct Findings {
+    /// In the order in which each first came.
+    pub list: Vec<Finding>,
+    positions: FxHashMap<Identity, usize>,
+}
+
+impl Findings {
+    /// Tells whether it is the first of its kind.
+    pub(crate) fn add(&mut self, finding: &Finding) -> bool {
+        let position = *self.positions.entry(finding.identity()).or_insert(self.list.len());
+        let is_first = position == self.list.len();
+        if is_first {
+            self.list.push(finding.clone());
+        } else {
+            self.list[position].count += finding.count;
+        }
+        is_first
+    }
+}
+
+impl<'a> FromIterator<&'a Finding> for Findings {
+    fn from_iter<I: IntoIterator<Item = &'a Finding>>(findings: I) -> Self {
+        let mut folded = Self::default();
+        findings.into_iter().for_each(|finding| _ = folded.add(finding));
+        folded
     }
 }

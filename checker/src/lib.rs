@@ -19,7 +19,7 @@ mod subject;
 
 pub use allocations::{Checker, Contents};
 pub use checks::Checks;
-pub use finding::{Finding, Side};
+pub use finding::{Finding, Findings, Side};
 pub use inspector::{Accesses, Alike, Inspector, Location, Who};
 pub use sarif::SARIF_FRAME;
 pub use subject::Subject;

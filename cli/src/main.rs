@@ -38,6 +38,8 @@ enum Command {
     Completions(completions::Completions),
     #[command(name = warpstep_sweep::TASK_COMMAND, hide = true)]
     SweepTask(sweep::Task),
+    #[command(name = warpstep_sweep::GUARD_COMMAND, hide = true)]
+    SweepGuard,
 }
 
 fn main() -> ExitCode {
@@ -52,6 +54,10 @@ fn main() -> ExitCode {
         Command::Env(env) => env.execute(),
         Command::Completions(completions) => completions.execute(Command::command()),
         Command::SweepTask(task) => task.execute(),
+        Command::SweepGuard => {
+            warpstep_sweep::stand_guard();
+            Ok(ExitCode::FAILURE)
+        }
     };
     result.unwrap_or_else(|error| {
         // A reader such as `head` has seen enough.

@@ -5,8 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
+use warpstep_device::replace_file;
 use warpstep_report::{Study, kernels_csv};
-use warpstep_sweep::{Folder, Sweep, write_whole};
+use warpstep_sweep::{Folder, Sweep};
+
+use crate::sweep::warn_if_behind;
 
 const HELP: &str = "Examples:
   warpstep report stats.json
@@ -43,7 +46,9 @@ impl Report {
         let (study, default_page) = match &self.inputs[..] {
             [folder] if folder.is_dir() => of_sweep(folder)?,
             [file] if file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml")) => {
-                of_sweep(&Sweep::read(file)?.output())?
+                let sweep = Sweep::read(file)?;
+                warn_if_behind(&sweep, &Folder::at(&sweep.output())?);
+                of_sweep(&sweep.output())?
             }
             files => (Study::of_files(files)?, files[0].with_extension("html")),
         };
@@ -51,6 +56,7 @@ impl Report {
             warpstep_report::Report::new(&study, &self.baseline)?,
             self.output.as_ref().unwrap_or(&default_page),
         );
+        ensure!(self.csv.as_ref() != Some(page), "the page and the CSV need a file each");
         self.write(page, report.html.as_bytes())?;
         if let Some(folder) = &self.svg {
             fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
@@ -73,6 +79,6 @@ impl Report {
             .canonicalize()
             .is_ok_and(|path| self.inputs.iter().flat_map(fs::canonicalize).any(|input| input == path));
         ensure!(!is_input, "{} is an input; name another file", path.display());
-        write_whole(path, bytes)
+        replace_file(path, bytes).with_context(|| format!("cannot write {}", path.display()))
     }
 }

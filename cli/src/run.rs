@@ -1,14 +1,16 @@
 //! `warpstep run`: becomes the program, with warpstep's library in place of CUDA's.
 
-use std::ffi::OsString;
+use std::env;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use warpstep_device::{DEFAULT_PRESET, GPGPUSIM_CONFIG};
+use warpstep_device::{DEFAULT_PRESET, GPGPUSIM_CONFIG, Settings};
 
 use crate::environment;
 use crate::options::Options;
@@ -34,7 +36,11 @@ impl Run {
     /// Returns only if the program cannot be started, with the code that a shell would give.
     pub fn execute(self) -> Result<ExitCode> {
         let (program, arguments) = self.command.split_first().context("no program is named")?;
-        let mut settings = self.options.prepare()?;
+        let mut settings = match can_start(program) {
+            true => self.options.prepare()?,
+            // A slip of the pen must not cost the earlier statistics.
+            false => self.options.over(Settings::from_environment()?)?,
+        };
         if settings.gpu.is_none() {
             // Naming the default keeps the library from reading a file that happens to be where the program runs.
             settings.gpu = Some(DEFAULT_PRESET.into());
@@ -56,5 +62,16 @@ impl Run {
         let hint = if is_here { format!("; did you mean ./{}?", path.display()) } else { String::new() };
         eprintln!("warpstep: cannot run {}: {error}{hint}", path.display());
         Ok(ExitCode::from(if is_missing { 127 } else { 126 }))
+    }
+}
+
+fn can_start(program: &OsStr) -> bool {
+    let is_executable = |path: &Path| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    match env::var_os("PATH") {
+        _ if program.as_encoded_bytes().contains(&b'/') => is_executable(program.as_ref()),
+        Some(folders) => env::split_paths(&folders).any(|folder| is_executable(&folder.join(program))),
+        None => true,
     }
 }

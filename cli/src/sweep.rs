@@ -70,6 +70,7 @@ impl Sweep {
         let sweep = warpstep_sweep::Sweep::read(&self.file)?;
         let folder = Folder::at(&sweep.output())?;
         if self.collect {
+            warn_if_behind(&sweep, &folder);
             return self.conclude(&folder);
         }
         let library = environment::library()?;
@@ -99,7 +100,7 @@ impl Sweep {
         self.say(format!("{} runs, {} to do", plan.runs(), pending.len()));
         if !self.slurm {
             let at_once = self.jobs.or(available_parallelism().ok()).map_or(1, NonZeroUsize::get);
-            run_here(&pending, &folder, at_once, self.quiet);
+            run_here(&pending, &folder, at_once, self.quiet)?;
         } else if !pending.is_empty() {
             let array = slurm.submit(&sweep, &pending, self.jobs)?;
             self.say(format!(
@@ -137,9 +138,26 @@ impl Sweep {
     }
 }
 
+pub fn warn_if_behind(sweep: &warpstep_sweep::Sweep, folder: &Folder) {
+    if folder.is_behind(sweep) {
+        eprintln!(
+            "warpstep: the sweep's file has changed since it was run; these are the results of the earlier one"
+        );
+    }
+}
+
 /// The options of each run, checked.
 fn run_options(sweep: &warpstep_sweep::Sweep) -> Result<Vec<String>> {
     let mut options = sweep.options.clone();
+    // Runs work in folders of their own.
+    for (position, option) in options.iter_mut().enumerate() {
+        let is_code = position > 0 && sweep.options[position - 1] == "--code";
+        if let Some(start) =
+            if is_code { Some(0) } else { option.starts_with("--code=").then_some("--code=".len()) }
+        {
+            option.replace_range(start.., &sweep.here().join(&option[start..]).to_string_lossy());
+        }
+    }
     options.extend(sweep.timing.then(|| "--timing".into()));
     let parsed = RunOptions::try_parse_from(&options).map_err(|error| {
         anyhow!(
@@ -147,7 +165,10 @@ fn run_options(sweep: &warpstep_sweep::Sweep) -> Result<Vec<String>> {
             error.to_string().trim_start_matches("error: ").lines().next().unwrap_or_default()
         )
     })?;
-    let settings = parsed.options.over(Settings::default()).context("`options`")?;
+    let settings = parsed
+        .options
+        .over(Settings::default())
+        .context(format!("`options`, with `timing = {}`", sweep.timing))?;
     let is_free = settings.gpu.is_none() && settings.overrides.is_empty() && settings.stats.is_none();
     ensure!(is_free, "`options` cannot have --gpu, --set or --stats; use `gpus` and [set]");
     // The cores go to runs, not to the threads of one.

@@ -208,15 +208,14 @@ impl Device {
         self.queue.settle();
         self.watcher.note_leaks(|| self.memory.allocations());
         self.outputs.finish(&self.watcher.finish(), true);
-        if self.chooser.has_missed_all() {
-            let ordinal = self.ordinal;
-            self.console.warn(&format!(
-                "no launch on GPU {ordinal} was timed; --stats gives their numbers and names"
-            ));
-        }
         if let Some(edit) = &self.edit {
             edit.report_unused(&*self.console);
         }
+    }
+
+    /// Writes out what is known so far, for a process that is ending without waiting for its work.
+    pub fn flush(&self) {
+        self.outputs.finish(&self.watcher.finish(), !self.queue.has(|_, _| true));
     }
 
     /// Ends the process in the middle of its work, with what is known so far written out.

@@ -64,7 +64,7 @@ pub use limits::Limit;
 pub use memory::{
     Address, Advice, Allocation, Extent, GRANULARITY, Kind, Pattern, Physical, Rows, Transfer, is_mapped,
 };
-pub use output::start_files;
+pub use output::{replace_file, start_files};
 pub use place::Place;
 pub use pool::{Lease, Pool, Usage};
 pub use settings::{Extractor, GPGPUSIM_CONFIG, Settings};

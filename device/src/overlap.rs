@@ -59,8 +59,13 @@ pub(crate) fn run(steps: Vec<(Ticket, Lane, Step)>, turn: &Turn) {
     let spare = device.spare_clock(turn);
     let Some(mut timer) = spare.as_ref().unwrap_or(&device.clock).timer() else { return };
     let stopped_at = spare.is_some().then(|| device.time_in(turn));
+    let mut lanes = members
+        .iter()
+        .filter(|member| matches!(member.stage, Stage::Waiting(Task::Launch(_))))
+        .map(|member| member.lane);
+    let has_streams = lanes.next().is_some_and(|first| lanes.any(|lane| lane != first));
     device.memory.with_map(device.ordinal(), |memory| {
-        let mut batch = Batch { device: &device, memory, timer: &mut timer, stopped_at };
+        let mut batch = Batch { device: &device, memory, timer: &mut timer, stopped_at, has_streams };
         let mut rest = &mut members[..];
         while !rest.is_empty() {
             batch.start_ready(rest);
@@ -83,6 +88,8 @@ struct Batch<'a> {
     timer: &'a mut Timer,
     /// The device's time, if its clock is held and `timer` is a spare one.
     stopped_at: Option<Duration>,
+    /// Whether its launches are in more than one stream.
+    has_streams: bool,
 }
 
 impl Batch<'_> {
@@ -119,8 +126,13 @@ impl Batch<'_> {
             }
             Task::Launch(checked) if context.is_running() => {
                 let numbers = (self.device.number_launch(), None);
-                let (launch, started) =
-                    checked.start(self.device, numbers, self.memory.clone(), context.system());
+                let (launch, started) = checked.start(
+                    self.device,
+                    numbers,
+                    self.memory.clone(),
+                    context.system(),
+                    self.has_streams,
+                );
                 if !started.is_timed() {
                     let (finished, end) = started.skip(self.device, launch, self.timer);
                     return Stage::Lasting(end, Self::end(finished, context));

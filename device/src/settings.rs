@@ -9,7 +9,7 @@ use std::thread::available_parallelism;
 
 use warpstep_executor::jit::Compiler;
 use warpstep_timing::OptionFile;
-use warpstep_timing::config::{DEFAULT_PRESET, preset_names};
+use warpstep_timing::config::{DEFAULT_PRESET, is_preset};
 
 use crate::variables::{file, lines, parse, switch, text, variable};
 use crate::{Engine, Error, Focus, Gpu, Result, Vigilance};
@@ -265,8 +265,7 @@ impl Settings {
 
 /// A preset's name as it is, and a file's path from the root: the program may change its working directory.
 fn portable_source(gpu: &str) -> OsString {
-    let is_preset = preset_names().any(|name| name == gpu);
-    path::absolute(gpu).ok().filter(|_| !is_preset).map_or_else(|| gpu.into(), Into::into)
+    path::absolute(gpu).ok().filter(|_| !is_preset(gpu)).map_or_else(|| gpu.into(), Into::into)
 }
 
 fn is_placeholder(name: &str, value: &str) -> bool {

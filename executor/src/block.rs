@@ -257,14 +257,14 @@ impl Block {
 
     fn fail(&self, machine: &mut Machine, kernel: &Native, kind: FaultKind) {
         machine.warp = lanes(self.live).next().unwrap_or(0);
-        let (function, line) = self.warp(machine.warp).map_or((kernel.id, 0), Warp::place);
+        let (function, line) = self.warp(machine.warp).and_then(Warp::place).unwrap_or((kernel.id, 0));
         machine.fail(kind, 0, function, line);
     }
 
     fn whereabouts(&self, machine: &Machine, activity: &str) -> String {
         let reason = |number: usize| {
-            let Some((function, line)) = self.warp(number).map(Warp::place) else {
-                return format!("warp {number} has not started");
+            let Some((function, line)) = self.warp(number).and_then(Warp::place) else {
+                return format!("warp {number} is at its start or its end");
             };
             let source = machine.running().launch.kernel.source_at(function, line);
             let line = source

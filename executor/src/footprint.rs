@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use warpstep_timing::LINE_BYTES;
 
-const LINE_BYTES: u64 = 128;
 const GROUP_LINES: u64 = u64::BITS as u64;
 
 /// A set of lines, and which of them were written. It keeps no order, so host threads cannot change it.

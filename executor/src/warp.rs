@@ -77,10 +77,10 @@ impl Warp {
         self.splits.iter().for_each(|split| split.fingerprint(hasher));
     }
 
-    /// The function and the PTX line in which it has paused.
-    pub fn place(&self) -> (FunctionId, u32) {
-        let frame = self.splits[0].top();
-        (frame.function().id, frame.paused_at().map_or(0, |point| point.line))
+    /// The function and the PTX line in which it has paused. In a timed run it may have run ahead to its end.
+    pub fn place(&self) -> Option<(FunctionId, u32)> {
+        let frame = self.splits.iter().find_map(|split| split.stack.last())?;
+        Some((frame.function().id, frame.paused_at().map_or(0, |point| point.line)))
     }
 
     /// Gives it the votes of the barrier that it waits at.

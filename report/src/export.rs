@@ -46,6 +46,12 @@ fn write<const N: usize>(
     Ok(out.into_inner()?)
 }
 
+/// Whether a CSV has a column of this name, whatever its study's axes are.
+pub fn is_column(name: &str) -> bool {
+    ["program", "kernel", "symbol", "status", "path"].contains(&name)
+        || columns(&Sums::default()).iter().any(|(own, _)| own == name)
+}
+
 /// Keeps a spreadsheet from taking a name for a formula.
 fn text(name: &str) -> String {
     let is_formula = name.trim_start().starts_with(['=', '+', '-', '@']) || name.starts_with(['\t', '\r']);

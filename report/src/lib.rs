@@ -17,7 +17,7 @@ mod statistics;
 mod study;
 mod table;
 
-pub use export::{kernels_csv, runs_csv};
+pub use export::{is_column, kernels_csv, runs_csv};
 pub use page::Report;
 pub use run::Run;
 pub use study::{Row, Status, Study};

@@ -96,7 +96,9 @@ impl Report {
         Ok(html! {
             h2 { "Kernels" (suffix) }
             (table(["Kernel"].into_iter().chain(SUM_HEADINGS), rows))
-            @if subjects.is_empty() {
+            @if runs.is_empty() {
+                p.note { "The baseline has no result." }
+            } @else if subjects.is_empty() {
                 p.note { "No launch was timed. Cycles, stalls, traffic and hot lines need " code { "--timing" } "." }
             } @else {
                 h2 { "Stalls" }

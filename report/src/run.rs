@@ -57,7 +57,11 @@ pub(crate) struct Sums {
     pub host_seconds: f64,
     pub timed: Part,
     pub estimated: Part,
+    /// A hash of the numbers of those two parts' launches.
+    pub choice: u64,
     // The rest is known only of the timed launches.
+    /// The cycles that they shared with earlier launches.
+    pub overlapped_cycles: u64,
     pub slots: [u64; SLOTS.len()],
     /// Occupancy times cycles.
     pub occupied_cycles: f64,
@@ -89,9 +93,23 @@ impl Run {
         self.total().launches
     }
 
+    /// How many of them were timed.
+    pub fn timed_launches(&self) -> u64 {
+        self.total().timed.launches
+    }
+
+    /// A cycle in which several launches were under way counts once.
     pub(crate) fn total(&self) -> Sums {
         let mut total = Sums::default();
         self.kernels.iter().for_each(|kernel| total += kernel.sums);
+        if let Some(repeated) = share(total.overlapped_cycles as f64, total.timed.cycles) {
+            total.timed.cycles = total.timed.cycles.saturating_sub(total.overlapped_cycles);
+            total.occupied_cycles *= 1.0 - repeated;
+            // Each launch took the others' sub-cores for idle.
+            let surplus = (repeated * total.slots.iter().sum::<u64>() as f64).round() as u64;
+            let [.., idle] = &mut total.slots;
+            *idle = idle.saturating_sub(surplus);
+        }
         total
     }
 }
@@ -150,6 +168,8 @@ impl AddAssign for Sums {
         self.host_seconds += other.host_seconds;
         self.timed += other.timed;
         self.estimated += other.estimated;
+        self.choice = self.choice.wrapping_add(other.choice);
+        self.overlapped_cycles += other.overlapped_cycles;
         self.slots = std::array::from_fn(|slot| self.slots[slot] + other.slots[slot]);
         self.occupied_cycles += other.occupied_cycles;
         self.l1 += other.l1;

@@ -25,10 +25,9 @@ struct Configuration {
     results: Vec<Option<(Sums, f64)>>,
 }
 
-/// Cycles can be compared if both are those of whole programs, or of as many launches.
+/// Cycles can be compared if both are those of whole programs, or of the same launches.
 fn speed_up(baseline: &Sums, other: &Sums) -> Option<f64> {
-    let is_alike = baseline.is_covered() && other.is_covered()
-        || baseline.covered().launches == other.covered().launches;
+    let is_alike = baseline.is_covered() && other.is_covered() || baseline.choice == other.choice;
     share(baseline.covered().cycles as f64, other.covered().cycles).filter(|_| is_alike)
 }
 

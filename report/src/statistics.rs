@@ -27,6 +27,8 @@ struct File {
 #[derive(Deserialize)]
 struct Launch<'a> {
     name: String,
+    #[serde(default)]
+    id: u64,
     warp_instructions: u64,
     thread_instructions: u64,
     host_seconds: f64,
@@ -39,6 +41,7 @@ struct Launch<'a> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Timing<'a> {
+    overlapped_cycles: u64,
     occupancy: f64,
     #[serde(borrow)]
     slots: BTreeMap<&'a str, u64>,
@@ -93,6 +96,12 @@ impl Launch<'_> {
             host_seconds,
             timed: part(self.cycles),
             estimated: part(self.estimated_cycles),
+            // Sweeps store this, so it must never change.
+            choice: self
+                .cycles
+                .or(self.estimated_cycles)
+                .map_or(0, |_| self.id.wrapping_add(1).wrapping_pow(5)),
+            overlapped_cycles: timing.overlapped_cycles,
             slots: SLOTS.map(|slot| count(&timing.slots, slot)),
             occupied_cycles: timing.occupancy * self.cycles.unwrap_or(0) as f64,
             l1: all(&timing.l1),

@@ -16,10 +16,14 @@ use crate::modules::MODULES;
 const FAILURE: c_int = 1;
 /// After this many different messages, further warnings are dropped.
 const MAX_MESSAGES: usize = 1000;
+/// How long `_exit` may take to write the statistics.
+const FLUSH_SECONDS: u32 = 30;
 
 static DEVICES: OnceLock<warpstep_device::Result<Vec<Arc<Device>>>> = OnceLock::new();
 /// The id of the process in which something could not be simulated. A child inherits the value and not the blame.
 static FAILED_IN: AtomicU32 = AtomicU32::new(0);
+/// The id of the process that created the devices.
+static STARTED_IN: AtomicU32 = AtomicU32::new(0);
 /// Whether this is a child forked after the device was created. As on hardware, it cannot use the device.
 static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
@@ -33,6 +37,7 @@ pub fn start() -> Result<&'static [Arc<Device>]> {
     let mut is_first = false;
     let devices = DEVICES.get_or_init(|| {
         is_first = true;
+        STARTED_IN.store(std::process::id(), Ordering::Relaxed);
         let devices = Device::all(&Settings::of_program()?, Arc::new(ProgramConsole))?;
         MODULES.all().iter().for_each(|module| module.review(&devices));
         Ok(devices)
@@ -120,9 +125,9 @@ extern "C" fn in_forked_child() {
     IS_FORKED.store(DEVICES.get().is_some(), Ordering::Relaxed);
 }
 
-fn finish() {
-    let finish_all = || started().unwrap_or_default().iter().for_each(|device| device.finish());
-    if std::panic::catch_unwind(finish_all).is_err() {
+fn with_each_device(action: fn(&Device)) {
+    let all = || started().unwrap_or_default().iter().for_each(|device| action(device));
+    if std::panic::catch_unwind(all).is_err() {
         fail("the statistics may be incomplete, after the internal error above");
     }
 }
@@ -139,7 +144,7 @@ fn final_status(status: c_int) -> c_int {
 }
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
-    finish();
+    with_each_device(Device::finish);
     if final_status(status) != status {
         // SAFETY: glibc lets a handler call `exit`. It runs the remaining handlers and uses the later status.
         unsafe { libc::exit(FAILURE) };
@@ -150,6 +155,15 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
 
 #[unsafe(no_mangle)]
 extern "C" fn _exit(status: c_int) -> ! {
+    // Python's workers end in this way. A child of `vfork` shares the devices' memory, and must leave them alone.
+    if status == 0 && STARTED_IN.load(Ordering::Relaxed) == std::process::id() {
+        // SAFETY: neither call touches memory. They end the process if this is a signal handler that waits for a lock.
+        unsafe {
+            libc::signal(libc::SIGALRM, libc::SIG_DFL);
+            libc::alarm(FLUSH_SECONDS);
+        }
+        with_each_device(Device::flush);
+    }
     loop {
         // SAFETY: the call touches no memory, and ends the process.
         unsafe { libc::syscall(libc::SYS_exit_group, final_status(status)) };
@@ -163,7 +177,7 @@ extern "C" fn _Exit(status: c_int) -> ! {
 
 #[unsafe(no_mangle)]
 extern "C" fn quick_exit(status: c_int) -> ! {
-    finish();
+    with_each_device(Device::finish);
     // SAFETY: the name is a C string, and the C library's function of that name has this signature.
     let original: Option<extern "C" fn(c_int) -> !> =
         unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"quick_exit".as_ptr())) };

@@ -8,7 +8,8 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use toml::{Table, Value};
-use warpstep_timing::config::{DEFAULT_PRESET, leaves, preset_names};
+use warpstep_timing::config::{DEFAULT_PRESET, is_preset, leaves};
+use xxhash_rust::xxh3::xxh3_64;
 
 const LARGEST_FILE: u64 = 16 << 20;
 /// The key that names a value which sets several keys.
@@ -20,6 +21,9 @@ const LABEL: &str = "label";
 pub struct Sweep {
     #[serde(skip)]
     pub(crate) path: PathBuf,
+    /// Of its text.
+    #[serde(skip)]
+    pub(crate) hash: u64,
     /// Further options for `warpstep run`.
     #[serde(default)]
     pub options: Vec<String>,
@@ -79,15 +83,16 @@ impl Sweep {
                 "it is not a file of at most {} MiB",
                 LARGEST_FILE >> 20
             );
-            let sweep: Self = toml::from_str(&fs::read_to_string(path)?)?;
+            let text = fs::read_to_string(path)?;
+            let sweep: Self = toml::from_str(&text)?;
             ensure!(!sweep.programs.is_empty(), "it has no [[program]]");
-            Ok(Self { path: path::absolute(path)?, ..sweep })
+            Ok(Self { path: path::absolute(path)?, hash: xxh3_64(text.as_bytes()), ..sweep })
         };
         read().with_context(|| format!("cannot read the sweep {}", path.display()))
     }
 
     /// What its paths are relative to.
-    pub(crate) fn here(&self) -> &Path {
+    pub fn here(&self) -> &Path {
         self.path.parent().expect("a file has a folder")
     }
 
@@ -103,7 +108,7 @@ impl Sweep {
         let names: Vec<&str> =
             self.gpus.as_ref().map_or(vec![DEFAULT_PRESET], |gpus| gpus.iter().map(String::as_str).collect());
         check_list("`gpus`", &names)?;
-        let file = |name: &str| preset_names().all(|preset| preset != name).then(|| self.here().join(name));
+        let file = |name: &str| (!is_preset(name)).then(|| self.here().join(name));
         Ok(names.into_iter().map(|name| (name, file(name))).collect())
     }
 
@@ -133,6 +138,10 @@ impl Sweep {
 
 impl Axis {
     fn new(name: String, values: &Value) -> Result<Self> {
+        ensure!(
+            name != "gpu" && !warpstep_report::is_column(&name),
+            "a parameter cannot be called `{name}`, as a column of the results is"
+        );
         let Value::Array(values) = values else {
             bail!("the parameter `{name}` needs a list; a single value goes in [set]")
         };

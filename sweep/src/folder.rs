@@ -1,8 +1,7 @@
 //! Where a sweep keeps its results.
 
-use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File, TryLockError};
+use std::io;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,9 +9,10 @@ use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
+use warpstep_device::replace_file;
 use warpstep_report::{Row, Run, Status, Study, runs_csv};
 
-use crate::Plan;
+use crate::{Plan, Sweep};
 
 const FORMAT: u32 = 1;
 const INDEX: &str = "sweep.json";
@@ -25,6 +25,8 @@ const RESULT: &str = "result.json";
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Index {
     format: u32,
+    /// A hash of the sweep file.
+    source: u64,
     title: String,
     axes: Vec<String>,
     runs: Vec<Listed>,
@@ -44,8 +46,8 @@ struct Stored {
 }
 
 impl Index {
-    pub fn new(title: String, axes: Vec<String>, runs: Vec<Listed>) -> Self {
-        Self { format: FORMAT, title, axes, runs }
+    pub fn new(source: u64, title: String, axes: Vec<String>, runs: Vec<Listed>) -> Self {
+        Self { format: FORMAT, source, title, axes, runs }
     }
 }
 
@@ -128,6 +130,11 @@ impl Folder {
         let _ = fs::remove_dir_all(self.failure(path));
     }
 
+    /// Whether its plan was made from other text than a sweep's.
+    pub fn is_behind(&self, sweep: &Sweep) -> bool {
+        read_stored::<Index>(&self.root.join(INDEX)).is_ok_and(|index| index.source != sweep.hash)
+    }
+
     /// What has come of each run of its plan so far.
     pub fn study(&self) -> Result<Study> {
         ensure!(
@@ -171,20 +178,6 @@ fn read_stored<T: DeserializeOwned>(path: &Path) -> Result<T> {
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
-/// Replaces a file only once its successor is whole and on disk.
-pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
-    let write = || {
-        // A link stays a link, and a device such as /dev/stdout is only written to.
-        if path.metadata().is_ok_and(|found| !found.is_file()) {
-            return fs::write(path, bytes);
-        }
-        let path = path.canonicalize().or_else(|_| path::absolute(path))?;
-        let mut file = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(path.with_file_name(""))?;
-        file.write_all(bytes)?;
-        file.as_file().sync_all()?;
-        Ok(file.persist(path).map(drop)?)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    replace_file(path, bytes).with_context(|| format!("cannot write {}", path.display()))
 }

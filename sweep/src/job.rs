@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
@@ -14,6 +13,7 @@ use warpstep_report::Run;
 use warpstep_timing::config::Description;
 
 use crate::Folder;
+use crate::guard::Guard;
 use crate::program::Program;
 use crate::watched::Watched;
 
@@ -48,10 +48,10 @@ pub struct Job<'a> {
 
 impl Job<'_> {
     /// Runs it with the command that this process is, and leaves its files in the folder whether or not it succeeds.
-    pub(crate) fn run(&self, folder: &Folder) -> Result<()> {
+    pub(crate) fn run(&self, folder: &Folder, guard: &Guard) -> Result<()> {
         let attempt =
             folder.attempt(&self.path).with_context(|| format!("{}: cannot make its folder", self.label))?;
-        match self.simulate(attempt.path()) {
+        match self.simulate(attempt.path(), guard) {
             Ok(run) => folder.keep_result(&self.path, attempt, run),
             Err(error) => {
                 let kept = fs::write(attempt.path().join("failure.txt"), format!("{error:#}\n"))
@@ -62,7 +62,7 @@ impl Job<'_> {
         }
     }
 
-    fn simulate(&self, attempt: &Path) -> Result<Run> {
+    fn simulate(&self, attempt: &Path, guard: &Guard) -> Result<Run> {
         let check_files = || self.watched.iter().chain(&self.program.watched).try_for_each(Watched::check);
         check_files()?;
         fs::write(attempt.join("gpu.toml"), Description::read(&self.gpu)?.changed(&self.changes)?.to_toml())?;
@@ -73,14 +73,21 @@ impl Job<'_> {
         let words =
             [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.as_encoded_bytes());
         fs::write(attempt.join("command.txt"), [shlex::bytes::try_join(words)?, b"\n".into()].concat())?;
+        guard.watch(&mut command);
         let status = command.status().context("cannot start warpstep")?;
         self.program.remove_inputs(&attempt.join(WORK))?;
         ensure!(status.success(), "it ended with {status}{}", first_words(&attempt.join(ERRORS)));
-        check_files()?;
+        check_files().map_err(|error| {
+            anyhow!("{error}, or if the program writes that file, give it a relative path")
+        })?;
 
         let run = Run::read(&attempt.join(STATISTICS))?;
+        ensure!(!run.is_partial, "one of its processes ended without finishing its statistics");
         ensure!(run.launches() > 0, "it launched no kernel");
-        ensure!(!run.is_partial, "it ended without finishing its statistics");
+        ensure!(
+            run.timed_launches() > 0 || !self.options.iter().any(|option| option == "--timing"),
+            "no launch was timed"
+        );
         Ok(run)
     }
 
@@ -96,19 +103,11 @@ impl Job<'_> {
                 command.env_remove(name);
             }
         }
-        command.envs(&program.environment);
+        command.env("WARPSTEP_QUIET", "1").envs(&program.environment);
         command.stdin(
             program.stdin.as_ref().map_or(Ok(Stdio::null()), |file| File::open(file).map(Into::into))?,
         );
         command.stdout(File::create(attempt.join("stdout.txt"))?).stderr(File::create(attempt.join(ERRORS))?);
-        // A sweep that is killed takes its runs with it.
-        // SAFETY: the closure makes one system call, which is safe after a fork.
-        unsafe {
-            command.pre_exec(|| {
-                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
-                Ok(())
-            })
-        };
         Ok(command)
     }
 }

@@ -8,6 +8,7 @@
 
 mod file;
 mod folder;
+mod guard;
 mod job;
 mod local;
 mod plan;
@@ -17,7 +18,8 @@ mod slurm;
 mod watched;
 
 pub use file::Sweep;
-pub use folder::{Folder, write_whole};
+pub use folder::Folder;
+pub use guard::{GUARD_COMMAND, stand_guard};
 pub use job::Job;
 pub use local::run_here;
 pub use plan::Plan;

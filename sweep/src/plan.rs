@@ -31,6 +31,7 @@ struct Configuration {
 
 /// Programs times configurations, all of them checked.
 pub struct Plan {
+    source: u64,
     title: String,
     axes: Vec<String>,
     programs: Vec<Program>,
@@ -79,6 +80,7 @@ impl Plan {
                 .extend((0..combinations).into_par_iter().map(configure).collect::<Result<Vec<_>>>()?);
         }
         Ok(Self {
+            source: sweep.hash,
             title: sweep.path.file_stem().unwrap_or_default().display().to_string(),
             axes: ["gpu".into()].into_iter().chain(axes.into_iter().map(|axis| axis.name)).collect(),
             programs,
@@ -114,7 +116,12 @@ impl Plan {
             };
             self.configurations.iter().map(listed)
         };
-        Index::new(self.title.clone(), self.axes.clone(), self.programs.iter().flat_map(of_program).collect())
+        Index::new(
+            self.source,
+            self.title.clone(),
+            self.axes.clone(),
+            self.programs.iter().flat_map(of_program).collect(),
+        )
     }
 
     /// The runs that have no result in a folder. Configurations that give the same GPU share theirs. Programs take

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 use std::{env, fs, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 use xxhash_rust::xxh3::xxh3_128;
@@ -22,9 +22,9 @@ pub(crate) struct Program {
     pub arguments: Vec<String>,
     pub environment: BTreeMap<String, String>,
     pub stdin: Option<PathBuf>,
-    /// The sweep file's folder, and the files below it that each run gets a copy of, with their hashes.
+    /// The sweep file's folder, and what each run gets a copy of below it: files with their hashes, and folders.
     here: PathBuf,
-    copies: BTreeMap<PathBuf, u64>,
+    copies: BTreeMap<PathBuf, Option<u64>>,
     pub watched: Vec<Watched>,
     /// Of all that. It stays the same if the sweep's folder is moved.
     pub hash: u128,
@@ -55,36 +55,47 @@ impl Program {
         let environment: BTreeMap<_, _> =
             entry.env.iter().map(|(name, value)| (name.clone(), expand(value))).collect();
 
-        // An argument can name a file, also after an `=`. One that a run's folder cannot hold is read where it is.
+        // An argument can name a file or a folder, also after an `=`. What a run's folder cannot hold is read where it is.
+        let is_input = |path: &Path| {
+            let is_within =
+                |path: PathBuf| here.canonicalize().is_ok_and(|here| path != here && path.starts_with(here));
+            path.is_file() || path.is_dir() && path.canonicalize().is_ok_and(is_within)
+        };
         let mut in_place: Vec<PathBuf> = [executable.clone()].into_iter().chain(stdin.clone()).collect();
         for argument in &mut arguments {
-            let starts = [0].into_iter().chain(argument.find('=').map(|at| at + 1));
-            let Some(start) = starts.into_iter().find(|&start| here.join(&argument[start..]).is_file())
-            else {
+            let mut starts = [0].into_iter().chain(argument.find('=').map(|at| at + 1));
+            let Some(start) = starts.find(|&start| is_input(&here.join(&argument[start..]))) else {
+                // It may be a command for a shell.
+                let words = shlex::split(argument).into_iter().flatten().map(PathBuf::from);
+                in_place.extend(words.filter(|path| path.is_absolute() && path.is_file()));
                 continue;
             };
-            let file = PathBuf::from(&argument[start..]);
-            if is_below(&file) {
-                inputs.push(file);
+            let input = PathBuf::from(&argument[start..]);
+            if is_below(&input) {
+                inputs.push(input);
             } else {
-                argument.replace_range(start.., &here.join(&file).to_string_lossy());
-                in_place.push(here.join(file));
+                argument.replace_range(start.., &here.join(&input).to_string_lossy());
+                in_place.push(here.join(input));
             }
         }
         in_place.extend(
-            environment.values().map(PathBuf::from).filter(|path| path.is_absolute() && path.is_file()),
+            environment.values().map(PathBuf::from).filter(|path| path.is_absolute() && is_input(path)),
         );
-        let mut watched = in_place.iter().map(|file| Watched::new(file)).collect::<Result<Vec<_>>>()?;
+        if let Some(outside) = inputs.iter().find(|input| !is_below(input)) {
+            bail!("the input {} is not within the sweep file's folder", outside.display());
+        }
 
-        let mut copies = BTreeMap::new();
-        for input in inputs {
-            ensure!(is_below(&input), "the input {} is not within the sweep file's folder", input.display());
-            let all = WalkDir::new(here.join(input)).follow_links(true).sort_by_file_name().into_iter();
+        let (mut watched, mut copies) = (Vec::new(), BTreeMap::new());
+        let copied = inputs.iter().map(|input| (here.join(input), true));
+        for (root, is_copied) in in_place.into_iter().map(|path| (path, false)).chain(copied) {
+            let all = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
             for found in all.filter_entry(|found| found.path() != results) {
-                if let Some(file) = Some(found?).filter(|found| !found.file_type().is_dir()) {
-                    let own = watched.push_mut(Watched::new(file.path())?);
-                    copies.insert(file.path().strip_prefix(here)?.to_owned(), own.hash);
+                let path = found?.into_path();
+                let file = (!path.is_dir()).then(|| Watched::new(&path)).transpose()?;
+                if is_copied {
+                    copies.insert(path.strip_prefix(here)?.to_owned(), file.as_ref().map(|file| file.hash));
                 }
+                watched.extend(file);
             }
         }
         let hashes: Vec<_> = watched.iter().map(|file| file.hash).collect();
@@ -112,15 +123,16 @@ impl Program {
 
     /// They are copies, since a run may write to them.
     pub fn copy_inputs(&self, to: &Path) -> io::Result<()> {
-        self.copies.keys().try_for_each(|file| {
-            fs::create_dir_all(to.join(file).with_file_name(""))?;
-            fs::copy(self.here.join(file), to.join(file)).map(drop)
+        self.copies.iter().try_for_each(|(path, hash)| match hash {
+            Some(_) => fs::create_dir_all(to.join(path).with_file_name(""))
+                .and_then(|()| fs::copy(self.here.join(path), to.join(path)).map(drop)),
+            None => fs::create_dir_all(to.join(path)),
         })
     }
 
     /// Removes the copies that the run has not changed.
     pub fn remove_inputs(&self, from: &Path) -> io::Result<()> {
-        let copies = self.copies.iter().map(|(file, &old)| (from.join(file), old));
+        let copies = self.copies.iter().filter_map(|(file, &old)| Some((from.join(file), old?)));
         copies
             .filter(|(file, old)| hash(file).is_ok_and(|now| now == *old))
             .try_for_each(|(file, _)| fs::remove_file(file))

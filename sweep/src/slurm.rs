@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::progress::progress_bar;
-use crate::{Folder, Job, Sweep, run_here, write_whole};
+use crate::{Folder, Job, Sweep, run_here};
 
 /// The subcommand that calls [`run_task`].
 pub const TASK_COMMAND: &str = "sweep-task";
@@ -70,7 +70,7 @@ impl<'a> Slurm<'a> {
             &files,
             b"/$SLURM_ARRAY_TASK_ID.json\n",
         ];
-        write_whole(&self.files().join("task.sh"), &script.concat())?;
+        fs::write(self.files().join("task.sh"), script.concat())?;
 
         let array =
             format!("--array=0-{}{}", tasks - 1, at_once.map(|most| format!("%{most}")).unwrap_or_default());
@@ -112,6 +112,6 @@ fn ask(command: &mut Command) -> Result<String> {
 pub fn run_task(list: &Path) -> Result<bool> {
     let (folder, mut jobs): (Folder, Vec<Job>) = serde_json::from_slice(&fs::read(list)?)?;
     jobs.retain(|job| !folder.has_result(&job.path));
-    run_here(&jobs, &folder, 1, true);
+    run_here(&jobs, &folder, 1, true)?;
     Ok(jobs.iter().all(|job| folder.has_result(&job.path)))
 }

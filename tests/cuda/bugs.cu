@@ -154,7 +154,7 @@ KERNEL(branch_on_unwritten, 1, 32, 0) {
     __shared__ int flags[32];
     if (t >= b.bug) flags[t] = t;
     __syncthreads();
-    if (flags[31 - t] > 9) atomicAdd(b.zeros, 1);  // init: branch_on_unwritten
+    if (__shfl_xor_sync(ALL, flags[31 - t], 1) > 9) atomicAdd(b.zeros, 1);  // init: branch_on_unwritten
 }
 struct alignas(8) Padded {
     char tag;
@@ -309,7 +309,7 @@ KERNEL(barrier_that_never_fills, 1, 64, 0) {
     asm volatile("bar.sync %0, 64;" ::"r"(1 + b.bug * (t / 32)));  // sync: barrier_that_never_fills
 }
 
-// These have no bug. The first three must have no finding, and the others show what the limits and the seed do.
+// These have no bug. The first five must have no finding, and the others show what the limits and the seed do.
 KERNEL(bit_fields, 1, N, 0) {
     struct Fields { unsigned low : 3, high : 9; };
     ((Fields *)b.raw)[t].high = t;
@@ -327,11 +327,28 @@ KERNEL(scan_of_padding, 1, 32, 0) {
         for (int k = 12 * t + 1; k < 12 * t + 12; k++) cells[k] += cells[k - 1];
     __syncthreads(), b.out[t] = cells[t];
 }
+KERNEL(shuffle_of_padding, 1, 32, 0) {
+    __shared__ int cells[32];
+    if (t < 20) cells[t] = t;
+    __syncthreads();
+    int own = cells[t], before = __shfl_up_sync(ALL, own, 1);
+    if (t < 20) b.out[t] = own + before;
+}
+KERNEL(fence_before_barrier, 2, 64, 0) {
+    __shared__ bool is_last;
+    b.out[i] = i, __threadfence(), __syncthreads();
+    if (t == 0) is_last = atomicAdd(b.zeros, 1) == 1;
+    __syncthreads();
+    if (is_last) b.raw[t] = b.out[t] + b.out[64 + t];
+}
 KERNEL(endless, 1, 64, 0) {
     for (volatile int *flag = b.zeros; !*flag;) b.out[t]++;
 }
 HOST(short_then_endless) {
     increment<<<1, N>>>(b.out, b.in), cudaDeviceSynchronize(), puts("started"), fflush(stdout), endless(b);
+}
+HOST(bare_exit) {
+    increment<<<1, N>>>(b.out, b.in), cudaDeviceSynchronize(), _Exit(0);
 }
 KERNEL(order, 4, 64, 0) {
     if (t % 32 == 0) printf("%d ", i / 32);

@@ -113,6 +113,8 @@ pub struct Counters {
     /// SM cycles from the start of the launch latency until the last access has completed.
     #[serde(skip)]
     pub cycles: u64,
+    /// Those of them in which a launch that started earlier was under way too.
+    pub overlapped_cycles: u64,
     /// Blocks that were started.
     pub blocks: u64,
     /// Cycles in which an SM held a block, summed over SMs.

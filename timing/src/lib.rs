@@ -22,6 +22,7 @@ mod sm;
 mod time;
 mod trace;
 
+pub use cache::{LINE_BYTES, SECTOR_BYTES};
 pub use config::{ConfigError, Gpu, OptionFile};
 pub use counters::Counters;
 pub use launch::{Launch, Ticket, Workload, Workloads};

@@ -45,6 +45,12 @@ pub struct Ended {
     pub ending: Ending,
 }
 
+impl Ended {
+    fn end(&self) -> Cycle {
+        Cycle(self.start.0 + self.counters.cycles)
+    }
+}
+
 /// A copy or a fill.
 pub struct Transfer {
     /// How many bytes it writes.
@@ -86,6 +92,8 @@ struct Flight {
     start: Cycle,
     last: Cycle,
     deadline: Cycle,
+    /// The latest end of a launch that started before it.
+    elders_end: Cycle,
     /// Whether the limit on blocks lets all of them run.
     is_whole: bool,
     /// How many lines of its code are being fetched ahead.
@@ -192,6 +200,7 @@ impl Model {
             dispatcher: Dispatcher::new(gpu, blocks, first),
             start,
             last: first,
+            elders_end: self.ended.iter().map(Ended::end).fold(start, Cycle::max),
             deadline: Cycle(start.0 + left(gpu.limits.cycles, self.cycles)).min(Cycle::NEVER),
             is_whole: blocks == launch.blocks,
         });
@@ -213,9 +222,8 @@ impl Model {
             self.run_window(window_end, workloads);
             self.counters.iter_mut().for_each(|counters| counters.sample(window_end, false));
         }
-        let end = |ended: &Ended| Cycle(ended.start.0 + ended.counters.cycles);
-        let ended = self.ended.pop_front_if(|ended| end(ended) <= limit);
-        self.now = self.now.max(ended.as_ref().map(end).or(until).unwrap_or(self.now));
+        let ended = self.ended.pop_front_if(|ended| ended.end() <= limit);
+        self.now = self.now.max(ended.as_ref().map(Ended::end).or(until).unwrap_or(self.now));
         ended
     }
 
@@ -257,15 +265,25 @@ impl Model {
         let is_spent = running.sum::<u64>() >= left(self.gpu.limits.instructions, self.instructions);
         let endings: Vec<_> = self.flights.iter().map(|flight| self.ending(flight, next, is_spent)).collect();
         let is_broken = endings.iter().flatten().any(|&ending| ending != Ending::Complete);
-        for (index, ending) in endings.into_iter().enumerate().rev() {
-            if let Some(ending) = ending.or(is_broken.then_some(Ending::Dropped)) {
-                let flight = self.flights.remove(index);
-                self.instructions += workloads.get(flight.loaded.ticket).instructions();
-                let ended = self.land(flight, next, ending);
-                self.ended.push_front(ended);
-            }
+        let (mut index, mut position) = (0, 0);
+        for ending in endings {
+            let Some(ending) = ending.or(is_broken.then_some(Ending::Dropped)) else {
+                index += 1;
+                continue;
+            };
+            let flight = self.flights.remove(index);
+            self.instructions += workloads.get(flight.loaded.ticket).instructions();
+            // An older one that is still under way has been there all along.
+            let elders_end = if index > 0 { Cycle::NEVER } else { flight.elders_end };
+            let mut ended = self.land(flight, next, ending);
+            ended.counters.overlapped_cycles = ended.end().min(elders_end) - ended.start;
+            self.flights[index..]
+                .iter_mut()
+                .for_each(|younger| younger.elders_end = younger.elders_end.max(ended.end()));
+            self.ended.insert(position, ended);
+            position += 1;
         }
-        let order = |ended: &Ended| (ended.ending == Ending::Dropped, ended.start.0 + ended.counters.cycles);
+        let order = |ended: &Ended| (ended.ending == Ending::Dropped, ended.end());
         self.ended.make_contiguous().sort_by_key(order);
         if is_broken {
             (self.sms, self.memory) = (new_sms(&self.gpu), Memory::new(&self.gpu));

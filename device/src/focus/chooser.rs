@@ -22,7 +22,6 @@ pub(crate) struct Chooser {
 struct State {
     /// By name.
     kernels: FxHashMap<String, Known>,
-    has_timed: bool,
     /// Whether the latest launch was estimated, which leaves the cache as it was before that.
     is_stale: bool,
     /// Launches below this number are timed whatever their samplers say.
@@ -47,8 +46,9 @@ impl Chooser {
         Self { focus: focus.clone(), state: Mutex::default() }
     }
 
-    /// Decides on the launch with this number, in a timed run.
-    pub fn choose(&self, id: u64, name: &str, shape: &Shape) -> Mode {
+    /// Decides on the launch with this number, in a timed run. What one that `may_overlap` others adds to the run
+    /// cannot be estimated.
+    pub fn choose(&self, id: u64, name: &str, shape: &Shape, may_overlap: bool) -> Mode {
         let Focus { launches, kernels: parts, samples, .. } = &self.focus;
         if !self.focus.is_narrow() {
             return Mode::Timed;
@@ -65,7 +65,7 @@ impl Chooser {
         }
         let turn =
             known.latest.replace(id).map(|latest| id.abs_diff(latest)).filter(|&turn| turn <= LONGEST_TURN);
-        if *samples && id >= state.turn_end && known.sampler(shape).skips(shape.blocks()) {
+        if *samples && !may_overlap && id >= state.turn_end && known.sampler(shape).skips(shape.blocks()) {
             state.is_stale = true;
             return Mode::Estimated;
         }
@@ -74,7 +74,7 @@ impl Chooser {
             state.turn_end = id + turn + 1;
             state.warming.push(id);
         }
-        (state.has_timed, state.is_stale) = (true, false);
+        state.is_stale = false;
         Mode::Timed
     }
 
@@ -100,7 +100,10 @@ impl Chooser {
             return None;
         }
         let state = &mut *self.state.lock();
-        if state.warming.extract_if(.., |warming| *warming == id).count() > 0 || outcome.fault.is_some() {
+        if state.warming.extract_if(.., |warming| *warming == id).count() > 0
+            || outcome.fault.is_some()
+            || outcome.report.as_ref().is_some_and(|report| report.counters.overlapped_cycles > 0)
+        {
             return None;
         }
         let (known, work) = (state.kernels.get_mut(name)?, outcome.warp_instructions);
@@ -111,12 +114,6 @@ impl Chooser {
             > counters.l2.values().map(Lookups::total).sum::<u64>() / 50;
         known.sampler(shape).learn(shape.blocks(), work, counters.cycles, gpu.launch.latency);
         None
-    }
-
-    /// Whether there have been launches, and none was chosen.
-    pub fn has_missed_all(&self) -> bool {
-        let state = self.state.lock();
-        !state.has_timed && !state.kernels.is_empty()
     }
 }
 

@@ -13,6 +13,8 @@ const CHANGE: f64 = 0.1;
 const LONGEST_GAP: u32 = 255;
 /// A launch is skipped only if a timed one is expected to be within this factor of its work.
 const NEAR: f64 = 1.25;
+/// No estimate is made for more than this many times the work of the largest sample.
+const REACH: f64 = 2.0;
 /// Work within this factor counts as the same.
 const SAME: f64 = 1.01;
 const MOST_SAMPLES: usize = 32;
@@ -67,14 +69,15 @@ impl Sampler {
         (self.timed, self.work_per_block) = (self.timed + 1, work / blocks as f64);
     }
 
-    /// The cycles of a launch that was skipped.
+    /// The cycles of a launch that was skipped, unless it has turned out far larger than any sample.
     pub fn estimate(&mut self, blocks: u64, work: u64, latency: u32) -> Option<u64> {
         let work = work.max(1) as f64;
         self.work_per_block = work / blocks as f64;
         if !self.has_near(work) {
             self.gap = 0;
         }
-        self.predict(work, latency).map(|cycles| cycles.round() as u64)
+        let is_in_reach = self.samples.iter().any(|sample| work <= REACH * sample.work);
+        self.predict(work, latency).filter(|_| is_in_reach).map(|cycles| cycles.round() as u64)
     }
 
     fn has_near(&self, work: f64) -> bool {
@@ -130,6 +133,15 @@ mod tests {
     fn shrinking_launches_follow_their_line() {
         let (timed, error) = sample((1..500).rev().map(|blocks| [blocks, 100 * blocks, 3000 + 20 * blocks]));
         assert!(timed < 50 && error < 0.01, "{timed} {error}");
+    }
+
+    #[test]
+    fn a_launch_far_beyond_the_samples_gets_no_estimate() {
+        let mut sampler = Sampler::default();
+        (0..3).for_each(|_| sampler.learn(1, 100, 2000, 1000));
+        assert!(sampler.skips(1));
+        assert_eq!([100, 10_000].map(|work| sampler.estimate(1, work, 1000)), [Some(2000), None]);
+        assert!(!sampler.skips(1));
     }
 
     #[test]

@@ -127,7 +127,7 @@ impl CheckedLaunch {
         memory: Arc<MemoryMap>,
         system: Arc<dyn System>,
     ) -> Finished {
-        let (launch, started) = self.start(device, numbers, memory, system);
+        let (launch, started) = self.start(device, numbers, memory, system, false);
         started.run(device, launch, clock)
     }
 
@@ -138,12 +138,13 @@ impl CheckedLaunch {
         (id, parent): (u64, Option<u64>),
         memory: Arc<MemoryMap>,
         system: Arc<dyn System>,
+        may_overlap: bool,
     ) -> (Launch, Started) {
         let Self { function, kernel, shape, threads, parameters, workspace } = self;
         let (gpu, start) = (device.gpu(), Instant::now());
         let registers = function.registers_for(gpu, threads);
         let mode = match device.clock.is_simulated() {
-            true => device.chooser.choose(id, function.name(), &shape),
+            true => device.chooser.choose(id, function.name(), &shape, may_overlap),
             false => Mode::Functional,
         };
         let metered = device.outputs.meter.as_ref().map(|meter| meter.start(&function, shape.blocks()));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use warpstep_executor::checker::Findings;
 use warpstep_executor::jit::Origin;
 use warpstep_executor::{Cycle, Fault, FaultKind, Launch, Outcome, Timer};
 
@@ -73,7 +74,7 @@ impl Started {
         (finished, end)
     }
 
-    pub fn finish(mut self, device: &Device, outcome: Outcome) -> Finished {
+    pub fn finish(mut self, device: &Device, mut outcome: Outcome) -> Finished {
         self.metered = None;
         let (name, [x, y, z]) = (self.function.name(), self.shape.block);
         if device.compiler.has_given_code() && outcome.origin != Origin::Given && outcome.fault.is_none() {
@@ -81,13 +82,18 @@ impl Started {
                 .console
                 .warn(&format!("--code has nothing for {name} in this mode with --block {x},{y},{z}"));
         }
+        let estimated_cycles =
+            device.chooser.conclude(device.gpu(), (self.id, name, &self.shape), self.mode, &outcome);
+        if self.mode == Mode::Estimated && estimated_cycles.is_none() {
+            self.mode = Mode::Functional;
+            device.console.warn(&format!(
+                "--sample has no estimate for launch {} of {name}, which is unlike any that was timed",
+                self.id
+            ));
+        }
+        outcome.findings = outcome.findings.iter().collect::<Findings>().list;
         Finished {
-            estimated_cycles: device.chooser.conclude(
-                device.gpu(),
-                (self.id, name, &self.shape),
-                self.mode,
-                &outcome,
-            ),
+            estimated_cycles,
             time: outcome
                 .report
                 .as_ref()

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Instant;
 
 use warpstep_executor::Report;
+use warpstep_timing::SECTOR_BYTES;
 use warpstep_timing::counters::{Kind, Lookups};
 
 use super::Entry;
@@ -75,10 +76,11 @@ impl Totals {
         self.add("total dram reads", counters.dram.read_sectors);
         self.add("total dram writes", counters.dram.write_sectors);
         self.add("gpu_tot_issued_cta", counters.blocks);
-        let all_cycles = self.add("gpu_tot_sim_cycle", counters.cycles).max(1) as f64;
+        let all_cycles =
+            self.add("gpu_tot_sim_cycle", counters.cycles - counters.overlapped_cycles).max(1) as f64;
         let all_instructions = self.add("gpu_tot_sim_insn", instructions) as f64;
 
-        let l2_bytes = 32 * counters.l2.values().map(Lookups::total).sum::<u64>();
+        let l2_bytes = SECTOR_BYTES * counters.l2.values().map(Lookups::total).sum::<u64>();
         let l2_rate = l2_bytes as f64 / gpu.nanoseconds(counters.cycles).max(1) as f64;
         let elapsed = self.started.elapsed().as_secs_f64();
         // GPGPU-Sim's time is in whole seconds, and never 0.

@@ -3,9 +3,9 @@
 //! Items are added in batches, each under a file lock and each followed by the closing brackets. So the file is whole
 //! JSON between batches, memory use is flat, and all the processes of one run can share it.
 
-use std::fs::{File, OpenOptions, Permissions};
+use std::fs::{File, OpenOptions};
 use std::io;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::Serialize;
 
+use super::replace_file;
 use crate::{Error, Result};
 
 /// How long items are gathered for. A signal or a crash loses at most those of one such period.
@@ -24,55 +25,49 @@ pub(super) struct Layout {
     pub contents: &'static str,
     /// It ends with the list's bracket.
     pub opening: String,
-    /// What ends the file until the run has ended, and afterwards. Both have one length.
-    pub closings: [&'static str; 2],
+    /// What ends the file while so many processes have started on it and not finished. It always has one length, and no
+    /// digits but that number's.
+    pub closing: fn(u32) -> String,
 }
 
 impl Layout {
     /// Replaces the file at `path` with one that has no items yet.
     pub fn start(&self, path: &Path) -> Result<()> {
-        let replace = || {
-            // An earlier file stays until its successor is whole, and a link stays a link.
-            let path = path.canonicalize().or_else(|_| path::absolute(path))?;
-            if path.metadata().is_ok_and(|found| !found.is_file()) {
-                return Err(io::Error::other("it is no regular file"));
-            }
-            let file = tempfile::Builder::new()
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(path.with_file_name(""))?;
-            self.append(file.as_file(), b"", true)?;
-            Ok(file.persist(path).map(drop)?)
+        let result = match path.metadata() {
+            Ok(found) if !found.is_file() => Err(io::Error::other("it is no regular file")),
+            _ => replace_file(path, (self.opening.clone() + &(self.closing)(0)).as_bytes()),
         };
-        replace().map_err(|error| self.explain(path, error))
+        result.map_err(|error| self.explain(path, error))
     }
 
-    /// `items` has a comma before each.
-    fn append(&self, file: &File, items: &[u8], is_complete: bool) -> io::Result<()> {
+    /// `items` has a comma before each. `change` is added to the number of unfinished processes.
+    fn append(&self, file: &File, items: &[u8], change: i32) -> io::Result<()> {
         // Some cluster file systems have no locks. One process alone needs none.
         let _ = file.lock();
-        let (mut text, closings) = (Vec::new(), self.closings.map(str::as_bytes));
-        let (offset, is_first) = match file.metadata()?.len() {
-            0 => {
-                text.extend(self.opening.bytes());
-                (0, true)
+        let (mut text, length) = (Vec::new(), file.metadata()?.len());
+        let (offset, is_first, unfinished) = if length == 0 {
+            text.extend(self.opening.bytes());
+            (0, true, 0)
+        } else {
+            let mut tail = vec![0; 1 + (self.closing)(0).len()];
+            let start = length.saturating_sub(tail.len() as u64);
+            file.read_at(&mut tail, start)?;
+            let digits: String =
+                tail.iter().map(|&byte| char::from(byte)).filter(char::is_ascii_digit).collect();
+            let unfinished = digits.parse().unwrap_or(0);
+            if !tail.ends_with((self.closing)(unfinished).as_bytes()) {
+                return Err(io::Error::other("it holds something else"));
             }
-            length => {
-                let mut tail = vec![0; 1 + closings[0].len()];
-                let start = length.saturating_sub(tail.len() as u64);
-                if file.read_at(&mut tail, start)? < tail.len()
-                    || !closings.iter().any(|closing| tail.ends_with(closing))
-                {
-                    return Err(io::Error::other("it holds something else"));
-                }
-                (start + 1, tail[0] == b'[')
-            }
+            (start + 1, tail[0] == b'[', unfinished)
         };
         text.extend(items.iter().skip(is_first.into()));
-        text.extend(closings[usize::from(is_complete)]);
+        text.extend((self.closing)(unfinished.saturating_add_signed(change)).bytes());
         file.write_all_at(&text, offset).inspect_err(|_| {
             // On a full disk, what was there before stays readable.
-            let closing = if offset == 0 { &[] } else { closings[0] };
-            _ = file.write_all_at(closing, offset).and_then(|()| file.set_len(offset + closing.len() as u64));
+            let closing = if offset == 0 { String::new() } else { (self.closing)(unfinished.max(1)) };
+            _ = file
+                .write_all_at(closing.as_bytes(), offset)
+                .and_then(|()| file.set_len(offset + closing.len() as u64));
         })
     }
 
@@ -99,6 +94,8 @@ struct Batch {
     ending: Option<bool>,
     /// Once items have been lost, the file must never look complete.
     has_gap: bool,
+    /// Whether the file counts this process as unfinished.
+    is_counted: bool,
     /// What went wrong when that thread wrote.
     failure: Option<Error>,
 }
@@ -141,8 +138,10 @@ impl Journal {
     fn write(&self, batch: &mut Batch) -> Result<()> {
         // No descriptor is kept open, because the program may close or inherit it.
         let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&self.path);
-        let is_complete = batch.ending == Some(true) && !batch.has_gap;
-        let result = file.and_then(|file| self.layout.append(&file, &batch.text, is_complete));
+        let is_unfinished = batch.ending != Some(true) || batch.has_gap;
+        let change =
+            i32::from(is_unfinished) - i32::from(std::mem::replace(&mut batch.is_counted, is_unfinished));
+        let result = file.and_then(|file| self.layout.append(&file, &batch.text, change));
         batch.text.clear();
         batch.has_gap |= result.is_err();
         batch.failure.take().map_or(result.map_err(|error| self.layout.explain(&self.path, error)), Err)

@@ -3,6 +3,7 @@
 mod drop_in;
 mod journal;
 mod meter;
+mod replace;
 mod stats;
 mod summary;
 mod timeline;
@@ -11,6 +12,8 @@ use std::io::{self, IsTerminal};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -19,6 +22,7 @@ use warpstep_executor::checker::{Finding, SARIF_FRAME};
 use self::drop_in::Totals;
 use self::journal::{Journal, Layout};
 pub(crate) use self::meter::{Meter, Metered};
+pub use self::replace::replace_file;
 pub(crate) use self::stats::Entry;
 use self::summary::Summary;
 use self::timeline::Timeline;
@@ -26,8 +30,11 @@ use crate::{Console, Device, Gpu, Result, Settings, Transfer};
 
 /// The files that settings can name: the statistics, the timeline and the findings.
 fn files<'a>(settings: &'a Settings, gpu: &Gpu) -> [Option<(&'a PathBuf, Layout)>; 3] {
-    let [opening, closing] = SARIF_FRAME;
-    let sarif = || Layout { contents: "findings", opening: opening.into(), closings: [closing; 2] };
+    let sarif = || Layout {
+        contents: "findings",
+        opening: SARIF_FRAME[0].into(),
+        closing: |_| SARIF_FRAME[1].into(),
+    };
     [
         settings.stats.as_ref().map(|path| (path, stats::layout(gpu))),
         settings.timeline.as_ref().map(|path| (path, timeline::layout())),
@@ -48,6 +55,10 @@ pub(crate) struct Outputs {
     sarif: Option<Arc<Journal>>,
     pub meter: Option<Arc<Meter>>,
     summary: Option<Mutex<Summary>>,
+    /// Whether this is a timed run, whether any launch was timed, and whether any was not.
+    timing: bool,
+    has_timed: AtomicBool,
+    has_skipped: AtomicBool,
     /// By device; empty unless GPGPU-Sim's statistics are being printed.
     drop_in: Mutex<Vec<Totals>>,
 }
@@ -62,6 +73,9 @@ impl Outputs {
             console.print(drop_in::OPENING.as_bytes());
         }
         Ok(Arc::new(Self {
+            timing: settings.timing,
+            has_timed: false.into(),
+            has_skipped: false.into(),
             statistics: statistics?,
             timeline: timeline?.map(Timeline::new),
             sarif: sarif?,
@@ -74,6 +88,8 @@ impl Outputs {
 
     /// A launch has run, from `start` on by its device's clock.
     pub fn add_launch(&self, device: &Device, entry: &Entry, start: Duration) {
+        let seen = if entry.cycles.is_some() { &self.has_timed } else { &self.has_skipped };
+        seen.store(true, Relaxed);
         self.summary.iter().for_each(|summary| summary.lock().add(entry));
         self.check(self.statistics.as_ref().map(|statistics| statistics.add([entry])));
         self.check(self.timeline.as_ref().map(|timeline| timeline.add_launch(device, entry, start)));
@@ -102,6 +118,9 @@ impl Outputs {
         }
         if is_complete && !std::mem::take(&mut *self.drop_in.lock()).is_empty() {
             self.console.print(drop_in::CLOSING.as_bytes());
+        }
+        if self.timing && self.has_skipped.swap(false, Relaxed) && !self.has_timed.load(Relaxed) {
+            self.console.warn("no launch was timed; --stats gives their numbers and names");
         }
         if let Some(text) = self.summary.as_ref().and_then(|summary| summary.lock().take()) {
             self.console.warn(&text);

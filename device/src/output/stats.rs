@@ -51,6 +51,8 @@ pub(super) fn layout(gpu: &Gpu) -> Layout {
         opening: format!(
             r#"{{"format":1,"gpu":{name},"version":{version},"configuration":{configuration},"peaks":{peaks},"kernels":["#
         ),
-        closings: ["\n],\"partial\":true }\n", "\n],\"partial\":false}\n"],
+        closing: |unfinished| {
+            format!("\n],\"unfinished\":{unfinished:10},\"partial\":{:5}}}\n", unfinished > 0)
+        },
     }
 }

@@ -33,7 +33,8 @@ impl Summary {
         let sum = &mut self.sums[entry.mode as usize];
         sum.launches += 1;
         sum.instructions += entry.thread_instructions;
-        sum.cycles += entry.cycles.or(entry.estimated_cycles).unwrap_or(0);
+        sum.cycles += entry.cycles.or(entry.estimated_cycles).unwrap_or(0)
+            - entry.timing.map_or(0, |report| report.counters.overlapped_cycles);
     }
 
     /// Describes the launches since the last call, if there were any.

@@ -10,8 +10,8 @@ use rustc_hash::FxHashSet;
 use serde::Serialize;
 use serde_json::{Value, json};
 use warpstep_frontend::demangle;
-use warpstep_timing::Cycle;
 use warpstep_timing::history::{History, Sample};
+use warpstep_timing::{Cycle, SECTOR_BYTES};
 
 use super::Entry;
 use super::journal::{Journal, Layout};
@@ -20,13 +20,12 @@ use crate::{Device, Result, Transfer};
 
 /// The most blocks that a process shows, which keeps the file within what a browser can load.
 const MOST_BLOCKS: usize = 1_000_000;
-const SECTOR_BYTES: u64 = 32;
 
 pub(super) fn layout() -> Layout {
     Layout {
         contents: "a timeline",
         opening: r#"{"displayTimeUnit":"ns","traceEvents":["#.into(),
-        closings: ["\n]}\n"; 2],
+        closing: |_| "\n]}\n".into(),
     }
 }
 

@@ -38,6 +38,10 @@ impl Translator<'_> {
             let [read, written] = registers(instruction);
             if !shared_elements(instruction).is_empty() {
                 pending.extend(written);
+            } else if instruction.opcode == "shfl" {
+                register_of(&instruction.operands[1])
+                    .iter()
+                    .for_each(|value| flows_to[value.0 as usize].extend(written.first()));
             } else if meaning(instruction).is_some_and(|(_, pure)| pure) {
                 read.iter().for_each(|register| flows_to[register.0 as usize].extend(&written));
             }
@@ -67,6 +71,11 @@ impl Translator<'_> {
             return Ok(());
         }
         let [mut read, written] = registers(instruction);
+        if instruction.opcode == "shfl" {
+            // Its value's doubt is shuffled along with that.
+            self.use_doubts(instruction.operands[2..].iter().filter_map(register_of));
+            return Ok(());
+        }
         let doubt = if pure {
             self.result_doubt(instruction, read)?
         } else {
@@ -120,11 +129,15 @@ impl Translator<'_> {
         any.unwrap_or_else(|| self.g.word(0))
     }
 
+    /// The register that holds an operand's doubt, if it has one.
+    pub fn doubt_register(&self, operand: &Operand) -> Option<Reg> {
+        self.doubts.get(&register_of(operand)?).copied()
+    }
+
     /// The values that an access moves along with their doubts.
     pub fn doubted_elements<'i>(&self, instruction: &'i Instruction) -> &'i [Operand] {
         let moved = shared_elements(instruction);
-        let is_followed =
-            moved.iter().filter_map(register_of).any(|register| self.doubts.contains_key(&register));
+        let is_followed = moved.iter().any(|element| self.doubt_register(element).is_some());
         if is_followed { moved } else { &[] }
     }
 
@@ -148,7 +161,7 @@ impl Translator<'_> {
         }
         let whole = self.g.output(call, 0, Ty::B32, Level::Warp);
         for (bit, element) in (ORIGIN_BITS..).zip(elements) {
-            let Some(&target) = register_of(element).and_then(|register| self.doubts.get(&register)) else {
+            let Some(target) = self.doubt_register(element) else {
                 continue;
             };
             let (flag, defined) = (self.g.imm(Pure::And, whole, 1 << bit), self.g.word(0));

@@ -71,6 +71,12 @@ fn shuffle(t: &mut Translator, s: &Syntax) -> Built {
         ("bfly", Shuffle::Bfly),
         ("idx", Shuffle::Idx),
     ])?;
+    if let Some(target) = t.doubt_register(pair(&s[0]).0) {
+        let (mut operands, source) = (t.sources::<3>(s)?, t.doubt_register(&s[1]));
+        operands[0] = if let Some(source) = source { t.get(source) } else { t.g.word(0) };
+        let [doubt, _] = meet(t, s, Collective::Shuffle(mode), &operands, false)?;
+        t.set(target, doubt);
+    }
     let operands = t.sources::<3>(s)?;
     let [_, lane, control] = operands.map(|operand| t.g.as_constant(operand));
     let broadcasts = mode == Shuffle::Idx && lane.is_some() && control == Some(31);

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use crate::support::{
-    Finished, MODES, build, cuda13, finish, json, launches, prefix, run, sources, warpstep,
+    Finished, HEAT, MODES, build, cuda13, finish, json, launches, prefix, run, sources, warpstep,
 };
 
 static BUGS: LazyLock<PathBuf> = LazyLock::new(|| build(&cuda13(), "bugs.cu", "bugs", &["-lineinfo"]));
@@ -70,8 +70,10 @@ fn a_finding_names_both_sides_and_reaches_the_statistics_and_sarif() {
 fn leaks_are_notes_and_other_checks_stay_quiet() {
     fixed("read_past_end").exits(0).says("of 512 bytes was never freed");
     run(&BUGS, "read_past_end", &["--check", "race,sync"]).is_clean();
-    for name in ["bit_fields", "load_past_tile", "scan_of_padding"] {
-        run(&BUGS, name, &["--check", "init"]).is_clean();
+    for name in
+        ["bit_fields", "load_past_tile", "scan_of_padding", "shuffle_of_padding", "fence_before_barrier"]
+    {
+        run(&BUGS, name, &["--check", "init,race"]).is_clean();
     }
     run(&BUGS, "order", &["--check", "races"]).exits(2).says("`races` is no check");
     run(&BUGS, "order", &["--check", "all", "--timing"]).exits(1).says("need a functional run");
@@ -97,6 +99,14 @@ fn limits_stop_a_runaway_kernel_and_say_where_it_was() {
         }
     }
     run(&BUGS, "endless", &["--timing", "--max-cycles", "50000"]).exits(1).says("stopped by --max-cycles");
+    for limit in ["--max-cycles=8000", "--max-instructions=100000", "--timeout=0"] {
+        let stopped = run(&HEAT, "3", &["--timing", limit]);
+        assert_eq!(
+            stopped.exits(1).says("stopped by").stderr.lines().count(),
+            1,
+            "short warps run ahead to their ends"
+        );
+    }
     run(&BUGS, "order", &["--max-instructions", "1000000", "--timeout", "100"]).is_clean();
 }
 
@@ -146,4 +156,17 @@ fn a_full_disk_is_an_error_and_destroys_no_earlier_file() {
     capped(1 << 20, "--stats").exits(0);
     capped(file.metadata().unwrap().len() - 100, "--stats").exits(1).says("cannot write statistics");
     assert_eq!((launches(&file).len(), &json(&file)["partial"]), (0, &true.into()));
+}
+
+#[test]
+fn statistics_are_partial_if_any_process_was_cut_short_but_not_after_a_bare_exit() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let script = |text: &str| {
+        finish(warpstep(&["run", "--stats"]).arg(file.path()).args(["sh", "-c", text]).arg(&*BUGS)).exits(0);
+        (launches(file.path()).len(), json(file.path())["partial"] == true)
+    };
+    assert_eq!(script(r#""$0" bare_exit; "$0" order"#), (2, false));
+    assert_eq!(script(r#"WARPSTEP_MAX_INSTRUCTIONS=9999 "$0" endless; "$0" order"#), (1, true));
+    finish(warpstep(&["run", "--stats"]).arg(file.path()).arg("./mistyped")).exits(127);
+    assert_eq!(launches(file.path()).len(), 1);
 }

@@ -63,7 +63,7 @@ fn sampling_times_few_launches_and_marks_its_estimates() {
 
 #[test]
 fn a_choice_that_has_no_effect_is_named() {
-    heat("1", &["--time-kernels", "spraed"]).0.exits(0).says("no launch on GPU 0 was timed");
+    heat("1", &["--time-kernels", "spraed"]).0.exits(0).says("no launch was timed");
     run(&HEAT, "1", &["--timing", "--warm"]).exits(1).says("--warm needs");
     run(&HEAT, "1", &["--time-launches", "5-2"]).exits(2).says("`5-2` is no number or range");
 }

@@ -150,6 +150,7 @@ fn a_mistake_is_refused_before_anything_runs() {
         ("\"lrr\"", "\"gto\"", "`core.scheduler` has `gto` twice"),
         ("[1024, 65536]", "1024", "needs a list"),
         ("l1.carveouts = []", "core.scheduler = 'gto'", "`core.scheduler` is set in two places"),
+        ("core.scheduler", "cycles", "cannot be called `cycles`"),
         ("gpus", "gpu", "unknown field `gpu`"),
         ("\"sh\"", "\"./absent\"", "there is no program"),
         ("gpus", "options = ['--check=all']\ngpus", "need a functional run"),
@@ -161,4 +162,40 @@ fn a_mistake_is_refused_before_anything_runs() {
         study.sweep(&[]).exits(1).says(words);
         assert!(!study.path("count").exists() && !study.path("study.results").exists());
     }
+}
+
+#[test]
+fn a_folder_among_the_arguments_is_copied_and_watched() {
+    let study = Study::new(
+        r#"program = [{ command = ["sh", "-c", 'cd "$1" && "$0" $(cat steps) > out', "{here}/heat", "data"] }]"#,
+    );
+    fs::create_dir(study.path("data")).unwrap();
+    for steps in ["1", "2"] {
+        study.write("data/steps", steps);
+        study.sweep(&[]).exits(0).says("1 to do");
+    }
+    let kept = study.path("study.results").join(&study.rows()[0]["path"]).join("work/data");
+    assert_eq!(
+        (&*study.rows()[0]["launches"], kept.join("out").exists(), kept.join("steps").exists()),
+        ("3", true, false)
+    );
+    assert!(!study.path("data/out").exists());
+
+    study.write("study.toml", "options = ['--time-kernels=absent']\nprogram = [{ command = ['heat'] }]");
+    study.sweep(&["--collect"]).exits(0).says("has changed since it was run");
+    study.sweep(&[]).exits(1).says("no launch was timed");
+}
+
+#[test]
+fn a_killed_sweep_takes_along_what_its_scripts_have_started() {
+    let script = r#"sleep 100 > "$0/pipe" & read -r _ < "$0/ready"; kill -9 $PPID; wait"#;
+    let study = Study::new(&format!("program = [{{ command = ['sh', '-c', '{script}', '{{here}}'] }}]"));
+    finish(Command::new("mkfifo").args(["pipe", "ready"].map(|name| study.path(name)))).is_clean();
+    let mut sweep = study.command("sweep", &["--quiet"]).spawn().unwrap();
+    let mut reader = Command::new("timeout");
+    reader.args(["60", "cat"]).stdin(fs::File::open(study.path("pipe")).unwrap());
+    study.write("ready", "\n");
+    // The pipe ends when `sleep` does.
+    finish(&mut reader).exits(0);
+    assert!(sweep.wait().unwrap().code().is_none());
 }

@@ -71,6 +71,15 @@ fn streams_overlap_as_far_as_their_order_and_the_gpu_allow() {
     let (finished, launches) = timed("overlap", &[]);
     finished.is_clean().prints("2 2 4 ");
     assert_eq!(launches[0]["timing"]["start_cycle"], launches[2]["timing"]["start_cycle"]);
+    let sum = |pointer| {
+        launches[..6].iter().map(|launch| launch.pointer(pointer).unwrap().as_u64().unwrap()).sum::<u64>()
+    };
+    let elapsed =
+        launches[5]["timing"]["start_cycle"].as_u64().unwrap() + launches[5]["cycles"].as_u64().unwrap();
+    assert_eq!(
+        sum("/cycles") - sum("/timing/overlapped_cycles"),
+        elapsed - launches[0]["timing"]["start_cycle"].as_u64().unwrap()
+    );
     assert_eq!(launches[0]["timing"]["guarded_off"], 1, "its one thread leaves its loop once");
     assert_eq!(launches, timed("overlap", &["--threads", "5"]).1);
     timed("overlap", &["--set", "launch.concurrent=1"]).0.is_clean().prints("2 4 6 ");

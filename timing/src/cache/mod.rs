@@ -9,7 +9,8 @@ mod tags;
 use std::ops::Range;
 
 use self::misses::Misses;
-pub(crate) use self::sectors::{LINE_BYTES, SECTOR_BYTES, Sectors};
+pub(crate) use self::sectors::Sectors;
+pub use self::sectors::{LINE_BYTES, SECTOR_BYTES};
 pub(crate) use self::tags::Evicted;
 use self::tags::Tags;
 use crate::config;

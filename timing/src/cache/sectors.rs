@@ -2,8 +2,10 @@
 
 use std::ops::BitOr;
 
-pub(crate) const LINE_BYTES: u64 = 128;
-pub(crate) const SECTOR_BYTES: u64 = 32;
+/// The bytes in a line of any cache.
+pub const LINE_BYTES: u64 = 128;
+/// The bytes in each of its four sectors.
+pub const SECTOR_BYTES: u64 = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Sectors(u8);

@@ -18,7 +18,7 @@ pub use self::draft::leaves;
 use self::draft::{Draft, read_file};
 pub use self::error::ConfigError;
 pub use self::option_file::OptionFile;
-pub use self::presets::{DEFAULT_PRESET, preset_names};
+pub use self::presets::{DEFAULT_PRESET, is_preset, preset_names};
 use crate::policy::{
     AddressHash, BlockScheduler, Choice, DramScheduler, Prefetcher, Replacement, WarpScheduler,
 };

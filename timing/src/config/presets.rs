@@ -16,6 +16,11 @@ pub fn preset_names() -> impl Iterator<Item = &'static str> {
     PRESETS.iter().map(|&(name, _)| name)
 }
 
+/// Whether a GPU with this name is a preset, and not a file.
+pub fn is_preset(name: &str) -> bool {
+    text(name).is_some()
+}
+
 pub(super) fn text(name: &str) -> Option<&'static str> {
     PRESETS.iter().find(|preset| preset.0 == name).map(|&(_, text)| text)
 }

@@ -30,8 +30,17 @@ pub fn package(folder: &Path, build: &Build) -> Result<()> {
     let mut copy = Command::new("cp");
     copy.current_dir(checkout::root()).arg("--recursive").arg("--parents").args(LICENCES);
     process::run(
-        copy.args(["README.md", "CHANGELOG.md", "docs", "examples/heat.cu", "examples/study.toml"])
-            .arg(&prefix),
+        copy.args([
+            "README.md",
+            "CHANGELOG.md",
+            "docs",
+            "examples/heat.cu",
+            "examples/study.toml",
+            "timing/presets",
+            "timing/src/config/gpgpusim/unmapped.txt",
+            "device/examples",
+        ])
+        .arg(&prefix),
     )?;
     let mut tar = Command::new("tar");
     tar.args(["--create", "--gzip", "--owner=0", "--group=0", "--force-local", "--file"]).arg(&archive);
