@@ -56,7 +56,7 @@ fn library_folder() -> Result<PathBuf> {
     let name = folder.display();
     ensure!(
         folder.join(LIBRARY).is_file(),
-        "{name} has no {LIBRARY}; install warpstep with pip or `cargo xtask install --prefix DIR`"
+        "{name} has no {LIBRARY}; use `cargo xtask install --prefix DIR`, or pip without --target"
     );
     ensure!(
         !contains(&folder, b":;"),

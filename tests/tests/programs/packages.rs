@@ -43,10 +43,9 @@ fn the_archive_works_wherever_it_is_unpacked() {
 #[test]
 fn pip_installs_the_wheel() {
     let folder = tempfile::tempdir().unwrap();
+    finish(Command::new("python3").args(["-m", "venv", "--without-pip"]).arg(folder.path())).is_clean();
     let mut pip = Command::new("python3");
-    finish(
-        pip.args(["-m", "pip", "install", "--no-index", "--target"]).arg(folder.path()).arg(package(".whl")),
-    )
-    .exits(0);
+    pip.args(["-m", "pip", "--python"]).arg(folder.path().join("bin/python"));
+    finish(pip.args(["install", "--no-index"]).arg(package(".whl"))).exits(0);
     works(folder.path());
 }
