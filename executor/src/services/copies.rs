@@ -38,7 +38,8 @@ pub(super) fn per_thread(request: Request) {
     let ([_, _, target, length], size) = (request.bound.inputs, request.bound.pattern.span as usize);
     // SAFETY: the context is the step's.
     let shared = unsafe { (*request.context).shared };
-    let (mut reading, mut misplaced, is_checked) = (0, 0, request.machine().inspector.is_some());
+    let (mut reading, mut misplaced, is_checked) =
+        (0, 0, request.machine().inspector.is_some() || request.machine().footprint.is_some());
     for lane in lanes(request.mask()) {
         let address = request.get::<u32>(target, lane) as usize;
         if address & (size - 1) != 0 || address + size > shared.limit as usize {

@@ -1,12 +1,13 @@
-//! Runs texture and surface operations, lane by lane.
+//! Runs texture and surface operations, for the lanes with one handle at a time.
 
 use warpstep_lowering::service::{Service, Space};
-use warpstep_lowering::texture::TextureOp;
+use warpstep_lowering::texture::{Detail, TextureOp};
+use warpstep_lowering::{Level, inlined, with_host_vectors};
 
 use super::Request;
 use crate::machine::lanes;
 use crate::memory::Window;
-use crate::texture::{Lookup, Reader, fetch, locate, query};
+use crate::texture::{Fetch, Lookup, Reader, locate, query};
 use crate::{FaultKind, Texture};
 
 /// Reads global memory, and notes what it read if the launch is timed.
@@ -38,51 +39,93 @@ impl Memory<'_> {
 
 impl Reader for Memory<'_> {
     #[inline(always)]
-    fn read(&mut self, address: u64, size: u64) -> Result<&[u8], FaultKind> {
-        let pointer = self.pointer(address, size)?;
+    fn read<const BYTES: usize>(&mut self, address: u64) -> Result<[u8; BYTES], FaultKind> {
+        let pointer = self.pointer(address, BYTES as u64)?;
         self.texels.iter_mut().for_each(|texels| texels.push(address));
         // SAFETY: the bytes exist. Only a kernel with a race writes to a texel while it is being fetched.
-        Ok(unsafe { std::slice::from_raw_parts(pointer, size as usize) })
+        Ok(unsafe { pointer.cast::<[u8; BYTES]>().read() })
     }
 }
 
 pub(super) fn texture(request: Request) {
-    let (site, mut known) = (&request.bound.site, None::<(u64, Texture)>);
+    let (site, mut left) = (&request.bound.site, request.mask());
     let Service::Texture(op, instruction) = site.service else { return };
-    let mut memory = Memory {
-        request,
-        window: Window::global(0..0),
-        texels: request.machine().recorder.as_ref().map(|_| Vec::new()),
-    };
-    for lane in lanes(request.mask()) {
-        let (handle, word) =
-            (request.get(site.inputs[0], lane), |index: usize| request.get::<u32>(site.inputs[index], lane));
-        let mut run = || {
-            let (_, object) = match &mut known {
-                Some(known) if known.0 == handle => known,
-                other => other.insert((handle, memory.object(handle)?)),
-            };
-            Ok(match op {
-                TextureOp::Fetch { shape, detail, gathers, is_indexed } => {
-                    let operands = [2, 5, 8, 11].map(|first| [word(first), word(first + 1), word(first + 2)]);
-                    let lookup = Lookup { shape, detail, gathers, is_indexed, layer: word(1), operands };
-                    fetch(object, &lookup, &mut memory)?.map(u64::from)
-                }
-                TextureOp::Locate { shape, size, boundary, writes } => {
-                    let position =
-                        [2, 3, if shape.layered { 1 } else { 4 }].map(|index| i64::from(word(index) as i32));
-                    [locate((handle, object), position, size, boundary, writes)?; 4]
-                }
-                TextureOp::Query(property) => [query(object, property, word(1)).into(); 4],
-            })
+    let texels = request.machine().recorder.as_ref().map(|_| Vec::new());
+    let mut memory = Memory { request, window: Window::global(0..0), texels };
+    let handle = |lane| request.get::<u64>(site.inputs[0], lane);
+    while let Some(first) = lanes(left).next() {
+        let alike = match site.inputs[0].level {
+            Level::Warp => left,
+            _ => lanes(left)
+                .filter(|&lane| handle(lane) == handle(first))
+                .fold(0, |mask, lane| mask | 1 << lane),
         };
-        match run() {
-            Ok(results) => {
-                let outputs = site.outputs.iter().zip(&site.output_numbers);
-                outputs.for_each(|(&place, &number)| request.put(place, lane, results[number as usize]));
-            }
-            Err(kind) => return request.fail(kind, lane, site.line),
+        let object = memory.object(handle(first)).map_err(|fault| (fault, first));
+        if let Err((fault, lane)) =
+            object.and_then(|object| run(op, (handle(first), &object), alike, &mut memory))
+        {
+            return request.fail(fault, lane, site.line);
         }
+        left &= !alike;
     }
     request.trace_sectors(instruction, memory.texels.into_iter().flatten());
+}
+
+/// A fault comes with its lane.
+fn run(
+    op: TextureOp,
+    (handle, texture): (u64, &Texture),
+    mask: u32,
+    memory: &mut Memory,
+) -> Result<(), (FaultKind, usize)> {
+    let (request, site) = (memory.request, &memory.request.bound.site);
+    let word = |index: usize, lane| request.get::<u32>(site.inputs[index], lane);
+    let put_all = |lane, value| site.outputs.iter().for_each(|&place| request.put(place, lane, value));
+    match op {
+        TextureOp::Fetch { shape, detail, gathers, is_indexed } => {
+            let words = inlined(
+                #[inline(always)]
+                |index: usize| request.words(site.inputs[index]),
+            );
+            let three = inlined(
+                #[inline(always)]
+                |first: usize| [words(first), words(first + 1), words(first + 2)],
+            );
+            let details = if detail == Detail::Base { [[[0; _]; 3]; 2] } else { [three(5), three(8)] };
+            let lookup = &Lookup {
+                shape,
+                detail,
+                gathers,
+                is_indexed,
+                layers: words(1),
+                coordinates: three(2),
+                details,
+                offsets: three(11),
+            };
+            let results = with_host_vectors(
+                #[inline(always)]
+                || Fetch { texture, lookup, memory }.run(mask),
+            )?;
+            for (&place, &number) in site.outputs.iter().zip(&site.output_numbers) {
+                for lane in lanes(mask) {
+                    request.put(place, lane, results[number as usize][lane].into());
+                }
+            }
+        }
+        TextureOp::Locate { shape, size, boundary, writes } => {
+            for lane in lanes(mask) {
+                let position = [2, 3, if shape.layered { 1 } else { 4 }]
+                    .map(|index| i64::from(word(index, lane) as i32));
+                put_all(
+                    lane,
+                    locate((handle, texture), position, size, boundary, writes)
+                        .map_err(|fault| (fault, lane))?,
+                );
+            }
+        }
+        TextureOp::Query(property) => {
+            lanes(mask).for_each(|lane| put_all(lane, query(texture, property, word(1, lane)).into()))
+        }
+    }
+    Ok(())
 }

@@ -2,10 +2,10 @@
 //!
 //! Every rounding in here is the one that an H100 was measured to make.
 
-use super::Sampler;
+use super::{Lanes, Sampler, each};
 
 /// The weight of a whole texel.
-pub(super) const WHOLE: i64 = 256;
+pub(super) const WHOLE: i32 = 256;
 
 /// A normalised coordinate is cut down to this many steps. From `FAR` on, it has no fraction.
 const COORDINATE_STEPS: f64 = (1 << 21) as f64;
@@ -18,66 +18,115 @@ const WRAP: u32 = 0;
 const MIRROR: u32 = 2;
 const BORDER: u32 = 3;
 
-/// Two neighbours along an axis, where `None` is the border, and the weight of the second.
+/// What stands for the border in place of a texel's index.
+pub(super) const OUTSIDE: i32 = -1;
+
+/// For each lane: two neighbours along an axis, and the weight of the second.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
-    pub texels: [Option<u64>; 2],
-    pub weight: i64,
+pub(super) struct Spans {
+    pub texels: [Lanes<i32>; 2],
+    pub weights: Lanes<i32>,
+}
+
+impl Spans {
+    #[inline(always)]
+    pub fn only(texels: Lanes<i32>) -> Self {
+        Self { texels: [texels; 2], weights: [0; _] }
+    }
+}
+
+/// A whole number of at most 31 bits and a sign. Unlike `as`, this becomes vector code.
+#[inline(always)]
+fn integer(whole: f64) -> i32 {
+    (whole + (3_u64 << 51) as f64).to_bits() as i32
+}
+
+#[inline(always)]
+fn within(value: f64, least: f64, most: f64) -> f64 {
+    let value = if value > least { value } else { least };
+    if value < most { value } else { most }
+}
+
+/// The remainder that is not negative, for numbers small enough to make that exact.
+#[inline(always)]
+fn modulo(number: f64, period: f64) -> f64 {
+    number - (number / period).floor() * period
 }
 
 impl Sampler {
-    /// The texel that an index stands for, along an axis of `size` texels.
+    /// The texels that whole numbers stand for, along an axis of `size` texels.
     #[inline(always)]
-    pub(super) fn texel(&self, axis: usize, index: i64, size: i64) -> Option<u64> {
+    fn texels(&self, axis: usize, size: f64, index: impl Fn(usize) -> f64) -> Lanes<i32> {
+        let indices = each(index);
         let inside = match self.address_modes[axis] {
-            _ if (0..size).contains(&index) => index,
-            BORDER => return None,
-            WRAP if self.normalised != 0 => index.rem_euclid(size),
-            MIRROR if self.normalised != 0 => {
-                index.rem_euclid(2 * size).min((-1 - index).rem_euclid(2 * size))
+            BORDER => {
+                each(|lane| if (0.0..size).contains(&indices[lane]) { indices[lane] } else { OUTSIDE.into() })
             }
-            _ => index.clamp(0, size - 1),
+            WRAP if self.normalised != 0 => each(|lane| modulo(indices[lane], size)),
+            MIRROR if self.normalised != 0 => each(|lane| {
+                let place = modulo(indices[lane], 2.0 * size);
+                if place < size { place } else { 2.0 * size - 1.0 - place }
+            }),
+            _ => each(|lane| within(indices[lane], 0.0, size - 1.0)),
         };
-        Some(inside as u64)
+        each(|lane| integer(inside[lane]))
     }
 
-    /// Where a coordinate falls, moved by `offset` texels. Without filtering, that is one texel.
+    /// Where the bits of coordinates fall, moved by `offsets` texels. Without filtering, that is one texel.
     #[inline(always)]
-    pub(super) fn span(&self, axis: usize, coordinate: f32, offset: i32, size: i64, filters: bool) -> Span {
-        let coordinate =
-            if coordinate.is_nan() || coordinate.is_subnormal() { 0.0 } else { f64::from(coordinate) };
-        let repeats = matches!(self.address_modes[axis], WRAP | MIRROR);
-        let texels = match self.normalised {
-            0 => coordinate.clamp(-FAR, FAR),
-            _ if repeats && coordinate.abs() > FAR => 0.0,
-            _ => (coordinate.clamp(-FAR, FAR) * COORDINATE_STEPS).floor() / COORDINATE_STEPS * size as f64,
-        };
-        let (index, weight) = if filters {
-            let fixed = (texels * WHOLE as f64 + 0.5).floor() as i64 - WHOLE / 2;
-            (fixed.div_euclid(WHOLE), fixed.rem_euclid(WHOLE))
-        } else {
-            (texels.floor() as i64, 0)
-        };
-        let index = index + i64::from(offset);
-        let texels = [self.texel(axis, index, size), self.texel(axis, index + 1, size)];
-        let is_clamped = texels[0].is_some() && texels[0] == texels[1] && !(repeats && self.normalised != 0);
-        Span { texels, weight: if is_clamped { 0 } else { weight } }
+    pub(super) fn spans(
+        &self,
+        axis: usize,
+        [coordinates, offsets]: [&Lanes<u32>; 2],
+        size: f64,
+        filters: bool,
+    ) -> Spans {
+        let repeats = self.normalised != 0 && matches!(self.address_modes[axis], WRAP | MIRROR);
+        let mut places = each(|lane| {
+            let coordinate = f32::from_bits(coordinates[lane]);
+            // That leaves out NaNs too.
+            within(if coordinate.abs() >= f32::MIN_POSITIVE { coordinate.into() } else { 0.0 }, -FAR, FAR)
+        });
+        if self.normalised != 0 {
+            let steps = each(|lane| (places[lane] * COORDINATE_STEPS).floor() / COORDINATE_STEPS);
+            places = if repeats {
+                each(|lane| modulo(steps[lane], 2.0) * size)
+            } else {
+                each(|lane| steps[lane] * size)
+            };
+        }
+        let offset = |lane: usize| f64::from(offsets[lane] as i32);
+        if !filters {
+            return Spans::only(self.texels(axis, size, |lane| places[lane].floor() + offset(lane)));
+        }
+        let whole = f64::from(WHOLE);
+        let fixed = each(|lane| (places[lane] * whole + 0.5).floor() - whole / 2.0);
+        let first = each(|lane| (fixed[lane] / whole).floor() + offset(lane));
+        let texels =
+            [self.texels(axis, size, |lane| first[lane]), self.texels(axis, size, |lane| first[lane] + 1.0)];
+        let is_clamped =
+            |lane: usize| !repeats & (texels[0][lane] != OUTSIDE) & (texels[0][lane] == texels[1][lane]);
+        Spans {
+            texels,
+            weights: each(|lane| integer(modulo(fixed[lane], whole)) * i32::from(!is_clamped(lane))),
+        }
     }
 }
 
-/// The weights of the eight corners of a box, x first, which add up to `total`.
+/// A part of a weight, which is not negative.
 #[inline(always)]
-pub(super) fn corner_weights(total: i64, [x, y, z]: [i64; 3]) -> [i64; 8] {
-    let share = |whole: i64, fraction: i64| (whole * fraction + WHOLE / 2) / WHOLE;
-    let mut weights = [0; 8];
-    for (slice, total) in
-        weights.as_chunks_mut::<4>().0.iter_mut().zip([total - share(total, z), share(total, z)])
-    {
-        let (left, right) = (total - share(total, x), share(total, x));
-        let (first, last) = (share(left, WHOLE - y), share(right, y));
-        *slice = [first, right - last, left - first, last];
-    }
-    weights
+pub(super) fn share(whole: i32, fraction: i32) -> i32 {
+    (whole * fraction + WHOLE / 2) >> WHOLE.ilog2()
+}
+
+/// The weights of the four corners of a square, x first, which add up to `totals`.
+#[inline(always)]
+pub(super) fn corner_weights(totals: &Lanes<i32>, x: &Lanes<i32>, y: &Lanes<i32>) -> [Lanes<i32>; 4] {
+    let right = each(|lane| share(totals[lane], x[lane]));
+    let left = each(|lane| totals[lane] - right[lane]);
+    let (first, last) =
+        (each(|lane| share(left[lane], WHOLE - y[lane])), each(|lane| share(right[lane], y[lane])));
+    [first, each(|lane| right[lane] - last[lane]), each(|lane| left[lane] - first[lane]), last]
 }
 
 /// The value of the last bit of a number with `bits` significant bits.
@@ -87,19 +136,28 @@ fn last_bit(number: f64, bits: i32) -> f64 {
     f64::from_bits(((exponent + 1 - bits).clamp(1, 0x7fe) as u64) << 52)
 }
 
-/// The weighted sum of four floats with `bits` significant bits.
+/// Adds to each lane's sum the weighted sum of its corners' floats, which have `bits` significant bits.
 #[inline(always)]
-pub(super) fn float_sum(values: [f64; 4], weights: [i64; 4], bits: i32) -> f64 {
-    let terms = || values.into_iter().zip(weights).filter(|&(_, weight)| weight != 0);
-    let unit =
-        last_bit(terms().fold(0.0, |largest: f64, (value, _)| largest.max(value.abs())), bits + GUARD_BITS);
-    terms().fold(-0.0, |sum, (value, weight)| sum + (value / unit).trunc() * unit * weight as f64)
+pub(super) fn add_floats(sums: &mut Lanes<f64>, corners: &[(&Lanes<i32>, Lanes<f64>)], bits: i32) {
+    let mut largest = [0.0; _];
+    for (weights, values) in corners {
+        let is_larger = |lane: usize| (weights[lane] != 0) & (values[lane].abs() > largest[lane]);
+        largest = each(|lane| if is_larger(lane) { values[lane].abs() } else { largest[lane] });
+    }
+    let units = each(|lane| last_bit(largest[lane], bits + GUARD_BITS));
+    let (inverses, mut own) = (each(|lane| 1.0 / units[lane]), [-0.0; _]);
+    for (weights, values) in corners {
+        let term =
+            |lane: usize| (values[lane] * inverses[lane]).trunc() * units[lane] * f64::from(weights[lane]);
+        own = each(|lane| own[lane] + if weights[lane] != 0 { term(lane) } else { -0.0 });
+    }
+    *sums = each(|lane| sums[lane] + own[lane]);
 }
 
-/// A sum of [`float_sum`]s as a float with `bits` significant bits, in a format with this smallest number.
+/// A sum from [`add_floats`] as a float with `bits` significant bits, in a format with this smallest number.
 #[inline(always)]
 pub(super) fn rounded_float(sum: f64, bits: i32, smallest: f64) -> f32 {
-    let mean = sum / WHOLE as f64;
+    let mean = sum / f64::from(WHOLE);
     let unit = last_bit(mean, bits).max(smallest);
     ((mean / unit).round() * unit) as f32
 }

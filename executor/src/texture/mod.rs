@@ -1,13 +1,40 @@
 //! Texture and surface objects. A handle is the device address of a [`Texture`].
 
+mod channels;
 mod filter;
+mod lookup;
 mod sample;
 mod surface;
 mod texel;
 
-pub(crate) use sample::{Lookup, Reader, fetch};
+use warpstep_lowering::abi::WARP_SIZE;
+
+pub(crate) use lookup::Lookup;
+pub(crate) use sample::{Fetch, Reader};
 pub(crate) use surface::{locate, query};
 pub use texel::{Number, TexelFormat};
+
+/// A fetch works on a whole warp at a time, in loops that become vector code.
+pub(crate) type Lanes<T> = [T; WARP_SIZE];
+
+#[inline(always)]
+fn each<T: Copy + Default>(value: impl Fn(usize) -> T) -> Lanes<T> {
+    let mut all = [T::default(); WARP_SIZE];
+    for (lane, own) in all.iter_mut().enumerate() {
+        *own = value(lane);
+    }
+    all
+}
+
+/// The lanes for which something holds.
+#[inline(always)]
+fn lanes_where(holds: impl Fn(usize) -> bool) -> u32 {
+    let mut mask = 0;
+    for lane in 0..WARP_SIZE {
+        mask |= u32::from(holds(lane)) << lane;
+    }
+    mask
+}
 
 /// Where texels lie: a CUDA array, or linear memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -49,8 +76,9 @@ impl Texels {
     }
 
     /// The offset of a row in a slice or layer.
+    #[inline(always)]
     fn row(&self, row: u64, slice: u64) -> u64 {
-        (slice * self.extent()[1] + row).wrapping_mul(self.pitch)
+        slice.wrapping_mul(self.extent()[1]).wrapping_add(row).wrapping_mul(self.pitch)
     }
 }
 

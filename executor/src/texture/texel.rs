@@ -3,6 +3,8 @@
 use warpstep_frontend::Type;
 use warpstep_lowering::{Format, Rounding};
 
+use super::{Lanes, each};
+
 /// What a channel's bits mean, with the numbers of `cudaChannelFormatKind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Number {
@@ -51,7 +53,7 @@ impl TexelFormat {
     pub(super) fn narrowed(self, value: u32) -> u32 {
         let half = Format::of(Type::F16).filter(|_| self.is_float() && self.bits == 16);
         let bits = half.map_or(value, |half| half.encode(f32::from_bits(value).into(), Rounding::Zero));
-        self.unpack(&bits.to_le_bytes())[0]
+        self.unpack(&[[bits; _]; 4], 0)[0]
     }
 
     /// The integer that stands for 1 when channels are read as fractions.
@@ -59,21 +61,16 @@ impl TexelFormat {
         f64::from(u32::MAX >> (32 - self.bits) >> u32::from(self.is_signed()))
     }
 
-    /// Each channel of a texel in 32 bits: an integer, or a single-precision float. Those that it lacks are 0.
+    /// One channel of some texels in 32 bits: an integer, or a single-precision float. `words` has their bytes.
     #[inline(always)]
-    pub(super) fn unpack(self, texel: &[u8]) -> [u32; 4] {
-        let (mut channels, signed) = ([0; 4], self.is_signed());
-        for (channel, bytes) in channels.iter_mut().zip(texel.chunks_exact(self.bits as usize / 8)) {
-            *channel = match *bytes {
-                [a, b, c, d] => u32::from_le_bytes([a, b, c, d]),
-                [a, b] if self.is_float() => Format::of(Type::F16)
-                    .map_or(0, |half| (half.decode(u16::from_le_bytes([a, b]).into()) as f32).to_bits()),
-                [a, b] if signed => i16::from_le_bytes([a, b]) as u32,
-                [a, b] => u16::from_le_bytes([a, b]).into(),
-                _ if signed => bytes[0] as i8 as u32,
-                _ => bytes[0].into(),
-            };
+    pub(super) fn unpack(self, words: &[Lanes<u32>; 4], channel: usize) -> Lanes<u32> {
+        let (start, spare) = (channel as u32 * self.bits, 32 - self.bits);
+        let words = &words[start as usize / 32];
+        let on_top = |lane: usize| words[lane] >> (start % 32) << spare;
+        match Format::of(Type::F16).filter(|_| self.is_float() && self.bits == 16) {
+            Some(half) => each(|lane| (half.decode(on_top(lane) >> spare) as f32).to_bits()),
+            None if self.is_signed() => each(|lane| (on_top(lane) as i32 >> spare) as u32),
+            None => each(|lane| on_top(lane) >> spare),
         }
-        channels
     }
 }

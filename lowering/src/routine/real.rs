@@ -123,6 +123,12 @@ impl Format {
     }
 }
 
+/// Whether a number is far enough from overflow and underflow that twice its precision is to be had.
+#[inline(always)]
+fn is_moderate(number: f64) -> bool {
+    (power_of_two(-900)..power_of_two(900)).contains(&number.abs())
+}
+
 /// A result rounded to nearest, and something with the sign of the exact result minus it.
 #[derive(Clone, Copy)]
 pub(crate) struct Inexact {
@@ -137,6 +143,33 @@ impl Inexact {
         let nearest = if rounding == Rounding::Down { -(-a - b) } else { a + b };
         let (large, small) = if a.abs() >= b.abs() { (a, b) } else { (b, a) };
         Self { nearest, error: small - (nearest - large) }
+    }
+
+    /// `a * b`, unless it is too large or too small for its error to be exact.
+    #[inline(always)]
+    pub fn product(a: f64, b: f64) -> Option<Self> {
+        let nearest = a * b;
+        (is_moderate(nearest) || a == 0.0 || b == 0.0)
+            .then(|| Self { nearest, error: a.mul_add(b, -nearest) })
+    }
+
+    /// `a / b`, likewise.
+    #[inline(always)]
+    pub fn quotient(a: f64, b: f64) -> Option<Self> {
+        let nearest = a / b;
+        let residue = (-nearest).mul_add(b, a);
+        (is_moderate(nearest) && is_moderate(a) || a == 0.0)
+            .then(|| Self { nearest, error: if b < 0.0 { -residue } else { residue } })
+    }
+
+    /// `a * b + c`, likewise. The error is that of Boldo and Muller.
+    #[inline(always)]
+    pub fn fused(a: f64, b: f64, c: f64) -> Option<Self> {
+        let (nearest, product) = (a.mul_add(b, c), Self::product(a, b)?);
+        let low = Self::sum(c, product.error, Rounding::Nearest);
+        let high = Self::sum(product.nearest, low.nearest, Rounding::Nearest);
+        let error = (high.nearest - nearest) + high.error + low.error;
+        (is_moderate(nearest) && (is_moderate(c) || c == 0.0)).then_some(Self { nearest, error })
     }
 
     pub fn integer(value: i128) -> Self {
@@ -214,7 +247,8 @@ pub(crate) fn single_to_half(value: f32) -> u32 {
     if value.is_nan() { 0x7fff } else { bits }
 }
 
-/// Applies a software operation to doubles, for the directed roundings that have no cheap error term.
+/// Applies a software operation to doubles, where [`Inexact`] has no error term.
+#[cold]
 pub(crate) fn in_software<const N: usize>(
     operands: [f64; N],
     rounding: Rounding,
@@ -228,4 +262,48 @@ pub(crate) fn in_software<const N: usize>(
     };
     let result = operation(operands.map(|operand| Double::from_bits(operand.to_bits().into())), round);
     f64::from_bits(result.value.to_bits() as u64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn error_terms_round_as_software_does() {
+        // Few significant bits make results that are exact or nearly so, and near exponents make sums cancel.
+        let mut state = 1_u64;
+        let mut draw = || {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+            let spread = [2, 60, 1023][(state >> 40) as usize % 3];
+            let exponent = 1023 + (state >> 20) % (2 * spread) - spread;
+            let kept =
+                [u64::MAX, u64::MAX << 45, !(u64::MAX << 50) ^ (7 << 50), 1][(state >> 61) as usize % 4];
+            let fraction = state >> 7 & kept & u64::MAX >> 12;
+            let number = f64::from_bits(state & 1 << 63 | exponent << 52 | fraction);
+            if (state >> 30).is_multiple_of(50) { number * 0.0 } else { number }
+        };
+        let mut compared = 0;
+        for turn in 0..200_000 {
+            let (a, b, rounding) = (draw(), draw(), [Rounding::Zero, Rounding::Down, Rounding::Up][turn % 3]);
+            let c = if turn % 4 == 0 { -(a * b) } else { draw() };
+            for (quick, slow) in [
+                (Inexact::product(a, b), in_software([a, b], rounding, |[a, b], round| a.mul_r(b, round))),
+                (Inexact::quotient(a, b), in_software([a, b], rounding, |[a, b], round| a.div_r(b, round))),
+                (
+                    Inexact::fused(a, b, c),
+                    in_software([a, b, c], rounding, |[a, b, c], round| a.mul_add_r(b, c, round)),
+                ),
+            ] {
+                let Some(quick) = quick
+                    .map(|quick| quick.round(rounding))
+                    .filter(|quick| !(quick.is_nan() && slow.is_nan()))
+                else {
+                    continue;
+                };
+                assert_eq!(quick.to_bits(), slow.to_bits(), "{a:e} {b:e} {c:e} {rounding:?}");
+                compared += 1;
+            }
+        }
+        assert!(compared > 400_000);
+    }
 }

@@ -129,15 +129,27 @@ fn directed(op: Pure, ty: Ty, rounding: Rounding, ftz: bool) -> Routine {
         return match op {
             Pure::FAdd => Routine::binary(move |a, b| Inexact::sum(a, b, rounding).round(rounding)),
             Pure::FSub => Routine::binary(move |a, b: f64| Inexact::sum(a, -b, rounding).round(rounding)),
-            Pure::FMul => {
-                Routine::binary(move |a, b| in_software([a, b], rounding, |[a, b], to| a.mul_r(b, to)))
-            }
-            Pure::FDiv => {
-                Routine::binary(move |a, b| in_software([a, b], rounding, |[a, b], to| a.div_r(b, to)))
-            }
-            Pure::Fma => Routine::ternary(move |a, b, c| {
-                in_software([a, b, c], rounding, |[a, b, c], to| a.mul_add_r(b, c, to))
-            }),
+            Pure::FMul => Routine::binary(
+                #[inline(always)]
+                move |a, b| match Inexact::product(a, b) {
+                    Some(product) => product.round(rounding),
+                    None => in_software([a, b], rounding, |[a, b], to| a.mul_r(b, to)),
+                },
+            ),
+            Pure::FDiv => Routine::binary(
+                #[inline(always)]
+                move |a, b| match Inexact::quotient(a, b) {
+                    Some(quotient) => quotient.round(rounding),
+                    None => in_software([a, b], rounding, |[a, b], to| a.div_r(b, to)),
+                },
+            ),
+            Pure::Fma => Routine::ternary(
+                #[inline(always)]
+                move |a, b, c| match Inexact::fused(a, b, c) {
+                    Some(sum) => sum.round(rounding),
+                    None => in_software([a, b, c], rounding, |[a, b, c], to| a.mul_add_r(b, c, to)),
+                },
+            ),
             _ => Routine::unary(move |a| Inexact::root(a).round(rounding)),
         };
     }

@@ -1,9 +1,9 @@
 //! `cargo xtask bench`: what to measure, and in which order. `docs/benchmarks.md` has the method.
 
-mod calls;
 mod instructions;
 mod measure;
 mod peer;
+mod probes;
 mod ptx;
 mod report;
 pub mod suite;
@@ -29,8 +29,12 @@ const COMPILE_SCALING: &str = "compile";
 const INSTRUCTIONS: &str = "instructions";
 const TENSOR_CORES: &str = "tensor";
 /// Those that give lists of figures.
-const FIGURES: [(&str, Figures); 3] =
-    [("calls", Stopwatch::calls), ("checks", Stopwatch::checks), ("workflows", Stopwatch::workflows)];
+const FIGURES: [(&str, Figures); 4] = [
+    ("calls", |stopwatch, toolkit| stopwatch.probe(toolkit, "calls")),
+    ("textures", |stopwatch, toolkit| stopwatch.probe(toolkit, "textures")),
+    ("checks", Stopwatch::checks),
+    ("workflows", Stopwatch::workflows),
+];
 
 type Figures = fn(&Stopwatch, &Toolkit) -> Result<Vec<(String, f64)>>;
 
@@ -40,7 +44,7 @@ const KERNEL_LENGTHS: [usize; 3] = [1_000, 10_000, 100_000];
 /// The command line.
 #[derive(Args)]
 pub struct Options {
-    /// Only these programs; `empty`, `compile`, `instructions`, `tensor`, `calls`, `checks` and `workflows` are the measurements that follow them.
+    /// Only these programs; `empty`, `compile`, `instructions`, `tensor`, `calls`, `textures`, `checks` and `workflows` are the measurements that follow them.
     #[arg(long, value_name = "NAME", value_delimiter = ',', num_args = 1..)]
     only: Vec<String>,
     /// The input size [default: large, or medium with --timing].

@@ -1,4 +1,4 @@
-//! What the API itself costs.
+//! Probes that time and check themselves.
 
 use anyhow::{Context, Result};
 
@@ -7,9 +7,9 @@ use crate::programs;
 use crate::toolkit::Toolkit;
 
 impl Stopwatch {
-    /// Runs the probe, which times and checks itself, and gives each figure with its name and unit.
-    pub fn calls(&self, toolkit: &Toolkit) -> Result<Vec<(String, f64)>> {
-        let finished = self.simulator.run(&programs::probe(toolkit, "calls")?.executable, &[] as &[&str])?;
+    /// Runs one, and gives each figure with its name and unit.
+    pub fn probe(&self, toolkit: &Toolkit, name: &str) -> Result<Vec<(String, f64)>> {
+        let finished = self.simulator.run(&programs::probe(toolkit, name)?.executable, &[] as &[&str])?;
         let parse = |line: String| {
             let (name, value) = line.split_once(" = ").context("it printed no figure")?;
             Ok((name.to_owned(), value.parse()?))
