@@ -17,8 +17,17 @@ use crate::{FaultKind, Thread};
 
 /// The least stack that a call takes, so that endless recursion overflows it.
 const RETURN_ADDRESS: u32 = 16;
-/// The most host memory for the registers of the calls that a split is in. Hardware would save those on the stack.
-const MAX_CALL_FRAME_BYTES: usize = 128 << 20;
+/// The most host memory for the calls that a split is in. Hardware would save their registers on the stack.
+const MAX_CALL_BYTES: usize = 128 << 20;
+/// In a timed run all of a GPU's warps recurse at once, so they share this much.
+const MAX_TIMED_CALL_BYTES: usize = 4 << 30;
+
+fn is_too_deep(machine: &Machine, split: &Split) -> bool {
+    let (launch, bytes) = (&machine.running().launch, split.call_bytes());
+    let resident =
+        || launch.blocks().min((launch.sms * launch.blocks_per_sm).into()) as usize * launch.warps();
+    bytes > MAX_CALL_BYTES || machine.recorder.is_some() && bytes * resident() > MAX_TIMED_CALL_BYTES
+}
 
 /// Starts the call at which a split has paused. A fault comes with the lane to blame.
 pub(crate) fn start(
@@ -52,7 +61,7 @@ pub(crate) fn start(
         match found.ok_or(blame(FaultKind::InvalidCall(target)))? {
             (id, Callee::System) => system_call(machine, running, local, id, call, caller.stack, mask)?,
             (id, Callee::Unsupported(problem)) => machine.fault = Some(running.unsupported(id, problem)),
-            (_, Callee::Native(_)) if split.call_frame_bytes() > MAX_CALL_FRAME_BYTES => {
+            (_, Callee::Native(_)) if is_too_deep(machine, split) => {
                 return Err(blame(FaultKind::StackOverflow));
             }
             (_, Callee::Native(callee)) => {

@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use warpstep_lowering::Level;
-use warpstep_lowering::abi::{Lanes, ThreadIndices};
+use warpstep_lowering::abi::{Lanes, ThreadIndices, WARP_SIZE};
 use warpstep_lowering::step::{PausePoint, Place};
 
 use crate::machine::lanes;
@@ -113,9 +113,11 @@ impl Split {
         self.callers.push(mask);
     }
 
-    /// The size of the frames between the kernel's and the top one.
-    pub fn call_frame_bytes(&self) -> usize {
-        self.stack.get(1).map_or(0, |first| self.top().frame - first.frame)
+    /// The host memory of the calls between the kernel and the top one: their frames and their local variables.
+    pub fn call_bytes(&self) -> usize {
+        self.stack.get(1).map_or(0, |first| {
+            self.top().frame - first.frame + WARP_SIZE * self.top().stack.saturating_sub(first.stack) as usize
+        })
     }
 
     /// Makes its only function go on from a frame that has paused elsewhere.

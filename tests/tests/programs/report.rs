@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::Command;
 
-use crate::support::{Finished, HEAT, csv_rows, finish, has, json, run, warpstep};
+use crate::support::{Finished, HEAT, csv_rows, finish, has, json, run, sources, warpstep};
 use crate::sweep::{FILE, Study};
 
 const HOSTILE: &str = "=1+1\"</td><script>document.title = 'taken'</script><img src=x>";
@@ -90,4 +90,19 @@ fn runs_that_timed_different_launches_are_not_compared() {
     report(here, &["all.json", "-o", "./all.json"]).exits(1).says("is an input");
     fs::write(here.join("new.json"), r#"{"format": 2, "launches": []}"#).unwrap();
     report(here, &["new.json"]).exits(1).says("format 2 needs a newer warpstep");
+}
+
+/// `tests/stored/` has a folder for each format, which is never changed.
+#[test]
+fn what_each_format_stored_still_opens() {
+    let folder = tempfile::tempdir().unwrap();
+    for input in ["format-1/stats.json", "format-1/study.results"] {
+        let input = sources().join("../stored").join(input);
+        report(folder.path(), &[input.to_str().unwrap(), "-o", "page.html", "--csv", "kernels.csv"])
+            .is_clean();
+        let rows = csv_rows(&folder.path().join("kernels.csv"));
+        assert_eq!([&rows[1]["symbol"], &rows[1]["cycles"]], ["_Z6spreadPfPKf", "5018"]);
+    }
+    let gpu = sources().join("../stored/format-1/gpu.toml");
+    finish(warpstep(&["gpus"]).arg(gpu)).is_clean().shows("sms = 30");
 }
