@@ -7,6 +7,7 @@ use parking_lot::{Mutex, MutexGuard};
 use warpstep_executor::{Cycle, MemoryMap, Timer};
 
 use crate::memory::Transfer;
+use crate::output::Outputs;
 use crate::{Device, Gpu};
 
 pub(crate) enum Clock {
@@ -16,12 +17,17 @@ pub(crate) enum Clock {
 }
 
 impl Clock {
-    pub fn new(gpu: &Gpu, timing: bool, keeps_history: bool) -> Self {
+    pub fn new(gpu: &Gpu, timing: bool, outputs: &Outputs) -> Self {
         if !timing {
             return Self::Host(Instant::now());
         }
-        let mut timer = Timer::new(gpu);
-        if keeps_history {
+        // What no output would show is not worth counting.
+        let mut gpu = gpu.clone();
+        if !outputs.has_statistics() {
+            gpu.statistics.lines = 0;
+        }
+        let mut timer = Timer::new(&gpu);
+        if outputs.has_timeline() {
             timer.keep_history();
         }
         Self::Simulated(Box::new(Mutex::new(timer)))
@@ -33,7 +39,10 @@ impl Clock {
 
     /// A new one of the same kind.
     pub fn another(&self, gpu: &Gpu) -> Self {
-        Self::new(gpu, self.is_simulated(), false)
+        match self {
+            Self::Host(epoch) => Self::Host(*epoch),
+            Self::Simulated(_) => Self::Simulated(Box::new(Mutex::new(Timer::new(gpu)))),
+        }
     }
 
     pub fn run_transfer(&self, device: &Device, transfer: &Transfer) {

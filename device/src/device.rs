@@ -97,7 +97,7 @@ impl Device {
                 ordinal,
                 place,
                 loader: Loader::new(settings, gpu, console.clone())?,
-                clock: Clock::new(gpu, settings.timing, outputs.has_timeline()),
+                clock: Clock::new(gpu, settings.timing, &outputs),
                 paused_at: Mutex::default(),
                 graph_pool: OnceLock::new(),
                 blocks_launches: settings.blocks_launches,

@@ -100,6 +100,10 @@ impl Outputs {
         }
     }
 
+    pub fn has_statistics(&self) -> bool {
+        self.statistics.is_some()
+    }
+
     pub fn has_timeline(&self) -> bool {
         self.timeline.is_some()
     }
