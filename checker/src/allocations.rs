@@ -38,6 +38,13 @@ struct Table {
     freed: std::collections::VecDeque<u64>,
 }
 
+impl Table {
+    /// The allocation that an address is in, freed or not.
+    fn holding(&self, address: u64) -> Option<&Allocation> {
+        self.allocations.range(..=address).next_back().map(|(_, it)| it).filter(|it| address < it.range.end)
+    }
+}
+
 /// The checks of one run.
 pub struct Checker {
     /// Which are on.
@@ -105,25 +112,12 @@ impl Checker {
     }
 
     pub(crate) fn shadow(&self, address: u64) -> Option<Arc<Shadow>> {
-        let table = self.table.read();
-        table
-            .allocations
-            .range(..=address)
-            .next_back()?
-            .1
-            .shadow
-            .clone()
-            .filter(|shadow| shadow.holds(address, 1))
+        self.table.read().holding(address)?.shadow.clone()
     }
 
     /// Whether an address is in an allocation that has been freed.
     pub fn is_freed(&self, address: u64) -> bool {
-        let table = self.table.read();
-        table
-            .allocations
-            .range(..=address)
-            .next_back()
-            .is_some_and(|(_, it)| it.shadow.is_none() && address < it.range.end)
+        self.table.read().holding(address).is_some_and(|it| it.shadow.is_none())
     }
 
     /// Says where an address lies from the nearest allocation.

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::lanes;
+use warpstep_lowering::mask::lanes;
+
 use crate::order::{Local, Order, View};
 use crate::shadow::{Record, Shadow};
 

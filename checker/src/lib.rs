@@ -23,13 +23,3 @@ pub use finding::{Finding, Findings, Side};
 pub use inspector::{Accesses, Alike, Inspector, Location, Who};
 pub use sarif::SARIF_FRAME;
 pub use subject::Subject;
-
-/// The lanes of a mask, lowest first.
-#[inline(always)]
-fn lanes(mut mask: u32) -> impl Iterator<Item = usize> + Clone {
-    std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % 32);
-        mask &= mask.wrapping_sub(1);
-        lane
-    })
-}

@@ -5,6 +5,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
+use warpstep_lowering::mask::lanes;
+
 /// One thread's access to some bytes of a word.
 #[derive(Clone, Copy)]
 pub(crate) struct Record {
@@ -208,7 +210,7 @@ impl Shadow {
         let (Some(written), origin) = (self.written(), self.range.start / 4) else { return 0 };
         let is_whole = |byte: u64| written[(byte / 4 - origin) as usize].load(Relaxed) == 15;
         let mut incomplete = 0;
-        for lane in crate::lanes(mask) {
+        for lane in lanes(mask) {
             let (first, last) = (addresses[lane], addresses[lane] + size - 1);
             if !is_whole(last) || size > 4 && !(first..last).step_by(4).all(is_whole) {
                 incomplete |= 1 << lane;

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use warpstep_lowering::abi::{MAX_SPAN, Region, WARP_SIZE};
+use warpstep_lowering::mask::lanes;
 
 use crate::FaultKind;
 use crate::cluster::Cluster;
 use crate::convoy::{Convoy, Turn};
-use crate::machine::{Machine, lanes};
+use crate::machine::Machine;
 use crate::memory::Buffer;
 use crate::native::Native;
 use crate::split::Arrival;

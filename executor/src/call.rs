@@ -5,11 +5,12 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use warpstep_frontend::FunctionId;
 use warpstep_lowering::abi::{WARP_SIZE, function_at};
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::{Call, Pause, Space};
 use warpstep_lowering::step::Place;
 use warpstep_lowering::{Level, with_host_vectors};
 
-use crate::machine::{LocalMemory, Machine, Running, lanes};
+use crate::machine::{LocalMemory, Machine, Running};
 use crate::memory::interleaved;
 use crate::program::Callee;
 use crate::split::Split;

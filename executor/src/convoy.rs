@@ -4,10 +4,11 @@
 
 use warpstep_lowering::abi::{Context, FrameHeader, WARP_SIZE};
 use warpstep_lowering::inlined;
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::Pause;
 use warpstep_lowering::step::PausePoint;
 
-use crate::machine::{LocalMemory, Machine, lanes};
+use crate::machine::{LocalMemory, Machine};
 use crate::memory::Buffer;
 use crate::native::Native;
 

@@ -309,13 +309,3 @@ impl Machine {
         u64::from(words[0]) | if place.ty == Ty::B64 { u64::from(words[1]) << 32 } else { 0 }
     }
 }
-
-/// The lanes of a mask, lowest first.
-#[inline(always)]
-pub(crate) fn lanes(mut mask: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % WARP_SIZE);
-        mask &= mask.wrapping_sub(1);
-        lane
-    })
-}

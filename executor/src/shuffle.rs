@@ -1,9 +1,9 @@
 //! An order of blocks and warps that follows from a seed.
 
 use fastrand::Rng;
+use warpstep_lowering::mask::lanes;
 
 use crate::Launch;
-use crate::machine::lanes;
 
 pub(crate) struct Shuffle {
     random: Rng,

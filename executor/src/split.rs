@@ -10,9 +10,9 @@ use std::ptr::NonNull;
 
 use warpstep_lowering::Level;
 use warpstep_lowering::abi::{Lanes, ThreadIndices, WARP_SIZE};
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::step::{PausePoint, Place};
 
-use crate::machine::lanes;
 use crate::memory::Buffer;
 use crate::native::Native;
 use crate::polling::Polling;

@@ -14,6 +14,7 @@ mod geometry;
 mod ir;
 mod layout;
 pub mod machine;
+pub mod mask;
 pub mod mbarrier;
 mod passes;
 mod pattern;

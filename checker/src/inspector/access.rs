@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::probe::{Owner, Strength, Touch};
 use warpstep_lowering::with_host_vectors;
 
 use super::{Inspector, RESERVED_SHARED, Who};
 use crate::allocations::relative;
-use crate::lanes;
 use crate::shadow::{Record, Shadow};
 
 /// The memory that some addresses are in.

@@ -1,10 +1,10 @@
 //! Follows what orders accesses.
 
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::probe::{Event, Strength};
 
 use super::{Inspector, Resident, Who};
 use crate::block::{Block, Release};
-use crate::lanes;
 use crate::meetings::{LeadsTo, Meetings, Misuse};
 
 impl Inspector {

@@ -1,10 +1,10 @@
 //! Finds accesses that nothing orders.
 
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::{inlined, with_host_vectors};
 
 use super::{Accesses, Inspector, Signal, Who};
 use crate::block::{Block, Release};
-use crate::lanes;
 use crate::shadow::{Record, Shadow};
 
 impl Inspector {

@@ -2,10 +2,10 @@
 //!
 //! A load that comes with [doubts](ORIGIN_BITS) is only a suspect, until its value turns out to matter.
 
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::probe::{ORIGIN_BITS, Touch};
 
 use super::{Accesses, Inspector, Who};
-use crate::lanes;
 use crate::shadow::{Record, Shadow};
 
 const PROBLEM: (&str, &str) = ("init", "read of memory that nothing wrote");

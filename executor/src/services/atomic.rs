@@ -5,13 +5,13 @@ use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
 use portable_atomic::AtomicU128;
 use warpstep_frontend::Type;
 use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::{AtomicOp, Service, Space};
 use warpstep_lowering::{Format, Rounding, inlined, mbarrier};
 
 use super::walk::Spot;
 use super::{Entry, Request, entry};
 use crate::FaultKind;
-use crate::machine::lanes;
 
 pub(super) fn entry_for(op: AtomicOp, ty: Type) -> Entry {
     match (op, ty) {

@@ -4,12 +4,12 @@ use std::hint::select_unpredictable;
 
 use warpstep_frontend::Type;
 use warpstep_lowering::abi::{Lanes, WARP_SIZE};
+use warpstep_lowering::mask::{lanes, lanes_among};
 use warpstep_lowering::service::{Collective, Service, Shuffle};
 use warpstep_lowering::{Level, Sign, with_host_vectors};
 
 use super::Request;
 use super::atomic::on_integers;
-use crate::machine::lanes;
 
 type Words = [u32; WARP_SIZE];
 
@@ -172,9 +172,7 @@ impl Meeting {
         let has_come = |lane: usize, other: usize| {
             self.present >> other & 1 == 1 && self.members[other] == self.members[lane]
         };
-        let complete = lanes(self.present)
-            .filter(|&lane| lanes(self.members[lane] & alive).all(|other| has_come(lane, other)));
-        complete.fold(0, |mask, lane| mask | 1 << lane)
+        lanes_among(self.present, |lane| lanes(self.members[lane] & alive).all(|other| has_come(lane, other)))
     }
 
     /// The two results for each of the lanes that meet.

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use warpstep_frontend::Type;
 use warpstep_lowering::abi::RANK_SHIFT;
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::{AtomicOp, Bulk, Service, Space};
 use warpstep_lowering::{Format, Rounding, Rows, mbarrier, swizzled};
 
 use super::atomic::reduce;
 use super::inspect::End;
 use super::{Request, walk::Spot};
-use crate::machine::lanes;
 use crate::{FaultKind, TensorMap};
 
 /// What bulk copies are aligned to and made of.

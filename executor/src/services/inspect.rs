@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 use warpstep_checker::{Accesses, Alike, Inspector, Location, Who};
 use warpstep_lowering::abi::{FrameHeader, RANK_SHIFT, SHARED_WINDOW, WARP_SIZE};
+use warpstep_lowering::mask::{lanes, lanes_among};
 use warpstep_lowering::probe::{Event, Probe, Strength, Touch};
 use warpstep_lowering::service::{Access, Service, Space};
 use warpstep_lowering::step::{Place, Site};
@@ -11,7 +12,6 @@ use warpstep_lowering::{Level, Pattern, with_host_vectors};
 
 use super::Request;
 use crate::Footprint;
-use crate::machine::lanes;
 use crate::memory::Window;
 
 /// One end of a copy.
@@ -71,14 +71,10 @@ impl<'a> Request<'a> {
         while let Some(first) = lanes(left).next() {
             let found = self.location(space, addresses[first]);
             let (location, start) = found.unwrap_or((Location::Global, addresses[first] & !0xffff_ffff));
-            let is_with_first = |&lane: &usize| self.location(space, addresses[lane]) == found;
+            let is_with_first = |lane: usize| self.location(space, addresses[lane]) == found;
             let is_simple =
                 space == Space::Global || space == Space::Shared && self.machine().cluster.is_none();
-            let mask = if is_simple {
-                left
-            } else {
-                lanes(left).filter(is_with_first).fold(0, |mask, lane| mask | 1 << lane)
-            };
+            let mask = if is_simple { left } else { lanes_among(left, is_with_first) };
             if found.is_some() {
                 let moved = (start != 0).then(|| addresses.map(|address| address.wrapping_sub(start)));
                 let addresses = moved.as_ref().unwrap_or(addresses);
@@ -299,9 +295,7 @@ pub(super) fn notice(request: Request) {
     while let Some(first) = lanes(left).next() {
         let mask = match inputs.iter().all(|place| place.level == Level::Warp) {
             true => left,
-            false => lanes(left)
-                .filter(|&lane| operands(lane) == operands(first))
-                .fold(0, |mask, lane| mask | 1 << lane),
+            false => lanes_among(left, |lane| operands(lane) == operands(first)),
         };
         inspector.notice(Who { mask, ..who }, *event, operands(first), alive);
         left &= !mask;

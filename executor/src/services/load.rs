@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use warpstep_lowering::abi::{Context, WARP_SIZE};
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::{Element, Loads, Service, Space};
 use warpstep_lowering::step::Site;
 use warpstep_lowering::{Geometry, Sign};
@@ -11,7 +12,6 @@ use super::rows::{self, Mover, Row, Scalar};
 use super::walk::{Found, Spot, each};
 use super::{Bound, Entry, Pattern, Request, entry};
 use crate::FaultKind;
-use crate::machine::lanes;
 
 pub(super) fn entry_for(site: &Site, loads: &Loads, pattern: &Pattern, geometry: Geometry) -> Entry {
     let entry = match loads.elements[..] {

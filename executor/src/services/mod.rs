@@ -19,13 +19,14 @@ use std::sync::atomic::{Ordering, fence};
 
 use warpstep_frontend::FunctionId;
 use warpstep_lowering::abi::{Context, FrameHeader, WARP_SIZE};
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::Service;
 use warpstep_lowering::step::{Area, Place, Site};
 use warpstep_lowering::{Geometry, Level, Pattern, Ty};
 
 pub(crate) use self::collective::{Meeting, Routes};
 use crate::FaultKind;
-use crate::machine::{Machine, lanes};
+use crate::machine::Machine;
 
 type Entry = unsafe extern "C" fn(*mut Context, &Bound, *mut u8);
 type Resolver = unsafe extern "C" fn(*mut Context, &Bound, u64, u32, u32) -> *const u8;

@@ -3,6 +3,7 @@
 use std::marker::PhantomData;
 
 use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::Space;
 use warpstep_lowering::step::Site;
 use warpstep_lowering::{Geometry, Level};
@@ -10,7 +11,6 @@ use warpstep_lowering::{Geometry, Level};
 use super::rows::{self, Mover, Row, Scalar, copy_masked};
 use super::walk::Spot;
 use super::{Entry, Pattern, Request, entry};
-use crate::machine::lanes;
 
 pub(super) fn entry_for(site: &Site, pattern: &Pattern, geometry: Geometry) -> Entry {
     let (address, values) = site.inputs.split_at(2);

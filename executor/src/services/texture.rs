@@ -1,11 +1,11 @@
 //! Runs texture and surface operations, for the lanes with one handle at a time.
 
+use warpstep_lowering::mask::{lanes, lanes_among};
 use warpstep_lowering::service::{Service, Space};
 use warpstep_lowering::texture::{Detail, TextureOp};
 use warpstep_lowering::{Level, inlined, with_host_vectors};
 
 use super::Request;
-use crate::machine::lanes;
 use crate::memory::Window;
 use crate::texture::{Fetch, Lookup, Reader, locate, query};
 use crate::{FaultKind, Texture};
@@ -56,9 +56,7 @@ pub(super) fn texture(request: Request) {
     while let Some(first) = lanes(left).next() {
         let alike = match site.inputs[0].level {
             Level::Warp => left,
-            _ => lanes(left)
-                .filter(|&lane| handle(lane) == handle(first))
-                .fold(0, |mask, lane| mask | 1 << lane),
+            _ => lanes_among(left, |lane| handle(lane) == handle(first)),
         };
         let object = memory.object(handle(first)).map_err(|fault| (fault, first));
         if let Err((fault, lane)) =

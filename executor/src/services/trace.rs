@@ -3,11 +3,11 @@
 use std::hash::Hasher;
 
 use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::{Service, Space};
 use warpstep_timing::Space as Timed;
 
 use super::Request;
-use crate::machine::lanes;
 use crate::memory::{Window, interleaved};
 use crate::timed::Recorder;
 

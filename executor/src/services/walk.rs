@@ -3,12 +3,12 @@
 use std::mem::transmute_copy;
 
 use warpstep_lowering::abi::{KNOWN_RANGES, MAX_SPAN, WARP_SIZE};
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::Space;
 use warpstep_lowering::{Level, inlined};
 
 use super::rows::Scalar;
 use super::{Pattern, Request};
-use crate::machine::lanes;
 use crate::memory::{Window, interleaved};
 
 /// Where the lowest byte that a lane touches is.

@@ -1,13 +1,13 @@
 //! Reads and filters the texels of a warp's fetch.
 
 use smallvec::SmallVec;
+use warpstep_lowering::mask::lanes;
 use warpstep_lowering::texture::Detail;
 
 use super::channels::flushed;
 use super::filter::{OUTSIDE, Spans, WHOLE, add_floats, corner_weights, rounded_float, share};
 use super::{Lanes, Lookup, Texels, Texture, each, lanes_where};
 use crate::FaultKind;
-use crate::machine::lanes;
 
 /// Gives access to device memory.
 pub(crate) trait Reader {

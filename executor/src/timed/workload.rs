@@ -2,11 +2,12 @@
 
 use std::sync::atomic::Ordering;
 
+use warpstep_lowering::mask::lanes;
 use warpstep_timing::{Cycle, End, Ticket, Trace, Workload, Workloads};
 
 use super::inspection::{Finding, Inspection};
 use crate::block::Block;
-use crate::machine::{Machine, lanes};
+use crate::machine::Machine;
 use crate::native::Native;
 use crate::warp::Progress;
 
