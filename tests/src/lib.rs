@@ -4,6 +4,7 @@
 pub mod case;
 pub mod hardware;
 mod input;
+pub mod planted;
 pub mod random;
 pub mod results;
 pub mod simulator;

@@ -11,6 +11,8 @@ mod install;
 mod llvm;
 mod nsight;
 mod package;
+#[path = "../../tests/src/planted.rs"]
+mod planted;
 mod process;
 mod programs;
 mod readme;

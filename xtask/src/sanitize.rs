@@ -7,6 +7,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 
+use crate::planted::planted_bugs;
 use crate::toolkit::Toolkit;
 use crate::{checkout, process};
 
@@ -32,15 +33,13 @@ pub fn sanitize() -> Result<()> {
     let gpu = gpu.lines()?.next().context("there is no GPU")?;
 
     let text = fs::read_to_string(source)?;
-    let marks =
-        text.lines().filter_map(|line| line.split_once(";  // ")).flat_map(|(_, marks)| marks.split(", "));
-    let bugs: Vec<_> = marks.filter_map(|mark| mark.split_once(": ")).collect();
+    let bugs: Vec<_> = planted_bugs(&text).collect();
     let rows = thread::scope(|scope| {
         let (bugs, program) = (&bugs, &program);
         let workers = TOOLS.map(|(check, tool)| {
             scope.spawn(move || {
-                let own = bugs.iter().filter(|(kind, _)| kind.starts_with(check));
-                own.map(|(_, name)| {
+                let own = bugs.iter().filter(|(_, kind, _)| kind.starts_with(check));
+                own.map(|(.., name)| {
                     Ok(format!("| `{name}` | `{check}` | {tool} | {} |\n", verdict(program, tool, name)?))
                 })
                 .collect()

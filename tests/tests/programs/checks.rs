@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
+use warpstep_tests::planted::planted_bugs;
+
 use crate::support::{
     Finished, HEAT, MODES, build, cuda13, finish, json, launches, prefix, run, sources, warpstep,
 };
@@ -21,24 +23,21 @@ fn fixed(name: &str) -> Finished {
 fn each_planted_bug_is_found_at_its_line_and_its_twin_is_clean() {
     let (source, mut count, mut wrong) =
         (fs::read_to_string(sources().join("bugs.cu")).unwrap(), 0, Vec::new());
-    for (number, line) in (1..).zip(source.lines()) {
-        let marks = line.split_once(";  // ").into_iter().flat_map(|(_, marks)| marks.split(", "));
-        for (kind, name) in marks.filter_map(|mark| mark.split_once(": ")) {
-            let check = kind.trim_end_matches(" on host");
-            let place = if check == kind { format!("bugs.cu:{number}") } else { "allocation".into() };
-            for checks in [check, "all"] {
-                let found = run(&BUGS, name, &["--check", checks]);
-                let is_named =
-                    found.stderr.contains(&format!("warpstep: {check}: ")) && found.stderr.contains(&place);
-                wrong.extend(
-                    (found.status.success() || !is_named)
-                        .then(|| format!("{name} with {checks}: {}", found.stderr)),
-                );
-            }
-            let twin = fixed(name);
-            wrong.extend((!twin.status.success()).then(|| format!("{name}, fixed: {}", twin.stderr)));
-            count += 1;
+    for (number, kind, name) in planted_bugs(&source) {
+        let check = kind.trim_end_matches(" on host");
+        let place = if check == kind { format!("bugs.cu:{number}") } else { "allocation".into() };
+        for checks in [check, "all"] {
+            let found = run(&BUGS, name, &["--check", checks]);
+            let is_named =
+                found.stderr.contains(&format!("warpstep: {check}: ")) && found.stderr.contains(&place);
+            wrong.extend(
+                (found.status.success() || !is_named)
+                    .then(|| format!("{name} with {checks}: {}", found.stderr)),
+            );
         }
+        let twin = fixed(name);
+        wrong.extend((!twin.status.success()).then(|| format!("{name}, fixed: {}", twin.stderr)));
+        count += 1;
     }
     assert!(wrong.is_empty() && count >= 45, "of {count}:\n{}", wrong.join("\n"));
 }
