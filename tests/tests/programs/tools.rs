@@ -140,7 +140,8 @@ fn another_binary_can_be_named() {
     finish(bench.command(&PARTS, "30", &[]).env("PYTORCH_BIN", "copy"))
         .exits(0)
         .prints(&lines(&[(3, 80), (0, 80)]));
-    assert!(bench.calls().ends_with("/work/copy\n"));
+    let copy = bench.path("work/copy").canonicalize().unwrap();
+    assert!(bench.calls().ends_with(&format!("{}\n", copy.display())));
     let wrong = finish(bench.command(&PARTS, "0", &[]).env("PYTORCH_BIN", &*SEPARATE));
     wrong.exits(1).says("PYTORCH_BIN=").says("has no PTX for sm_80 of the module that defines _Z6reportv");
 }
