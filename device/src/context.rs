@@ -11,7 +11,7 @@ use crate::error::require;
 use crate::limits::Limits;
 use crate::memory::Owner;
 use crate::system::Services;
-use crate::{Device, Error, Kind, Library, Limit, Module, Result};
+use crate::{CachePreference, Device, Error, Kind, Library, Limit, Module, Result};
 
 /// The pitch of 2-D and 3-D allocations is a multiple of this.
 const PITCH_ALIGNMENT: u64 = 512;
@@ -27,6 +27,7 @@ pub struct Context {
     services: Arc<Services>,
     health: Mutex<Health>,
     limits: Mutex<Limits>,
+    pub(crate) cache_preference: Arc<Mutex<CachePreference>>,
     /// By the library's id. A failure is kept, so that a loop of launches does not parse again each time.
     modules: Mutex<FxHashMap<u64, Result<Arc<Module>>>>,
     /// Why a launch could not be simulated, until the program is told.
@@ -56,6 +57,7 @@ impl Context {
             device,
             health: Mutex::new(Health::Running),
             limits: Mutex::new(limits),
+            cache_preference: Arc::default(),
             modules: Mutex::default(),
             refusal: Mutex::default(),
         })
@@ -165,6 +167,16 @@ impl Context {
         Ok(())
     }
 
+    /// The preference for kernels that have none of their own.
+    pub fn cache_preference(&self) -> CachePreference {
+        *self.cache_preference.lock()
+    }
+
+    /// Changes [`Context::cache_preference`].
+    pub fn set_cache_preference(&self, preference: CachePreference) {
+        *self.cache_preference.lock() = preference;
+    }
+
     /// Waits for all work, prints what kernels printed, and reports a fault.
     pub fn synchronize(&self) -> Result<()> {
         self.device.captures.forbid_in(self.id)?;
@@ -224,6 +236,7 @@ impl Context {
         self.services.output.flush();
         self.services.output.set_capacity(limits.get(Limit::PrintfBuffer));
         *self.limits.lock() = limits;
+        self.set_cache_preference(CachePreference::None);
         *self.health.lock() = Health::Running;
     }
 

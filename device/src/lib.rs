@@ -47,8 +47,8 @@ mod work;
 
 pub use checking::Vigilance;
 pub use code::{
-    Attributes, Function, KernelSurvey, Library, Linker, Module, ModuleSurvey, Origin, PtxSurvey, kernels_in,
-    read_file, survey,
+    Attributes, CachePreference, Function, KernelSurvey, Library, Linker, Module, ModuleSurvey, Origin,
+    PtxSurvey, kernels_in, read_file, survey,
 };
 pub use console::{Console, Terminal};
 pub use context::Context;

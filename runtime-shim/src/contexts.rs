@@ -24,12 +24,11 @@ thread_local! {
     static STACK: ThreadStack<Handle> = ThreadStack::default();
 }
 
-/// A context, with the hints that programs can set and read back and that change nothing.
+/// A context, with the flags that programs can set and read back and that change nothing.
 pub struct Session {
     pub handle: Handle,
     pub context: Arc<Context>,
     pub flags: AtomicU32,
-    pub cache_preference: AtomicU32,
 }
 
 /// A stream, with a hint that changes nothing.
@@ -61,7 +60,7 @@ impl Users {
 impl Session {
     pub fn create(device: &Arc<Device>, flags: u32) -> Arc<Self> {
         let (handle, context) = (Handle::fresh(), Context::new(device.clone()));
-        let session = Arc::new(Self { handle, context, flags: flags.into(), cache_preference: 0.into() });
+        let session = Arc::new(Self { handle, context, flags: flags.into() });
         CONTEXTS.add_as(handle, session.clone());
         session
     }

@@ -28,7 +28,10 @@ pub fn numbered(attributes: &Attributes) -> [i32; 16] {
 
 /// The bytes of `cudaFuncAttributes` before its reserved fields, for a major version of the toolkit.
 pub fn structure(attributes: &Attributes, toolkit: u32) -> Vec<u8> {
-    let [max_threads, shared, constant, local, rest @ ..] = numbered(attributes);
+    let [max_threads, shared, constant, local, mut rest @ ..] = numbered(attributes);
+    // The structure has the clusters' policy before the permission for large ones; the numbers have it after.
+    let last = rest.len() - 1;
+    rest.swap(last - 1, last);
     // CUDA 12 added the six fields about clusters.
     let rest = &rest[..rest.len() - if toolkit < 12 { 6 } else { 0 }];
     let sizes = [shared, constant, local].into_iter().flat_map(|size| (size as u64).to_le_bytes());

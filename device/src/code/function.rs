@@ -7,14 +7,19 @@ use parking_lot::Mutex;
 use warpstep_executor::{Image, Kernel};
 use warpstep_frontend::fatbin::Resources;
 use warpstep_frontend::{FunctionId, LaunchBounds};
+use warpstep_timing::config::BlockNeeds;
 
+use super::barriers::named_barriers;
 use super::loader::Loader;
 use super::needs::{Needs, Origin, declared_threads};
 use super::tools::Source;
 use crate::error::require;
 use crate::launch::Pace;
 use crate::system::MALLOC;
-use crate::{Error, Gpu, Module, Result};
+use crate::{CachePreference, Error, Gpu, Module, Result, Shape};
+
+/// The `cudaClusterSchedulingPolicy` that lets the blocks of a cluster share an SM.
+const LOAD_BALANCING: u32 = 2;
 
 /// What programs can ask about a kernel.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +46,7 @@ pub struct Attributes {
     pub cluster: Option<[u32; 3]>,
     /// Whether it may be launched in clusters that are larger than every GPU allows.
     pub allows_large_clusters: bool,
-    /// A hint on how to place clusters, which changes nothing.
+    /// How it would like its clusters to be placed: a `cudaClusterSchedulingPolicy`.
     pub cluster_policy: u32,
     /// How its registers and memory sizes are known.
     pub origin: Origin,
@@ -61,6 +66,10 @@ pub struct Function {
     bounds: LaunchBounds,
     /// The estimate, until ptxas has been asked.
     unmeasured: Mutex<Option<(Needs, SecondOpinion)>>,
+    barriers: u32,
+    cache_preference: Mutex<CachePreference>,
+    /// That of its context, which applies where it has none.
+    context_preference: Arc<Mutex<CachePreference>>,
     uses_heap: bool,
     /// Its module, if that uses dynamic parallelism.
     nesting_module: Option<Weak<Module>>,
@@ -77,6 +86,7 @@ impl Function {
         needs: Option<Needs>,
         ptxas: Option<SecondOpinion>,
         nesting_module: Option<Weak<Module>>,
+        context_preference: Arc<Mutex<CachePreference>>,
     ) -> Self {
         let (module, kernel) = (&image.module, Kernel::new(image.clone(), id));
         let warpstep_frontend::Function { name, bounds, .. } = &module.functions[id.0 as usize];
@@ -84,6 +94,9 @@ impl Function {
         Self {
             name: name.clone(),
             attributes: Mutex::new(Attributes::new(gpu, needs, bounds)),
+            barriers: named_barriers(&kernel),
+            cache_preference: Mutex::default(),
+            context_preference,
             kernel: Ok(kernel),
             bounds: bounds.clone(),
             unmeasured: Mutex::new(ptxas.map(|ptxas| (needs, ptxas))),
@@ -103,6 +116,9 @@ impl Function {
             kernel: Err(message),
             bounds,
             unmeasured: Mutex::default(),
+            barriers: 0,
+            cache_preference: Mutex::default(),
+            context_preference: Arc::default(),
             uses_heap: false,
             nesting_module: None,
             pace: Pace::default(),
@@ -167,6 +183,19 @@ impl Function {
         Ok(())
     }
 
+    /// Sets the preference that applies while it has no [`Attributes::shared_carveout`].
+    pub fn set_cache_preference(&self, preference: CachePreference) {
+        *self.cache_preference.lock() = preference;
+    }
+
+    /// The percentage of the most shared memory that is asked for on its behalf: by its attribute, or else its cache
+    /// preference, or else its context's. A launch's own [`Shape::carveout`] comes before all of them.
+    pub fn carveout(&self) -> Option<u32> {
+        let attribute = u32::try_from(self.attributes.lock().shared_carveout).ok();
+        let own = attribute.or_else(|| self.cache_preference.lock().carveout());
+        own.or_else(|| self.context_preference.lock().carveout())
+    }
+
     /// Requires a size of its clusters along one axis, unless it was compiled for one.
     pub fn require_cluster(&self, axis: usize, blocks: u32) -> Result<()> {
         require(self.bounds.cluster.is_none() && blocks.cast_signed() >= 0)?;
@@ -183,13 +212,25 @@ impl Function {
 
     /// Sets [`Attributes::cluster_policy`].
     pub fn set_cluster_policy(&self, policy: u32) -> Result<()> {
-        require(policy <= 2).map(|()| self.attributes.lock().cluster_policy = policy)
+        require(policy <= LOAD_BALANCING).map(|()| self.attributes.lock().cluster_policy = policy)
     }
 
-    /// How many of its blocks one SM holds at once; 0 if one does not fit.
-    pub fn resident_blocks(&self, gpu: &Gpu, threads: u32, dynamic_shared_bytes: u64) -> u32 {
-        let shared = dynamic_shared_bytes.saturating_add(self.attributes().static_shared_bytes.into());
-        gpu.resident_blocks(threads, self.registers_for(gpu, threads), shared)
+    /// How many blocks of such a launch one SM holds at once; 0 if one does not fit.
+    pub fn resident_blocks(&self, gpu: &Gpu, shape: &Shape) -> u32 {
+        let threads = shape.threads();
+        gpu.resident_blocks(BlockNeeds {
+            threads,
+            registers: self.registers_for(gpu, threads),
+            shared_bytes: shape.shared_bytes.saturating_add(self.attributes().static_shared_bytes.into()),
+            barriers: self.barriers,
+            carveout: shape.carveout.or_else(|| self.carveout()),
+        })
+    }
+
+    /// How many clusters of `blocks` of such a launch the GPU holds at once.
+    pub fn resident_clusters(&self, gpu: &Gpu, shape: &Shape, blocks: u32) -> u32 {
+        let policy = shape.cluster_policy.unwrap_or(self.attributes().cluster_policy);
+        gpu.resident_clusters(blocks, self.resident_blocks(gpu, shape), policy != LOAD_BALANCING)
     }
 
     /// Registers for each thread in a block of this size. An estimate is never the reason that a launch

@@ -1,5 +1,7 @@
 //! Device code: from the bytes that a program brings to kernels that can be launched.
 
+mod barriers;
+mod carveout;
 mod contents;
 mod edit;
 mod file;
@@ -15,6 +17,7 @@ mod survey;
 mod tools;
 mod unplaced;
 
+pub use carveout::CachePreference;
 pub(crate) use edit::Edit;
 pub use file::read_file;
 pub use function::{Attributes, Function};

@@ -16,7 +16,7 @@ use super::needs::{Needs, Origin, kernels};
 use super::tools::Source;
 use crate::memory::{ALIGNMENT, Memory};
 use crate::nested::is_device_runtime_function;
-use crate::{Context, Device, Error, Function, Gpu, Kind, Library, Result};
+use crate::{CachePreference, Context, Device, Error, Function, Gpu, Kind, Library, Result};
 
 /// A context's instance of a [`Library`].
 pub struct Module {
@@ -32,6 +32,8 @@ pub struct Module {
     /// Whether its kernels may call the device runtime.
     nests: bool,
     loader: Arc<Loader>,
+    /// Its context's, as it is at any time.
+    cache_preference: Arc<Mutex<CachePreference>>,
     allocations: Vec<u64>,
     functions: Mutex<FxHashMap<String, Arc<Function>>>,
 }
@@ -68,7 +70,19 @@ impl Module {
             }
         };
         let (gpu, loader, functions) = (device.gpu().clone(), device.loader.clone(), Mutex::default());
-        Ok(Self { name, gpu, image, needs, sources, left_out, nests, loader, allocations, functions })
+        Ok(Self {
+            name,
+            gpu,
+            image,
+            needs,
+            sources,
+            left_out,
+            nests,
+            loader,
+            cache_preference: context.cache_preference.clone(),
+            allocations,
+            functions,
+        })
     }
 
     pub(crate) fn free_variables(&self, device: &Device) {
@@ -106,6 +120,7 @@ impl Module {
                         needs,
                         self.sources.get(name).map(ask),
                         self.nests.then(|| Arc::downgrade(self)),
+                        self.cache_preference.clone(),
                     )
                 }
                 None if self.left_out.contains_key(name) => without_ptx(&self.left_out[name]),

@@ -176,8 +176,7 @@ impl Graph {
         let work = match (self.work(node)?, work) {
             (old, new) if old.kind() != new.kind() => return Err(Error::InvalidValue),
             (Work::Launch(old), Work::Launch(new)) if !is_whole => {
-                let crate::Shape { cluster, cooperative, .. } = old.parts().1;
-                new.reshaped(crate::Shape { cluster, cooperative, ..new.parts().1 })?
+                new.reshaped(new.parts().1.with_attributes_of(old.parts().1))?
             }
             (_, new) => new,
         };

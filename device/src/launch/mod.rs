@@ -34,7 +34,7 @@ impl CheckedLaunch {
     pub fn new(
         device: &Device,
         function: Arc<Function>,
-        shape: Shape,
+        mut shape: Shape,
         mut parameters: Vec<u8>,
     ) -> Result<Self> {
         let gpu = device.gpu();
@@ -42,6 +42,7 @@ impl CheckedLaunch {
             function.measure(gpu);
         }
         let kernel = function.kernel()?.clone();
+        shape.carveout = shape.carveout.or_else(|| function.carveout());
         let threads = check_shape(gpu, &shape)?;
         check_function(gpu, &function, &shape, threads)?;
         let (given, needed) = (parameters.len(), function.parameter_bytes()?);
@@ -157,7 +158,7 @@ impl CheckedLaunch {
             workspace,
             registers,
             sms: gpu.sms,
-            blocks_per_sm: function.resident_blocks(gpu, threads, shape.shared_bytes),
+            blocks_per_sm: function.resident_blocks(gpu, &shape),
             parameters,
             memory,
             system,

@@ -15,12 +15,40 @@ pub struct Shape {
     pub shared_bytes: u64,
     /// Whether all blocks are resident at once, and can wait for each other with `grid.sync()`.
     pub cooperative: bool,
+    /// The percentage of the most shared memory that an SM is to be given. Once a launch has been checked, this is
+    /// the one in force: its own, or else [`Function::carveout`] as that was at the call.
+    pub carveout: Option<u32>,
+    /// Its own [`cluster_policy`](crate::Attributes::cluster_policy), in place of its kernel's.
+    pub cluster_policy: Option<u32>,
 }
 
 impl Shape {
     /// An ordinary launch.
     pub fn new(grid: [u32; 3], block: [u32; 3], shared_bytes: u64) -> Self {
-        Self { grid, block, cluster: None, shared_bytes, cooperative: false }
+        Self {
+            grid,
+            block,
+            cluster: None,
+            shared_bytes,
+            cooperative: false,
+            carveout: None,
+            cluster_policy: None,
+        }
+    }
+
+    /// One row of threads, for a question about occupancy.
+    pub fn of_block(threads: u32, shared_bytes: u64) -> Self {
+        Self::new([1; 3], [threads, 1, 1], shared_bytes)
+    }
+
+    /// The same sizes, with the launch attributes of `other`.
+    pub fn with_attributes_of(self, other: Self) -> Self {
+        Self { grid: self.grid, block: self.block, shared_bytes: self.shared_bytes, ..other }
+    }
+
+    /// The threads in a block.
+    pub fn threads(&self) -> u32 {
+        self.block.into_iter().fold(1, u32::saturating_mul)
     }
 
     pub(crate) fn blocks(&self) -> u64 {
@@ -57,7 +85,10 @@ pub(super) fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, thre
         let limit = attributes.max_dynamic_shared_bytes;
         return invalid(format!("allows at most {limit} bytes of dynamic shared memory"));
     }
-    let resident = function.resident_blocks(gpu, threads, shape.shared_bytes);
+    if shape.carveout.is_some_and(|percent| percent > 100) {
+        return invalid("is given a carve-out that is not from 0 to 100 per cent".into());
+    }
+    let resident = function.resident_blocks(gpu, shape);
     if resident == 0 {
         let (registers, shared) = (attributes.registers, attributes.static_shared_bytes);
         return Err(Error::OutOfResources(format!(
@@ -75,6 +106,11 @@ pub(super) fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, thre
         let most = attributes.largest_cluster(gpu).min(bounds.max_cluster_blocks.unwrap_or(u32::MAX));
         if !divides || blocks > most || !is_required {
             return Err(Error::InvalidClusterSize);
+        }
+        let fits =
+            || shape.blocks() / u64::from(blocks) <= function.resident_clusters(gpu, shape, blocks).into();
+        if shape.cooperative && !fits() {
+            return Err(Error::CooperativeGridTooLarge);
         }
     }
     Ok(())

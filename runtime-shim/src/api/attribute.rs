@@ -2,7 +2,7 @@
 
 use warpstep_device::{Shape, Work};
 
-use super::launch::{CLUSTER_DIMENSION, COOPERATIVE};
+use super::launch::{self, CLUSTER_DIMENSION, COOPERATIVE};
 use super::prelude::*;
 use crate::contexts::STREAMS;
 use crate::{graphs, notes};
@@ -14,12 +14,12 @@ type Hint = (u32, usize, &'static [u8]);
 
 const ACCESS_WINDOW: Hint = (1, 32, &[]);
 const SYNC_POLICY: Hint = (3, 4, &[0xff; 4]);
-const CLUSTER_POLICY: Hint = (5, 4, &[]);
+const CLUSTER_POLICY: Hint = (launch::CLUSTER_POLICY, 4, &[]);
 const NODE_PRIORITY: Hint = (PRIORITY, 4, &[]);
 const DOMAIN_MAP: Hint = (9, 2, &[0, 1]);
 const DOMAIN: Hint = (10, 4, &[]);
 const DEVICE_UPDATABLE: Hint = (13, 4, &[]);
-const SHARED_CARVEOUT: Hint = (14, 4, &[]);
+const SHARED_CARVEOUT: Hint = (launch::SHARED_CARVEOUT, 4, &[]);
 
 const STREAM_HINTS: &[Hint] = &[ACCESS_WINDOW, SYNC_POLICY, DOMAIN_MAP, DOMAIN];
 const NODE_HINTS: &[Hint] =
@@ -106,7 +106,7 @@ export!(
 
     #[names(cudaGraphKernelNodeSetAttribute, cuGraphKernelNodeSetAttribute)]
     fn set_of_node(_: Call, node: Handle, id: u32, value: In<u8>) -> Result<()> {
-        let change = |shape| Ok(super::launch::with_attribute(shape, id, value.cast().get()?));
+        let change = |shape| Ok(launch::with_attribute(shape, id, value.cast().get()?));
         with_node(node, change, |_, notes| match id {
             COOPERATIVE | CLUSTER_DIMENSION => Ok(()),
             _ => hint(notes, NODE_HINTS, id, Some(value)).map(drop),
@@ -115,11 +115,10 @@ export!(
 
     #[names(cudaGraphKernelNodeCopyAttributes, cuGraphKernelNodeCopyAttributes)]
     fn copy_of_node(_: Call, to: Handle, from: Handle) -> Result<()> {
-        let (Shape { cluster, cooperative, .. }, hints) =
-            with_node(from, Ok, |shape, it| Ok((shape, it.hints.clone())))?;
+        let (source, hints) = with_node(from, Ok, |shape, it| Ok((shape, it.hints.clone())))?;
         with_node(
             to,
-            |shape| Ok(Shape { cluster, cooperative, ..shape }),
+            |shape| Ok(shape.with_attributes_of(source)),
             |_, notes| {
                 notes.hints = hints;
                 Ok(())

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use warpstep_device::Limit;
+use warpstep_device::{CachePreference, Limit};
 
 use super::prelude::*;
 use crate::contexts::{self, CONTEXTS, Session};
@@ -16,8 +16,8 @@ const FOUR_BYTE_BANKS: u32 = 1;
 /// What the driver reports as the API version of every context.
 const CONTEXT_API_VERSION: u32 = 3020;
 
-pub fn check_cache_preference(preference: u32) -> Result<()> {
-    require(preference <= 3)
+pub fn cache_preference(number: u32) -> Result<CachePreference> {
+    CachePreference::from_repr(number).ok_or(Code::InvalidValue.into())
 }
 
 pub fn check_bank_size(size: u32) -> Result<()> {
@@ -228,13 +228,14 @@ export!(
 
     #[names(cudaDeviceGetCacheConfig, cudaThreadGetCacheConfig, cuCtxGetCacheConfig)]
     fn get_cache_preference(call: Call, preference: Out<u32>) -> Result<()> {
-        preference.set(call.session()?.cache_preference.load(Relaxed))
+        preference.set(call.context()?.cache_preference() as u32)
     }
 
     #[names(cudaDeviceSetCacheConfig, cudaThreadSetCacheConfig, cuCtxSetCacheConfig)]
     fn set_cache_preference(call: Call, preference: u32) -> Result<()> {
-        check_cache_preference(preference)?;
-        call.session()?.cache_preference.store(preference, Relaxed);
+        let context = call.context()?;
+        context.check_captures()?;
+        context.set_cache_preference(cache_preference(preference)?);
         Ok(())
     }
 

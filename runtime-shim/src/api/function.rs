@@ -3,7 +3,7 @@
 use warpstep_device::abi::function::{numbered, structure};
 use warpstep_device::{Context, Function};
 
-use super::context::{check_bank_size, check_cache_preference};
+use super::context::{cache_preference, check_bank_size};
 use super::prelude::*;
 use crate::modules;
 
@@ -53,8 +53,8 @@ export!(
 
     #[names(cudaFuncSetCacheConfig, cuFuncSetCacheConfig)]
     fn set_cache_preference(call: Call, kernel: Handle, preference: u32) -> Result<()> {
-        call.function(kernel)?;
-        check_cache_preference(preference)
+        call.function(kernel)?.set_cache_preference(cache_preference(preference)?);
+        Ok(())
     }
 
     #[names(cudaFuncSetSharedMemConfig, cuFuncSetSharedMemConfig)]

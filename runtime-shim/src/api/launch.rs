@@ -15,9 +15,11 @@ const BUFFER_SIZE: usize = 2;
 // The launch attributes that are more than hints.
 pub const COOPERATIVE: u32 = 2;
 pub const CLUSTER_DIMENSION: u32 = 4;
+pub const CLUSTER_POLICY: u32 = 5;
 const PROGRAMMATIC_EVENT: u32 = 7;
 const COMPLETION_EVENT: u32 = 12;
 const DEVICE_UPDATABLE: u32 = 13;
+pub const SHARED_CARVEOUT: u32 = 14;
 
 /// A pointer to each argument.
 pub type Arguments = In<In<u8>>;
@@ -58,6 +60,9 @@ pub fn with_attribute(shape: Shape, id: u32, value: [u32; 3]) -> Shape {
     match id {
         CLUSTER_DIMENSION => Shape { cluster: Some(value).filter(|&size| size != [0; 3]), ..shape },
         COOPERATIVE => Shape { cooperative: value[0] != 0, ..shape },
+        // Policy 0 leaves the choice to the kernel.
+        CLUSTER_POLICY => Shape { cluster_policy: Some(value[0]).filter(|&policy| policy != 0), ..shape },
+        SHARED_CARVEOUT => Shape { carveout: Some(value[0]), ..shape },
         _ => shape,
     }
 }

@@ -115,7 +115,8 @@ export!(
 
     #[names(cuKernelSetCacheConfig)]
     fn set_cache_preference(call: Call, kernel: Handle, preference: u32, ordinal: i32) -> Result<()> {
-        call.function_in(&*call.context_on(ordinal)?, kernel)
-            .and(super::context::check_cache_preference(preference))
+        let function = call.function_in(&*call.context_on(ordinal)?, kernel)?;
+        function.set_cache_preference(super::context::cache_preference(preference)?);
+        Ok(())
     }
 );

@@ -5,30 +5,39 @@ use warpstep_device::{Function, Gpu, Shape, WARP_SIZE};
 use super::launch::Configuration;
 use super::prelude::*;
 
-/// The most blocks that an SM holds of a launch with clusters.
-const CLUSTERED_BLOCKS_PER_SM: u32 = 8;
+/// Whether the kernel allows so much dynamic shared memory. If not, none of its blocks fit.
+fn allows(function: &Function, shared: u64) -> bool {
+    shared <= function.attributes().max_dynamic_shared_bytes.into()
+}
 
-/// How many blocks an SM holds; 0 if the kernel does not allow so much shared memory.
+/// How many blocks an SM holds.
 fn resident(function: &Function, gpu: &Gpu, threads: u32, shared: u64) -> u32 {
-    let is_allowed = shared <= function.attributes().max_dynamic_shared_bytes.into();
-    if is_allowed { function.resident_blocks(gpu, threads, shared) } else { 0 }
+    if allows(function, shared) {
+        function.resident_blocks(gpu, &Shape::of_block(threads, shared))
+    } else {
+        0
+    }
+}
+
+/// How many clusters of `blocks` the GPU holds.
+fn resident_clusters(function: &Function, gpu: &Gpu, shape: &Shape, blocks: u32) -> u32 {
+    if allows(function, shape.shared_bytes) { function.resident_clusters(gpu, shape, blocks) } else { 0 }
+}
+
+fn blocks_in(cluster: [u32; 3]) -> u32 {
+    cluster.into_iter().fold(1, u32::saturating_mul)
 }
 
 impl Call {
     /// The shape in either API's description of a launch.
     fn described_shape(self, launch: In<u8>) -> Result<Shape> {
-        match self.is_runtime {
-            true => launch.cast::<Configuration<u64>>().get()?.shape(),
-            false => launch.cast::<Configuration<u32>>().get()?.shape(),
-        }
-    }
-
-    /// How many blocks of a launch with clusters all SMs hold together.
-    fn capacity(self, kernel: Handle, shape: Shape) -> Result<u32> {
-        let (function, context) = (self.measured_function(kernel)?, self.context()?);
-        let (gpu, threads) = (context.device().gpu(), shape.block.into_iter().fold(1, u32::saturating_mul));
-        require(threads > 0)?;
-        Ok(gpu.sms * resident(&function, gpu, threads, shape.shared_bytes).min(CLUSTERED_BLOCKS_PER_SM))
+        let shape = match self.is_runtime {
+            true => launch.cast::<Configuration<u64>>().get()?.shape()?,
+            false => launch.cast::<Configuration<u32>>().get()?.shape()?,
+        };
+        require(shape.threads() > 0)?;
+        // The driver's answers go by the kernel's carve-out, and not by the launch's.
+        Ok(Shape { carveout: None, ..shape })
     }
 }
 
@@ -93,27 +102,35 @@ export!(
         let (function, context) = (call.measured_function(kernel)?, call.context()?);
         let (gpu, attributes) = (context.device().gpu(), function.attributes());
         require(blocks > 0 && threads > 0 && resident(&function, gpu, threads as u32, 0) >= blocks as u32)?;
-        let share = (gpu.shared_per_sm / blocks as u32).saturating_sub(attributes.static_shared_bytes);
+        let capacity = gpu.shared_capacity(function.carveout(), attributes.static_shared_bytes.into());
+        let share = (capacity / blocks as u32).saturating_sub(attributes.static_shared_bytes);
         bytes.set(share.min(attributes.max_dynamic_shared_bytes).into())
     }
 
-    /// A cluster's blocks can be on any SMs, so this may be more than hardware allows.
     #[names(cudaOccupancyMaxActiveClusters, cuOccupancyMaxActiveClusters)]
     fn get_resident_clusters(call: Call, clusters: Out<u32>, kernel: Handle, launch: In<u8>) -> Result<()> {
-        let (shape, attributes) = (call.described_shape(launch)?, call.function(kernel)?.attributes());
-        let blocks =
-            shape.cluster.or(attributes.cluster).unwrap_or_default().into_iter().fold(1, u32::saturating_mul);
-        if !(1..=attributes.largest_cluster(call.context()?.device().gpu())).contains(&blocks) {
+        let shape = call.described_shape(launch)?;
+        let function = call.measured_function(kernel)?;
+        let attributes = function.attributes();
+        let gpu = call.device_at(call.ordinal()?)?.gpu();
+        let Some(blocks) = shape.cluster.or(attributes.cluster).map(blocks_in) else {
+            return clusters.set(0);
+        };
+        if !(1..=attributes.largest_cluster(gpu)).contains(&blocks) {
             return Err(Code::InvalidClusterSize.into());
         }
-        clusters.set(call.capacity(kernel, shape)? / blocks)
+        clusters.set(resident_clusters(&function, gpu, &shape, blocks))
     }
 
     #[names(cudaOccupancyMaxPotentialClusterSize, cuOccupancyMaxPotentialClusterSize)]
     fn get_largest_cluster(call: Call, blocks: Out<u32>, kernel: Handle, launch: In<u8>) -> Result<()> {
-        let (shape, attributes) = (call.described_shape(launch)?, call.function(kernel)?.attributes());
-        let required = attributes.cluster.map(|size| size.into_iter().fold(1, u32::saturating_mul));
-        let largest = required.unwrap_or(attributes.largest_cluster(call.context()?.device().gpu()));
-        blocks.set(largest.min(call.capacity(kernel, shape)?))
+        let shape = call.described_shape(launch)?;
+        let function = call.measured_function(kernel)?;
+        let attributes = function.attributes();
+        let gpu = call.device_at(call.ordinal()?)?.gpu();
+        let allowed = attributes.largest_cluster(gpu);
+        let most = attributes.cluster.map_or(allowed, |required| blocks_in(required).min(allowed));
+        let fits = |&size: &u32| resident_clusters(&function, gpu, &shape, size) > 0;
+        blocks.set((1..=most).rfind(fits).unwrap_or(0))
     }
 );

@@ -15,7 +15,7 @@ const USUAL: RangeInclusive<i64> = 0..=1_000_000;
 /// By whole key, or by its last part. The first that matches counts.
 const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
     (&["capability"], 10..=999),
-    (&["sms", "channels", "groups"], 1..=1024),
+    (&["sms", "gpc_sms", "channels", "groups"], 1..=1024),
     (&["sm_clock_khz", "clock_khz"], 10_000..=100_000_000),
     (&["memory_bytes"], 1 << 20..=1 << 40),
     (&["max_grid"], 1..=i32::MAX as i64),

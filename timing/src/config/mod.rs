@@ -17,6 +17,7 @@ use warpstep_machine_code::Class;
 pub use self::draft::leaves;
 use self::draft::{Draft, read_file};
 pub use self::error::ConfigError;
+pub use self::occupancy::BlockNeeds;
 pub use self::option_file::OptionFile;
 pub use self::presets::{DEFAULT_PRESET, is_preset, preset_names};
 use crate::policy::{
@@ -37,6 +38,7 @@ pub struct Gpu {
     pub name: String,
     pub capability: u32,
     pub sms: u32,
+    pub gpc_sms: Vec<u32>,
     pub sm_clock_khz: u32,
     pub memory_bytes: u64,
     pub constant_bytes: u32,

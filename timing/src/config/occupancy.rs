@@ -1,11 +1,26 @@
-//! How many blocks fit on an SM.
+//! How many blocks fit on an SM, and how many clusters on the GPU.
 
 use crate::{Gpu, WARP_SIZE};
 
 /// Registers are handed to a thread in multiples of this.
 const REGISTER_GRAIN: u32 = 8;
-/// Shared memory is handed to a block in multiples of this.
-const SHARED_GRAIN: u64 = 128;
+/// The most blocks that an SM holds of a launch with clusters.
+const CLUSTERED_BLOCKS_PER_SM: u32 = 8;
+
+/// What one block takes of an SM.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BlockNeeds {
+    /// Its threads.
+    pub threads: u32,
+    /// Registers for each thread.
+    pub registers: u32,
+    /// Static and dynamic shared memory.
+    pub shared_bytes: u64,
+    /// One more than the highest number of a barrier that it names.
+    pub barriers: u32,
+    /// The percentage of `shared_per_sm` that the program would like to be shared memory, if it has a preference.
+    pub carveout: Option<u32>,
+}
 
 impl Gpu {
     /// The most shared memory that a block can opt in to.
@@ -13,18 +28,41 @@ impl Gpu {
         self.shared_per_sm - self.reserved_shared_per_block
     }
 
-    /// How many blocks of this size one SM holds at once; 0 if one does not fit.
-    pub fn resident_blocks(&self, threads: u32, registers_per_thread: u32, shared_bytes: u64) -> u32 {
-        if threads == 0
-            || threads > self.threads_per_block
-            || shared_bytes > self.max_shared_per_block().into()
-        {
+    /// How many such blocks one SM holds at once; 0 if one does not fit.
+    pub fn resident_blocks(&self, block: BlockNeeds) -> u32 {
+        let is_too_large =
+            block.threads > self.threads_per_block || block.shared_bytes > self.max_shared_per_block().into();
+        if block.threads == 0 || is_too_large {
             return 0;
         }
-        let warps = self.resident_warps(registers_per_thread);
-        let by_shared =
-            self.shared_per_sm.checked_div(self.shared_footprint(shared_bytes)).unwrap_or(u32::MAX);
-        (warps / threads.div_ceil(WARP_SIZE)).min(by_shared).min(self.blocks_per_sm)
+        let by_warps = self.resident_warps(block.registers) / block.threads.div_ceil(WARP_SIZE);
+        let shared = self.shared_capacity(block.carveout, block.shared_bytes);
+        let by_shared = shared.checked_div(self.shared_footprint(block.shared_bytes)).unwrap_or(u32::MAX);
+        // However few block slots a configuration has, one block gets all the barriers that it names.
+        let by_barriers = (self.barriers_per_sm() / block.barriers.max(1)).max(1);
+        by_warps.min(by_shared).min(by_barriers).min(self.blocks_per_sm)
+    }
+
+    /// The shared memory that an SM is given: the smallest carve-out that meets the preference, as in
+    /// [`BlockNeeds::carveout`], and holds one block with `shared_bytes`.
+    pub fn shared_capacity(&self, carveout: Option<u32>, shared_bytes: u64) -> u32 {
+        let Some(percent) = carveout else { return self.shared_per_sm };
+        let preferred = self.shared_per_sm * percent.min(100) / 100;
+        let needed = preferred.max(self.shared_footprint(shared_bytes));
+        let smallest = self.l1.carveouts.iter().copied().filter(|&size| size >= needed).min();
+        smallest.map_or(self.shared_per_sm, |size| size.min(self.shared_per_sm))
+    }
+
+    /// How many clusters of `cluster_blocks` the GPU holds at once, if an SM holds `blocks_per_sm` of their blocks.
+    /// A cluster lies within one GPC. With `spreads`, each of its blocks also needs an SM of its own.
+    pub fn resident_clusters(&self, cluster_blocks: u32, blocks_per_sm: u32, spreads: bool) -> u32 {
+        let blocks_per_sm = blocks_per_sm.min(CLUSTERED_BLOCKS_PER_SM);
+        let mut gpcs = self.gpcs();
+        // On a GPU that is scaled down to fewer SMs than a cluster has blocks, those share SMs.
+        if spreads && gpcs.iter().any(|&sms| sms >= cluster_blocks) {
+            gpcs.retain(|&sms| sms >= cluster_blocks);
+        }
+        gpcs.iter().map(|sms| sms * blocks_per_sm / cluster_blocks).sum()
     }
 
     /// The largest block whose threads can each have this many registers.
@@ -47,7 +85,30 @@ impl Gpu {
     }
 
     fn shared_footprint(&self, shared_bytes: u64) -> u32 {
-        (shared_bytes + u64::from(self.reserved_shared_per_block)).next_multiple_of(SHARED_GRAIN) as u32
+        let grain = if self.capability < 80 { 256 } else { 128 };
+        (shared_bytes + u64::from(self.reserved_shared_per_block)).next_multiple_of(grain) as u32
+    }
+
+    /// The barriers that the blocks on an SM share. Before Hopper, each block has all of its own.
+    fn barriers_per_sm(&self) -> u32 {
+        match self.capability {
+            ..90 => u32::MAX,
+            101 | 110 | 120.. => self.blocks_per_sm,
+            _ => 2 * self.blocks_per_sm,
+        }
+    }
+
+    /// The SMs in each GPC. `gpc_sms` is cut short or repeated until it has `sms` in all.
+    fn gpcs(&self) -> Vec<u32> {
+        let mut sizes = self.gpc_sms.iter().cycle();
+        let mut gpcs = Vec::new();
+        let mut left = self.sms;
+        while left > 0 {
+            let size = sizes.next().map_or(left, |&size| size.min(left));
+            gpcs.push(size);
+            left -= size;
+        }
+        gpcs
     }
 
     fn resident_warps(&self, registers_per_thread: u32) -> u32 {
@@ -65,6 +126,35 @@ mod tests {
         Gpu::load("h100", &[]).unwrap()
     }
 
+    fn block(threads: u32, registers: u32, shared_bytes: u64) -> BlockNeeds {
+        BlockNeeds { threads, registers, shared_bytes, ..BlockNeeds::default() }
+    }
+
+    #[test]
+    fn shared_memory_comes_in_coarser_grains_before_ampere() {
+        assert_eq!(Gpu::load("v100", &[]).unwrap().resident_blocks(block(32, 16, 3100)), 29);
+        assert_eq!(h100().resident_blocks(block(32, 16, 6273)), 31);
+    }
+
+    #[test]
+    fn named_barriers_are_scarce_from_hopper_on() {
+        let needs = BlockNeeds { barriers: 16, ..block(32, 16, 0) };
+        assert_eq!(h100().resident_blocks(needs), 4);
+        assert_eq!(Gpu::load("a100", &[]).unwrap().resident_blocks(needs), 32);
+        assert_eq!(Gpu::load("h100", &["blocks_per_sm=2"]).unwrap().resident_blocks(needs), 1);
+    }
+
+    #[test]
+    fn gpcs_follow_the_number_of_sms() {
+        let clusters =
+            |change, blocks| Gpu::load("h100", &[change]).unwrap().resident_clusters(blocks, 2, true);
+        assert_eq!(clusters("sms=132", 4), 62);
+        assert_eq!(clusters("sms=264", 4), 124);
+        assert_eq!(clusters("sms=20", 4), 9);
+        assert_eq!(clusters("sms=4", 8), 1);
+        assert_eq!(clusters("gpc_sms=[]", 4), 66);
+    }
+
     #[test]
     fn shared_memory_comes_out_of_the_l1_cache_in_steps() {
         let gpu = h100();
@@ -76,13 +166,13 @@ mod tests {
     #[test]
     fn the_scarcest_resource_decides() {
         let gpu = h100();
-        assert_eq!(gpu.resident_blocks(256, 32, 0), 8, "threads");
-        assert_eq!(gpu.resident_blocks(32, 16, 0), 32, "block slots");
-        assert_eq!(gpu.resident_blocks(256, 33, 0), 6, "registers, rounded up to 40");
-        assert_eq!(gpu.resident_blocks(64, 16, 48 << 10), 4, "shared memory");
-        assert_eq!(gpu.resident_blocks(64, 16, 227 << 10), 1);
-        assert_eq!(gpu.resident_blocks(64, 16, (227 << 10) + 1), 0);
-        assert_eq!(gpu.resident_blocks(1024, 65, 0), 0);
+        assert_eq!(gpu.resident_blocks(block(256, 32, 0)), 8, "threads");
+        assert_eq!(gpu.resident_blocks(block(32, 16, 0)), 32, "block slots");
+        assert_eq!(gpu.resident_blocks(block(256, 33, 0)), 6, "registers, rounded up to 40");
+        assert_eq!(gpu.resident_blocks(block(64, 16, 48 << 10)), 4, "shared memory");
+        assert_eq!(gpu.resident_blocks(block(64, 16, 227 << 10)), 1);
+        assert_eq!(gpu.resident_blocks(block(64, 16, (227 << 10) + 1)), 0);
+        assert_eq!(gpu.resident_blocks(block(1024, 65, 0)), 0);
     }
 
     #[test]
