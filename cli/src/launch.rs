@@ -7,7 +7,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use warpstep_device::{Context, Device, Error, Function, Kind, Library, Module, Shape, Stream, Work};
+use warpstep_device::abi::Code;
+use warpstep_device::{
+    Context, Device, Error, Function, Kind, Library, Module, Refusal, Shape, Stream, Work,
+};
 
 use crate::argument::{self, Argument, Output};
 use crate::options::Options;
@@ -62,7 +65,9 @@ impl Launch {
         let (parameters, buffers) = pass(&stream, &function, &self.arguments)?;
         let shape = Shape::new(self.grid, self.block, self.shared.into());
         function.allow_large_clusters(true);
-        stream.submit(Work::launch(context.clone(), (function, 0), shape, parameters)?)?;
+        let work = Work::launch(context.clone(), (function.clone(), 0), shape, parameters);
+        let refusal = |error: &Error| Refusal::new(Some(function.name()), shape, Code::of(error));
+        stream.submit(work.inspect_err(|error| stream.record_refusals(vec![refusal(error)]))?)?;
         match stream.synchronize() {
             // The terminal has shown it already.
             Err(Error::Fault(_) | Error::Unsupported(_)) => return Ok(ExitCode::FAILURE),

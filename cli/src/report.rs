@@ -50,7 +50,7 @@ impl Report {
                 warn_if_behind(&sweep, &Folder::at(&sweep.output())?);
                 of_sweep(&sweep.output())?
             }
-            files => (Study::of_files(files)?, files[0].with_extension("html")),
+            files => (read_files(files)?, files[0].with_extension("html")),
         };
         let (report, page) = (
             warpstep_report::Report::new(&study, &self.baseline)?,
@@ -81,4 +81,15 @@ impl Report {
         ensure!(!is_input, "{} is an input; name another file", path.display());
         replace_file(path, bytes).with_context(|| format!("cannot write {}", path.display()))
     }
+}
+
+/// Tells the user of runs that have failed, as a sweep does when it makes them.
+fn read_files(files: &[PathBuf]) -> Result<Study> {
+    let study = Study::of_files(files)?;
+    for row in &study.rows {
+        if let Some(failure) = row.failure() {
+            eprintln!("warpstep: {} is in no figure, since {failure}", row.path);
+        }
+    }
+    Ok(study)
 }

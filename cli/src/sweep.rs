@@ -121,7 +121,7 @@ impl Sweep {
         let (table, all) = (folder.export(&study)?, study.rows.len());
         let count = |is_so: fn(&Status) -> bool| study.rows.iter().filter(|row| is_so(&row.status)).count();
         let [failed, missing] =
-            [count(|it| matches!(it, Status::Failed)), count(|it| matches!(it, Status::Missing))];
+            [count(|it| matches!(it, Status::Failed(_))), count(|it| matches!(it, Status::Missing))];
         ensure!(
             failed + missing == 0,
             "of {all} runs, {failed} failed and {missing} did not finish; {} lists them",

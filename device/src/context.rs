@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use warpstep_executor::{Fault, FaultKind, System};
 
+use crate::abi::Code;
 use crate::error::require;
 use crate::limits::Limits;
 use crate::memory::Owner;
@@ -251,6 +252,14 @@ impl Context {
     /// Whether no kernel has faulted.
     pub(crate) fn is_running(&self) -> bool {
         matches!(*self.health.lock(), Health::Running)
+    }
+
+    /// The error of the launches that are dropped because a kernel has faulted, if one has.
+    pub(crate) fn fault_code(&self) -> Option<Code> {
+        match &*self.health.lock() {
+            Health::Running => None,
+            Health::Faulted(fault) | Health::Reported(fault) => Some(Code::of_fault(&fault.kind)),
+        }
     }
 
     /// Says that a launch could not be simulated. The next wait gives the error, and the context stays usable.

@@ -59,7 +59,7 @@ pub use focus::{Focus, Ranges};
 pub use graph::{
     Branch, BranchKind, Capture, CaptureFault, CaptureMode, Condition, Graph, Mismatch, Plan, UserObject,
 };
-pub use launch::Shape;
+pub use launch::{Refusal, Shape};
 pub use limits::Limit;
 pub use memory::{
     Address, Advice, Allocation, Extent, GRANULARITY, Kind, Pattern, Physical, Rows, Transfer, is_mapped,

@@ -7,9 +7,10 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use warpstep_executor::{Cycle, MemoryMap, Timer};
+use warpstep_executor::{Cycle, FaultKind, MemoryMap, Timer};
 
-use crate::launch::{CheckedLaunch, Finished, Started};
+use crate::abi::Code;
+use crate::launch::{CheckedLaunch, Finished, Refusal, Started};
 use crate::memory::Transfer;
 use crate::queue::{Lane, Ticket, Turn};
 use crate::{Context, Device};
@@ -37,6 +38,14 @@ enum Stage {
     /// A copy, or a launch that was not timed, which has been done and ends then.
     Lasting(Cycle, Option<Box<Finished>>),
     Ended(Option<Box<Finished>>),
+    /// A launch that was dropped after a fault.
+    Refused(Refusal),
+}
+
+impl Stage {
+    fn is_over(&self) -> bool {
+        matches!(self, Self::Ended(_) | Self::Refused(_))
+    }
 }
 
 struct Member {
@@ -65,16 +74,18 @@ pub(crate) fn run(steps: Vec<(Ticket, Lane, Step)>, turn: &Turn) {
         .map(|member| member.lane);
     let has_streams = lanes.next().is_some_and(|first| lanes.any(|lane| lane != first));
     device.memory.with_map(device.ordinal(), |memory| {
-        let mut batch = Batch { device: &device, memory, timer: &mut timer, stopped_at, has_streams };
+        let mut batch =
+            Batch { device: &device, memory, timer: &mut timer, stopped_at, has_streams, latest_error: None };
         let mut rest = &mut members[..];
         while !rest.is_empty() {
             batch.start_ready(rest);
             batch.advance(rest);
             // The statistics are in the order of submission.
-            while let [first @ Member { stage: Stage::Ended(_), .. }, ..] = rest {
-                if let Stage::Ended(Some(finished)) = std::mem::replace(&mut first.stage, Stage::Ended(None))
-                {
-                    finished.record(&device, first.lane.stream);
+            while let Some(first) = rest.first_mut().filter(|first| first.stage.is_over()) {
+                match std::mem::replace(&mut first.stage, Stage::Ended(None)) {
+                    Stage::Ended(Some(finished)) => finished.record(&device, first.lane.stream),
+                    Stage::Refused(refusal) => refusal.record(&device, first.lane.stream, None),
+                    _ => {}
                 }
                 rest = &mut rest[1..];
             }
@@ -90,6 +101,8 @@ struct Batch<'a> {
     stopped_at: Option<Duration>,
     /// Whether its launches are in more than one stream.
     has_streams: bool,
+    /// What has ended a launch early, and with it those that were under way beside it.
+    latest_error: Option<Code>,
 }
 
 impl Batch<'_> {
@@ -104,11 +117,11 @@ impl Batch<'_> {
                 _ => true,
             };
             member.stage = match std::mem::replace(&mut member.stage, Stage::Ended(None)) {
-                Stage::Waiting(task) if is_ready => self.start(task, &member.context),
+                Stage::Waiting(task) if is_ready => self.start(task, &member.context, member.lane),
                 Stage::Lasting(end, finished) if end <= self.timer.now() => Stage::Ended(finished),
                 stage => stage,
             };
-            if !matches!(member.stage, Stage::Ended(_)) {
+            if !member.stage.is_over() {
                 unfinished.push(member.ticket);
                 busy.extend(Some(member.lane).filter(|lane| !busy.contains(lane)));
             }
@@ -116,7 +129,7 @@ impl Batch<'_> {
     }
 
     /// After a fault, the GPU's own work is dropped.
-    fn start(&mut self, task: Task, context: &Context) -> Stage {
+    fn start(&mut self, task: Task, context: &Context, lane: Lane) -> Stage {
         match task {
             Task::Record(time) => {
                 _ = time.set(self.stopped_at.unwrap_or(self.device.time_at(self.timer.now())))
@@ -124,7 +137,10 @@ impl Batch<'_> {
             Task::Transfer(transfer) if context.is_running() => {
                 return Stage::Lasting(self.device.start_transfer(self.timer, &self.memory, &transfer), None);
             }
-            Task::Launch(checked) if context.is_running() => {
+            Task::Launch(checked) => {
+                if let Some(error) = context.fault_code() {
+                    return Stage::Refused(checked.refusal(error));
+                }
                 let numbers = (self.device.number_launch(), None);
                 let (launch, started) = checked.start(
                     self.device,
@@ -135,11 +151,13 @@ impl Batch<'_> {
                 );
                 if !started.is_timed() {
                     let (finished, end) = started.skip(self.device, launch, self.timer);
-                    return Stage::Lasting(end, Self::end(finished, context));
+                    return Stage::Lasting(end, self.end(finished, context, lane));
                 }
                 return match self.timer.start(launch) {
                     Ok(number) => Stage::Running(number, started),
-                    Err(outcome) => Stage::Ended(Self::end(started.finish(self.device, *outcome), context)),
+                    Err(outcome) => {
+                        Stage::Ended(self.end(started.finish(self.device, *outcome), context, lane))
+                    }
                 };
             }
             _ => {}
@@ -159,12 +177,25 @@ impl Batch<'_> {
         if let Some(member) = own
             && let Stage::Running(_, started) = std::mem::replace(&mut member.stage, Stage::Ended(None))
         {
-            member.stage = Stage::Ended(Self::end(started.finish(self.device, outcome), &member.context));
+            let finished = started.finish(self.device, outcome);
+            member.stage = Stage::Ended(self.end(finished, &member.context, member.lane));
         }
     }
 
-    fn end(finished: Finished, context: &Context) -> Option<Box<Finished>> {
-        finished.fault().cloned().into_iter().for_each(|fault| context.take_fault(fault));
+    /// Hands a launch's fault to its context, and gives the launch back if it is still to be recorded.
+    fn end(&mut self, mut finished: Finished, context: &Context, lane: Lane) -> Option<Box<Finished>> {
+        if finished.is_dropped() {
+            finished.error = self.latest_error;
+        }
+        self.latest_error = finished.error.or(self.latest_error);
+        let Some(fault) = finished.fault().cloned() else { return Some(finished.into()) };
+        if matches!(fault.kind, FaultKind::Stopped(..)) {
+            // This fault ends the process, so the launch cannot wait for its turn in the statistics.
+            finished.record(self.device, lane.stream);
+            context.take_fault(fault);
+            return None;
+        }
+        context.take_fault(fault);
         Some(finished.into())
     }
 }

@@ -1,46 +1,70 @@
 //! Tidy CSV. A figure that is not known is an empty cell.
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use warpstep_frontend::demangle;
 
-use crate::run::{SLOTS, Sums};
-use crate::{Row, Study};
+use crate::run::{Kernel, SLOTS, Sums};
+use crate::table::list;
+use crate::{Row, Status, Study};
+
+/// The columns of text that follow the figures.
+const REMARKS: [&str; 3] = ["unmodelled", "failure", "path"];
+
+/// What one row of a CSV is about: a run, or one of its kernels.
+#[derive(Default)]
+struct Subject {
+    /// The cells that name a kernel.
+    names: Vec<String>,
+    sums: Option<Sums>,
+    unmodelled: BTreeSet<String>,
+}
 
 /// One row for each run.
 pub fn runs_csv(study: &Study) -> Result<Vec<u8>> {
-    write(study, [], |row| vec![([], row.run().map(|run| run.total()))])
-}
-
-/// One row for each kernel of each run.
-pub fn kernels_csv(study: &Study) -> Result<Vec<u8>> {
-    write(study, ["kernel", "symbol"], |row| {
-        let kernels = row.run().into_iter().flat_map(|run| &run.kernels);
-        kernels.map(|kernel| ([demangle(&kernel.name), kernel.name.clone()], Some(kernel.sums))).collect()
+    write(study, &[], |row| match row.run() {
+        Some(run) => {
+            vec![Subject { names: Vec::new(), sums: Some(run.total()), unmodelled: run.unmodelled() }]
+        }
+        None => vec![Subject::default()],
     })
 }
 
-/// `parts` gives the CSV's rows for one run: their cells for `keys`, and their sums.
-fn write<const N: usize>(
-    study: &Study,
-    keys: [&str; N],
-    parts: impl Fn(&Row) -> Vec<([String; N], Option<Sums>)>,
-) -> Result<Vec<u8>> {
+/// One row for each kernel of each run, and one without figures for a run that has failed.
+pub fn kernels_csv(study: &Study) -> Result<Vec<u8>> {
+    let of_kernel = |kernel: &Kernel| Subject {
+        names: vec![demangle(&kernel.name), kernel.name.clone()],
+        sums: Some(kernel.sums),
+        unmodelled: kernel.unmodelled.clone(),
+    };
+    write(study, &["kernel", "symbol"], |row| match &row.status {
+        Status::Done(run) => run.kernels.iter().map(of_kernel).collect(),
+        Status::Failed(_) => vec![Subject { names: vec![String::new(); 2], ..Subject::default() }],
+        Status::Missing => Vec::new(),
+    })
+}
+
+/// `keys` are the columns of a subject's names.
+fn write(study: &Study, keys: &[&str], subjects: impl Fn(&Row) -> Vec<Subject>) -> Result<Vec<u8>> {
     let mut out = csv::Writer::from_writer(Vec::new());
-    let names =
-        ["program"].into_iter().chain(study.axes.iter().map(String::as_str)).chain(keys).chain(["status"]);
-    let figures = columns(&Sums::default()).into_iter().map(|(name, _)| name);
-    out.write_record(names.map(text).chain(figures).chain(["path".into()]))?;
+    let mut headings = vec!["program".to_owned()];
+    headings.extend(study.axes.iter().map(|axis| text(axis)));
+    headings.extend(keys.iter().map(|key| text(key)));
+    headings.push("status".into());
+    headings.extend(columns(&Sums::default()).into_iter().map(|(name, _)| name));
+    headings.extend(REMARKS.map(String::from));
+    out.write_record(headings)?;
     for row in &study.rows {
-        for (cells, sums) in parts(row) {
-            let names = [&row.program]
-                .into_iter()
-                .chain(&row.values)
-                .chain(&cells)
-                .map(String::as_str)
-                .chain([row.status_name()]);
-            let figures = columns(&sums.unwrap_or_default()).into_iter();
-            let figures = figures.map(|(_, value)| value.filter(|_| sums.is_some()).unwrap_or_default());
-            out.write_record(names.map(text).chain(figures).chain([text(&row.path)]))?;
+        for Subject { names, sums, unmodelled } in subjects(row) {
+            let mut cells = vec![text(&row.program)];
+            cells.extend(row.values.iter().chain(&names).map(|name| text(name)));
+            cells.push(row.status_name().into());
+            for (_, figure) in columns(&sums.unwrap_or_default()) {
+                cells.push(figure.filter(|_| sums.is_some()).unwrap_or_default());
+            }
+            cells.extend([&list(&unmodelled), row.failure().unwrap_or_default(), &row.path].map(text));
+            out.write_record(cells)?;
         }
     }
     Ok(out.into_inner()?)
@@ -48,7 +72,8 @@ fn write<const N: usize>(
 
 /// Whether a CSV has a column of this name, whatever its study's axes are.
 pub fn is_column(name: &str) -> bool {
-    ["program", "kernel", "symbol", "status", "path"].contains(&name)
+    ["program", "kernel", "symbol", "status"].contains(&name)
+        || REMARKS.contains(&name)
         || columns(&Sums::default()).iter().any(|(own, _)| own == name)
 }
 
@@ -62,18 +87,18 @@ fn columns(sums: &Sums) -> Vec<(String, Option<String>)> {
     let count = |value: u64| Some(value.to_string());
     let timed = |value: u64| count(value).filter(|_| sums.timed.launches > 0);
     let real = |value: Option<f64>| value.map(|value| format!("{value:.6}"));
-    let fixed = [
+    let time = |value: Option<f64>| value.map(|value| format!("{value:.9e}"));
+    let is_timed = sums.timed.launches == sums.launches;
+    let is_estimated = sums.estimated.launches > 0 && sums.is_covered();
+    let first = [
         ("launches", count(sums.launches)),
         ("timed_launches", count(sums.timed.launches)),
         ("estimated_launches", count(sums.estimated.launches)),
         ("warp_instructions", count(sums.warp_instructions)),
         ("thread_instructions", count(sums.thread_instructions)),
-        ("cycles", timed(sums.timed.cycles).filter(|_| sums.timed.launches == sums.launches)),
+        ("cycles", timed(sums.timed.cycles).filter(|_| is_timed)),
         ("timed_cycles", timed(sums.timed.cycles)),
-        (
-            "estimated_total_cycles",
-            count(sums.covered().cycles).filter(|_| sums.estimated.launches > 0 && sums.is_covered()),
-        ),
+        ("estimated_total_cycles", count(sums.covered().cycles).filter(|_| is_estimated)),
         ("ipc", real(sums.ipc())),
         ("occupancy", real(sums.occupancy())),
         ("l1_bytes", timed(sums.l1.bytes())),
@@ -84,6 +109,15 @@ fn columns(sums: &Sums) -> Vec<(String, Option<String>)> {
         ("dram_write_sectors", timed(sums.dram_write_sectors)),
     ];
     let slots = SLOTS.iter().zip(sums.slots).map(|(name, value)| (format!("slots_{name}"), timed(value)));
-    let last = ("host_seconds".into(), real(Some(sums.host_seconds)));
-    fixed.into_iter().map(|(name, value)| (name.into(), value)).chain(slots).chain([last]).collect()
+    // Scripts may count columns, so new ones go at the end.
+    let last = [
+        ("host_seconds", real(Some(sums.host_seconds))),
+        ("seconds", time(sums.timed.time()).filter(|_| is_timed)),
+        ("timed_seconds", time(sums.timed.time())),
+        ("estimated_total_seconds", time(sums.covered().time()).filter(|_| is_estimated)),
+        ("instruction_cache_hit_rate", real(sums.instruction_cache.hit_rate())),
+        ("constant_cache_hit_rate", real(sums.constant_cache.hit_rate())),
+    ];
+    let owned = |(name, value): (&str, _)| (name.to_owned(), value);
+    first.map(owned).into_iter().chain(slots).chain(last.map(owned)).collect()
 }

@@ -3,9 +3,11 @@
 //! A [`Run`] sums one statistics file by kernel. A [`Study`] is runs of programs on configurations, and a [`Report`]
 //! shows one.
 //!
-//! Invariants: a launch that was not timed never counts as 0 cycles, and an estimate is always marked. Names stay text
-//! in every output. The page needs no other file, and its size does not grow with the number of launches.
+//! Invariants: a launch that was not timed never counts as 0 cycles, and an estimate is always marked. A run with a
+//! launch that failed is in no figure. Names stay text in every output.
+//! The page needs no other file, and its size does not grow with the number of launches.
 
+mod caveats;
 mod chart;
 mod export;
 mod figures;

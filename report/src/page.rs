@@ -6,11 +6,12 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use warpstep_frontend::demangle;
 
+use crate::caveats::caveats;
 use crate::figures::{self, MOST_SUBJECTS};
 use crate::hot_lines::hot_lines;
 use crate::run::{Kernel, Sums};
 use crate::speed_ups::SpeedUps;
-use crate::table::{MARKS, SUM_HEADINGS, name, sum_cells, table};
+use crate::table::{SUM_HEADINGS, mark_unmodelled, name, sum_cells, table};
 use crate::{Row, Run, Study};
 
 /// A page, and its figures by themselves.
@@ -43,7 +44,8 @@ impl Report {
                 }
                 body {
                     h1 { (study.title) }
-                    (overview(study, &runs, &described))
+                    (overview(&runs, &described))
+                    (caveats(study))
                     @if let Some(speed_ups) = SpeedUps::of(study, baseline) {
                         (report.comparison(&speed_ups)?)
                     }
@@ -63,7 +65,7 @@ impl Report {
     }
 
     fn comparison(&mut self, speed_ups: &SpeedUps) -> Result<Markup> {
-        let mean = "The baseline's cycles over each configuration's. A geometric mean needs every program that the baseline has.";
+        let mean = "The baseline's simulated time over each configuration's. A geometric mean needs every program that the baseline has.";
         Ok(html! {
             h2 { "Speed-ups" }
             (self.figure("speed-ups.svg", mean, speed_ups.figure()?))
@@ -90,6 +92,9 @@ impl Report {
         };
         subjects.retain(|(_, sums)| sums.timed.launches > 0);
         subjects.truncate(MOST_SUBJECTS);
+        for (label, sums) in &mut subjects {
+            *label = mark_unmodelled(label.clone(), &[*sums]);
+        }
 
         let rows = kernels.iter().map(|(label, kernel)| html! { (name(label)) (sum_cells(&kernel.sums)) });
         let shares = subjects.iter().map(|(name, sums)| (name.clone(), sums.slot_shares()));
@@ -104,7 +109,7 @@ impl Report {
                 h2 { "Stalls" }
                 (self.figure("stalls.svg", "What sub-cores did with their cycles. One is idle while it has no warp.", figures::stalls(shares)?))
                 h2 { "Memory traffic" }
-                (self.figure("traffic.svg", "Sectors looked up in each cache, and moved to or from DRAM.", figures::traffic(&subjects)?))
+                (self.figure("traffic.svg", "Sectors of data looked up in each cache, and all that moved to or from DRAM.", figures::traffic(&subjects)?))
                 @if let Some(peaks) = runs[0].1.peaks {
                     h2 { "Roofline" }
                     (self.figure("roofline.svg", "Machine instructions of all kinds, against the bytes at each level that was reached.", figures::roofline(&subjects, peaks)?))
@@ -115,23 +120,12 @@ impl Report {
     }
 }
 
-fn overview(study: &Study, runs: &[(&str, &Run)], baseline: &str) -> Markup {
-    let count = |status: &str| study.rows.iter().filter(|row| row.status_name() == status).count();
-    let is_marked = study
-        .rows
-        .iter()
-        .filter_map(Row::run)
-        .map(Run::total)
-        .any(|sums| (1..sums.launches).contains(&sums.timed.launches));
+fn overview(runs: &[(&str, &Run)], baseline: &str) -> Markup {
     html! {
         @if !baseline.is_empty() { p { "Baseline: " b { (baseline) } } }
         @if let [(_, run)] = runs {
             (table(["GPU"].into_iter().chain(SUM_HEADINGS), [html! { (name(&run.gpu)) (sum_cells(&run.total())) }].into_iter()))
         }
-        @for status in ["partial", "failed", "missing"] {
-            @if count(status) > 0 { p.warning { "Runs that are " (status) ": " (count(status)) " of " (study.rows.len()) "." } }
-        }
-        @if is_marked { p.warning { (MARKS) } }
     }
 }
 

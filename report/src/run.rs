@@ -1,13 +1,17 @@
 //! The sums of one run. Sweeps store them, so a field that is added needs a default.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
+use warpstep_frontend::demangle;
 
 /// What a sub-core can do with a cycle, as the statistics name it.
 pub(crate) const SLOTS: [&str; 8] =
     ["issued", "memory_queue", "pipe", "dependency", "memory", "fetch", "barrier", "idle"];
 pub(crate) const SECTOR_BYTES: u64 = 32;
+/// The most kernels and errors that a failure names.
+const MOST_CAUSES: usize = 3;
 
 /// One statistics file, summed by kernel.
 #[derive(Clone, Serialize, Deserialize)]
@@ -16,6 +20,12 @@ pub struct Run {
     pub gpu: String,
     /// Whether the program was cut short.
     pub is_partial: bool,
+    /// Whether its sums have simulated time. Those that the first release stored have only cycles.
+    #[serde(default)]
+    pub has_seconds: bool,
+    /// Whether its cache figures are of data alone. Those that the first release stored count code and constants too.
+    #[serde(default)]
+    pub(crate) has_data_caches: bool,
     pub(crate) peaks: Option<Peaks>,
     /// In the order of their first launches.
     pub(crate) kernels: Vec<Kernel>,
@@ -29,12 +39,18 @@ pub(crate) struct Peaks {
     pub dram_bytes: f64,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Kernel {
     /// Mangled.
     pub name: String,
     pub sums: Sums,
     pub lines: Vec<Line>,
+    /// What its launches used that the model does not time.
+    #[serde(default)]
+    pub unmodelled: BTreeSet<String>,
+    /// How many of its launches failed, by the name of their CUDA error.
+    #[serde(default)]
+    pub errors: BTreeMap<String, u64>,
 }
 
 /// Where warps spent their time, for one line of PTX.
@@ -50,6 +66,7 @@ pub(crate) struct Line {
 
 /// Some launches, added up.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Sums {
     pub launches: u64,
     pub warp_instructions: u64,
@@ -60,13 +77,19 @@ pub(crate) struct Sums {
     /// A hash of the numbers of those two parts' launches.
     pub choice: u64,
     // The rest is known only of the timed launches.
-    /// The cycles that they shared with earlier launches.
+    /// Those that used something that the model does not time.
+    pub unmodelled_launches: u64,
+    /// The time that they shared with earlier launches.
     pub overlapped_cycles: u64,
+    pub overlapped_seconds: f64,
     pub slots: [u64; SLOTS.len()],
     /// Occupancy times cycles.
     pub occupied_cycles: f64,
+    /// Lookups of data.
     pub l1: Lookups,
     pub l2: Lookups,
+    pub instruction_cache: Lookups,
+    pub constant_cache: Lookups,
     pub dram_read_sectors: u64,
     pub dram_write_sectors: u64,
 }
@@ -77,6 +100,8 @@ pub(crate) struct Part {
     pub launches: u64,
     pub thread_instructions: u64,
     pub cycles: u64,
+    #[serde(default)]
+    pub seconds: f64,
 }
 
 /// Sectors.
@@ -98,12 +123,43 @@ impl Run {
         self.total().timed.launches
     }
 
+    /// Says which of its launches faulted, were refused or were stopped, if any were.
+    pub fn failure(&self) -> Option<String> {
+        let failed: u64 = self.kernels.iter().flat_map(|kernel| kernel.errors.values()).sum();
+        let mut causes = Vec::new();
+        for kernel in &self.kernels {
+            causes.extend(kernel.errors.keys().map(|error| format!("{error} in {}", demangle(&kernel.name))));
+        }
+        if causes.len() > MOST_CAUSES {
+            causes.splice(MOST_CAUSES.., ["...".into()]);
+        }
+        (failed > 0)
+            .then(|| format!("{failed} of {} launches failed: {}", self.launches(), causes.join("; ")))
+    }
+
+    /// Works out its simulated time from its cycles.
+    pub fn derive_seconds(&mut self, sm_clock_khz: f64) {
+        let seconds = |cycles: u64| cycles as f64 / (1000.0 * sm_clock_khz);
+        for Kernel { sums, .. } in &mut self.kernels {
+            sums.timed.seconds = seconds(sums.timed.cycles);
+            sums.estimated.seconds = seconds(sums.estimated.cycles);
+            sums.overlapped_seconds = seconds(sums.overlapped_cycles);
+        }
+        self.has_seconds = true;
+    }
+
+    /// What its launches used that the model does not time.
+    pub(crate) fn unmodelled(&self) -> BTreeSet<String> {
+        self.kernels.iter().flat_map(|kernel| kernel.unmodelled.clone()).collect()
+    }
+
     /// A cycle in which several launches were under way counts once.
     pub(crate) fn total(&self) -> Sums {
         let mut total = Sums::default();
         self.kernels.iter().for_each(|kernel| total += kernel.sums);
         if let Some(repeated) = share(total.overlapped_cycles as f64, total.timed.cycles) {
             total.timed.cycles = total.timed.cycles.saturating_sub(total.overlapped_cycles);
+            total.timed.seconds -= total.overlapped_seconds;
             total.occupied_cycles *= 1.0 - repeated;
             // Each launch took the others' sub-cores for idle.
             let surplus = (repeated * total.slots.iter().sum::<u64>() as f64).round() as u64;
@@ -150,6 +206,13 @@ impl Sums {
     }
 }
 
+impl Part {
+    /// Its simulated time, if it has any and its clock is known.
+    pub fn time(&self) -> Option<f64> {
+        Some(self.seconds).filter(|&seconds| seconds > 0.0)
+    }
+}
+
 impl Lookups {
     pub fn bytes(&self) -> u64 {
         SECTOR_BYTES * (self.hits + self.pending + self.misses)
@@ -169,11 +232,15 @@ impl AddAssign for Sums {
         self.timed += other.timed;
         self.estimated += other.estimated;
         self.choice = self.choice.wrapping_add(other.choice);
+        self.unmodelled_launches += other.unmodelled_launches;
         self.overlapped_cycles += other.overlapped_cycles;
+        self.overlapped_seconds += other.overlapped_seconds;
         self.slots = std::array::from_fn(|slot| self.slots[slot] + other.slots[slot]);
         self.occupied_cycles += other.occupied_cycles;
         self.l1 += other.l1;
         self.l2 += other.l2;
+        self.instruction_cache += other.instruction_cache;
+        self.constant_cache += other.constant_cache;
         self.dram_read_sectors += other.dram_read_sectors;
         self.dram_write_sectors += other.dram_write_sectors;
     }
@@ -184,6 +251,7 @@ impl AddAssign for Part {
         self.launches += other.launches;
         self.thread_instructions += other.thread_instructions;
         self.cycles += other.cycles;
+        self.seconds += other.seconds;
     }
 }
 

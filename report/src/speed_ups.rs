@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 use crate::Study;
 use crate::chart::{Bars, MOST_SERIES};
 use crate::figures::{self, MOST_SUBJECTS};
-use crate::run::{SLOTS, Sums, share};
-use crate::table::{mark, name, number, table};
+use crate::run::{SLOTS, Sums};
+use crate::table::{mark, mark_unmodelled, name, number, table};
 
 const MEAN: &str = "geomean";
 const AXIS: &str = "speed-up";
@@ -25,13 +25,18 @@ struct Configuration {
     results: Vec<Option<(Sums, f64)>>,
 }
 
-/// Cycles can be compared if both are those of whole programs, or of the same launches.
+/// Times can be compared if both are those of whole programs, or of the same launches.
 fn speed_up(baseline: &Sums, other: &Sums) -> Option<f64> {
     let is_alike = baseline.is_covered() && other.is_covered() || baseline.choice == other.choice;
-    share(baseline.covered().cycles as f64, other.covered().cycles).filter(|_| is_alike)
+    let ratio = baseline.covered().time()? / other.covered().time()?;
+    is_alike.then_some(ratio)
 }
 
 impl Configuration {
+    fn sums(&self) -> Vec<Sums> {
+        self.results.iter().flatten().map(|(sums, _)| *sums).collect()
+    }
+
     /// A mean of fewer programs could not be compared with the others'.
     fn mean(&self) -> Option<f64> {
         let logarithms = self.results.iter().map(|result| result.map(|(_, ratio)| ratio.ln()));
@@ -73,8 +78,9 @@ impl<'a> SpeedUps<'a> {
 
     /// The marks that a configuration's mean needs.
     fn mark_mean(&self, text: String, configuration: &Configuration) -> String {
-        let own = configuration.results.iter().flatten().map(|(sums, _)| *sums);
-        mark(text, &own.chain(self.programs.iter().map(|(_, sums)| *sums)).collect::<Vec<_>>())
+        let mut all = configuration.sums();
+        all.extend(self.programs.iter().map(|(_, sums)| *sums));
+        mark(text, &all)
     }
 
     pub fn table(&self) -> Markup {
@@ -119,7 +125,8 @@ impl<'a> SpeedUps<'a> {
     }
 
     pub fn stalls(&self) -> Result<String> {
-        figures::stalls(self.best().filter_map(|own| Some((own.label.clone(), own.mean_slot_shares()?))))
+        let label = |own: &Configuration| mark_unmodelled(own.label.clone(), &own.sums());
+        figures::stalls(self.best().filter_map(|own| Some((label(own), own.mean_slot_shares()?))))
     }
 
     /// As many configurations as a figure holds: all in their order, or else the fastest.

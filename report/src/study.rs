@@ -33,8 +33,8 @@ pub struct Row {
 pub enum Status {
     /// It has statistics.
     Done(Run),
-    /// Its program failed.
-    Failed,
+    /// Its program or one of its launches failed, for this reason.
+    Failed(String),
     /// It has not come to an end.
     Missing,
 }
@@ -44,11 +44,16 @@ impl Row {
         if let Status::Done(run) = &self.status { Some(run) } else { None }
     }
 
+    /// Why it failed, if it did.
+    pub fn failure(&self) -> Option<&str> {
+        if let Status::Failed(reason) = &self.status { Some(reason) } else { None }
+    }
+
     pub(crate) fn status_name(&self) -> &'static str {
         match &self.status {
             Status::Done(run) if run.is_partial => "partial",
             Status::Done(_) => "done",
-            Status::Failed => "failed",
+            Status::Failed(_) => "failed",
             Status::Missing => "missing",
         }
     }
@@ -58,7 +63,9 @@ impl Study {
     /// Statistics files of one program, each of which is a configuration.
     pub fn of_files(files: &[PathBuf]) -> Result<Self> {
         let row = |file: &PathBuf| {
-            let (path, status) = (file.display().to_string(), Status::Done(Run::read(file)?));
+            let path = file.display().to_string();
+            let run = Run::read(file)?;
+            let status = run.failure().map_or(Status::Done(run), Status::Failed);
             Ok(Row { program: "program".into(), values: vec![path.clone()], path, status })
         };
         let rows = files.iter().map(row).collect::<Result<Vec<_>>>()?;

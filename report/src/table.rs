@@ -1,5 +1,8 @@
 //! Tables that the page's script can sort.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use indicatif::{DecimalBytes, HumanCount};
 use maud::{Markup, html};
 
@@ -43,17 +46,40 @@ pub(crate) fn percentage(share: Option<f64>) -> Markup {
     number(share, |share| format!("{:.1}%", 100.0 * share))
 }
 
-/// Cycles, with the marks that [`MARKS`] explains.
+/// Some names, in one cell.
+pub(crate) fn list(names: &BTreeSet<String>) -> String {
+    Vec::from_iter(names.iter().map(String::as_str)).join("; ")
+}
+
+/// A figure that follows from these sums' cycles, with the marks that [`MARKS`] explains.
 pub(crate) fn mark(text: String, sums: &[Sums]) -> String {
     let estimate = if sums.iter().any(|sums| sums.estimated.launches > 0) { "≈" } else { "" };
-    format!("{estimate}{text}{}", if sums.iter().all(Sums::is_covered) { "" } else { "*" })
+    let gap = if sums.iter().all(Sums::is_covered) { "" } else { "*" };
+    mark_unmodelled(format!("{estimate}{text}{gap}"), sums)
+}
+
+/// A figure or a label, with a dagger if its launches used something that the model does not time.
+pub(crate) fn mark_unmodelled(text: String, sums: &[Sums]) -> String {
+    if sums.iter().any(|sums| sums.unmodelled_launches > 0) { text + "†" } else { text }
 }
 
 pub(crate) const MARKS: &str = "≈ includes estimated launches. * leaves out launches that were not timed. \
     Occupancy, stalls, hit rates and traffic are those of the timed launches.";
 
-pub(crate) const SUM_HEADINGS: [&str; 9] =
-    ["Launches", "Timed", "Thread instructions", "Cycles", "IPC", "Occupancy", "L1 hits", "L2 hits", "DRAM"];
+pub(crate) const SUM_HEADINGS: [&str; 12] = [
+    "Launches",
+    "Timed",
+    "Thread instructions",
+    "Cycles",
+    "Time",
+    "IPC",
+    "Occupancy",
+    "L1 data hits",
+    "L2 data hits",
+    "DRAM",
+    "Instruction cache hits",
+    "Constant cache hits",
+];
 
 /// The cells under [`SUM_HEADINGS`].
 pub(crate) fn sum_cells(sums: &Sums) -> Markup {
@@ -63,10 +89,13 @@ pub(crate) fn sum_cells(sums: &Sums) -> Markup {
         (count(sums.timed.launches))
         (count(sums.thread_instructions))
         (number(is_timed.then_some(covered.cycles as f64), |_| mark(HumanCount(covered.cycles).to_string(), &[*sums])))
+        (number(covered.time(), |seconds| mark(format!("{:.2?}", Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)), &[*sums])))
         (number(sums.ipc(), |ipc| mark(format!("{ipc:.1}"), &[*sums])))
         (percentage(sums.occupancy()))
         (percentage(sums.l1.hit_rate()))
         (percentage(sums.l2.hit_rate()))
         (number(is_timed.then_some(sums.dram_bytes() as f64), |_| DecimalBytes(sums.dram_bytes()).to_string()))
+        (percentage(sums.instruction_cache.hit_rate()))
+        (percentage(sums.constant_cache.hit_rate()))
     }
 }

@@ -165,6 +165,11 @@ impl Call {
         self.kernel(kernel).map(|symbol| (symbol.module.handle, symbol.text.as_ptr().expose_provenance()))
     }
 
+    /// A kernel's mangled name, even if its module cannot be loaded.
+    pub fn kernel_name(self, kernel: Handle) -> Option<String> {
+        self.kernel(kernel).ok().map(|symbol| symbol.name.clone())
+    }
+
     /// A kernel in a context. Each API accepts the other's handles.
     pub fn function_in(self, context: &Context, handle: Handle) -> Result<Arc<Function>> {
         let symbol = self.kernel(handle)?;

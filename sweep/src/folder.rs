@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 use warpstep_device::replace_file;
 use warpstep_report::{Row, Run, Status, Study, runs_csv};
+use warpstep_timing::config::Description;
 
 use crate::{Plan, Sweep};
 
@@ -20,6 +21,11 @@ const LOCK: &str = "sweep.lock";
 const TABLE: &str = "results.csv";
 const RUNNING: &str = "running";
 const RESULT: &str = "result.json";
+pub(crate) const STATISTICS: &str = "stats.json";
+pub(crate) const GPU: &str = "gpu.toml";
+pub(crate) const FAILURE: &str = "failure.txt";
+/// The key that turns cycles into time.
+const CLOCK: &str = "sm_clock_khz";
 
 /// The runs of the latest plan.
 #[derive(Serialize, Deserialize)]
@@ -143,12 +149,14 @@ impl Folder {
             self.root.display()
         );
         let Index { title, axes, runs, .. } = read_stored(&self.root.join(INDEX))?;
-        let row = |Listed { program, values, path }| {
+        let row = |Listed { program, values, path }: Listed| {
             ensure!(values.len() == axes.len(), "{INDEX} is damaged; run `warpstep sweep` again");
             let (status, path) = if self.has_result(&path) {
-                (Status::Done(read_stored::<Stored>(&self.root.join(&path).join(RESULT))?.run), path)
+                let clock = axes.iter().position(|axis| axis == CLOCK).map(|axis| values[axis].as_str());
+                (Status::Done(read_result(&self.root.join(&path), clock)?), path)
             } else if self.failure(&path).exists() {
-                (Status::Failed, path + ".failed")
+                let reason = fs::read_to_string(self.failure(&path).join(FAILURE)).unwrap_or_default();
+                (Status::Failed(reason.trim().into()), path + ".failed")
             } else {
                 (Status::Missing, String::new())
             };
@@ -162,6 +170,30 @@ impl Folder {
     pub fn export(&self, study: &Study) -> Result<PathBuf> {
         write_whole(&self.root.join(TABLE), &runs_csv(study)?).map(|()| self.root.join(TABLE))
     }
+}
+
+/// The sums in a run's folder. `varied_clock` is the run's value of [`CLOCK`], if its sweep varies that.
+///
+/// The first release's sums have no simulated time and mix the caches, so they are made again from the statistics.
+/// Where those have been deleted, the clock is that in the run's description of its GPU, or else in its preset.
+fn read_result(folder: &Path, varied_clock: Option<&str>) -> Result<Run> {
+    let Stored { mut run, .. } = read_stored(&folder.join(RESULT))?;
+    if run.has_seconds {
+        return Ok(run);
+    }
+    if folder.join(STATISTICS).exists() {
+        return Run::read(&folder.join(STATISTICS));
+    }
+    let described = || {
+        let description: toml::Table = fs::read_to_string(folder.join(GPU)).ok()?.parse().ok()?;
+        description.get(CLOCK)?.as_integer()?.try_into().ok()
+    };
+    let varied = || varied_clock?.parse().ok();
+    let preset = || Some(Description::read(&run.gpu).ok()?.changed(&[] as &[&str]).ok()?.sm_clock_khz);
+    if let Some(clock) = described().or_else(varied).or_else(preset) {
+        run.derive_seconds(clock.into());
+    }
+    Ok(run)
 }
 
 fn read_stored<T: DeserializeOwned>(path: &Path) -> Result<T> {

@@ -7,17 +7,17 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use warpstep_report::Run;
 use warpstep_timing::config::Description;
 
 use crate::Folder;
+use crate::folder::{FAILURE, GPU, STATISTICS};
 use crate::guard::Guard;
 use crate::program::Program;
 use crate::watched::Watched;
 
-const STATISTICS: &str = "stats.json";
 const ERRORS: &str = "stderr.txt";
 /// The program's working directory.
 const WORK: &str = "work";
@@ -54,7 +54,7 @@ impl Job<'_> {
         match self.simulate(attempt.path(), guard) {
             Ok(run) => folder.keep_result(&self.path, attempt, run),
             Err(error) => {
-                let kept = fs::write(attempt.path().join("failure.txt"), format!("{error:#}\n"))
+                let kept = fs::write(attempt.path().join(FAILURE), format!("{error:#}\n"))
                     .and_then(|()| folder.keep_failure(&self.path, attempt));
                 let place = kept.map(|()| format!("; see {}", folder.failure(&self.path).display()));
                 Err(anyhow!("{}: {error:#}{}", self.label, place.unwrap_or_default()))
@@ -65,7 +65,7 @@ impl Job<'_> {
     fn simulate(&self, attempt: &Path, guard: &Guard) -> Result<Run> {
         let check_files = || self.watched.iter().chain(&self.program.watched).try_for_each(Watched::check);
         check_files()?;
-        fs::write(attempt.join("gpu.toml"), Description::read(&self.gpu)?.changed(&self.changes)?.to_toml())?;
+        fs::write(attempt.join(GPU), Description::read(&self.gpu)?.changed(&self.changes)?.to_toml())?;
         fs::create_dir(attempt.join(WORK))?;
         self.program.copy_inputs(&attempt.join(WORK))?;
 
@@ -82,7 +82,10 @@ impl Job<'_> {
         })?;
 
         let run = Run::read(&attempt.join(STATISTICS))?;
-        ensure!(!run.is_partial, "one of its processes ended without finishing its statistics");
+        if let Some(failure) = run.failure() {
+            bail!(failure);
+        }
+        ensure!(!run.is_partial, "one of its processes was cut short, or could not finish its statistics");
         ensure!(run.launches() > 0, "it launched no kernel");
         ensure!(
             run.timed_launches() > 0 || !self.options.iter().any(|option| option == "--timing"),

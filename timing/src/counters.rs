@@ -49,6 +49,11 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// Whether it goes through an SM's data cache, rather than its instruction or constant cache.
+    pub fn is_data(self) -> bool {
+        !matches!(self, Kind::Constant | Kind::Instruction)
+    }
+
     pub(crate) fn is_write(self) -> bool {
         matches!(self, Kind::GlobalWrite | Kind::LocalWrite)
     }
@@ -70,6 +75,11 @@ impl Lookups {
     pub fn total(&self) -> u64 {
         self.hits + self.pending + self.misses
     }
+}
+
+/// The sectors of data among a cache's lookups.
+pub fn data_sectors(lookups: &EnumMap<Kind, Lookups>) -> u64 {
+    lookups.iter().filter(|(kind, _)| kind.is_data()).map(|(_, lookups)| lookups.total()).sum()
 }
 
 /// What the DRAM channels did.

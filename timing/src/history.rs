@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::counters::Lookups;
+use crate::counters::data_sectors;
 use crate::{Counters, Cycle};
 
 /// The most blocks of one launch that are kept.
@@ -33,9 +33,9 @@ pub struct Sample {
     pub blocks: u64,
     /// Micro-operations issued.
     pub issued: u64,
-    /// Sectors looked up in the L1 caches.
+    /// Sectors of data looked up in the L1 caches.
     pub l1_sectors: u64,
-    /// Sectors looked up in the L2 cache.
+    /// Sectors of data looked up in the L2 cache.
     pub l2_sectors: u64,
     /// Sectors read from DRAM or written to it.
     pub dram_sectors: u64,
@@ -78,8 +78,8 @@ impl Counters {
             cycle,
             blocks: self.blocks - history.ended,
             issued: self.mix.values().sum(),
-            l1_sectors: self.l1.values().map(Lookups::total).sum(),
-            l2_sectors: self.l2.values().map(Lookups::total).sum(),
+            l1_sectors: data_sectors(&self.l1),
+            l2_sectors: data_sectors(&self.l2),
             dram_sectors: self.dram.read_sectors + self.dram.write_sectors,
         });
     }

@@ -67,11 +67,14 @@ impl Focus {
 }
 
 /// How a launch is run.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mode {
     Functional,
     Timed,
     /// Functionally, with cycles from timed launches like it.
     Estimated,
+    /// Not at all.
+    #[default]
+    Refused,
 }

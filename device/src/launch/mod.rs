@@ -1,5 +1,6 @@
 //! Checks a launch against its kernel and the GPU, and hands it to the executor.
 
+mod refusal;
 mod running;
 mod shape;
 
@@ -9,9 +10,11 @@ use std::time::{Duration, Instant};
 
 use warpstep_executor::{Fault, FaultKind, Kernel, Launch, MemoryMap, System, Thread};
 
+pub use self::refusal::Refusal;
 pub(crate) use self::running::{Finished, Started};
 pub use self::shape::Shape;
 use self::shape::{check_function, check_shape};
+use crate::abi::Code;
 use crate::clock::Clock;
 use crate::focus::Mode;
 use crate::nested::Family;
@@ -86,7 +89,10 @@ impl CheckedLaunch {
         let open = || if self.shape.cooperative { context.open_workspace() } else { Ok(0) };
         let workspace = match self.prepare(context).and_then(|()| open()) {
             Ok(workspace) => workspace,
-            Err(error) => return context.refuse(error),
+            Err(error) => {
+                self.refusal(Code::of(&error)).record(context.device(), stream, None);
+                return context.refuse(error);
+            }
         };
         self.workspace = workspace;
         let (device, warps) = (context.device(), self.warps());
@@ -99,7 +105,7 @@ impl CheckedLaunch {
         let mut record = |finished: Finished| finished.record(device, stream);
         let fault = device.memory.with_map(device.ordinal(), |memory| match self.function.nesting_module() {
             Some(module) => {
-                Family::run((context.clone(), module, system), memory, (self, clock), &mut record)
+                Family::run((context.clone(), module, system), memory, (self, clock), stream, &mut record)
             }
             None => {
                 let (function, kernel) = (self.function.clone(), self.kernel.clone());
@@ -173,7 +179,7 @@ impl CheckedLaunch {
 impl Context {
     /// Keeps a launch's fault, or its refusal, for the program to find.
     pub(crate) fn take_fault(&self, fault: Fault) {
-        if is_unsupported(&fault) {
+        if matches!(fault.kind, FaultKind::Unsupported(_)) {
             self.refuse(Error::Unsupported(fault.to_string()))
         } else {
             self.set_fault(fault)
@@ -224,8 +230,4 @@ impl System for Overtakable {
             20
         }))
     }
-}
-
-fn is_unsupported(fault: &Fault) -> bool {
-    matches!(fault.kind, FaultKind::Unsupported(_))
 }

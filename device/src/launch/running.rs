@@ -5,9 +5,10 @@ use std::time::{Duration, Instant};
 
 use warpstep_executor::checker::Findings;
 use warpstep_executor::jit::Origin;
-use warpstep_executor::{Cycle, Fault, FaultKind, Launch, Outcome, Timer};
+use warpstep_executor::{Cycle, Fault, Launch, Outcome, Timer};
 
-use super::{Shape, is_unsupported};
+use super::Shape;
+use crate::abi::Code;
 use crate::clock::Clock;
 use crate::focus::Mode;
 use crate::output::{Entry, Metered};
@@ -33,6 +34,8 @@ pub(crate) struct Finished {
     /// When it started, by the clock that it ran on.
     time: Duration,
     estimated_cycles: Option<u64>,
+    /// What ended it early.
+    pub error: Option<Code>,
 }
 
 impl Started {
@@ -84,7 +87,9 @@ impl Started {
         }
         let estimated_cycles =
             device.chooser.conclude(device.gpu(), (self.id, name, &self.shape), self.mode, &outcome);
-        if self.mode == Mode::Estimated && estimated_cycles.is_none() {
+        if self.mode == Mode::Estimated && outcome.fault.is_some() {
+            self.mode = Mode::Functional;
+        } else if self.mode == Mode::Estimated && estimated_cycles.is_none() {
             self.mode = Mode::Functional;
             device.console.warn(&format!(
                 "--sample has no estimate for launch {} of {name}, which is unlike any that was timed",
@@ -94,6 +99,7 @@ impl Started {
         outcome.findings = outcome.findings.iter().collect::<Findings>().list;
         Finished {
             estimated_cycles,
+            error: error_of(&outcome),
             time: outcome
                 .report
                 .as_ref()
@@ -105,9 +111,22 @@ impl Started {
     }
 }
 
+fn error_of(outcome: &Outcome) -> Option<Code> {
+    if let Some(fault) = &outcome.fault {
+        return Some(Code::of_fault(&fault.kind));
+    }
+    let is_at_limit = outcome.report.as_ref().is_some_and(|report| report.stopped_at_limit);
+    is_at_limit.then_some(Code::LaunchTimeout)
+}
+
 impl Finished {
     pub fn fault(&self) -> Option<&Fault> {
         self.outcome.fault.as_ref()
+    }
+
+    /// See [`warpstep_executor::Report::is_dropped`].
+    pub fn is_dropped(&self) -> bool {
+        self.outcome.report.as_ref().is_some_and(|report| report.is_dropped)
     }
 
     /// The host's time for it, apart from compiling.
@@ -123,12 +142,7 @@ impl Finished {
             ..
         } = &self;
         outcome.findings.iter().for_each(|finding| device.watcher.report(finding));
-        if self
-            .fault()
-            .is_some_and(|fault| is_unsupported(fault) || matches!(fault.kind, FaultKind::Stopped(..)))
-        {
-            return;
-        }
+        let seconds = |cycles| device.gpu().seconds(cycles);
         let entry = Entry {
             name: function.name(),
             device: device.ordinal(),
@@ -137,18 +151,21 @@ impl Finished {
             grid: shape.grid,
             block: shape.block,
             stream,
-            registers: *registers,
+            registers: Some(*registers),
             shared_bytes: u64::from(function.attributes().static_shared_bytes) + shape.shared_bytes,
-            resources_from: function.origin(),
+            resources_from: Some(function.origin()),
             warp_instructions: outcome.warp_instructions,
             thread_instructions: outcome.thread_instructions,
             mode: *mode,
+            error: self.error,
             cycles: outcome.cycles,
+            seconds: outcome.cycles.map(seconds),
             estimated_cycles: self.estimated_cycles,
+            estimated_seconds: self.estimated_cycles.map(seconds),
             timing: outcome.report.as_deref(),
             host_seconds: host_time.as_secs_f64(),
             findings: &outcome.findings,
-            engine: outcome.origin.into(),
+            engine: Some(outcome.origin.into()),
             compile_seconds: outcome.compile_time.as_secs_f64(),
         };
         device.record(&entry, self.time);

@@ -6,9 +6,10 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use warpstep_executor::{Fault, FaultKind, System, Thread};
 
-use super::runtime::{self, Code, Failure, Result};
+use super::runtime::{self, Failure, Result};
 use super::{CDP1_DEPTH, Family, Request, Task};
-use crate::launch::Finished;
+use crate::abi::Code;
+use crate::launch::{Finished, Refusal};
 use crate::{Context, Function, Limit, Shape};
 
 /// `cudaStreamTailLaunch`
@@ -83,7 +84,7 @@ impl Grid {
     pub fn scratch(&self, bytes: u64) -> Result<u64> {
         let bytes = bytes.max(1).checked_next_multiple_of(BUFFER_ALIGNMENT);
         let address = bytes.and_then(|bytes| self.context().services().scratch.allocate(bytes));
-        address.ok_or(Code::MemoryAllocation.into())
+        address.ok_or(Code::OutOfMemory.into())
     }
 
     pub fn open_buffer(&self, bytes: u64, configuration: Option<Configuration>) -> Result<u64> {
@@ -131,6 +132,13 @@ impl Grid {
             }
             Ok(())
         }
+    }
+
+    /// Queues the record of a launch that failed, unless the launch has ended this grid too.
+    pub fn refuse(&self, name: Option<&str>, shape: Shape, failure: &Failure, block: Block) {
+        let (Failure::Code(error) | Failure::Refused(error, _)) = failure else { return };
+        let request = Request::Refused(Refusal::new(name, shape, *error));
+        self.state.lock().queue.push((block, Task { request, parent: Some(self.id), depth: self.depth }));
     }
 
     /// Runs what a block's threads have launched so far.

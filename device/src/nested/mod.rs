@@ -11,8 +11,9 @@ use std::sync::{Arc, OnceLock};
 
 use warpstep_executor::{Fault, MemoryMap, System};
 
+use crate::abi::Code;
 use crate::clock::Clock;
-use crate::launch::{CheckedLaunch, Finished};
+use crate::launch::{CheckedLaunch, Finished, Refusal};
 use crate::memory::Transfer;
 use crate::{Context, Module};
 use grid::Grid;
@@ -28,6 +29,8 @@ pub(crate) struct Family {
     /// What serves the calls that are not the device runtime's.
     system: Arc<dyn System>,
     memory: Arc<MemoryMap>,
+    /// That of the host's launch.
+    stream: u64,
     /// By the number of waiting ancestors, less one. A waiting grid keeps the clock that it runs on busy.
     clocks: [OnceLock<Clock>; CDP1_DEPTH as usize],
 }
@@ -36,6 +39,8 @@ pub(crate) struct Family {
 enum Request {
     Launch(CheckedLaunch),
     Transfer(Transfer),
+    /// A launch that failed, and only takes its place in the statistics.
+    Refused(Refusal),
 }
 
 /// A request and its place in the family.
@@ -53,9 +58,10 @@ impl Family {
         (context, module, system): (Arc<Context>, Arc<Module>, Arc<dyn System>),
         memory: Arc<MemoryMap>,
         (launch, clock): (CheckedLaunch, &Clock),
+        stream: u64,
         record: &mut dyn FnMut(Finished),
     ) -> Option<Fault> {
-        let family = Arc::new(Self { context, module, system, memory, clocks: Default::default() });
+        let family = Arc::new(Self { context, module, system, memory, stream, clocks: Default::default() });
         family.run_tasks(
             vec![Task { request: Request::Launch(launch), parent: None, depth: 1 }],
             (0, clock),
@@ -85,6 +91,10 @@ impl Family {
                     clock.run_transfer(device, &transfer);
                     continue;
                 }
+                Request::Refused(refusal) => {
+                    refusal.record(device, self.stream, parent);
+                    continue;
+                }
             };
             let id = device.number_launch();
             let grid = Arc::new(Grid::new(self.clone(), id, depth, waiting));
@@ -92,11 +102,24 @@ impl Family {
             let left = grid.end();
             let fault = left.fault.or_else(|| finished.fault().cloned());
             [finished].into_iter().chain(left.awaited).for_each(&mut *record);
-            if fault.is_some() {
-                return fault;
-            }
             tasks.extend(left.tasks.into_iter().rev());
+            if let Some(fault) = fault {
+                self.drop_tasks(tasks, Code::of_fault(&fault.kind));
+                return Some(fault);
+            }
         }
         None
+    }
+
+    /// Records the launches that a fault keeps from running. The next of them is the last task.
+    fn drop_tasks(&self, tasks: Vec<Task>, error: Code) {
+        for Task { request, parent, .. } in tasks.into_iter().rev() {
+            let refusal = match request {
+                Request::Launch(launch) => launch.refusal(error),
+                Request::Refused(refusal) => refusal,
+                Request::Transfer(_) => continue,
+            };
+            refusal.record(self.context.device(), self.stream, parent);
+        }
     }
 }

@@ -7,6 +7,7 @@ use warpstep_executor::{FaultKind, Thread, function_at};
 
 use super::Request;
 use super::grid::{Configuration, Grid};
+use crate::abi::Code;
 use crate::launch::CheckedLaunch;
 use crate::memory::Transfer;
 use crate::system::little_endian;
@@ -21,23 +22,6 @@ const LAUNCH_ONLY_STREAMS: [u64; 2] = [3, 4];
 const COPY_KINDS: [u64; 2] = [3, 4];
 /// `cudaSharedMemBankSizeFourByte`
 const FOUR_BYTE_BANKS: u32 = 1;
-
-/// The `cudaError_t` values that a kernel can get.
-#[derive(Clone, Copy)]
-pub(super) enum Code {
-    InvalidValue = 1,
-    MemoryAllocation = 2,
-    InvalidConfiguration = 9,
-    InvalidPitch = 12,
-    InvalidDirection = 21,
-    LaunchMaxDepth = 65,
-    SyncDepth = 68,
-    PendingCount = 69,
-    InvalidDeviceFunction = 98,
-    InvalidDevice = 101,
-    UnsupportedLimit = 215,
-    OutOfResources = 701,
-}
 
 pub(super) enum Failure {
     /// The calling thread gets an error.
@@ -236,19 +220,30 @@ impl Call<'_> {
     fn configuration(&self, first: usize) -> Result<Configuration> {
         let [grid, block] =
             [first, first + 1].map(|index| fields(self.bytes(index), 4).map(|size| size as u32));
-        Ok((self.function(0)?, Shape::new(grid, block, self.number(first + 2))))
+        let shape = Shape::new(grid, block, self.number(first + 2));
+        let function = self.function(0).inspect_err(|failure| self.refuse(None, shape, failure))?;
+        Ok((function, shape))
     }
 
     /// Launches the parameters that argument `buffer` points to.
     fn launch(&mut self, buffer: usize, given: Option<Result<Configuration>>, stream: u64) -> Result<()> {
-        let (grid, address) = (self.grid, self.number(buffer));
-        let launch = grid.close_buffer(address, |opened| {
+        let address = self.number(buffer);
+        self.grid.close_buffer(address, |opened| {
             let (function, shape) = given.transpose()?.or(opened).ok_or(Code::InvalidValue)?;
-            let mut parameters = vec![0; function.parameter_bytes()?];
-            self.thread.read(address, &mut parameters)?;
-            Ok(CheckedLaunch::new(grid.context().device(), function, shape, parameters)?)
-        })?;
+            let launched = self.launch_from(address, (function.clone(), shape), stream);
+            launched.inspect_err(|failure| self.refuse(Some(function.name()), shape, failure))
+        })
+    }
+
+    fn launch_from(&mut self, address: u64, (function, shape): Configuration, stream: u64) -> Result<()> {
+        let mut parameters = vec![0; function.parameter_bytes()?];
+        self.thread.read(address, &mut parameters)?;
+        let launch = CheckedLaunch::new(self.grid.context().device(), function, shape, parameters)?;
         self.submit(Request::Launch(launch), stream)
+    }
+
+    fn refuse(&self, name: Option<&str>, shape: Shape, failure: &Failure) {
+        self.grid.refuse(name, shape, failure, self.thread.block_index());
     }
 
     fn submit(&self, request: Request, stream: u64) -> Result<()> {
@@ -271,7 +266,8 @@ impl Call<'_> {
 
 fn configure(call: &mut Call) -> Result<u64> {
     let (function, shape) = call.configuration(1)?;
-    call.grid.open_buffer(function.parameter_bytes()? as u64, Some((function, shape)))
+    let buffer = call.grid.open_buffer(function.parameter_bytes()? as u64, Some((function.clone(), shape)));
+    buffer.inspect_err(|failure| call.refuse(Some(function.name()), shape, failure))
 }
 
 fn order(stream: u64, event: u64) -> Result<()> {
@@ -281,7 +277,7 @@ fn order(stream: u64, event: u64) -> Result<()> {
 fn allocate(call: &mut Call) -> Result<()> {
     let address = call.grid.context().services().heap.allocate(call.number(1));
     call.put(&address.unwrap_or(0).to_le_bytes())?;
-    address.map(drop).ok_or(Code::MemoryAllocation.into())
+    address.map(drop).ok_or(Code::OutOfMemory.into())
 }
 
 fn rows(address: u64, pitch: u64, slice_height: u64) -> Rows {

@@ -63,10 +63,13 @@ impl Totals {
             }
         }
         for (kind, lookups) in &counters.l1 {
-            if !matches!(kind, Kind::Constant | Kind::Instruction) {
-                self.add("\tL1D_total_cache_accesses", lookups.total());
-                self.add("\tL1D_total_cache_misses", lookups.misses);
-            }
+            let cache = match kind {
+                Kind::Instruction => "L1I",
+                Kind::Constant => "L1C",
+                _ => "L1D",
+            };
+            self.add(&format!("\t{cache}_total_cache_accesses"), lookups.total());
+            self.add(&format!("\t{cache}_total_cache_misses"), lookups.misses);
             self.add("L2_total_cache_accesses", counters.l2[kind].total());
             self.add("L2_total_cache_misses", counters.l2[kind].misses);
         }

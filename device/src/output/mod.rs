@@ -26,6 +26,7 @@ pub use self::replace::replace_file;
 pub(crate) use self::stats::Entry;
 use self::summary::Summary;
 use self::timeline::Timeline;
+use crate::focus::Mode;
 use crate::{Console, Device, Gpu, Result, Settings, Transfer};
 
 /// The files that settings can name: the statistics, the timeline and the findings.
@@ -88,16 +89,21 @@ impl Outputs {
 
     /// A launch has run, from `start` on by its device's clock.
     pub fn add_launch(&self, device: &Device, entry: &Entry, start: Duration) {
-        let seen = if entry.cycles.is_some() { &self.has_timed } else { &self.has_skipped };
+        let seen = if entry.mode == Mode::Timed { &self.has_timed } else { &self.has_skipped };
         seen.store(true, Relaxed);
-        self.summary.iter().for_each(|summary| summary.lock().add(entry));
-        self.check(self.statistics.as_ref().map(|statistics| statistics.add([entry])));
+        self.add_entry(entry);
         self.check(self.timeline.as_ref().map(|timeline| timeline.add_launch(device, entry, start)));
         if let Some(report) = entry.timing
             && let Some(totals) = self.drop_in.lock().get_mut(device.ordinal() as usize)
         {
             self.console.print(totals.after(device.gpu(), entry, report).as_bytes());
         }
+    }
+
+    /// Counts a launch in the statistics and the summary, which is all that one that never started is in.
+    pub fn add_entry(&self, entry: &Entry) {
+        self.summary.iter().for_each(|summary| summary.lock().add(entry));
+        self.check(self.statistics.as_ref().map(|statistics| statistics.add([entry])));
     }
 
     pub fn has_statistics(&self) -> bool {

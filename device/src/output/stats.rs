@@ -7,11 +7,12 @@ use warpstep_executor::checker::Finding;
 
 use super::journal::Layout;
 use crate::Gpu;
+use crate::abi::Code;
 use crate::code::Origin;
 use crate::focus::Mode;
 
-/// One launch.
-#[derive(Serialize)]
+/// One launch. The default is one that never started.
+#[derive(Default, Serialize)]
 pub(crate) struct Entry<'a> {
     pub name: &'a str,
     pub device: u32,
@@ -20,20 +21,24 @@ pub(crate) struct Entry<'a> {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub stream: u64,
-    pub registers: u32,
+    pub registers: Option<u32>,
     pub shared_bytes: u64,
-    pub resources_from: Origin,
+    pub resources_from: Option<Origin>,
     pub warp_instructions: u64,
     pub thread_instructions: u64,
     pub mode: Mode,
+    pub error: Option<Code>,
     pub cycles: Option<u64>,
+    pub seconds: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimated_cycles: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_seconds: Option<f64>,
     pub host_seconds: f64,
     pub compile_seconds: f64,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     pub findings: &'a [Finding],
-    pub engine: &'static str,
+    pub engine: Option<&'static str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub timing: Option<&'a Report>,
 }

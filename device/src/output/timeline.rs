@@ -113,7 +113,7 @@ impl Timeline {
             let (start, cycles) = (microseconds(start), entry.cycles.or(entry.estimated_cycles));
             let (length, remark) = match entry.mode {
                 _ if !device.clock.is_simulated() => (entry.host_seconds * 1e6, ""),
-                Mode::Functional => (0.0, " (not timed)"),
+                Mode::Functional | Mode::Refused => (0.0, " (not timed)"),
                 Mode::Estimated => (events.time(Cycle(cycles.unwrap_or(0))), " (estimated)"),
                 Mode::Timed => (events.time(Cycle(cycles.unwrap_or(0))), ""),
             };
@@ -123,10 +123,11 @@ impl Timeline {
                 "block": entry.block,
                 "thread_instructions": entry.thread_instructions,
                 "cycles": entry.cycles,
+                "error": entry.error,
             });
             events.slice(
                 Track::Stream(entry.stream),
-                (demangle(entry.name) + remark).into(),
+                (demangle(entry.name) + remark + entry.error.map_or("", |_| " (failed)")).into(),
                 start..start + length,
                 args,
             );

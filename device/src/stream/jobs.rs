@@ -108,8 +108,10 @@ impl Stream {
             graph.steps().into_iter().flatten().for_each(|step| self.perform(step, turn));
             self.context.is_running()
         };
+        if let Some(error) = self.context.fault_code() {
+            return self.record_now(work.refusals(error));
+        }
         match work {
-            _ if !self.context.is_running() => {}
             Work::Launch(launch) => launch.checked.run(&launch.context, self.id(), turn),
             Work::Transfer(transfer) => self.context.device().transfer_in(turn, &transfer),
             Work::Graph(graph) => _ = run_graph(&graph),

@@ -10,8 +10,8 @@ use crate::event::Latest;
 use crate::graph::Captures;
 use crate::queue::{Lane, Nature, Queue};
 use crate::{
-    Address, Capture, CaptureFault, CaptureMode, Context, Event, Extent, Graph, Lease, Plan, Pool, Result,
-    Rows, Work,
+    Address, Capture, CaptureFault, CaptureMode, Context, Event, Extent, Graph, Lease, Plan, Pool, Refusal,
+    Result, Rows, Work,
 };
 
 /// A queue of work in a context.
@@ -79,14 +79,33 @@ impl Stream {
                 let ticket = self.perform_later(Nature::Quick, Work::Transfer(transfer));
                 self.queue().wait_through(self.lane, ticket)
             }
-            Some(work @ Work::Launch(_)) if self.context.device().blocks_launches => {
-                self.start(work).and_then(|()| self.synchronize())
-            }
             Some(work) => self.start(work),
         }
     }
 
-    /// The same for work that cannot be a node, and so spoils a capture.
+    /// Under `CUDA_LAUNCH_BLOCKING`, waits for the launch that has just been submitted.
+    pub fn finish_launch(&self) -> Result<()> {
+        if self.context.device().blocks_launches && self.capture()?.is_none() {
+            return self.synchronize();
+        }
+        Ok(())
+    }
+
+    /// Adds launches that were refused to the statistics, after the work submitted so far.
+    pub fn record_refusals(&self, refusals: Vec<Refusal>) {
+        // No work must wait for this job, nor this job for work that is held up.
+        let lane = Lane { stream: u64::MAX, is_blocking: false, ..self.lane };
+        let stream = self.clone();
+        self.queue().submit(lane, Nature::Quick, move |_| stream.record_now(refusals));
+    }
+
+    fn record_now(&self, refusals: Vec<Refusal>) {
+        for refusal in refusals {
+            refusal.record(self.context.device(), self.id(), None);
+        }
+    }
+
+    /// [`Stream::submit`] for work that cannot be a node, and so spoils a capture.
     pub fn submit_uncaptured(&self, work: Work) -> Result<()> {
         self.captures().forbid(self.lane).and_then(|()| self.submit(work))
     }

@@ -171,6 +171,7 @@ impl Timer {
             start_cycle: start.0,
             guarded_off,
             stopped_at_limit: ending == Ending::Limit,
+            is_dropped: ending == Ending::Dropped,
             ..report
         }));
         Some((ticket.index(), outcome))

@@ -17,6 +17,9 @@ pub struct Report {
     pub start_cycle: u64,
     /// Whether one of the configuration's limits cut it short.
     pub stopped_at_limit: bool,
+    /// Whether it was cut short because another launch that was under way was.
+    #[serde(skip)]
+    pub is_dropped: bool,
     /// The PTX thread instructions whose guard was false.
     pub guarded_off: u64,
     /// PTX thread instructions per cycle, over the whole GPU.
@@ -62,6 +65,7 @@ impl Report {
             start_cycle: 0,
             guarded_off: 0,
             stopped_at_limit: false,
+            is_dropped: false,
             ipc: instructions as f64 / counters.cycles.max(1) as f64,
             occupancy: counters.occupancy(gpu),
             lines: hottest_lines(kernel, listing, &counters.profile, gpu.statistics.lines as usize),

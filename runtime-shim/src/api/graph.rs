@@ -172,7 +172,9 @@ export!(
 
     #[names(cudaGraphLaunch, cudaGraphLaunch_ptsz, cuGraphLaunch, cuGraphLaunch_ptsz)]
     fn launch(call: Call, plan: Handle, stream: Handle) -> Result<()> {
-        Ok(call.stream(stream)?.launch_graph(&*find_plan(plan)?)?)
+        let plan = find_plan(plan)?;
+        let launched = call.stream(stream).and_then(|stream| Ok(stream.launch_graph(&plan)?));
+        launched.inspect_err(|error| call.record_refusals(stream, plan.refusals(error.code(call))))
     }
 
     #[names(cudaGraphUpload, cudaGraphUpload_ptsz, cuGraphUpload, cuGraphUpload_ptsz)]

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use warpstep_device::{Context, Function, Shape, Work};
+use warpstep_device::{Context, Function, Refusal, Shape, Work};
 
 use super::prelude::*;
 use crate::call::ThreadStack;
+use crate::error::Error;
 
 // The keys in the `extra` list of `cuLaunchKernel`.
 const END: usize = 0;
@@ -128,8 +129,26 @@ impl Call {
         (shape, stream): (Shape, Handle),
         parameters: impl FnOnce(&Function) -> Result<Vec<u8>>,
     ) -> Result<()> {
-        let stream = self.stream(stream)?;
-        Ok(stream.submit(self.kernel_work(stream.context().clone(), kernel, shape, parameters)?)?)
+        let submitted = self.stream(stream).and_then(|stream| {
+            stream.submit(self.kernel_work(stream.context().clone(), kernel, shape, parameters)?)?;
+            Ok(stream)
+        });
+        let stream = submitted.inspect_err(|error| self.refuse_kernel(kernel, shape, stream, error))?;
+        Ok(stream.finish_launch()?)
+    }
+
+    /// Puts a kernel into the statistics that the program has asked for in vain.
+    #[cold]
+    pub fn refuse_kernel(self, kernel: Handle, shape: Shape, stream: Handle, error: &Error) {
+        let refusal = Refusal::new(self.kernel_name(kernel).as_deref(), shape, error.code(self));
+        self.record_refusals(stream, vec![refusal]);
+    }
+
+    /// Launches that named no valid stream count for the default one.
+    pub fn record_refusals(self, stream: Handle, refusals: Vec<Refusal>) {
+        if let Ok(stream) = self.stream(stream).or_else(|_| self.stream(Handle::NULL)) {
+            stream.record_refusals(refusals);
+        }
     }
 
     /// An event that may fire as early as the kernel's start fires at its end.

@@ -140,6 +140,7 @@ node_kinds! {
         }
         let shape = launch::shape(grid, block, shared_bytes.into());
         call.kernel_work(call.context()?, kernel, shape, |function| launch::gather_either(function, arguments, extra))
+            .inspect_err(|error| call.refuse_kernel(kernel, shape, Handle::NULL, error))
     }
 
     #[add(cudaGraphAddMemcpyNode)]

@@ -10,6 +10,7 @@ mod command;
 mod driver;
 mod edit;
 mod engines;
+mod failures;
 mod focus;
 mod inspect;
 mod launch;

@@ -92,6 +92,65 @@ fn runs_that_timed_different_launches_are_not_compared() {
     report(here, &["new.json"]).exits(1).says("format 2 needs a newer warpstep");
 }
 
+#[test]
+fn speed_ups_compare_time_and_not_cycles() {
+    let study = Study::new(
+        "gpus = ['rtx2060']\nparameters.sm_clock_khz = [1400000, 700000]\nprogram = [{ command = ['heat', '1'] }]",
+    );
+    study.sweep(&[]).exits(0);
+    let rows = study.rows();
+    let figure = |row: usize, column: &str| rows[row][column].parse::<f64>().unwrap();
+    assert!((figure(1, "seconds") * 700e6 / figure(1, "cycles") - 1.0).abs() < 1e-6);
+    let speed_up = figure(0, "seconds") / figure(1, "seconds");
+    assert!(speed_up < 0.7 && figure(1, "cycles") < figure(0, "cycles"));
+    let check_report = || {
+        finish(&mut study.command("report", &[])).exits(0);
+        let page = fs::read_to_string(study.path("study.results/report.html")).unwrap();
+        assert!(page.contains(&format!(">{speed_up:.3}<")));
+    };
+    check_report();
+
+    // The first release stored no seconds.
+    for file in ["result.json", "stats.json"] {
+        let path = study.path("study.results").join(&rows[1]["path"]).join(file);
+        let text = fs::read_to_string(&path).unwrap();
+        fs::write(path, text.replace("\"seconds\"", "\"other\"").replace("has_seconds", "other")).unwrap();
+    }
+    check_report();
+}
+
+#[test]
+fn cache_figures_are_of_data_and_the_other_caches_have_their_own() {
+    let folder = tempfile::tempdir().unwrap();
+    let stored = sources().join("../stored/format-1/stats.json");
+    report(folder.path(), &[stored.to_str().unwrap(), "-o", "page.html", "--csv", "kernels.csv"]).is_clean();
+    // This kernel only writes, once to each of 8,192 sectors.
+    let row = &csv_rows(&folder.path().join("kernels.csv"))[0];
+    assert_eq!([&row["l1_hit_rate"], &row["instruction_cache_hit_rate"]], ["0.000000", "1.000000"]);
+    assert_eq!(
+        [&row["l1_bytes"], &row["l2_bytes"], &row["constant_cache_hit_rate"]],
+        ["262144", "262144", ""]
+    );
+}
+
+#[test]
+fn what_the_model_does_not_time_is_named_beside_the_figures_that_it_touches() {
+    let folder = tempfile::tempdir().unwrap();
+    let here = folder.path();
+    let mut statistics = json(&sources().join("../stored/format-1/stats.json"));
+    fs::write(here.join("plain.json"), statistics.to_string()).unwrap();
+    statistics["kernels"][1]["unmodelled"] = ["register spills", "nanosleep"].as_slice().into();
+    fs::write(here.join("spills.json"), statistics.to_string()).unwrap();
+    report(here, &["spills.json", "plain.json", "--csv", "kernels.csv"]).is_clean();
+
+    let rows = csv_rows(&here.join("kernels.csv"));
+    assert_eq!([&rows[0]["unmodelled"], &rows[1]["unmodelled"]], ["", "nanosleep; register spills"]);
+    let page = fs::read_to_string(here.join("spills.html")).unwrap();
+    for words in ["nanosleep; register spills", ">5,018†<", ">4,287<", ">1.000†<"] {
+        assert!(page.contains(words), "{words}");
+    }
+}
+
 /// `tests/stored/` has a folder for each format, which is never changed.
 #[test]
 fn what_each_format_stored_still_opens() {
@@ -102,6 +161,7 @@ fn what_each_format_stored_still_opens() {
             .is_clean();
         let rows = csv_rows(&folder.path().join("kernels.csv"));
         assert_eq!([&rows[1]["symbol"], &rows[1]["cycles"]], ["_Z6spreadPfPKf", "5018"]);
+        assert_eq!(rows[1]["seconds"], format!("{:.9e}", 5018.0 / 1680e6));
     }
     let gpu = sources().join("../stored/format-1/gpu.toml");
     finish(warpstep(&["gpus"]).arg(gpu)).is_clean().shows("sms = 30");

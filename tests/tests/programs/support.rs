@@ -15,6 +15,10 @@ pub static RUNTIME: LazyLock<PathBuf> =
 pub static HEAT: LazyLock<PathBuf> =
     LazyLock::new(|| build(&cuda13(), "../../examples/heat.cu", "heat", &["-lineinfo", "-arch=sm_75"]));
 
+/// `figures.cu`
+pub static FIGURES: LazyLock<PathBuf> =
+    LazyLock::new(|| build(&cuda13(), "figures.cu", "figures", &["-arch=sm_75"]));
+
 /// The options of a functional run and of a timed one.
 pub const MODES: [&[&str]; 2] = [&[], &["--timing"]];
 

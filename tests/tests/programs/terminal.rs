@@ -12,7 +12,7 @@ fn talking(options: &[&str]) -> Finished {
 fn a_run_closes_with_a_summary_that_says_what_its_cycles_cover() {
     let functional = talking(&[]);
     assert!(!functional.exits(0).says("warpstep: 21 launches, ").stderr.contains("cycles"));
-    talking(&["--time-launches=2-3"]).says(") for 2 launches only; took ");
+    talking(&["--time-launches=2-3"]).says("µs for 2 launches only; took ");
     talking(&["--sample"]).says("an estimated ");
     talking(&["--quiet"]).is_clean();
 }

@@ -133,6 +133,7 @@ fn in_place_of_gpgpusim_it_prints_that_simulator_s_statistics() {
     finished
         .shows("\nkernel_launch_uid = 2\n")
         .shows("\n\tL1D_total_cache_misses = 10")
+        .shows("\n\tL1I_total_cache_accesses = ")
         .shows("\tL2_cache_stats_breakdown[GLOBAL_ACC_R][MISS] = 100\n");
     assert!(finished.stdout.ends_with("\nGPGPU-Sim: *** exit detected ***\n"));
 }

@@ -324,6 +324,11 @@ impl Gpu {
         (u128::from(cycles) * 1_000_000 / u128::from(self.sm_clock_khz)) as u64
     }
 
+    /// The same, in seconds.
+    pub fn seconds(&self, cycles: u64) -> f64 {
+        cycles as f64 / (f64::from(self.sm_clock_khz) * 1000.0)
+    }
+
     /// How long some cycles of another clock take.
     pub(crate) fn ticks(&self, clock_khz: u32, cycles: u32) -> u64 {
         let period = (Tick::PER_CYCLE * u64::from(self.sm_clock_khz)).div_ceil(clock_khz.into());
