@@ -141,13 +141,18 @@ impl Kernel {
     pub fn likely_blocks(&self) -> Vec<[u32; 3]> {
         let instructions = self.reachable.iter().flat_map(|&id| self.function(id).body.iter().flatten());
         let operands = instructions.flat_map(|instruction| &instruction.operands);
-        let reads = |name| operands.clone().any(|operand| *operand == Operand::Special(name));
+        // `mov.v4` reads all axes at once.
+        let scalars = operands.flat_map(|operand| match operand {
+            Operand::Vector(elements) => &elements[..],
+            scalar => std::slice::from_ref(scalar),
+        });
+        let reads = |name| scalars.clone().any(|operand| *operand == Operand::Special(name));
         match self.function(self.id).bounds.required_threads {
             Some(required) => vec![required],
-            None if reads("%tid.y") => {
+            None if reads("tid.y") => {
                 vec![[32, 1, 1], [32, 8, 1], [16, 16, 1], [8, 8, 1]]
             }
-            None if reads("%tid.x") => vec![[32, 1, 1]],
+            None if reads("tid.x") => vec![[32, 1, 1]],
             None => vec![[32, 1, 1], [1, 1, 1]],
         }
     }

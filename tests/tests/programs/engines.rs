@@ -121,6 +121,23 @@ fn a_compiled_folder_can_move_and_says_what_it_lacks() {
 }
 
 #[test]
+fn a_kernel_that_reads_a_second_axis_is_compiled_for_two_dimensional_blocks() {
+    let Some(home) = Home::new() else { return };
+    for read in ["mov.u32 %r1, %tid.y;", "mov.v4.u32 {%r0, %r1, %r2, %r3}, %tid;"] {
+        let kernel = format!(
+            ".version 7.0\n.target sm_70\n.address_size 64\n.global .u32 row;\n\
+             .entry rows() {{ .reg .u32 %r<4>; {read} st.global.u32 [row], %r1; }}"
+        );
+        fs::write(home.path("rows.ptx"), kernel).unwrap();
+        finish(&mut home.command("compile rows.ptx -o code")).exits(0);
+        for block in ["8,8", "16,16", "32,4", "64"] {
+            finish(&mut home.command(&format!("launch rows.ptx --code code --block {block}"))).is_clean();
+        }
+        fs::remove_dir_all(home.path("code")).unwrap();
+    }
+}
+
+#[test]
 fn a_program_is_compiled_as_a_run_would_load_it() {
     let Some(home) = Home::new() else { return };
     let program = &*crate::support::RUNTIME;
