@@ -121,7 +121,11 @@ impl Outputs {
 
     /// Writes out what is left, with the findings that are new since the last call. More can be added afterwards.
     pub fn finish(&self, findings: &[Finding], is_complete: bool) {
-        self.check(self.sarif.as_ref().map(|sarif| sarif.add(findings.iter().map(Finding::to_sarif))));
+        if let Some(sarif) = &self.sarif {
+            let program = std::env::current_exe().unwrap_or_else(|_| "program".into());
+            let results = findings.iter().map(|finding| finding.to_sarif(&program.to_string_lossy()));
+            self.check(Some(sarif.add(results)));
+        }
         let timeline = self.timeline.as_ref().map(|timeline| &timeline.journal);
         for journal in [self.statistics.as_ref(), timeline, self.sarif.as_ref()] {
             self.check(journal.map(|journal| journal.finish(is_complete)));

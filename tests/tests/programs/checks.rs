@@ -66,6 +66,15 @@ fn a_finding_names_both_sides_and_reaches_the_statistics_and_sarif() {
 }
 
 #[test]
+fn a_finding_on_the_host_has_the_program_as_its_location_in_sarif() {
+    let folder = tempfile::tempdir().unwrap();
+    let sarif = folder.path().join("log.sarif");
+    run(&BUGS, "double_free", &["--check", "memory", "--sarif", sarif.to_str().unwrap()]).exits(1);
+    let location = &json(&sarif)["runs"][0]["results"][0]["locations"][0]["physicalLocation"];
+    assert!(location["artifactLocation"]["uri"].as_str().unwrap().ends_with("%20here/bugs"), "{location}");
+}
+
+#[test]
 fn leaks_are_notes_and_other_checks_stay_quiet() {
     fixed("read_past_end").exits(0).says("of 512 bytes was never freed");
     run(&BUGS, "read_past_end", &["--check", "race,sync"]).is_clean();
