@@ -85,17 +85,23 @@ impl Sweep {
 
         let _lock = folder.lock()?;
         let slurm = Slurm::new(&folder)?;
-        let cancel = format!("`scancel --name {}` stops them", slurm.name);
+        let cancel = || format!("`{}` stops them", slurm.cancel_command());
+        let tidy = || {
+            if !slurm.is_out_of_sight() {
+                folder.tidy();
+            }
+        };
         if slurm.is_busy()? {
             ensure!(
                 self.slurm && !self.detach,
-                "the sweep still has jobs on Slurm; --slurm waits for them, and {cancel}"
+                "the sweep still has jobs on Slurm; --slurm waits for them, and {}",
+                cancel()
             );
-            self.say(format!("waiting for the jobs that were submitted earlier; {cancel}"));
+            self.say(format!("waiting for the jobs that were submitted earlier; {}", cancel()));
             slurm.wait(&plan.pending(&folder), self.quiet)?;
         }
         folder.adopt(&plan)?;
-        folder.tidy();
+        tidy();
         let pending = plan.pending(&folder);
         self.say(format!("{} runs, {} to do", plan.runs(), pending.len()));
         if !self.slurm {
@@ -104,14 +110,15 @@ impl Sweep {
         } else if !pending.is_empty() {
             let array = slurm.submit(&sweep, &pending, self.jobs)?;
             self.say(format!(
-                "submitted as array {array}; its jobs go on if this command ends, and {cancel}"
+                "submitted as array {array}; its jobs go on if this command ends, and {}",
+                cancel()
             ));
             if self.detach {
                 return Ok(ExitCode::SUCCESS);
             }
             slurm.wait(&pending, self.quiet)?;
         }
-        folder.tidy();
+        tidy();
         self.conclude(&folder)
     }
 

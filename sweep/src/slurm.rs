@@ -19,12 +19,14 @@ const MOST_TASKS: usize = 1000;
 /// The controller is asked ever more seldom, and may fail to answer for a while.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const MOST_SILENCE: Duration = Duration::from_secs(600);
+/// The file that names the cluster of the latest array.
+const CLUSTER: &str = "cluster.txt";
 
-/// One sweep's jobs on the cluster. They are known by their name, so nothing has to be recorded when they start.
+/// One sweep's jobs on a cluster. They are known by their name, so their numbers need not be recorded.
 pub struct Slurm<'a> {
     folder: &'a Folder,
     /// The name that its jobs have.
-    pub name: String,
+    name: String,
 }
 
 impl<'a> Slurm<'a> {
@@ -40,17 +42,43 @@ impl<'a> Slurm<'a> {
         self.folder.root.join("slurm")
     }
 
-    /// Whether any job is waiting or running. Without Slurm's commands, or without a submission, none is.
+    /// The cluster that took the latest array, if `sbatch` named one. It does when that is not the local one.
+    fn cluster(&self) -> Option<String> {
+        fs::read_to_string(self.files().join(CLUSTER)).ok().filter(|name| !name.is_empty())
+    }
+
+    /// The command that ends its jobs.
+    pub fn cancel_command(&self) -> String {
+        let cluster = self.cluster().map(|name| format!(" --clusters={name}")).unwrap_or_default();
+        format!("scancel{cluster} --name {}", self.name)
+    }
+
+    /// Whether jobs have been submitted, and this machine cannot ask about them.
+    pub fn is_out_of_sight(&self) -> bool {
+        self.files().exists() && !has_squeue()
+    }
+
+    /// Whether any job is known to be waiting or running.
     pub fn is_busy(&self) -> Result<bool> {
-        let has_slurm = || Command::new("squeue").arg("--help").output().is_ok();
-        if !self.files().exists() || !has_slurm() {
+        if !self.files().exists() || self.is_out_of_sight() {
             return Ok(false);
         }
-        Ok(!ask(Command::new("squeue").args(["--noheader", "--format=%i", "--name", &self.name]))?.is_empty())
+        let mut squeue = Command::new("squeue");
+        // Without `--all`, jobs in hidden partitions are left out.
+        squeue.args(["--all", "--noheader", "--format=%i", "--name", &self.name]);
+        squeue.args(self.cluster().map(|name| format!("--clusters={name}")));
+        // These variables would narrow the list, or turn it to another cluster.
+        for (name, _) in env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"SQUEUE_") || name == "SLURM_CLUSTERS" {
+                squeue.env_remove(name);
+            }
+        }
+        Ok(latest_job(&ask(&mut squeue)?).is_some())
     }
 
     /// Shares the jobs out among the tasks of one array, of which so many may run at once. Gives the array's number.
     pub fn submit(&self, sweep: &Sweep, jobs: &[Job], at_once: Option<NonZeroUsize>) -> Result<String> {
+        ensure!(has_squeue(), "cannot start squeue; is Slurm on PATH?");
         let tasks = sweep.slurm.tasks.map_or(MOST_TASKS, NonZeroUsize::get).min(jobs.len());
         fs::create_dir_all(self.files())?;
         for task in 0..tasks {
@@ -76,8 +104,12 @@ impl<'a> Slurm<'a> {
             format!("--array=0-{}{}", tasks - 1, at_once.map(|most| format!("%{most}")).unwrap_or_default());
         let mut sbatch = Command::new("sbatch");
         sbatch.current_dir(self.files()).arg("--output=%A_%a.log").args(&sweep.slurm.options);
-        ask(sbatch.args(["--parsable", "--job-name", &self.name, &array, "task.sh"]))
-            .context("cannot submit the sweep; `options` and `tasks` of [slurm] adapt it to a cluster")
+        let answer = ask(sbatch.args(["--parsable", "--job-name", &self.name, &array, "task.sh"]))
+            .context("cannot submit the sweep; `options` and `tasks` of [slurm] adapt it to a cluster")?;
+        let job = latest_job(&answer).with_context(|| format!("sbatch named no job: {answer}"))?;
+        let (array, cluster) = job.split_once(';').unwrap_or((job, ""));
+        fs::write(self.files().join(CLUSTER), cluster)?;
+        Ok(array.into())
     }
 
     /// Waits until no job is left, and shows meanwhile how many of these have come to an end.
@@ -98,6 +130,15 @@ impl<'a> Slurm<'a> {
         bar.finish_and_clear();
         Ok(())
     }
+}
+
+fn has_squeue() -> bool {
+    Command::new("squeue").arg("--help").output().is_ok()
+}
+
+/// The last line that starts with a job's number. Others are headings of clusters, or a site's notices.
+fn latest_job(output: &str) -> Option<&str> {
+    output.lines().map(str::trim).rfind(|line| line.starts_with(|first: char| first.is_ascii_digit()))
 }
 
 fn ask(command: &mut Command) -> Result<String> {

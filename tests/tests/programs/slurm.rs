@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::TcpListener;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::process::{Child, Command};
 use std::time::Duration;
 use std::{io, thread};
@@ -99,7 +99,7 @@ fn an_array_with_a_killed_task_goes_on_to_the_figures_of_a_local_sweep() {
         .exits(0)
         .says("4 runs, 4 to do")
         .says("submitted as array 1;");
-    sweep(&[]).exits(1).says("still has jobs on Slurm");
+    cluster.run(study.command("sweep", &[]).env("SQUEUE_STATES", "RUNNING")).exits(1).says("still has jobs");
     study.write("study.toml", FILE);
     let mut resumed = study.command("sweep", &["--slurm"]);
     cluster.run(Command::new("scontrol").args(["release", "1"])).exits(0);
@@ -109,4 +109,31 @@ fn an_array_with_a_killed_task_goes_on_to_the_figures_of_a_local_sweep() {
     study.write("steps.txt", "2");
     study.write("study.toml", &format!("{FILE}[slurm]\noptions = ['--partition=absent']"));
     sweep(&["--slurm"]).exits(1).says("sbatch failed").says("partition");
+}
+
+/// Stand-ins for Slurm's commands, at a site whose job goes to a hidden partition of another cluster.
+const SBATCH: &str = "#!/bin/sh\necho 'Welcome.'\necho '7;far'\n";
+const SQUEUE: &str = r#"#!/bin/sh
+case " $* " in *" --clusters=far "*) echo 'CLUSTER: far' ;; *) exit ;; esac
+case " $* " in *" --all "*) [ -e "$0.ended" ] || echo '7_[0-3]' ;; esac
+"#;
+
+#[test]
+fn jobs_in_a_hidden_partition_of_another_cluster_are_seen() {
+    let study = Study::new(FILE);
+    fs::create_dir(study.path("bin")).unwrap();
+    for (name, text) in [("bin/sbatch", SBATCH), ("bin/squeue", SQUEUE)] {
+        study.write(name, text);
+        fs::set_permissions(study.path(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let path = format!("{}:{}", study.path("bin").display(), std::env::var("PATH").unwrap());
+    let sweep = || finish(study.command("sweep", &["--slurm", "--detach"]).env("PATH", &path));
+    sweep().exits(0).says("submitted as array 7; ").says("scancel --clusters=far --name");
+
+    let live = study.path("study.results/running/live");
+    fs::create_dir_all(&live).unwrap();
+    sweep().exits(1).says("still has jobs on Slurm");
+    assert!(live.exists());
+    study.write("bin/squeue.ended", "");
+    sweep().exits(0).says("submitted");
 }
