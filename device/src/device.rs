@@ -90,7 +90,12 @@ impl Device {
         let (pools, captures, launches): (Arc<_>, Arc<_>, Arc<_>) = Default::default();
         let create = |(ordinal, (place, (settings, gpu))): (u32, (Place, &(Settings, Gpu)))| {
             if settings.timing && !gpu.unmodelled.is_empty() {
-                console.warn(&format!("{}: not modelled: {}", gpu.preset, gpu.unmodelled.join(", ")));
+                let note = format!("{}: not modelled: {}", gpu.preset, gpu.unmodelled.join(", "));
+                if settings.drop_in && settings.notes_on_stdout {
+                    console.print(format!("warpstep: {note}\n").as_bytes());
+                } else {
+                    console.warn(&note);
+                }
             }
             Ok(Arc::new(Self {
                 gpu: gpu.clone(),

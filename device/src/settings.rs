@@ -28,6 +28,7 @@ const CDP: &str = "WARPSTEP_CDP";
 const STATS: &str = "WARPSTEP_STATS";
 const TIMELINE: &str = "WARPSTEP_TIMELINE";
 const QUIET: &str = "WARPSTEP_QUIET";
+const NOTES_ON_STDOUT: &str = "WARPSTEP_NOTES_ON_STDOUT";
 
 pub(crate) const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 const LAUNCH_BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
@@ -47,6 +48,8 @@ const PTXAS_TOOLKIT: &str = "PTXAS_CUDA_INSTALL_PATH";
 const FUNCTIONAL: &str = "PTX_SIM_MODE_FUNC";
 /// The configuration that GPGPU-Sim reads from the working directory.
 pub const GPGPUSIM_CONFIG: &str = "gpgpusim.config";
+/// The variable with which a sweep names the file where each process lists the libraries that it loads.
+pub const LIBRARY_LOG: &str = "WARPSTEP_LIBRARY_LOG";
 
 const MAX_THREADS: usize = 4096;
 const MAX_GPUS: usize = 64;
@@ -114,6 +117,8 @@ pub struct Settings {
     pub kernel_file: Option<PathBuf>,
     /// Whether the program runs in place of GPGPU-Sim, and so prints its statistics.
     pub drop_in: bool,
+    /// Whether what its configuration has that is not modelled is then named among those, and not on standard error.
+    pub notes_on_stdout: bool,
 }
 
 impl Settings {
@@ -146,6 +151,7 @@ impl Settings {
             talks: switch(QUIET)? != Some(true),
             kernel_file: kernel_file(),
             drop_in: false,
+            notes_on_stdout: switch(NOTES_ON_STDOUT)?.unwrap_or(false),
         })
     }
 

@@ -13,8 +13,11 @@ use crate::{checkout, llvm, process};
 pub const LIBRARY: &str = "libwarpstep_cuda.so";
 
 /// The names that programs ask for. They are links to one file, so a process gets one instance under all of them.
-pub const CUDA_NAMES: [&str; 5] =
-    ["libcudart.so.11.0", "libcudart.so.12", "libcudart.so.13", "libcuda.so.1", "libcuda.so"];
+pub const CUDA_NAMES: [&str; 6] =
+    ["libcudart.so", "libcudart.so.11.0", "libcudart.so.12", "libcudart.so.13", "libcuda.so.1", "libcuda.so"];
+
+/// The script that users of GPGPU-Sim source.
+pub const SETUP_SCRIPT: &str = "setup_environment";
 
 const LLVM_ENGINE: &str = "warpstep-llvm";
 
@@ -64,6 +67,7 @@ pub fn install(prefix: &Path, build: &Build) -> Result<()> {
     let (built, libraries) = (checkout::target().join("release"), prefix.join("lib/warpstep"));
     replace(&prefix.join("bin"), "warpstep", |path| fs::copy(built.join("warpstep"), path).map(drop))?;
     replace(&libraries, LIBRARY, |path| fs::copy(built.join(LIBRARY), path).map(drop))?;
+    replace(&libraries, SETUP_SCRIPT, |path| fs::write(path, include_str!("setup_environment")))?;
     if build.llvm.is_some() {
         replace(&libraries, LLVM_ENGINE, |path| fs::copy(built.join(LLVM_ENGINE), path).map(drop))?;
     } else if llvm_engine(prefix).exists() {

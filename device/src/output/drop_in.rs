@@ -12,6 +12,9 @@ use crate::Gpu;
 
 pub(crate) const OPENING: &str =
     concat!("warpstep in place of GPGPU-Sim [build warpstep-", env!("CARGO_PKG_VERSION"), "]\n");
+/// Accel-Sim's `run_simulations.py` searches the library's strings for this one, and names its jobs after it.
+#[used]
+static BUILD: &str = concat!("\0gpgpu-sim_git-commit-warpstep-", env!("CARGO_PKG_VERSION"), "\0");
 pub(crate) const CLOSING: &str = "GPGPU-Sim: *** exit detected ***\n";
 const AT_LIMIT: &str = "GPGPU-Sim: ** break due to reaching the maximum cycles (or instructions) **\n";
 

@@ -11,6 +11,21 @@ fn package(ending: &str) -> PathBuf {
     files.max_by_key(|file| file.metadata().unwrap().modified().unwrap()).unwrap()
 }
 
+/// What Accel-Sim's scripts need: the variables, a build's name in `libcudart.so`, and nothing on standard error.
+fn suits_accel_sim(prefix: &Path) {
+    const JOB: &str = r#"set -eu
+source lib/warpstep/setup_environment
+test "$GPGPUSIM_SETUP_ENVIRONMENT_WAS_RUN" = 1
+strings "$GPGPUSIM_ROOT/lib/$GPGPUSIM_CONFIG/libcudart.so" | grep gpgpu-sim_git-commit
+"$0" variables"#;
+    std::fs::write(prefix.join("gpgpusim.config"), "-gpgpu_n_clusters 3\n-network_mode 1").unwrap();
+    finish(Command::new("bash").args(["-c", JOB]).arg(&*RUNTIME).current_dir(prefix))
+        .is_clean()
+        .shows("gpgpu-sim_git-commit-warpstep-")
+        .shows("not modelled: -network_mode 1")
+        .shows("GPGPU-Sim: *** exit detected ***");
+}
+
 fn works(prefix: &Path) {
     let bare = |program: &Path| {
         let mut command = Command::new(program);
@@ -25,6 +40,7 @@ fn works(prefix: &Path) {
             .shows("at 99.");
     }
     finish(bare(&RUNTIME).arg("variables").env("LD_LIBRARY_PATH", prefix.join("lib/warpstep"))).is_clean();
+    suits_accel_sim(prefix);
 }
 
 #[test]

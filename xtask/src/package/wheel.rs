@@ -14,7 +14,7 @@ use zip::ZipWriter;
 use zip::write::SimpleFileOptions;
 
 use super::{LICENCES, VERSION};
-use crate::install::{CUDA_NAMES, LIBRARY};
+use crate::install::{CUDA_NAMES, LIBRARY, SETUP_SCRIPT};
 use crate::{checkout, process};
 
 /// Gives the wheel's path.
@@ -32,8 +32,9 @@ pub fn write(prefix: &Path, folder: &Path) -> Result<PathBuf> {
         };
         files.push((format!("{data}/data/lib/warpstep/{name}"), bytes));
     }
-    let (programs, glibc) =
-        (files.len(), files.iter().map(|(_, bytes)| glibc_needed(bytes)).collect::<Result<Vec<_>>>()?);
+    let programs = files.len();
+    let binaries = files.iter().filter(|(name, _)| !name.ends_with(SETUP_SCRIPT));
+    let glibc = binaries.map(|(_, bytes)| glibc_needed(bytes)).collect::<Result<Vec<_>>>()?;
     let tag = format!("py3-none-manylinux_2_{}_x86_64", glibc.into_iter().max().unwrap_or(0));
 
     let (readme, licence) =
@@ -80,10 +81,10 @@ fn filter(library: &Path) -> Result<Vec<u8>> {
         .filter(|symbol| symbol.st_shndx != 0)
         .filter_map(|symbol| elf.dynstrtab.get_at(symbol.st_name));
     let names: BTreeSet<_> = names.filter(|name| name.trim_start_matches('_').starts_with("cu")).collect();
-    fs::write(
-        scratch.path().join("filter.c"),
-        names.iter().map(|name| format!("void {name}(void) {{}}\n")).collect::<String>(),
-    )?;
+    let mut source: String = names.iter().map(|name| format!("void {name}(void) {{}}\n")).collect();
+    // Accel-Sim's scripts look for this text, as in the library itself.
+    source += &format!("const char build[] = \"gpgpu-sim_git-commit-warpstep-{VERSION}\";\n");
+    fs::write(scratch.path().join("filter.c"), source)?;
     fs::copy(checkout::root().join("runtime-shim/versions.map"), scratch.path().join("versions.map"))?;
     let mut cc = Command::new("cc");
     cc.current_dir(&scratch).args(["-shared", "-fPIC", "-nostdlib", "filter.c", "-o", "filter.so"]);
@@ -93,7 +94,7 @@ fn filter(library: &Path) -> Result<Vec<u8>> {
 
 /// The minor version of the oldest glibc that a program or a library runs with.
 fn glibc_needed(bytes: &[u8]) -> Result<u32> {
-    let (elf, mut newest) = (Elf::parse(bytes).context("an installation has only ELF files")?, 0);
+    let (elf, mut newest) = (Elf::parse(bytes).context("an installation's binaries are ELF files")?, 0);
     for library in elf.verneed.iter().flatten() {
         let names = library.iter().filter_map(|version| elf.dynstrtab.get_at(version.vna_name));
         let minors = names.filter_map(|name| name.strip_prefix("GLIBC_2.")?.split('.').next()?.parse().ok());
