@@ -67,7 +67,7 @@ pub use memory::{
 pub use output::{replace_file, start_files};
 pub use place::Place;
 pub use pool::{Lease, Pool, Usage};
-pub use settings::{Extractor, GPGPUSIM_CONFIG, Settings};
+pub use settings::{Extractor, GPGPUSIM_CONFIG, LIBRARY_LOG, Settings};
 pub use stream::Stream;
 pub use texture::{Array, Resource};
 pub use warpstep_executor::checker::Checks;

@@ -18,6 +18,7 @@ mod export;
 mod ffi;
 mod graphs;
 mod handles;
+mod library_log;
 mod modules;
 mod notes;
 mod objects;

@@ -126,6 +126,7 @@ extern "C" fn in_forked_child() {
 }
 
 fn with_each_device(action: fn(&Device)) {
+    crate::library_log::log_libraries();
     let all = || started().unwrap_or_default().iter().for_each(|device| action(device));
     if std::panic::catch_unwind(all).is_err() {
         fail("the statistics may be incomplete, after the internal error above");

@@ -88,7 +88,7 @@ impl Folder {
 
     /// Makes a plan the one that its results are listed by.
     pub fn adopt(&self, plan: &Plan) -> Result<()> {
-        write_whole(&self.root.join(INDEX), &serde_json::to_vec(&plan.index())?)
+        write_whole(&self.root.join(INDEX), &serde_json::to_vec(&plan.index(self))?)
     }
 
     /// Removes what killed runs have left. None may be under way.

@@ -9,12 +9,14 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
+use warpstep_device::LIBRARY_LOG;
 use warpstep_report::Run;
 use warpstep_timing::config::Description;
 
 use crate::Folder;
 use crate::folder::{FAILURE, GPU, STATISTICS};
-use crate::guard::Guard;
+use crate::libraries::LibraryLog;
+use crate::local::Runner;
 use crate::program::Program;
 use crate::watched::Watched;
 
@@ -43,15 +45,16 @@ pub struct Job<'a> {
     pub(crate) gpu: Cow<'a, str>,
     pub(crate) changes: Cow<'a, [String]>,
     pub(crate) options: Cow<'a, [String]>,
+    /// The simulator, and then the GPUs' files.
     pub(crate) watched: Cow<'a, [Watched]>,
 }
 
 impl Job<'_> {
     /// Runs it with the command that this process is, and leaves its files in the folder whether or not it succeeds.
-    pub(crate) fn run(&self, folder: &Folder, guard: &Guard) -> Result<()> {
+    pub(crate) fn run(&self, folder: &Folder, runner: &Runner) -> Result<()> {
         let attempt =
             folder.attempt(&self.path).with_context(|| format!("{}: cannot make its folder", self.label))?;
-        match self.simulate(attempt.path(), guard) {
+        match self.simulate(attempt.path(), runner) {
             Ok(run) => folder.keep_result(&self.path, attempt, run),
             Err(error) => {
                 let kept = fs::write(attempt.path().join(FAILURE), format!("{error:#}\n"))
@@ -62,7 +65,7 @@ impl Job<'_> {
         }
     }
 
-    fn simulate(&self, attempt: &Path, guard: &Guard) -> Result<Run> {
+    fn simulate(&self, attempt: &Path, runner: &Runner) -> Result<Run> {
         let check_files = || self.watched.iter().chain(&self.program.watched).try_for_each(Watched::check);
         check_files()?;
         fs::write(attempt.join(GPU), Description::read(&self.gpu)?.changed(&self.changes)?.to_toml())?;
@@ -73,7 +76,8 @@ impl Job<'_> {
         let words =
             [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.as_encoded_bytes());
         fs::write(attempt.join("command.txt"), [shlex::bytes::try_join(words)?, b"\n".into()].concat())?;
-        guard.watch(&mut command);
+        let libraries = LibraryLog::start(attempt)?;
+        runner.guard.watch(command.env(LIBRARY_LOG, &libraries.path));
         let status = command.status().context("cannot start warpstep")?;
         self.program.remove_inputs(&attempt.join(WORK))?;
         ensure!(status.success(), "it ended with {status}{}", first_words(&attempt.join(ERRORS)));
@@ -91,6 +95,7 @@ impl Job<'_> {
             run.timed_launches() > 0 || !self.options.iter().any(|option| option == "--timing"),
             "no launch was timed"
         );
+        libraries.finish(&self.program, &self.watched[0].path, runner.is_remote, &runner.hashes)?;
         Ok(run)
     }
 

@@ -12,8 +12,9 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use crate::file::{Axis, check_list};
 use crate::folder::{Index, Listed};
+use crate::libraries;
 use crate::program::Program;
-use crate::watched::Watched;
+use crate::watched::{Hashes, Watched};
 use crate::{Folder, Job, Sweep};
 
 const MOST_RUNS: usize = 1_000_000;
@@ -39,6 +40,7 @@ pub struct Plan {
     options: Vec<String>,
     /// The simulator, and then the GPUs' files.
     watched: Vec<Watched>,
+    hashes: Hashes,
 }
 
 impl Plan {
@@ -87,6 +89,7 @@ impl Plan {
             configurations,
             options,
             watched,
+            hashes: Hashes::default(),
         })
     }
 
@@ -95,8 +98,22 @@ impl Plan {
         self.programs.len() * self.configurations.len()
     }
 
-    /// The path of a run within the sweep's folder.
-    fn path(&self, program: &Program, configuration: &Configuration) -> String {
+    /// The path of a run within the sweep's folder: the first of its name that is free or has the same libraries.
+    fn path(&self, folder: &Folder, program: &Program, configuration: &Configuration) -> String {
+        let name = self.name(program, configuration);
+        let mut path = name.clone();
+        let mut number = 1;
+        while folder.has_result(&path)
+            && !libraries::are_unchanged(&folder.root.join(&path), program, &self.hashes)
+        {
+            number += 1;
+            path = format!("{name}-{number}");
+        }
+        path
+    }
+
+    /// Stands for all that is known of a run before it is made.
+    fn name(&self, program: &Program, configuration: &Configuration) -> String {
         let key =
             format!("{} {} {} {:?}", self.watched[0].hash, program.hash, configuration.hash, self.options);
         let safe = |next: char| if next.is_ascii_alphanumeric() || next == '-' { next } else { '_' };
@@ -107,10 +124,10 @@ impl Plan {
         )
     }
 
-    pub(crate) fn index(&self) -> Index {
+    pub(crate) fn index(&self, folder: &Folder) -> Index {
         let of_program = |program| {
             let listed = move |configuration: &Configuration| Listed {
-                path: self.path(program, configuration),
+                path: self.path(folder, program, configuration),
                 program: program.name.clone(),
                 values: configuration.labels.clone(),
             };
@@ -134,7 +151,7 @@ impl Plan {
             .flat_map(|own| self.programs.iter().map(move |program| (program, own)));
         let jobs = pairs.map(|(program, configuration)| Job {
             label: format!("{} on {}", program.name, configuration.labels.join(", ")),
-            path: self.path(program, configuration),
+            path: self.path(folder, program, configuration),
             program: Cow::Borrowed(program),
             gpu: Cow::Borrowed(&configuration.gpu),
             changes: Cow::Borrowed(&configuration.changes),

@@ -23,7 +23,7 @@ pub(crate) struct Program {
     pub environment: BTreeMap<String, String>,
     pub stdin: Option<PathBuf>,
     /// The sweep file's folder, and what each run gets a copy of below it: files with their hashes, and folders.
-    here: PathBuf,
+    pub here: PathBuf,
     copies: BTreeMap<PathBuf, Option<u64>>,
     pub watched: Vec<Watched>,
     /// Of all that. It stays the same if the sweep's folder is moved.

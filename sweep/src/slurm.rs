@@ -9,8 +9,9 @@ use std::{env, fs, thread};
 use anyhow::{Context, Result, ensure};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::local::Runner;
 use crate::progress::progress_bar;
-use crate::{Folder, Job, Sweep, run_here};
+use crate::{Folder, Job, Sweep};
 
 /// The subcommand that calls [`run_task`].
 pub const TASK_COMMAND: &str = "sweep-task";
@@ -153,6 +154,6 @@ fn ask(command: &mut Command) -> Result<String> {
 pub fn run_task(list: &Path) -> Result<bool> {
     let (folder, mut jobs): (Folder, Vec<Job>) = serde_json::from_slice(&fs::read(list)?)?;
     jobs.retain(|job| !folder.has_result(&job.path));
-    run_here(&jobs, &folder, 1, true)?;
+    Runner::new(true)?.run(&jobs, &folder, 1, true);
     Ok(jobs.iter().all(|job| folder.has_result(&job.path)))
 }

@@ -1,18 +1,21 @@
 //! The files that a run's result depends on.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 /// A file as it was when a plan was made.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Watched {
-    path: PathBuf,
+    pub path: PathBuf,
     stamp: (u64, SystemTime),
     /// Of its contents.
     pub hash: u64,
@@ -32,6 +35,23 @@ pub(crate) fn hash(path: &Path) -> io::Result<u64> {
     let mut hasher = Xxh3::new();
     io::copy(&mut io::BufReader::with_capacity(1 << 20, File::open(path)?), &mut hasher)?;
     Ok(hasher.digest())
+}
+
+/// The hashes of files' contents. Many runs load the same large libraries, so each version of one is read once.
+#[derive(Default)]
+pub(crate) struct Hashes(Mutex<BTreeMap<Version, u64>>);
+
+/// A file's device, inode and length, and the seconds and nanoseconds of its latest change.
+type Version = (u64, u64, u64, i64, i64);
+
+impl Hashes {
+    /// `None` if there is no such file. A program that can be run and not read is known by its version.
+    pub fn of(&self, path: &Path) -> Option<u64> {
+        let about = fs::metadata(path).ok().filter(|about| about.is_file())?;
+        let version = (about.dev(), about.ino(), about.len(), about.ctime(), about.ctime_nsec());
+        let read = || hash(path).unwrap_or_else(|_| xxh3_64(format!("{version:?}").as_bytes()));
+        Some(*self.0.lock().unwrap_or_else(PoisonError::into_inner).entry(version).or_insert_with(read))
+    }
 }
 
 impl Watched {

@@ -43,6 +43,7 @@ pub fn copy(image: In<u8>) -> Result<Library> {
 /// A library with the contents of a file.
 pub fn read_file(path: Text) -> Result<Library> {
     let path = OsStr::from_bytes(path.text()?.to_bytes());
+    crate::library_log::log_file(path.as_ref());
     Ok(Library::new(
         path.display().to_string(),
         warpstep_device::read_file(path.as_ref()).map_err(|_| Code::FileNotFound)?.into(),

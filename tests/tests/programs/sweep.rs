@@ -126,6 +126,58 @@ fn only_what_has_changed_or_failed_is_run_again() {
     }
 }
 
+/// Has a library by each way of loading, and takes its steps from them.
+const LOADER: &str = r#"#include <dlfcn.h>
+#include <stdio.h>
+#include <unistd.h>
+int steps(void);
+int main(int count, char **arguments) {
+  if (chdir(arguments[1])) return 1;
+  void *kept = dlopen("./libkept.so", RTLD_NOW), *closed = dlopen("./libclosed.so", RTLD_NOW);
+  if (!kept || !closed || chdir("/") || dlclose(closed) || !dlopen(arguments[2], RTLD_NOW)) return 1;
+  printf("%d", steps());
+}
+"#;
+
+#[test]
+fn a_change_in_any_library_that_a_run_loaded_has_it_made_again() {
+    let study = Study::new(
+        r#"gpus = ["rtx2060"]
+program = [{ command = ["sh", "-c", '"$0/heat" $("$0/loader" "$0" "$0/liblate.so")', "{here}"] }]"#,
+    );
+    let cc = |arguments: &[&str]| {
+        finish(Command::new("cc").args(arguments).current_dir(study.path(""))).exits(0);
+    };
+    for steps in ["1", "2"] {
+        study.write("steps.c", &format!("int steps(void) {{ return {steps}; }}"));
+        cc(&["-shared", "-fPIC", "steps.c", "-o", steps]);
+    }
+    let install = |steps: &str, library: &str| _ = fs::copy(study.path(steps), study.path(library)).unwrap();
+    let libraries = ["liblinked.so", "libkept.so", "libclosed.so", "liblate.so"];
+    libraries.iter().for_each(|library| install("1", library));
+    study.write("loader.c", LOADER);
+    cc(&["loader.c", "-o", "loader", "-L.", "-llinked", "-ldl", "-Wl,--enable-new-dtags,-rpath,$ORIGIN"]);
+    study.sweep(&[]).exits(0).says("1 to do");
+
+    let to_do = |count: &str| _ = study.sweep(&["--dry-run"]).exits(0).says(&format!("{count} to do"));
+    for library in libraries {
+        install("2", library);
+        to_do("1");
+        install("1", library);
+        to_do("0");
+    }
+    fs::create_dir(study.path("other")).unwrap();
+    install("2", "other/liblinked.so");
+    finish(study.command("sweep", &["--dry-run"]).env("LD_LIBRARY_PATH", study.path("other")))
+        .says("1 to do");
+
+    for (steps, words, launches) in [("2", "1 to do", "3"), ("1", "0 to do", "2"), ("2", "0 to do", "3")] {
+        install(steps, "liblinked.so");
+        study.sweep(&[]).exits(0).says(words);
+        assert_eq!(study.rows()[0]["launches"], launches);
+    }
+}
+
 #[test]
 fn launches_that_are_not_timed_leave_the_cycles_empty() {
     let study = Study::new(
