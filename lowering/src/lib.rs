@@ -7,12 +7,13 @@
 //! Invariants: SSA values never leave their block, so all that outlives a block is in the warp's frame and a
 //! step function can stop between any two blocks. Step code reads memory only through a pointer that was
 //! checked, and writes none but its frame and context. Nothing recurses on the shape of the function, and the work is
-//! linear in its length and its live ranges; it grows faster only with how deeply loops and divergent branches nest.
+//! about linear in its length; `limits` bounds what is not.
 
 pub mod abi;
 mod geometry;
 mod ir;
 mod layout;
+mod limits;
 pub mod machine;
 pub mod mask;
 pub mod mbarrier;
@@ -90,8 +91,8 @@ pub struct Unsupported {
 /// Lowers one function.
 pub fn lower(source: Source<'_>, options: Options) -> Result<step::Code, Unsupported> {
     let mut function = translate::translate(source, options.variant)?;
-    passes::order::order_blocks(&mut function);
-    let liveness = passes::liveness::Liveness::of(&function);
-    let classified = passes::classify::classify(&function, &liveness, options);
+    passes::order::order_blocks(&mut function)?;
+    let liveness = passes::liveness::Liveness::of(&function)?;
+    let classified = passes::classify::classify(&function, &liveness, options)?;
     Ok(step::assemble(classified, &liveness, options))
 }

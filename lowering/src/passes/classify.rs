@@ -5,11 +5,16 @@
 
 use std::collections::BTreeSet;
 
-use super::frontier::{self, Frontier};
+use super::frontier::Frontiers;
 use super::liveness::Liveness;
 use super::rewrite::rewrite;
-use crate::Options;
 use crate::ir::{Block, Function, Level, Op, Reg, Sign, Ty};
+use crate::limits::{MAX_CROSSINGS, exceeded};
+use crate::{Options, Unsupported};
+
+/// After so many rewrites, a block whose frontier grows again waits until no other is stale. Each loop of a deep nest
+/// would otherwise have all those inside it rewritten.
+const EAGER_REWRITES: u32 = 16;
 
 /// What is known about one stored part of a register.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,28 +89,39 @@ impl Shape {
 /// A function in which each value has a level, and each register is split into its [`Shape::parts`].
 pub(crate) struct Classified {
     pub blocks: Vec<Block>,
-    pub frontiers: Vec<Frontier>,
+    pub frontiers: Frontiers,
     /// By register of the original function: its type, and its shape if anything sets it.
     pub registers: Vec<(Ty, Option<Shape>)>,
 }
 
 /// Starts from the best case, and rewrites each block again whenever something that it assumed gives way.
-pub(crate) fn classify(function: &Function, liveness: &Liveness, options: Options) -> Classified {
+pub(crate) fn classify(
+    function: &Function,
+    liveness: &Liveness,
+    options: Options,
+) -> Result<Classified, Unsupported> {
     let count = function.blocks.len();
     let mut shapes = vec![None; function.registers.len()];
-    let mut frontiers = vec![Frontier::new(); count];
+    let mut frontiers = Frontiers::new(count);
     let mut blocks: Vec<Block> = (0..count).map(|_| Block::default()).collect();
     let mut stale: BTreeSet<usize> = (0..count).collect();
-    while let Some(id) = stale.pop_first() {
-        let (block, changed) = rewrite(function, id, &frontiers[id], liveness, &mut shapes, options);
+    let mut deferred = BTreeSet::new();
+    let mut rewrites = vec![0; count];
+    while let Some(id) = stale.pop_first().or_else(|| deferred.pop_first()) {
+        rewrites[id] += 1;
+        let (block, changed) = rewrite(function, id, &frontiers, liveness, &mut shapes, options);
         for reg in changed {
             stale.extend(&liveness.readers[reg.0 as usize]);
             stale.extend(liveness.writers[reg.0 as usize].iter().filter(|&&writer| writer != id));
         }
-        frontier::propagate(&mut frontiers, id, block.end.targets(), block.diverges(), |grown| {
-            _ = stale.insert(grown)
-        });
+        for grown in frontiers.propagate(id, block.end.targets(), block.diverges()) {
+            let queue = if rewrites[grown] < EAGER_REWRITES { &mut stale } else { &mut deferred };
+            queue.insert(grown);
+        }
+        if frontiers.work > MAX_CROSSINGS {
+            return Err(exceeded("crossings of divergent branches", MAX_CROSSINGS));
+        }
         blocks[id] = block;
     }
-    Classified { blocks, frontiers, registers: function.registers.iter().copied().zip(shapes).collect() }
+    Ok(Classified { blocks, frontiers, registers: function.registers.iter().copied().zip(shapes).collect() })
 }

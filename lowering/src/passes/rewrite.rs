@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::classify::{Part, Shape};
 use super::form::{Form, Forms, Ramp};
+use super::frontier::Frontiers;
 use super::liveness::Liveness;
 use crate::Options;
 use crate::abi::{Context, FrameHeader, Lanes, MAX_SPAN};
@@ -17,7 +18,7 @@ use crate::step::{Area, HostLoad};
 pub(super) fn rewrite(
     function: &Function,
     id: BlockId,
-    frontier: &[BlockId],
+    frontiers: &Frontiers,
     liveness: &Liveness,
     shapes: &mut [Option<Shape>],
     options: Options,
@@ -26,7 +27,8 @@ pub(super) fn rewrite(
     let forms = Forms { graph: Graph::default(), geometry: options.geometry };
     let mut rewriter =
         Rewriter { forms, function, source: &block.graph, shapes, options, results: Vec::new() };
-    let needed = block.graph.needed(&block.end.values(), |reg| liveness.is_live_at(block.end.targets(), reg));
+    let is_read_later = |reg| block.end.targets().iter().any(|&target| liveness.is_live_at(target, reg));
+    let needed = block.graph.needed(&block.end.values(), is_read_later);
     let mut sets = Vec::new();
     for (inst, needed) in block.graph.insts.iter().zip(needed) {
         let result = match inst.op {
@@ -55,9 +57,10 @@ pub(super) fn rewrite(
             }
         };
     }
+    let is_awaited = |reg| liveness.is_live_at_any(frontiers.blocks(frontiers.of(id)), reg);
     let changed = sets
         .into_iter()
-        .filter_map(|(reg, form)| rewriter.set(reg, form, liveness.is_live_at(frontier, reg)).then_some(reg))
+        .filter_map(|(reg, form)| rewriter.set(reg, form, is_awaited(reg)).then_some(reg))
         .collect();
     let mut graph = rewriter.forms.graph;
     graph.finish();

@@ -5,6 +5,8 @@
 
 use std::mem::offset_of;
 
+use rustc_hash::FxHashSet;
+
 use super::body::Body;
 use super::frame::Frame;
 use super::writer::Writer;
@@ -15,7 +17,6 @@ use crate::abi::{Context, POLL_COST};
 use crate::ir::{self, BlockId, End, IntTest, Pure, Sign, Ty};
 use crate::passes::classify::Classified;
 use crate::passes::coalesce::coalesce;
-use crate::passes::frontier::widened;
 use crate::passes::liveness::Liveness;
 use crate::service::Pause;
 
@@ -35,38 +36,39 @@ pub(crate) fn assemble(mut function: Classified, liveness: &Liveness, options: O
 
     let (mut sites, mut pauses, mut entries, mut checks) = (Vec::new(), Vec::new(), vec![flow.bodies[0]], 0);
     for (id, block) in function.blocks.iter_mut().enumerate() {
-        let frontier = &function.frontiers[id];
+        // Steering lanes takes only the first block of the frontier.
+        let waiter = function.frontiers.first(function.frontiers.of(id));
         let first_added = flow.blocks.len();
-        flow.write_test(id, frontier);
+        flow.write_test(id, waiter);
         coalesce(block, geometry, &mut checks);
-        let mut body = Body::write(block, &frame, geometry, !frontier.is_empty(), &mut sites);
+        let mut body = Body::write(block, &frame, geometry, waiter.is_some(), &mut sites);
         count(&mut body, block.instructions);
         let mut pause_at =
             |flow: &mut Flow, pause: Pause, operands: Vec<Place>, next: BlockId, cold: bool| {
                 pauses.push(PausePoint {
                     pause,
                     operands,
-                    live: frame.places(&liveness.live_in[next]),
+                    live: frame.places(liveness.resumed_with[next].as_deref().expect("a pause leads here")),
                     line: block.line,
                 });
-                entries.push(flow.resume(frontier, next));
+                entries.push(flow.resume(waiter, next));
                 flow.add(Block { exit: Exit::Return(pauses.len() as u32), cold, ..Block::default() })
             };
         let exit = match &block.end {
-            End::Return => Exit::Jump(flow.next_waiting(frontier)),
-            End::Jump(next) => Exit::Jump(flow.go(frontier, *next)),
+            End::Return => Exit::Jump(flow.next_waiting(waiter)),
+            End::Jump(next) => Exit::Jump(flow.go(waiter, *next)),
             End::Branch(value, [yes, no]) => {
                 let condition = body.fetch(*value, Warp);
                 match block.diverges() {
-                    false => Exit::Branch(condition, flow.go(frontier, *yes), flow.go(frontier, *no)),
-                    true => flow.diverge(&mut body.writer, frontier, condition, [*yes, *no]),
+                    false => Exit::Branch(condition, flow.go(waiter, *yes), flow.go(waiter, *no)),
+                    true => flow.diverge(&mut body.writer, waiter, condition, [*yes, *no]),
                 }
             }
             End::Pause { pause, operands, when, next } => {
                 let operands = operands.iter().map(|&operand| body.pass(operand, true)).collect();
                 let paused = pause_at(&mut flow, pause.clone(), operands, *next, when.is_some());
                 match when {
-                    Some(when) => Exit::Branch(body.fetch(*when, Warp), paused, flow.go(frontier, *next)),
+                    Some(when) => Exit::Branch(body.fetch(*when, Warp), paused, flow.go(waiter, *next)),
                     None => Exit::Jump(paused),
                 }
             }
@@ -91,13 +93,22 @@ pub(crate) fn assemble(mut function: Classified, liveness: &Liveness, options: O
 /// For each block at which lanes can wait, the first block that can run meanwhile.
 fn waits_from(function: &Classified) -> Vec<Option<BlockId>> {
     let mut first = vec![None; function.blocks.len()];
-    for (id, (block, frontier)) in function.blocks.iter().zip(&function.frontiers).enumerate() {
-        let later = block.end.targets().iter().max().filter(|_| block.diverges());
-        let frontier = widened(frontier, later.map_or(&[], std::slice::from_ref));
+    let frontiers = &function.frontiers;
+    let mut seen = FxHashSet::default();
+    for (id, block) in function.blocks.iter().enumerate() {
+        let later = block.end.targets().iter().copied().max().filter(|_| block.diverges());
+        let earliest = frontiers.first(frontiers.of(id)).into_iter().chain(later).min();
         // Lanes wait at a target unless it comes before all others that have lanes.
-        let held =
-            block.end.targets().iter().filter(|&target| frontier.first().is_some_and(|next| target >= next));
-        frontier.iter().chain(held).for_each(|&waiter| _ = first[waiter].get_or_insert(id));
+        for &target in block.end.targets() {
+            if earliest.is_some_and(|earliest| target >= earliest) {
+                first[target].get_or_insert(id);
+            }
+        }
+        let mut frontier = frontiers.of(id);
+        while let Some((waiter, rest)) = frontiers.split_first(frontier).filter(|_| seen.insert(frontier)) {
+            first[waiter].get_or_insert(id);
+            frontier = rest;
+        }
     }
     first
 }
@@ -131,7 +142,7 @@ fn burn_fuel(writer: &mut Writer, polls: bool) -> Var {
     writer.push(Warp, super::Op::Pure(Pure::Compare(IntTest::Less(Sign::Signed))), Ty::Pred, &[left, zero])
 }
 
-/// The blocks of step code so far, and the ways between them.
+/// The blocks of step code so far, and the ways between them. A `waiter` is the first block of a frontier.
 struct Flow<'a> {
     blocks: Vec<Block>,
     /// By block of the function: its code, for lanes that are in the running mask.
@@ -153,49 +164,46 @@ impl Flow<'_> {
     }
 
     /// Where to go when no lane is running.
-    fn next_waiting(&self, frontier: &[BlockId]) -> Label {
-        frontier
-            .first()
-            .map_or(self.finish, |&block| self.tests[block].expect("a block in a frontier has a test"))
+    fn next_waiting(&self, waiter: Option<BlockId>) -> Label {
+        waiter.map_or(self.finish, |block| self.tests[block].expect("a block in a frontier has a test"))
     }
 
-    fn write_test(&mut self, block: BlockId, frontier: &[BlockId]) {
+    fn write_test(&mut self, block: BlockId, waiter: Option<BlockId>) {
         let Some(test) = self.tests[block] else { return };
         let mut writer = Writer::default();
         let (lanes, none) = (writer.read(Warp, self.waiting(block)), writer.constant(Warp, Ty::B32, 0));
         writer.write(Warp, self.waiting(block), none);
         writer.write(Warp, Frame::mask(), lanes);
-        self.blocks[test] =
-            writer.finish(Exit::Branch(lanes, self.bodies[block], self.next_waiting(frontier)));
+        self.blocks[test] = writer.finish(Exit::Branch(lanes, self.bodies[block], self.next_waiting(waiter)));
     }
 
     /// Where to go for all running lanes to move to `target`.
-    fn go(&mut self, frontier: &[BlockId], target: BlockId) -> Label {
-        if frontier.first().is_none_or(|&next| target < next) {
+    fn go(&mut self, waiter: Option<BlockId>, target: BlockId) -> Label {
+        if waiter.is_none_or(|next| target < next) {
             return self.bodies[target];
         }
         let mut writer = Writer::default();
         let lanes = writer.read(Warp, Frame::mask());
         writer.update(Warp, self.waiting(target), Pure::Or, lanes);
-        self.add(writer.finish(Exit::Jump(self.next_waiting(frontier))))
+        self.add(writer.finish(Exit::Jump(self.next_waiting(waiter))))
     }
 
     /// Like [`Self::go`], after a pause in which the executor may have taken the running lanes away.
-    fn resume(&mut self, frontier: &[BlockId], target: BlockId) -> Label {
-        let onward = self.go(frontier, target);
-        if frontier.is_empty() {
+    fn resume(&mut self, waiter: Option<BlockId>, target: BlockId) -> Label {
+        let onward = self.go(waiter, target);
+        if waiter.is_none() {
             return onward;
         }
         let mut writer = Writer::default();
         let lanes = writer.read(Warp, Frame::mask());
-        self.add(writer.finish(Exit::Branch(lanes, onward, self.next_waiting(frontier))))
+        self.add(writer.finish(Exit::Branch(lanes, onward, self.next_waiting(waiter))))
     }
 
     /// Sends the lanes in `votes` to the first target, and the other running lanes to the second.
     fn diverge(
         &mut self,
         writer: &mut Writer,
-        frontier: &[BlockId],
+        waiter: Option<BlockId>,
         votes: Var,
         targets: [BlockId; 2],
     ) -> Exit {
@@ -205,12 +213,12 @@ impl Flow<'_> {
         ways.sort_unstable();
         let [(early, early_lanes), (late, late_lanes)] = ways;
         writer.update(Warp, self.waiting(late), Pure::Or, late_lanes);
-        let frontier = widened(frontier, &[late]);
-        if early < frontier[0] {
+        let waiter = waiter.map_or(late, |waiter| waiter.min(late));
+        if early < waiter {
             writer.write(Warp, Frame::mask(), early_lanes);
-            return Exit::Branch(early_lanes, self.bodies[early], self.next_waiting(&frontier));
+            return Exit::Branch(early_lanes, self.bodies[early], self.next_waiting(Some(waiter)));
         }
         writer.update(Warp, self.waiting(early), Pure::Or, early_lanes);
-        Exit::Jump(self.next_waiting(&frontier))
+        Exit::Jump(self.next_waiting(Some(waiter)))
     }
 }

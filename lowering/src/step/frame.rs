@@ -106,8 +106,10 @@ impl Frame {
             let old = extents[reg].take().unwrap_or(from..=to);
             extents[reg] = Some(from.min(*old.start())..=to.max(*old.end()));
         };
-        for (block, live) in liveness.live_in.iter().enumerate() {
-            live.iter().for_each(|reg| cover(reg.0 as usize, waits_from[block].unwrap_or(block), block));
+        let needed_from =
+            RangeMinimum::new(waits_from.iter().enumerate().map(|(block, from)| from.unwrap_or(block)));
+        for (reg, ranges) in liveness.ranges.iter().enumerate() {
+            ranges.iter().for_each(|range| cover(reg, needed_from.of(range), range.end - 1));
         }
         for (reg, writers) in liveness.writers.iter().enumerate() {
             writers.iter().for_each(|&block| cover(reg, block, block));
@@ -128,6 +130,26 @@ impl Frame {
             registers[reg.0 as usize] = Some(allocator.take(ty, level));
         });
         Self { registers, waiting, masks: Self::mask().offset..end as u32, bytes: allocator.end }
+    }
+}
+
+/// A sparse table: row `n` has the least of the 2^n values from each position on.
+struct RangeMinimum(Vec<Vec<u32>>);
+
+impl RangeMinimum {
+    fn new(values: impl Iterator<Item = BlockId>) -> Self {
+        let mut rows: Vec<Vec<u32>> = vec![values.map(|value| value as u32).collect()];
+        for level in 0..rows[0].len().ilog2() as usize {
+            let row = &rows[level];
+            rows.push(row.iter().zip(&row[1 << level..]).map(|(&early, &late)| early.min(late)).collect());
+        }
+        Self(rows)
+    }
+
+    fn of(&self, range: &Range<BlockId>) -> BlockId {
+        let level = range.len().ilog2() as usize;
+        let row = &self.0[level];
+        row[range.start].min(row[range.end - (1 << level)]) as BlockId
     }
 }
 
