@@ -16,6 +16,7 @@ mod order;
 mod sarif;
 mod shadow;
 mod subject;
+mod zeroed;
 
 pub use allocations::{Checker, Contents};
 pub use checks::Checks;

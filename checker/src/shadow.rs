@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU8, AtomicU32};
 
 use warpstep_lowering::mask::lanes;
 
+use crate::zeroed::{Atomics, Zeroed};
+
 /// One thread's access to some bytes of a word.
 #[derive(Clone, Copy)]
 pub(crate) struct Record {
@@ -119,28 +121,25 @@ impl Cell {
     }
 }
 
-/// Memory that costs nothing until it is touched.
-///
-/// # Safety
-/// All zeros must be a `T`.
-unsafe fn zeroed<T>(count: usize) -> Box<[T]> {
-    // SAFETY: the caller vouches for the type.
-    unsafe { Box::new_zeroed_slice(count).assume_init() }
+// SAFETY: a cell is made of atomics.
+unsafe impl Atomics for Cell {
+    fn clear(&self) {
+        self.0.iter().for_each(|word| word.store(0, Relaxed));
+    }
 }
 
 /// The shadow of some addresses.
 pub(crate) struct Shadow {
     pub range: Range<u64>,
     /// By word, a bit for each byte that has been written; `None` if all count as written.
-    written: Option<Box<[AtomicU8]>>,
-    cells: OnceLock<Box<[Cell]>>,
+    written: Option<Zeroed<AtomicU8>>,
+    cells: OnceLock<Zeroed<Cell>>,
 }
 
 impl Shadow {
     pub fn new(range: Range<u64>, tracks_writes: bool) -> Self {
         let mut shadow = Self { range, written: None, cells: OnceLock::new() };
-        // SAFETY: an atomic can be zero.
-        shadow.written = tracks_writes.then(|| unsafe { zeroed(shadow.word_count()) });
+        shadow.written = tracks_writes.then(|| Zeroed::new(shadow.word_count()));
         shadow
     }
 
@@ -164,8 +163,7 @@ impl Shadow {
     }
 
     pub fn cells(&self) -> &[Cell] {
-        // SAFETY: a cell is made of atomics.
-        self.cells.get_or_init(|| unsafe { zeroed(self.word_count()) })
+        self.cells.get_or_init(|| Zeroed::new(self.word_count()))
     }
 
     pub fn written(&self) -> Option<&[AtomicU8]> {
@@ -226,15 +224,10 @@ impl Shadow {
     }
 
     pub fn forget_writes(&self) {
-        self.written().into_iter().flatten().for_each(|word| word.store(0, Relaxed));
+        self.written.iter().for_each(Zeroed::clear);
     }
 
     pub fn forget_accesses(&self) {
-        self.cells
-            .get()
-            .into_iter()
-            .flatten()
-            .flat_map(|cell| &cell.0)
-            .for_each(|word| word.store(0, Relaxed));
+        self.cells.get().into_iter().for_each(Zeroed::clear);
     }
 }

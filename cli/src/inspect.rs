@@ -7,10 +7,12 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use warpstep_device::{KernelSurvey, ModuleSurvey, survey};
+use warpstep_device::{KernelSurvey, ModuleSurvey, Signature, replace_file, survey};
 
 use crate::options::Selection;
 use warpstep_device::Terminal;
+
+const PTX: Signature = Signature { name: "PTX", start: "", marks: &[".version", ".target"] };
 
 /// Show a binary's modules, their targets and kernels, and which PTX is selected
 #[derive(clap::Args)]
@@ -83,7 +85,9 @@ fn extract(binary: &Path, modules: &[ModuleSurvey], folder: &Path) -> Result<()>
         let mut name = binary.file_name().unwrap_or_default().to_owned();
         name.push(format!(".{number}.sm_{target}.ptx"));
         let path = folder.join(name);
-        fs::write(&path, text).with_context(|| format!("cannot write {}", path.display()))?;
+        PTX.check(&path)
+            .and_then(|()| replace_file(&path, text.as_bytes()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
         eprintln!("warpstep: wrote {}", path.display());
     }
     Ok(())

@@ -1,15 +1,15 @@
 //! `warpstep launch`: runs one kernel from a file, with no host program.
 
-use std::fs;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use warpstep_device::abi::Code;
 use warpstep_device::{
-    Context, Device, Error, Function, Kind, Library, Module, Refusal, Shape, Stream, Work,
+    Context, Device, Error, Function, Kind, Library, Module, Refusal, Shape, Stream, Work, head_of,
+    replace_file,
 };
 
 use crate::argument::{self, Argument, Output};
@@ -63,6 +63,12 @@ impl Launch {
             format!("a block can have at most {} bytes of shared memory", gpu.max_shared_per_block())
         })?;
         let (parameters, buffers) = pass(&stream, &function, &self.arguments)?;
+        for buffer in &buffers {
+            if let Some(Output::Save(path)) = &buffer.argument.output {
+                check_replaceable(path, buffer.bytes)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+            }
+        }
         let shape = Shape::new(self.grid, self.block, self.shared.into());
         function.allow_large_clusters(true);
         let work = Work::launch(context.clone(), (function.clone(), 0), shape, parameters);
@@ -135,13 +141,29 @@ fn pass<'a>(
     Ok((parameters, buffers))
 }
 
+/// Raw values have no signature. So this refuses what is evidently something else: a program, device code or text,
+/// unless it is as long as the buffer.
+fn check_replaceable(path: &Path, bytes: usize) -> Result<()> {
+    const ELF: &[u8] = b"\x7fELF";
+    const FATBIN: &[u8] = &0xba55_ed50_u32.to_le_bytes();
+    let Some(head) = head_of(path)? else { return Ok(()) };
+    let is_control = |byte: &u8| byte.is_ascii_control() && !byte.is_ascii_whitespace();
+    let is_text = !head.iter().any(is_control) && head.iter().any(u8::is_ascii_whitespace);
+    let is_foreign = is_text || head.starts_with(ELF) || head.starts_with(FATBIN);
+    ensure!(
+        !is_foreign || path.metadata()?.len() == bytes as u64,
+        "it exists and is not a saved buffer; remove it or name another file"
+    );
+    Ok(())
+}
+
 fn deliver(stream: &Stream, &Buffer { argument, address, bytes }: &Buffer) -> Result<()> {
     let Some(output) = &argument.output else { return Ok(()) };
     let mut contents = vec![0; bytes];
     stream.read(address, &mut contents)?;
     match output {
         Output::Save(path) => {
-            fs::write(path, contents).with_context(|| format!("cannot write {}", path.display()))
+            replace_file(path, &contents).with_context(|| format!("cannot write {}", path.display()))
         }
         Output::Print => print_line(argument.element.decode(&contents)).context("cannot print a buffer"),
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
-use warpstep_device::replace_file;
+use warpstep_device::{Signature, replace_file};
 use warpstep_report::{Study, kernels_csv};
 use warpstep_sweep::{Folder, Sweep};
 
@@ -15,6 +15,12 @@ const HELP: &str = "Examples:
   warpstep report stats.json
   warpstep report before.json after.json -o change.html
   warpstep report study.toml --baseline core.scheduler=lrr --svg figures";
+
+const PAGE: Signature =
+    Signature { name: "a report", start: "<!DOCTYPEhtml>", marks: &["–warpstep</title>"] };
+const FIGURE: Signature = Signature { name: "a figure", start: r#"<svgwidth="960"height=""#, marks: &[] };
+const TABLE: Signature =
+    Signature { name: "a table of kernels", start: "program,", marks: &["kernel,symbol,status,"] };
 
 /// Make an HTML page from statistics or from a sweep
 #[derive(clap::Args)]
@@ -57,16 +63,21 @@ impl Report {
             self.output.as_ref().unwrap_or(&default_page),
         );
         ensure!(self.csv.as_ref() != Some(page), "the page and the CSV need a file each");
-        self.write(page, report.html.as_bytes())?;
+        let table = self.csv.as_ref().map(|_| kernels_csv(&study)).transpose()?;
+        let mut files = vec![(page.clone(), PAGE, report.html.as_bytes())];
+        if let Some(folder) = &self.svg {
+            files
+                .extend(report.figures.iter().map(|(name, svg)| (folder.join(name), FIGURE, svg.as_bytes())));
+        }
+        files.extend(self.csv.clone().zip(table.as_deref()).map(|(path, bytes)| (path, TABLE, bytes)));
+        for (path, signature, _) in &files {
+            self.check(path, signature)?;
+        }
         if let Some(folder) = &self.svg {
             fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
-            report
-                .figures
-                .iter()
-                .try_for_each(|(name, svg)| self.write(&folder.join(name), svg.as_bytes()))?;
         }
-        if let Some(file) = &self.csv {
-            self.write(file, &kernels_csv(&study)?)?;
+        for (path, _, bytes) in &files {
+            replace_file(path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
         }
         if !self.quiet {
             eprintln!("warpstep: wrote {}", page.display());
@@ -74,12 +85,13 @@ impl Report {
         Ok(ExitCode::SUCCESS)
     }
 
-    fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+    /// Fails if writing to `path` would destroy one of the user's files.
+    fn check(&self, path: &Path, signature: &Signature) -> Result<()> {
         let is_input = path
             .canonicalize()
             .is_ok_and(|path| self.inputs.iter().flat_map(fs::canonicalize).any(|input| input == path));
         ensure!(!is_input, "{} is an input; name another file", path.display());
-        replace_file(path, bytes).with_context(|| format!("cannot write {}", path.display()))
+        signature.check(path).with_context(|| format!("cannot write {}", path.display()))
     }
 }
 

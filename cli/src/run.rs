@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use warpstep_device::{DEFAULT_PRESET, GPGPUSIM_CONFIG, Settings};
+use warpstep_device::{DEFAULT_PRESET, GPGPUSIM_CONFIG, Settings, Verdict};
 
 use crate::environment;
 use crate::options::Options;
@@ -50,8 +50,10 @@ impl Run {
                 );
             }
         }
-        let (mut command, start) = (Command::new(program), Instant::now());
-        let mut error = command.args(arguments).envs(environment::variables(&settings)?).exec();
+        let mut command = Command::new(program);
+        command.args(arguments).envs(environment::variables(&settings)?).envs([Verdict::new_variable()?]);
+        let start = Instant::now();
+        let mut error = command.exec();
         // A test runner that copies programs on several threads leaves them open in its other children for a moment.
         while error.kind() == ErrorKind::ExecutableFileBusy && start.elapsed() < Duration::from_secs(1) {
             std::thread::sleep(Duration::from_millis(10));

@@ -2,8 +2,8 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use warpstep_executor::checker::{Checker, Checks, Finding};
@@ -13,7 +13,7 @@ use crate::variables::{file, parse, text};
 use crate::{Console, Error, Kind, Result};
 
 const CHECK: &str = "WARPSTEP_CHECK";
-const SARIF: &str = "WARPSTEP_SARIF";
+pub(crate) const SARIF: &str = "WARPSTEP_SARIF";
 const SCHEDULE_SEED: &str = "WARPSTEP_SCHEDULE_SEED";
 const MAX_INSTRUCTIONS: &str = "WARPSTEP_MAX_INSTRUCTIONS";
 const MAX_CYCLES: &str = "WARPSTEP_MAX_CYCLES";
@@ -93,7 +93,7 @@ impl Watcher {
             instructions_left: settings.max_instructions.map(Into::into),
             last_cycle: settings.max_cycles,
             deadline: settings.timeout.map(|seconds| Instant::now() + Duration::from_secs(seconds.into())),
-            progress,
+            progress: progress.map_or_else(OnceLock::new, OnceLock::from),
         });
         Arc::new(Self { watch, console, finished: 0.into() })
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 use warpstep_executor::{Fault, FaultKind, System};
 
@@ -199,7 +199,7 @@ impl Context {
     /// Prints what kernels printed, and gives the fault if there was one.
     pub(crate) fn status(&self) -> Result<()> {
         self.services.output.flush();
-        match &*self.health.lock() {
+        match &*self.health() {
             Health::Running => Ok(()),
             Health::Faulted(fault) | Health::Reported(fault) => Err(Error::Fault(fault.clone())),
         }
@@ -241,9 +241,18 @@ impl Context {
         *self.health.lock() = Health::Running;
     }
 
+    /// After a panic anywhere in the process's devices, no context is running, not even after a reset.
+    fn health(&self) -> MutexGuard<'_, Health> {
+        let mut health = self.health.lock();
+        if self.device.queue.is_poisoned() && matches!(*health, Health::Running) {
+            *health = Health::Reported(Arc::new(Fault::internal()));
+        }
+        health
+    }
+
     /// Fails if a fault has been reported.
     pub fn check(&self) -> Result<()> {
-        match &*self.health.lock() {
+        match &*self.health() {
             Health::Reported(fault) => Err(Error::Fault(fault.clone())),
             Health::Running | Health::Faulted(_) => Ok(()),
         }
@@ -251,12 +260,12 @@ impl Context {
 
     /// Whether no kernel has faulted.
     pub(crate) fn is_running(&self) -> bool {
-        matches!(*self.health.lock(), Health::Running)
+        matches!(*self.health(), Health::Running)
     }
 
     /// The error of the launches that are dropped because a kernel has faulted, if one has.
     pub(crate) fn fault_code(&self) -> Option<Code> {
-        match &*self.health.lock() {
+        match &*self.health() {
             Health::Running => None,
             Health::Faulted(fault) | Health::Reported(fault) => Some(Code::of_fault(&fault.kind)),
         }

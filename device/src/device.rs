@@ -53,8 +53,13 @@ pub struct Device {
 
 impl Device {
     /// Creates the visible GPUs, of which there is at least one. That starts no thread and touches no memory.
-    pub fn all(settings: &Settings, console: Arc<dyn Console>) -> Result<Vec<Arc<Self>>> {
-        Self::create(settings, &settings.resolve_all()?, console)
+    /// The compiler is what [`Settings::compiler`] gives.
+    pub fn all(
+        settings: &Settings,
+        compiler: Arc<Compiler>,
+        console: Arc<dyn Console>,
+    ) -> Result<Vec<Arc<Self>>> {
+        Self::create(settings, &settings.resolve_all()?, compiler, console)
     }
 
     /// Creates one GPU from a description, which takes the place of those that the settings name.
@@ -62,18 +67,20 @@ impl Device {
         let settings =
             Settings { other_gpus: Vec::new(), gpus: None, visible_devices: None, ..settings.clone() };
         settings.check()?;
-        Ok(Self::create(&settings, &[(settings.clone(), gpu)], console)?.swap_remove(0))
+        Ok(Self::create(&settings, &[(settings.clone(), gpu)], settings.compiler()?, console)?.swap_remove(0))
     }
 
     fn create(
         settings: &Settings,
         gpus: &[(Settings, Gpu)],
+        compiler: Arc<Compiler>,
         console: Arc<dyn Console>,
     ) -> Result<Vec<Arc<Self>>> {
         let chosen: Vec<_> =
             Place::visible(settings)?.into_iter().map(|place| (place, &gpus[place.index()])).collect();
         let (first_settings, first) = chosen[0].1;
-        let outputs = Outputs::new(settings, first, console.clone())?;
+        let descriptions: Vec<_> = chosen.iter().map(|(_, (_, gpu))| gpu).collect();
+        let outputs = Outputs::new(settings, &descriptions, console.clone())?;
         let read =
             |path| Edit::read(path, &*Loader::new(first_settings, first, console.clone())?).map(Arc::new);
         let edit = settings.kernel_file.as_deref().map(read).transpose()?;
@@ -86,7 +93,8 @@ impl Device {
             Arc::new(Memory::new(chosen.iter().map(|(_, (_, gpu))| gpu.memory_bytes), watcher.clone())?);
         let (executor, queue) =
             (Arc::new(Executor::new(settings.host_threads())), Queue::new(console.clone()));
-        let compiler = settings.compiler()?;
+        let listener = console.clone();
+        compiler.on_background_failure(move |message| listener.warn(message));
         let (pools, captures, launches): (Arc<_>, Arc<_>, Arc<_>) = Default::default();
         let create = |(ordinal, (place, (settings, gpu))): (u32, (Place, &(Settings, Gpu)))| {
             if settings.timing && !gpu.unmodelled.is_empty() {
@@ -207,26 +215,9 @@ impl Device {
         self.memory.find(address)
     }
 
-    /// Ends the run: lets the work that can end do so, writes out the statistics, and reports an override that had
-    /// no effect. Dropping the device does this too. It can still be used afterwards.
-    pub fn finish(&self) {
-        self.queue.settle();
-        self.watcher.note_leaks(|| self.memory.allocations());
-        self.outputs.finish(&self.watcher.finish(), true);
-        if let Some(edit) = &self.edit {
-            edit.report_unused(&*self.console);
-        }
-    }
-
-    /// Writes out what is known so far, for a process that is ending without waiting for its work.
-    pub fn flush(&self) {
-        self.outputs.finish(&self.watcher.finish(), !self.queue.has(|_, _| true));
-    }
-
-    /// Ends the process in the middle of its work, with what is known so far written out.
-    pub(crate) fn abandon(&self) -> ! {
-        self.outputs.finish(&self.watcher.finish(), false);
-        self.console.end_program()
+    /// Makes every context of the process faulted for good, after a panic has left what they share in an unknown state.
+    pub fn poison(&self) {
+        self.queue.poison();
     }
 
     /// The number of a launch that is starting.
@@ -242,14 +233,8 @@ impl Device {
                 "stopping in {}: a limit of cycles, instructions or blocks is reached",
                 entry.name
             ));
-            self.finish();
+            self.close_as(true);
             self.console.end_program();
         }
-    }
-}
-
-impl Drop for Device {
-    fn drop(&mut self) {
-        self.finish();
     }
 }

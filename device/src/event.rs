@@ -53,7 +53,7 @@ impl Event {
     pub fn query(&self) -> Result<()> {
         let Some(Record { context, ticket, .. }) = self.record()? else { return Ok(()) };
         context.check_captures()?;
-        context.report_unless(context.device().queue.has(|job, _| job == ticket))
+        context.report_unless(context.device().queue.has(ticket))
     }
 
     /// The milliseconds from `start` to this event; negative if this one came first. In a timed run they are

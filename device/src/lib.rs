@@ -25,6 +25,7 @@ mod code;
 mod console;
 mod context;
 mod device;
+mod ending;
 mod error;
 mod event;
 mod focus;
@@ -43,6 +44,7 @@ mod stream;
 mod system;
 mod texture;
 mod variables;
+mod verdict;
 mod work;
 
 pub use checking::Vigilance;
@@ -64,12 +66,13 @@ pub use limits::Limit;
 pub use memory::{
     Address, Advice, Allocation, Extent, GRANULARITY, Kind, Pattern, Physical, Rows, Transfer, is_mapped,
 };
-pub use output::{replace_file, start_files};
+pub use output::{Signature, head_of, replace_file, start_files};
 pub use place::Place;
 pub use pool::{Lease, Pool, Usage};
 pub use settings::{Extractor, GPGPUSIM_CONFIG, LIBRARY_LOG, Settings};
 pub use stream::Stream;
 pub use texture::{Array, Resource};
+pub use verdict::Verdict;
 pub use warpstep_executor::checker::Checks;
 pub use warpstep_executor::jit::Engine;
 pub use warpstep_executor::{Fault, FaultKind, Number, Sampler, TensorMap, TexelFormat};

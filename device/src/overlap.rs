@@ -12,7 +12,7 @@ use warpstep_executor::{Cycle, FaultKind, MemoryMap, Timer};
 use crate::abi::Code;
 use crate::launch::{CheckedLaunch, Finished, Refusal, Started};
 use crate::memory::Transfer;
-use crate::queue::{Lane, Ticket, Turn};
+use crate::queue::{Lane, LaneSet, Ticket, Turn};
 use crate::{Context, Device};
 
 /// What a step does.
@@ -108,10 +108,11 @@ struct Batch<'a> {
 impl Batch<'_> {
     /// Starts each step that follows none that has not ended.
     fn start_ready(&mut self, members: &mut [Member]) {
-        let (mut busy, mut unfinished) = (Vec::<Lane>::new(), Vec::new());
+        let mut busy = LaneSet::default();
+        let mut unfinished = Vec::new();
         for member in members {
             let is_ready = match &member.stage {
-                _ if busy.iter().any(|&lane| member.lane.follows(lane)) => false,
+                _ if busy.holds_back(member.lane) => false,
                 Stage::Waiting(Task::Wait(ticket)) => unfinished.binary_search(ticket).is_err(),
                 Stage::Waiting(Task::Launch(_)) => self.timer.has_room(),
                 _ => true,
@@ -123,7 +124,7 @@ impl Batch<'_> {
             };
             if !member.stage.is_over() {
                 unfinished.push(member.ticket);
-                busy.extend(Some(member.lane).filter(|lane| !busy.contains(lane)));
+                busy.insert(member.lane);
             }
         }
     }

@@ -1,16 +1,17 @@
 //! What the user chose, and how it travels from the command to the library in the program's environment.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::num::NonZeroUsize;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::thread::available_parallelism;
 
-use warpstep_executor::jit::Compiler;
+use warpstep_executor::jit::{Compiler, Llvm};
 use warpstep_timing::OptionFile;
 use warpstep_timing::config::{DEFAULT_PRESET, is_preset};
 
+use crate::checking::SARIF;
 use crate::variables::{file, lines, parse, switch, text, variable};
 use crate::{Engine, Error, Focus, Gpu, Result, Vigilance};
 
@@ -146,7 +147,7 @@ impl Settings {
             dumped_binary: file(DUMPED_BINARY),
             toolkit: file(TOOLKIT),
             ptxas_toolkit: file(PTXAS_TOOLKIT),
-            stats: variable(STATS).map(PathBuf::from),
+            stats: file(STATS),
             timeline: file(TIMELINE),
             talks: switch(QUIET)? != Some(true),
             kernel_file: kernel_file(),
@@ -215,6 +216,21 @@ impl Settings {
         .chain(self.focus.to_environment())
         .chain(self.vigilance.to_environment())
         .filter_map(|(name, value)| Some((name, value?)))
+    }
+
+    /// The value of one of warpstep's variables with its relative paths made absolute; `None` if it has none.
+    pub fn anchored(name: &str, value: &OsStr) -> Option<OsString> {
+        let anchored = match name {
+            STATS | TIMELINE | SARIF | CODE | Llvm::VARIABLE => path::absolute(value).ok()?.into(),
+            GPU | OTHER_GPUS => {
+                // A file that is not here may be in the folder that a script changes to.
+                let anchor =
+                    |gpu: &str| if Path::new(gpu).exists() { portable_source(gpu) } else { gpu.into() };
+                value.to_str()?.lines().map(anchor).collect::<Vec<_>>().join("\n".as_ref())
+            }
+            _ => return None,
+        };
+        Some(anchored).filter(|anchored| anchored != value)
     }
 
     /// How many GPUs the simulated machine has.

@@ -41,6 +41,9 @@ pub enum FaultKind {
     /// Hardware would have run this, and warpstep cannot.
     #[error("{0}")]
     Unsupported(String),
+    /// A bug in warpstep has cut some work short.
+    #[error("internal error")]
+    Internal,
 }
 
 /// A fault and its place.
@@ -60,8 +63,25 @@ pub struct Fault {
     pub position: Option<SourcePosition>,
 }
 
+impl Fault {
+    /// What follows from a panic, for which no kernel is to blame.
+    pub fn internal() -> Self {
+        Self {
+            kind: FaultKind::Internal,
+            kernel: String::new(),
+            thread: None,
+            file: "".into(),
+            line: 0,
+            position: None,
+        }
+    }
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.kind == FaultKind::Internal {
+            return self.kind.fmt(out);
+        }
         write!(out, "{} in kernel {}", self.kind, demangle(&self.kernel))?;
         for (name, [x, y, z]) in ["block", "thread"].into_iter().zip(self.thread.into_iter().flatten()) {
             write!(out, ", {name} ({x},{y},{z})")?;

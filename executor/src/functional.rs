@@ -1,6 +1,8 @@
 //! A functional run: blocks over host threads, as fast as they go.
 
+use std::any::Any;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
@@ -78,6 +80,7 @@ impl Executor {
             failed: AtomicBool::new(false),
             helpers: AtomicUsize::new(0),
             outcome: Mutex::default(),
+            panic: Mutex::default(),
         });
 
         let (pace, started) = (&job.running.launch.kernel.picoseconds_per_warp, Instant::now());
@@ -99,6 +102,11 @@ impl Executor {
         let picoseconds = started.elapsed().saturating_sub(own.compile_time).as_nanos() as u64 * 1000;
         pace.store(picoseconds / (own_blocks * warps).max(1), Ordering::Relaxed);
         wait_until(|| job.helpers.load(Ordering::SeqCst) == 0);
+        if job.failed.load(Ordering::Relaxed)
+            && let Some(panic) = lock(&job.panic).take()
+        {
+            resume_unwind(panic);
+        }
         outcome.absorb(own);
         outcome.absorb(std::mem::take(&mut lock(&job.outcome)));
         outcome
@@ -118,6 +126,8 @@ struct Job {
     helpers: AtomicUsize,
     /// What those did.
     outcome: Mutex<Outcome>,
+    /// A panic of any thread, which the caller passes on once all have stopped.
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Work for Job {
@@ -145,6 +155,14 @@ impl Job {
 
     /// Runs blocks until none is left, calling `between` before each round. Also gives how many it started.
     fn work(&self, role: usize, between: impl FnMut()) -> (Outcome, u64) {
+        catch_unwind(AssertUnwindSafe(|| self.work_on_machine(role, between))).unwrap_or_else(|panic| {
+            *lock(&self.panic) = Some(panic);
+            self.failed.store(true, Ordering::SeqCst);
+            Default::default()
+        })
+    }
+
+    fn work_on_machine(&self, role: usize, between: impl FnMut()) -> (Outcome, u64) {
         let spare = lock(&self.workers[role]).pop();
         let mut worker =
             spare.unwrap_or_else(|| Box::new(Worker { machine: Machine::new(), blocks: Vec::new() }));

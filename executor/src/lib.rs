@@ -19,6 +19,7 @@ mod memory;
 mod native;
 mod polling;
 mod program;
+mod range_set;
 mod services;
 mod shuffle;
 mod split;

@@ -7,11 +7,14 @@ use warpstep_lowering::abi::{
 };
 use warpstep_lowering::service::Space;
 
+use crate::range_set::RangeSet;
+
 /// The host memory that kernels may touch. A device address is the host address of the same byte.
+/// A copy takes constant time, and does not change with the original.
+#[derive(Clone)]
 pub struct MemoryMap {
-    /// Sorted, and with gaps between them.
-    ranges: Vec<Range<u64>>,
-    constant: Vec<Range<u64>>,
+    ranges: RangeSet,
+    constant: RangeSet,
     origin: u64,
 }
 
@@ -21,14 +24,21 @@ impl MemoryMap {
     ///
     /// # Safety
     /// Every range must stay readable and writable during each launch that is given this map.
-    pub unsafe fn new(mut ranges: Vec<Range<u64>>, constant: Vec<Range<u64>>, origin: u64) -> Self {
-        ranges.sort_unstable_by_key(|range| range.start);
-        ranges.dedup_by(|next, joined| {
-            let touches = next.start <= joined.end;
-            joined.end = if touches { joined.end.max(next.end) } else { joined.end };
-            touches
-        });
-        Self { ranges, constant, origin }
+    pub unsafe fn new(ranges: Vec<Range<u64>>, constant: Vec<Range<u64>>, origin: u64) -> Self {
+        Self { ranges: ranges.into_iter().collect(), constant: constant.into_iter().collect(), origin }
+    }
+
+    /// Lets kernels touch a range, or no longer.
+    ///
+    /// # Safety
+    /// As for [`MemoryMap::new`].
+    pub unsafe fn set_mapped(&mut self, range: Range<u64>, is_mapped: bool) {
+        if is_mapped { self.ranges.insert(range) } else { self.ranges.remove(range) }
+    }
+
+    /// Says whether a range is a `.const` variable.
+    pub fn set_constant(&mut self, range: Range<u64>, is_constant: bool) {
+        if is_constant { self.constant.insert(range) } else { self.constant.remove(range) }
     }
 
     /// The address that the timing model counts from.
@@ -36,17 +46,17 @@ impl MemoryMap {
         self.origin
     }
 
-    pub(crate) fn ranges(&self) -> &[Range<u64>] {
-        &self.ranges
+    /// How many ranges start at one of these addresses.
+    pub(crate) fn count_starts(&self, addresses: Range<u64>) -> usize {
+        self.ranges.count_below(addresses.end).saturating_sub(self.ranges.count_below(addresses.start))
     }
 
     pub(crate) fn range_at(&self, address: u64) -> Option<Range<u64>> {
-        let after = self.ranges.partition_point(|range| range.start <= address);
-        self.ranges[..after].last().filter(|range| range.contains(&address)).cloned()
+        self.ranges.at(address)
     }
 
     pub(crate) fn is_constant(&self, address: u64) -> bool {
-        self.constant.iter().any(|range| range.contains(&address))
+        self.constant.at(address).is_some()
     }
 }
 

@@ -1,7 +1,6 @@
 //! One compiled function, with its sites bound to the executor's services.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use warpstep_frontend::FunctionId;
@@ -37,16 +36,10 @@ impl Native {
         locals: LocalLayout,
         compiler: &Arc<Compiler>,
     ) -> Result<Self, Unsupported> {
-        let failure = |what: String| Unsupported { what, line: 0 };
-        let compile = || {
-            let code = lower()?;
-            let compiled = compiler
-                .compile(&code.plan)
-                .map_err(|error| failure(format!("the code, for which {error},")))?;
-            Ok((code, compiled))
-        };
-        let (code, compiled) = catch_unwind(AssertUnwindSafe(compile))
-            .unwrap_or_else(|_| Err(failure("the code, which met a bug in warpstep's compiler,".into())))?;
+        let code = lower()?;
+        let compiled = compiler
+            .compile(&code.plan)
+            .map_err(|error| Unsupported { what: format!("the code, for which {error},"), line: 0 })?;
         let reserves = code.sites.iter().any(|site| matches!(site.service, Service::Reserve));
         let bind = |(number, site)| Bound::new(site, number, id, code.plan.geometry);
         let sites: Box<[Bound]> = code.sites.into_iter().enumerate().map(bind).collect();

@@ -1,7 +1,7 @@
 //! What a user can ask of a launch beyond its results: checks, another order, and limits.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use warpstep_checker::{Checker, Checks, Subject};
@@ -26,8 +26,8 @@ pub struct Watch {
     pub last_cycle: Option<u64>,
     /// When the run must have ended.
     pub deadline: Option<Instant>,
-    /// Where launches say how far they are.
-    pub progress: Option<Arc<Progress>>,
+    /// Where launches say how far they are, once something wants to know.
+    pub progress: OnceLock<Arc<Progress>>,
 }
 
 /// How far the launches that are under way have come.
@@ -46,7 +46,9 @@ pub fn variant_for(checks: Checks) -> Variant {
 
 impl Watch {
     pub(crate) fn count_blocks(&self, blocks: u64) {
-        self.progress.iter().for_each(|progress| _ = progress.blocks.fetch_add(blocks, Ordering::Relaxed));
+        if let Some(progress) = self.progress.get() {
+            progress.blocks.fetch_add(blocks, Ordering::Relaxed);
+        }
     }
 
     /// Whether warps must take their turns one by one, on one host thread.

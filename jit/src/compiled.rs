@@ -99,19 +99,24 @@ impl Compiled {
     }
 
     /// Has LLVM compile some functions in the background, and each change to that code once it is there. A failure
-    /// leaves the code as it is.
+    /// leaves the code as it is, and goes to [`Compiler::on_background_failure`].
     pub fn improve<'a>(functions: impl Iterator<Item = &'a Compiled>) {
         let take = |function: &Compiled| {
             let request = function.request.lock().unwrap_or_else(PoisonError::into_inner).take()?;
             Some((request, function.compiler.clone(), function.best.clone()))
         };
         let work: Vec<_> = functions.filter_map(take).collect();
-        if !work.is_empty() {
-            _ = std::thread::Builder::new().name("warpstep-llvm".into()).spawn(move || {
-                for (request, compiler, best) in work {
-                    _ = compiler.with_llvm(&request).map(|whole| best.set(whole));
+        let Some(compiler) = work.first().map(|(_, compiler, _)| compiler.clone()) else { return };
+        let compile_all = move || {
+            for (request, compiler, best) in work {
+                match compiler.with_llvm(&request) {
+                    Ok(whole) => _ = best.set(whole),
+                    Err(error) => compiler.report_background_failure(&error),
                 }
-            });
+            }
+        };
+        if let Err(error) = std::thread::Builder::new().name("warpstep-llvm".into()).spawn(compile_all) {
+            compiler.report_background_failure(&format_args!("cannot start a thread: {error}"));
         }
     }
 }

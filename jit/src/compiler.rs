@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use libloading::Library;
 use warpstep_lowering::step::Plan;
 
-use crate::compiled::{StepFunction, Whole};
+use crate::compiled::Whole;
+use crate::library::Library;
 use crate::{Compiled, Cpu, Error, Llvm, Origin, Request, Store, cranelift};
 
 /// What LLVM takes to start, and then for each byte of a request, in the time of a warp instruction on Cranelift.
@@ -42,15 +42,17 @@ pub struct Compiler {
     given: Option<Given>,
     cache: Option<Store>,
     llvm: Result<(Llvm, Cpu), String>,
+    listener: OnceLock<Listener>,
 }
+
+type Listener = Box<dyn Fn(&str) + Send + Sync>;
 
 impl Compiler {
     /// Code in `given`, a folder or a library, is used before any engine's.
     pub fn new(engine: Engine, given: Option<&Path>) -> Result<Arc<Self>, Error> {
         let given = given.map(|path| match path.is_dir() {
             true => Ok(Given::Folder(Store::at(path))),
-            // SAFETY: loading runs the library's initialisers, and the user has asked for its code to be run.
-            false => unsafe { Library::new(path) }
+            false => Library::open(path)
                 .map(Given::Library)
                 .map_err(|error| Error(format!("--code must be a folder or a library: {error}"))),
         });
@@ -59,7 +61,24 @@ impl Compiler {
         let llvm = Llvm::find().map_err(|error| error.0).and_then(|llvm| Ok((llvm, *cpu?)));
         match llvm {
             Err(why) if engine == Engine::Llvm => Err(Error(why)),
-            _ => Ok(Arc::new(Self { engine, given: given.transpose()?, cache: Store::cache("code"), llvm })),
+            _ => Ok(Arc::new(Self {
+                engine,
+                given: given.transpose()?,
+                cache: Store::cache("code"),
+                llvm,
+                listener: OnceLock::new(),
+            })),
+        }
+    }
+
+    /// Says who is told when code cannot be improved in the background. Only the first call counts.
+    pub fn on_background_failure(&self, listener: impl Fn(&str) + Send + Sync + 'static) {
+        self.listener.get_or_init(|| Box::new(listener));
+    }
+
+    pub(crate) fn report_background_failure(&self, why: &dyn std::fmt::Display) {
+        if let Some(listener) = self.listener.get() {
+            listener(&format!("a kernel stays on Cranelift's slower code: {why}"));
         }
     }
 
@@ -96,14 +115,9 @@ impl Compiler {
         let given = match &self.given {
             Some(Given::Folder(store)) => from(store, Origin::Given),
             Some(Given::Library(library)) => {
-                // SAFETY: the name is a hash of this plan and this build, and the Rust emitter gives it this type.
                 // The pointer is only kept in a `Compiled`, which holds this compiler and so the library.
-                let function = unsafe { library.get::<StepFunction>(request.symbol().as_bytes()) };
-                function.ok().map(|function| Whole {
-                    function: *function,
-                    origin: Origin::Given,
-                    _pages: None,
-                })
+                let function = library.get(&request.symbol());
+                function.map(|function| Whole { function, origin: Origin::Given, _pages: None })
             }
             None => None,
         };

@@ -4,9 +4,11 @@
 //! instruction's meaning. All leave the frame alike at every pause. The code holds no host address, so it depends on
 //! nothing but its plan, this build and the CPU's instructions.
 
+pub mod child;
 mod compiled;
 mod compiler;
 mod cranelift;
+mod library;
 mod llvm;
 mod request;
 pub mod rust;

@@ -2,12 +2,11 @@
 
 use std::env;
 use std::ffi::{CStr, OsStr};
-use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::Command;
 
-use crate::{Error, Request};
+use crate::{Error, Request, child};
 
 const PROGRAM: &str = "warpstep-llvm";
 
@@ -39,9 +38,12 @@ pub struct Llvm {
 }
 
 impl Llvm {
+    /// The variable that names the program.
+    pub const VARIABLE: &str = "WARPSTEP_LLVM";
+
     /// Looks beside the library or command that holds this code, unless `WARPSTEP_LLVM` names the program.
     pub fn find() -> Result<Self, Error> {
-        let places = match env::var_os("WARPSTEP_LLVM").filter(|path| !path.is_empty()) {
+        let places = match env::var_os(Self::VARIABLE).filter(|path| !path.is_empty()) {
             Some(named) => vec![named.into()],
             None => {
                 let beside_library = own_file().map(|file| file.with_file_name(PROGRAM));
@@ -62,7 +64,9 @@ impl Llvm {
     pub fn compile(&self, request: &Request, stage: &str, cpu: Cpu) -> Result<Vec<u8>, Error> {
         let failure =
             |why: &dyn std::fmt::Display| Error(format!("{} failed: {why}", self.program.display()));
-        let output = self.run(request, [stage, cpu.into()]).map_err(|error| failure(&error))?;
+        let mut command = Command::new(&self.program);
+        command.args([stage, cpu.into()]);
+        let output = child::output(&mut command, &request.bytes).map_err(|error| failure(&error))?;
         match output.status.success() {
             true => Ok(output.stdout),
             false => Err(failure(&format_args!(
@@ -71,16 +75,6 @@ impl Llvm {
                 String::from_utf8_lossy(&output.stderr).trim()
             ))),
         }
-    }
-
-    fn run(&self, request: &Request, arguments: [&str; 2]) -> io::Result<Output> {
-        // A file, since a pipe to a program that has died would raise a signal in the user's.
-        let mut input = tempfile::tempfile()?;
-        input.write_all(&request.bytes)?;
-        io::Seek::rewind(&mut input)?;
-        let mut command = Command::new(&self.program);
-        command.args(arguments).env_remove("LD_PRELOAD").env_remove("LD_AUDIT");
-        command.stdin(input).output()
     }
 }
 

@@ -5,6 +5,9 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use crate::Cpu;
 
+/// How every [`Request::symbol`] starts.
+pub(crate) const SYMBOL_PREFIX: &str = "warpstep_";
+
 /// A plan in the form that the LLVM engine reads.
 pub struct Request {
     pub(crate) bytes: Vec<u8>,
@@ -29,6 +32,6 @@ impl Request {
 
     /// The name of its function in a library that was built from emitted Rust.
     pub fn symbol(&self) -> String {
-        format!("warpstep_{:032x}", self.key_for("rust"))
+        format!("{SYMBOL_PREFIX}{:032x}", self.key_for("rust"))
     }
 }

@@ -28,6 +28,11 @@ impl Store {
         Some(Self { folder, shard_bytes: Some(CACHE_BYTES / u64::from(SHARDS)) })
     }
 
+    /// The same cache, with another limit on its size.
+    pub fn with_size(self, bytes: u64) -> Self {
+        Self { shard_bytes: Some(bytes / u64::from(SHARDS)), ..self }
+    }
+
     /// A folder that the user has named.
     pub fn at(folder: &Path) -> Self {
         Self { folder: folder.into(), shard_bytes: None }

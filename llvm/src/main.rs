@@ -78,5 +78,7 @@ fn run() -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    // SAFETY: the call touches no memory. It ends this process with the one that wants its code.
+    unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
     run().inspect_err(|error| eprintln!("{error:#}")).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

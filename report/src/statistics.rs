@@ -1,12 +1,12 @@
 //! Reads a statistics file, one launch at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
-use serde::de::{Error, SeqAccess, Visitor};
+use serde::de::{Error, IgnoredAny, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use crate::run::{Kernel, Line, Lookups, Part, Peaks, Run, SLOTS, Sums, share};
@@ -47,6 +47,9 @@ struct Launch<'a> {
     estimated_cycles: Option<u64>,
     estimated_seconds: Option<f64>,
     unmodelled: Option<Vec<String>>,
+    gpu: Option<String>,
+    /// Only if its GPU is not the file's.
+    configuration: Option<IgnoredAny>,
     #[serde(default, borrow)]
     timing: Timing<'a>,
 }
@@ -73,12 +76,13 @@ impl Run {
             let bytes = fs::read(path)?;
             let file: File =
                 serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes))?;
+            let has_other_gpus = file.kernels.gpus.iter().any(|&(_, differs)| differs);
             let mut run = Self {
-                gpu: file.gpu,
+                gpu: if has_other_gpus { file.kernels.name_gpus(&file.gpu) } else { file.gpu },
                 is_partial: file.partial || file.kernels.has_reached_limit,
                 has_seconds: !file.kernels.lacks_seconds,
                 has_data_caches: true,
-                peaks: file.peaks,
+                peaks: file.peaks.filter(|_| !has_other_gpus),
                 kernels: file.kernels.list,
             };
             let clock = file.configuration.and_then(|gpu| gpu.sm_clock_khz);
@@ -155,11 +159,22 @@ struct Kernels {
     /// Whether a launch has cycles and no `seconds`, as all have in the first release's files.
     lacks_seconds: bool,
     has_reached_limit: bool,
+    /// The name of each launch's GPU, and whether that differs from the file's.
+    gpus: BTreeSet<(Option<String>, bool)>,
 }
 
 impl Kernels {
+    fn name_gpus(&self, of_file: &str) -> String {
+        let name = |(name, differs): &(Option<String>, bool)| match name.as_deref().unwrap_or(of_file) {
+            name if *differs && name == of_file => format!("{name} (changed)"),
+            name => name.into(),
+        };
+        self.gpus.iter().map(name).collect::<Vec<_>>().join(", ")
+    }
+
     fn add(&mut self, launch: Launch) {
         let sums = launch.sums();
+        self.gpus.insert((launch.gpu, launch.configuration.is_some()));
         let position = *self.by_name.entry(launch.name).or_insert_with_key(|name| {
             self.list.push(Kernel { name: name.clone(), ..Kernel::default() });
             self.list.len() - 1

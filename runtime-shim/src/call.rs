@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use warpstep_device::Device;
 
 use crate::error::{Code, Error, Result};
-use crate::process;
+use crate::{process, stack};
 
 /// A thread-local stack with no destructor. It is seldom deep enough to leak anything when its thread ends.
 pub type ThreadStack<T> = RefCell<ManuallyDrop<SmallVec<[T; 4]>>>;
@@ -17,6 +17,12 @@ pub type ThreadStack<T> = RefCell<ManuallyDrop<SmallVec<[T; 4]>>>;
 thread_local! {
     /// What `cudaGetLastError` reports.
     pub static LAST_ERROR: Cell<Code> = const { Cell::new(Code::Success) };
+    static IS_UNDER_WAY: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is inside an entry point, as it is in a signal handler that has interrupted one.
+pub fn is_under_way() -> bool {
+    IS_UNDER_WAY.get()
 }
 
 /// The entry point through which a function was called.
@@ -71,10 +77,21 @@ impl Call {
 
     /// Runs the body of an entry point.
     pub fn run<R: Reply>(self, body: impl FnOnce() -> R) -> R::Raw {
-        catch_unwind(AssertUnwindSafe(|| body().into_raw(self))).unwrap_or_else(|_| {
-            process::fail(&format!("{} met an internal error; please report it as a bug", self.name));
-            R::after_panic(self)
-        })
+        let was_under_way = IS_UNDER_WAY.replace(true);
+        let raw = stack::with_enough(|| {
+            catch_unwind(AssertUnwindSafe(|| body().into_raw(self))).unwrap_or_else(|_| {
+                self.note_panic();
+                R::after_panic(self)
+            })
+        });
+        IS_UNDER_WAY.set(was_under_way);
+        raw
+    }
+
+    #[cold]
+    fn note_panic(self) {
+        process::fail(&format!("{} met an internal error; please report it as a bug", self.name));
+        process::started().unwrap_or_default().iter().for_each(|device| device.poison());
     }
 
     /// Reports an error, and returns its code.

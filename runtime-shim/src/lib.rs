@@ -8,12 +8,15 @@
 //! - A handle is a number in a table, never a pointer, so a null or stale one gives an error.
 //! - No thread-local value has a destructor, because exit handlers call CUDA after those have run.
 //! - Loading the library and registering modules creates no device.
+//! - Nothing asks for the loader's lock while it holds a lock of its own, or on a thread of its own.
 
 mod api;
 mod call;
 mod compilers;
 mod contexts;
+mod environment;
 mod error;
+mod exit;
 mod export;
 mod ffi;
 mod graphs;
@@ -23,5 +26,7 @@ mod modules;
 mod notes;
 mod objects;
 mod process;
+mod stack;
 #[cfg(target_arch = "x86_64")]
 mod static_runtime;
+mod threads;

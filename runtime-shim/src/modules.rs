@@ -77,6 +77,10 @@ impl Module {
         for handle in std::mem::take(&mut self.names.lock().handles) {
             let _ = KERNELS.remove(handle).or_else(|_| VARIABLES.remove(handle));
         }
+        if crate::exit::is_exiting() {
+            // Freeing the variables would wait for kernels that may never end.
+            return;
+        }
         for session in CONTEXTS.all() {
             session.context.unload(&self.library);
         }

@@ -1,27 +1,25 @@
-//! The process's devices, its messages, and its exit code.
+//! The process's devices and its messages, and whether it has failed.
 
 use std::collections::BTreeSet;
-use std::ffi::{c_int, c_void};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use warpstep_device::{Console, Device, Settings};
+use warpstep_device::{Console, Device, Settings, Verdict};
 
 use crate::error::{Code, Result};
 use crate::modules::MODULES;
+use crate::{environment, exit, threads};
 
-/// What the exit code becomes, in place of 0, when something could not be simulated.
-const FAILURE: c_int = 1;
 /// After this many different messages, further warnings are dropped.
 const MAX_MESSAGES: usize = 1000;
-/// How long `_exit` may take to write the statistics.
-const FLUSH_SECONDS: u32 = 30;
 
 static DEVICES: OnceLock<warpstep_device::Result<Vec<Arc<Device>>>> = OnceLock::new();
 /// The id of the process in which something could not be simulated. A child inherits the value and not the blame.
 static FAILED_IN: AtomicU32 = AtomicU32::new(0);
+/// Where the processes of a `warpstep run` share the blame.
+static VERDICT: OnceLock<Option<Verdict>> = OnceLock::new();
 /// The id of the process that created the devices.
 static STARTED_IN: AtomicU32 = AtomicU32::new(0);
 /// Whether this is a child forked after the device was created. As on hardware, it cannot use the device.
@@ -29,16 +27,27 @@ static IS_FORKED: AtomicBool = AtomicBool::new(false);
 
 unsafe extern "C" {
     static mut stdout: *mut libc::FILE;
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
 }
 
 /// The devices, created now if need be. Bad settings end the process: few programs survive a CUDA that never starts.
 pub fn start() -> Result<&'static [Arc<Device>]> {
+    exit::precede_modules();
+    if DEVICES.get().is_none() && !is_forked() {
+        create_devices();
+    }
+    started()
+}
+
+#[cold]
+fn create_devices() {
+    // Making the compiler takes the loader's lock, whose holder may be a constructor that is waiting for the devices.
+    let prepared = Settings::of_program().and_then(|settings| Ok((settings.compiler()?, settings)));
     let mut is_first = false;
+    STARTED_IN.store(std::process::id(), Ordering::Relaxed);
     let devices = DEVICES.get_or_init(|| {
         is_first = true;
-        STARTED_IN.store(std::process::id(), Ordering::Relaxed);
-        let devices = Device::all(&Settings::of_program()?, Arc::new(ProgramConsole))?;
+        let (compiler, settings) = prepared?;
+        let devices = Device::all(&settings, compiler, Arc::new(ProgramConsole))?;
         MODULES.all().iter().for_each(|module| module.review(&devices));
         Ok(devices)
     });
@@ -46,7 +55,6 @@ pub fn start() -> Result<&'static [Arc<Device>]> {
         fail(&error.to_string());
         ProgramConsole.end_program();
     }
-    started()
 }
 
 /// The devices, if they have been created.
@@ -61,6 +69,22 @@ pub fn is_forked() -> bool {
     IS_FORKED.load(Ordering::Relaxed)
 }
 
+pub fn has_started_here() -> bool {
+    STARTED_IN.load(Ordering::Relaxed) == std::process::id()
+}
+
+/// Whether something could not be simulated in this process or, if it is the first of a run, in any. It takes no lock.
+pub fn has_failed() -> bool {
+    if verdict().is_some_and(Verdict::take_failure) {
+        FAILED_IN.store(std::process::id(), Ordering::Relaxed);
+    }
+    FAILED_IN.load(Ordering::Relaxed) == std::process::id()
+}
+
+fn verdict() -> Option<&'static Verdict> {
+    VERDICT.get()?.as_ref()
+}
+
 /// Tells the user something, once however often it happens.
 pub fn warn(message: &str) {
     say(message, MAX_MESSAGES);
@@ -68,14 +92,21 @@ pub fn warn(message: &str) {
 
 /// Tells the user what could not be simulated, and keeps the exit code from being 0.
 pub fn fail(message: &str) {
-    FAILED_IN.store(std::process::id(), Ordering::Relaxed);
+    let is_new = FAILED_IN.swap(std::process::id(), Ordering::Relaxed) != std::process::id();
+    if is_new && let Some(verdict) = verdict() {
+        verdict.fail();
+    }
     say(message, 2 * MAX_MESSAGES);
 }
 
 fn say(message: &str, limit: usize) {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let mut said = SAID.lock();
-    if said.len() < limit && said.insert(message.into()) {
+    let is_new = || {
+        let mut said = SAID.lock();
+        said.len() < limit && said.insert(message.into())
+    };
+    // In a forked child, one of the parent's other threads may have left the lock held.
+    if is_forked() && SAID.is_locked() || is_new() {
         ProgramConsole.print_error(format!("warpstep: {message}\n").as_bytes());
     }
 }
@@ -104,83 +135,24 @@ impl Console for ProgramConsole {
     fn end_program(&self) -> ! {
         // SAFETY: a null pointer stands for every open file.
         unsafe { libc::fflush(ptr::null_mut()) };
-        _exit(FAILURE)
+        exit::end_now(exit::FAILURE)
     }
 }
 
-/// Runs when the library is loaded, so that its exit handler runs after all of the program's.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static ON_LOAD: extern "C" fn() = install_handlers;
+static ON_LOAD: extern "C" fn() = on_load;
 
-extern "C" fn install_handlers() {
-    // SAFETY: the library is never unloaded, so the handlers stay valid.
-    unsafe {
-        on_exit(at_exit, ptr::null_mut());
-        libc::pthread_atfork(None, None, Some(in_forked_child));
-    }
+extern "C" fn on_load() {
+    environment::anchor_paths();
+    VERDICT.get_or_init(Verdict::from_environment);
+    threads::prepare();
+    exit::install_handler();
+    // SAFETY: the library is never unloaded, so the handler stays valid.
+    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
 }
 
+/// A thread that was creating the devices does not exist in the child, so they count as created.
 extern "C" fn in_forked_child() {
-    IS_FORKED.store(DEVICES.get().is_some(), Ordering::Relaxed);
-}
-
-fn with_each_device(action: fn(&Device)) {
-    crate::library_log::log_libraries();
-    let all = || started().unwrap_or_default().iter().for_each(|device| action(device));
-    if std::panic::catch_unwind(all).is_err() {
-        fail("the statistics may be incomplete, after the internal error above");
-    }
-}
-
-/// The status to end with in place of the program's. It takes no lock, so a signal handler can call it.
-fn final_status(status: c_int) -> c_int {
-    const MESSAGE: &[u8] = b"warpstep: the run has failed (see above), so its exit code is 1\n";
-    if status & 0xff != 0 || FAILED_IN.load(Ordering::Relaxed) != std::process::id() {
-        return status;
-    }
-    // SAFETY: the message is readable.
-    unsafe { libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len()) };
-    FAILURE
-}
-
-extern "C" fn at_exit(status: c_int, _: *mut c_void) {
-    with_each_device(Device::finish);
-    if final_status(status) != status {
-        // SAFETY: glibc lets a handler call `exit`. It runs the remaining handlers and uses the later status.
-        unsafe { libc::exit(FAILURE) };
-    }
-}
-
-// These three take the place of the C library's, which run no exit handlers.
-
-#[unsafe(no_mangle)]
-extern "C" fn _exit(status: c_int) -> ! {
-    // Python's workers end in this way. A child of `vfork` shares the devices' memory, and must leave them alone.
-    if status == 0 && STARTED_IN.load(Ordering::Relaxed) == std::process::id() {
-        // SAFETY: neither call touches memory. They end the process if this is a signal handler that waits for a lock.
-        unsafe {
-            libc::signal(libc::SIGALRM, libc::SIG_DFL);
-            libc::alarm(FLUSH_SECONDS);
-        }
-        with_each_device(Device::flush);
-    }
-    loop {
-        // SAFETY: the call touches no memory, and ends the process.
-        unsafe { libc::syscall(libc::SYS_exit_group, final_status(status)) };
-    }
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn _Exit(status: c_int) -> ! {
-    _exit(status)
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn quick_exit(status: c_int) -> ! {
-    with_each_device(Device::finish);
-    // SAFETY: the name is a C string, and the C library's function of that name has this signature.
-    let original: Option<extern "C" fn(c_int) -> !> =
-        unsafe { std::mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"quick_exit".as_ptr())) };
-    original.map_or_else(|| _exit(status), |original| original(final_status(status)))
+    IS_FORKED.store(STARTED_IN.load(Ordering::Relaxed) != 0, Ordering::Relaxed);
 }

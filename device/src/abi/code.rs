@@ -122,7 +122,7 @@ impl Code {
             | FaultKind::StackOverflow => Code::IllegalAddress,
             FaultKind::MisalignedAddress(_) => Code::MisalignedAddress,
             FaultKind::InvalidCall(_) => Code::InvalidPc,
-            FaultKind::Trap => Code::LaunchFailure,
+            FaultKind::Trap | FaultKind::Internal => Code::LaunchFailure,
             FaultKind::Assert => Code::Assert,
             FaultKind::Deadlock(_) | FaultKind::Stopped(..) => Code::LaunchTimeout,
             FaultKind::Unsupported(_) => Code::NotSupported,

@@ -20,6 +20,9 @@ pub use capture::{Capture, CaptureFault, CaptureMode};
 pub(crate) use capture::{Captures, Mark};
 pub use plan::{Mismatch, Plan};
 
+/// A graph is copied into each one around it, and with recursion. So depth costs quadratic time, and stack.
+const MAX_DEPTH: usize = 4096;
+
 /// Something of the program's that lives for as long as a graph or one of its launches needs it.
 pub type UserObject = Arc<dyn Any + Send + Sync>;
 
@@ -134,7 +137,7 @@ impl Graph {
 
     /// Adds a node that depends on these, and gives its number.
     pub fn add(&self, work: Work, after: &[usize]) -> Result<usize> {
-        require(!self.is_within(&work))?;
+        self.check_nesting(&work)?;
         let mut state = self.state.lock();
         require(BTreeSet::from_iter(after).len() == after.len())?;
         after.iter().try_for_each(|&earlier| state.node(earlier).map(drop))?;
@@ -172,7 +175,7 @@ impl Graph {
     /// Gives a node other work of the same kind. A launch stays cooperative, and keeps its cluster, unless `work` says
     /// otherwise with `is_whole`.
     pub fn set_work(&self, node: usize, work: Work, is_whole: bool) -> Result<()> {
-        require(!self.is_within(&work))?;
+        self.check_nesting(&work)?;
         let work = match (self.work(node)?, work) {
             (old, new) if old.kind() != new.kind() => return Err(Error::InvalidValue),
             (Work::Launch(old), Work::Launch(new)) if !is_whole => {
@@ -233,16 +236,17 @@ impl Graph {
         self.state.lock().numbered().flat_map(|(_, node)| node.work.graphs()).cloned().collect()
     }
 
-    /// Whether it would hold itself if it had a node with this work.
-    fn is_within(&self, work: &Work) -> bool {
-        let mut left = work.graphs().to_vec();
-        while let Some(graph) = left.pop() {
-            if graph.id == self.id {
-                return true;
+    /// Fails if a node with this work would make it hold itself, or graphs that nest too deeply.
+    fn check_nesting(&self, work: &Work) -> Result<()> {
+        let mut left: Vec<_> = work.graphs().iter().map(|graph| (graph.clone(), 1)).collect();
+        while let Some((graph, depth)) = left.pop() {
+            require(graph.id != self.id)?;
+            if depth > MAX_DEPTH {
+                return Err(Error::Unsupported(format!("graphs nest deeper than the limit of {MAX_DEPTH}")));
             }
-            left.extend(graph.inner());
+            left.extend(graph.inner().into_iter().map(|inner| (inner, depth + 1)));
         }
-        false
+        Ok(())
     }
 
     /// Whether each of `earlier` is among `last` or their ancestors.

@@ -43,6 +43,7 @@ impl Arena {
         }
         let arena = Self { mapping: start as u64..start as u64 + bytes };
         arena.advise(arena.mapping.clone(), libc::MADV_DONTDUMP);
+        arena.use_small_pages(arena.mapping.clone());
         Ok(arena)
     }
 
@@ -54,6 +55,11 @@ impl Arena {
     /// Asks for huge host pages, which are much cheaper to fault in and to address.
     pub fn use_huge_pages(&self, range: Range<u64>) {
         self.advise(range, libc::MADV_HUGEPAGE);
+    }
+
+    /// Undoes that. Some hosts use huge pages unasked.
+    pub fn use_small_pages(&self, range: Range<u64>) {
+        self.advise(range, libc::MADV_NOHUGEPAGE);
     }
 
     /// Returns the host memory behind these pages. They read as zeros afterwards.
@@ -73,6 +79,7 @@ impl Arena {
         if placed == libc::MAP_FAILED {
             return Err(io::Error::last_os_error());
         }
+        self.use_small_pages(range.clone());
         self.advise(range, libc::MADV_DONTDUMP);
         Ok(())
     }

@@ -161,7 +161,6 @@ impl Device {
             state.forget(start);
             dropped_unlocked.push(state.mappings.mapped.remove(&start));
         }
-        state.forget_maps();
         Ok(())
     }
 
@@ -173,7 +172,7 @@ impl Device {
         for (_, mapping) in state.mappings.mapped.range_mut(address..).take(starts.len()) {
             mapping.access.insert(self.ordinal(), flags);
         }
-        state.forget_maps();
+        state.devices[self.ordinal() as usize].set_mapped(address..address + bytes, flags != 0);
         Ok(())
     }
 

@@ -4,11 +4,13 @@ mod advice;
 mod allocation;
 mod arena;
 mod free_list;
+mod huge_pages;
 mod mapping;
 mod pages;
 mod quarantine;
 mod rows;
 mod transfer;
+mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -31,10 +33,11 @@ pub(crate) use free_list::FreeList;
 use mapping::Mappings;
 pub use mapping::{GRANULARITY, Physical};
 pub(crate) use pages::ALIGNMENT;
-use pages::{Holder, Pages};
+use pages::Pages;
 use quarantine::Quarantine;
 pub use rows::{Address, Extent, Rows};
 pub use transfer::{Pattern, Transfer};
+use view::View;
 
 /// The one address space of all devices.
 pub(crate) struct Memory {
@@ -49,8 +52,6 @@ pub(crate) struct Memory {
 struct State {
     pages: Pages,
     allocations: BTreeMap<u64, Allocation>,
-    /// The allocations that a map names one by one: constant variables and registered memory.
-    listed: BTreeMap<u64, Allocation>,
     mappings: Mappings,
     advices: Advices,
     /// By ordinal.
@@ -58,15 +59,6 @@ struct State {
     last_id: u64,
     /// In a checked run.
     checked: Option<(Arc<Checker>, Quarantine)>,
-}
-
-/// What is one device's own.
-struct View {
-    free_bytes: u64,
-    /// The other devices whose memory its kernels may touch, each with the label of the pool that allows it, or 0.
-    peers: BTreeSet<(u32, usize)>,
-    /// `None` when it is out of date.
-    map: Option<Arc<MemoryMap>>,
 }
 
 impl Memory {
@@ -80,7 +72,6 @@ impl Memory {
             state: Mutex::new(State {
                 pages: Pages::new(arena),
                 allocations: BTreeMap::new(),
-                listed: BTreeMap::new(),
                 mappings: Mappings::default(),
                 advices: Advices::default(),
                 devices: capacities
@@ -108,6 +99,7 @@ impl Memory {
         let left = charge.and_then(|charge| free.checked_sub(charge)).ok_or(Error::OutOfMemory)?;
         let address = state.pages.allocate(taken, kind.holder(owner.device)).ok_or(Error::OutOfMemory)?;
         *free = left;
+        state.show_pages();
         state.insert(address, bytes, kind, flags, owner);
         Ok(address)
     }
@@ -166,11 +158,15 @@ impl Memory {
             .filter(|allocation| allocation.range().contains(&address))
     }
 
-    /// Reads or changes a device's peers.
+    /// Reads a device's peers, or adds or removes some.
     pub fn with_peers<T>(&self, device: u32, action: impl FnOnce(&mut BTreeSet<(u32, usize)>) -> T) -> T {
         let view = &mut self.state.lock().devices[device as usize];
-        view.map = None;
-        action(&mut view.peers)
+        let before = view.peers.len();
+        let result = action(&mut view.peers);
+        if view.peers.len() != before {
+            view.map = None;
+        }
+        result
     }
 
     /// Runs `launch` with the memory that a device's kernels may touch. Nothing is unregistered until it returns.
@@ -183,6 +179,13 @@ impl Memory {
     /// The map as it is now, which only [`Memory::with_map`] keeps valid for kernels.
     pub fn map(&self, device: u32) -> Arc<MemoryMap> {
         self.state.lock().map(device, self.arena.start)
+    }
+
+    /// Says that a copy or a fill is about to write most of these addresses.
+    pub fn prepare_for_writing(&self, range: Range<u64>) {
+        if self.overlaps_arena(&range) {
+            self.state.lock().pages.prepare_for_writing(range);
+        }
     }
 
     fn overlaps_arena(&self, range: &Range<u64>) -> bool {
@@ -200,10 +203,6 @@ impl State {
         if self.checked.is_some() { bytes.saturating_add(bytes.clamp(1 << 12, 1 << 20)) } else { bytes }
     }
 
-    fn forget_maps(&mut self) {
-        self.devices.iter_mut().for_each(|view| view.map = None);
-    }
-
     fn insert(&mut self, address: u64, bytes: u64, kind: Kind, flags: u32, owner: Owner) {
         self.last_id += 1;
         let Owner { context, device, pool } = owner;
@@ -213,18 +212,14 @@ impl State {
             let contents = if kind == Kind::Device { Contents::Undefined } else { Contents::Defined };
             checker.allocated(allocation.range(), allocation.name(), contents);
         }
-        if matches!(kind, Kind::Constant | Kind::Registered) {
-            self.listed.insert(address, allocation);
-            self.forget_maps();
-        }
+        self.show_allocation(allocation, true);
     }
 
     /// Undoes [`State::insert`].
     fn forget(&mut self, address: u64) {
-        self.allocations.remove(&address);
         self.checked.iter().for_each(|(checker, _)| checker.freed(address));
-        if self.listed.remove(&address).is_some() {
-            self.forget_maps();
+        if let Some(allocation) = self.allocations.remove(&address) {
+            self.show_allocation(allocation, false);
         }
     }
 
@@ -240,28 +235,10 @@ impl State {
                 Some((_, quarantine)) => quarantine.admit(taken, kind.holder(device), &mut self.pages),
                 None => self.pages.free(taken, kind.holder(device)),
             }
+            self.show_pages();
             if !kind.is_host_accessible() {
                 self.devices[device as usize].free_bytes += footprint;
             }
         }
-    }
-
-    fn map(&mut self, device: u32, origin: u64) -> Arc<MemoryMap> {
-        if self.pages.take_changed() {
-            self.forget_maps();
-        }
-        let View { peers, map, .. } = &mut self.devices[device as usize];
-        let listed =
-            |kind| self.listed.values().filter(move |listed| listed.kind == kind).map(Allocation::range);
-        let build = || {
-            let holders = peers.iter().map(|&(peer, _)| peer).chain([device]).map(Holder::Device);
-            let pages = holders.chain([Holder::Host]).flat_map(|holder| self.pages.mapped(holder));
-            let open = self.mappings.mapped.values().filter(|it| it.access.get(&device) > Some(&0));
-            let ranges = pages.chain(open.map(|it| it.range.clone())).chain(listed(Kind::Registered));
-            // SAFETY: the arena is always mapped. Registered memory is valid until it is freed, which waits
-            // for `with_map` to return and drops this map.
-            Arc::new(unsafe { MemoryMap::new(ranges.collect(), listed(Kind::Constant).collect(), origin) })
-        };
-        map.get_or_insert_with(build).clone()
     }
 }

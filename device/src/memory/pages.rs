@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::arena::{Arena, PAGE, whole_pages};
 use super::free_list::FreeList;
+use super::huge_pages::HugePages;
 
 /// Allocations start at a multiple of this.
 pub(crate) const ALIGNMENT: u64 = 512;
@@ -26,19 +27,33 @@ struct Holding {
     spare: FreeList,
 }
 
+/// Pages that have been mapped or unmapped.
+pub(super) struct Change {
+    pub range: Range<u64>,
+    pub holder: Holder,
+    pub is_mapped: bool,
+}
+
 pub(super) struct Pages {
     arena: Arena,
     unmapped: FreeList,
     holdings: BTreeMap<Holder, Holding>,
-    /// Whether a page has been mapped or unmapped since [`Pages::take_changed`].
-    changed: bool,
+    huge_pages: HugePages,
+    /// Those since [`Pages::take_changes`].
+    changes: Vec<Change>,
 }
 
 impl Pages {
     pub fn new(arena: Arena) -> Self {
         let mut unmapped = FreeList::default();
         unmapped.give(arena.pages());
-        let mut pages = Self { arena, unmapped, holdings: BTreeMap::new(), changed: false };
+        let mut pages = Self {
+            arena,
+            unmapped,
+            holdings: BTreeMap::new(),
+            huge_pages: HugePages::new(),
+            changes: Vec::new(),
+        };
         // The first page is mapped and never handed out. On hardware the driver's own buffers lie before a
         // program's first one, and programs that read a little before it work.
         pages.map(PAGE, Holder::Host);
@@ -58,8 +73,7 @@ impl Pages {
         let footprint = Self::footprint(bytes)?;
         if bytes > LARGEST_SMALL {
             let start = self.map(footprint, holder)?;
-            // A last page that is mostly unused would waste host memory if it were a huge one.
-            self.arena.use_huge_pages(start..start + (bytes + PAGE / 2) / PAGE * PAGE);
+            self.huge_pages.allocated(&self.arena, start, bytes);
             return Some(start);
         }
         if let Some(start) = self.holding(holder).spare.take(footprint) {
@@ -73,6 +87,7 @@ impl Pages {
     /// Frees what [`Pages::allocate`] gave; `range` is its whole footprint.
     pub fn free(&mut self, range: Range<u64>, holder: Holder) {
         if range.end - range.start > LARGEST_SMALL {
+            self.huge_pages.freed(&self.arena, range.start);
             return self.unmap(range, holder);
         }
         let spare = &mut self.holding(holder).spare;
@@ -108,8 +123,13 @@ impl Pages {
         self.holdings.get(&holder).into_iter().flat_map(|holding| holding.mapped.ranges())
     }
 
-    pub fn take_changed(&mut self) -> bool {
-        std::mem::take(&mut self.changed)
+    /// See [`HugePages::written`].
+    pub fn prepare_for_writing(&mut self, range: Range<u64>) {
+        self.huge_pages.written(&self.arena, range);
+    }
+
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
     }
 
     fn holding(&mut self, holder: Holder) -> &mut Holding {
@@ -119,15 +139,15 @@ impl Pages {
     fn map(&mut self, bytes: u64, holder: Holder) -> Option<u64> {
         let start = self.unmapped.take(bytes)?;
         self.holding(holder).mapped.give(start..start + bytes);
-        self.changed = true;
+        self.changes.push(Change { range: start..start + bytes, holder, is_mapped: true });
         Some(start)
     }
 
     fn unmap(&mut self, range: Range<u64>, holder: Holder) {
         self.arena.discard(range.clone());
         self.holding(holder).mapped.take_range(range.clone());
-        self.unmapped.give(range);
-        self.changed = true;
+        self.unmapped.give(range.clone());
+        self.changes.push(Change { range, holder, is_mapped: false });
     }
 }
 
@@ -149,12 +169,12 @@ mod tests {
     fn small_allocations_share_a_page_and_leave_it_mapped() {
         let mut pages = pages();
         let first = pages.allocate(4, DEVICE).unwrap();
-        assert!(pages.take_changed());
+        assert!(!pages.take_changes().is_empty());
         assert_eq!(pages.allocate(513, DEVICE), Some(first + 512));
         pages.free(first..first + 512, DEVICE);
         pages.free(first + 512..first + 1536, DEVICE);
         assert_eq!(pages.allocate(4, DEVICE), Some(first));
-        assert!(!pages.take_changed());
+        assert!(pages.take_changes().is_empty());
         assert_eq!(pages.allocate(4, Holder::Host), Some(first + PAGE));
     }
 

@@ -131,7 +131,7 @@ impl Transfer {
         (self.bytes(), from.into_iter().chain(span(self.to)).collect())
     }
 
-    pub(crate) fn run(&self, Device { executor, watcher, .. }: &Device) {
+    pub(crate) fn run(&self, Device { executor, watcher, memory, .. }: &Device) {
         if self.extent.is_empty() {
             return;
         }
@@ -142,6 +142,12 @@ impl Transfer {
             checker.written(starts.map(|start| start..start + width));
         }
         let bytes = self.bytes();
+        if bytes >= PAGE / 2
+            && let Some(span) = self.footprint().1.pop()
+            && span.end - span.start <= 2 * bytes
+        {
+            memory.prepare_for_writing(span);
+        }
         let pool = if bytes >= 2 * PIECE && !self.overlaps { executor.pool() } else { None };
         let Some(pool) = pool else { return self.run_part(0..bytes) };
         // The C library bypasses the caches, which is faster, only for long runs.

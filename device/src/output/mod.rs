@@ -1,8 +1,11 @@
 //! All that a run tells its user: statistics, a timeline, findings, progress and a summary. It only observes.
 
+mod company;
 mod drop_in;
 mod journal;
+mod locked;
 mod meter;
+mod own;
 mod replace;
 mod stats;
 mod summary;
@@ -22,8 +25,10 @@ use warpstep_executor::checker::{Finding, SARIF_FRAME};
 use self::drop_in::Totals;
 use self::journal::{Journal, Layout};
 pub(crate) use self::meter::{Meter, Metered};
+pub use self::own::{Signature, head_of};
 pub use self::replace::replace_file;
 pub(crate) use self::stats::Entry;
+use self::stats::Statistics;
 use self::summary::Summary;
 use self::timeline::Timeline;
 use crate::focus::Mode;
@@ -33,6 +38,7 @@ use crate::{Console, Device, Gpu, Result, Settings, Transfer};
 fn files<'a>(settings: &'a Settings, gpu: &Gpu) -> [Option<(&'a PathBuf, Layout)>; 3] {
     let sarif = || Layout {
         contents: "findings",
+        signature: Signature { name: "a SARIF log", start: "{", marks: &[r#""driver":{"name":"warpstep""#] },
         opening: SARIF_FRAME[0].into(),
         closing: |_| SARIF_FRAME[1].into(),
     };
@@ -43,15 +49,18 @@ fn files<'a>(settings: &'a Settings, gpu: &Gpu) -> [Option<(&'a PathBuf, Layout)
     ]
 }
 
-/// Replaces the files that these settings name with empty ones. A device adds to whatever they hold.
+/// Replaces the files that these settings name with empty ones, except those of runs that go on beside this one. A
+/// device adds to whatever they hold. Nothing is changed if one is a file of another kind.
 pub fn start_files(settings: &Settings, gpu: &Gpu) -> Result<()> {
-    files(settings, gpu).into_iter().flatten().try_for_each(|(path, layout)| layout.start(path))
+    let files = files(settings, gpu);
+    files.iter().flatten().try_for_each(|(path, layout)| layout.check(path))?;
+    files.iter().flatten().try_for_each(|(path, layout)| layout.start(path))
 }
 
 /// What all devices of a process write to.
 pub(crate) struct Outputs {
     console: Arc<dyn Console>,
-    statistics: Option<Arc<Journal>>,
+    statistics: Option<Statistics>,
     timeline: Option<Timeline>,
     sarif: Option<Arc<Journal>>,
     pub meter: Option<Arc<Meter>>,
@@ -65,9 +74,9 @@ pub(crate) struct Outputs {
 }
 
 impl Outputs {
-    /// `gpu` describes the first device.
-    pub fn new(settings: &Settings, gpu: &Gpu, console: Arc<dyn Console>) -> Result<Arc<Self>> {
-        let [statistics, timeline, sarif] = files(settings, gpu)
+    /// `gpus` describes the devices, of which there is at least one.
+    pub fn new(settings: &Settings, gpus: &[&Gpu], console: Arc<dyn Console>) -> Result<Arc<Self>> {
+        let [statistics, timeline, sarif] = files(settings, gpus[0])
             .map(|file| file.map(|(path, layout)| Journal::open(path, layout)).transpose());
         let prints = settings.drop_in && settings.timing;
         if prints {
@@ -77,7 +86,7 @@ impl Outputs {
             timing: settings.timing,
             has_timed: false.into(),
             has_skipped: false.into(),
-            statistics: statistics?,
+            statistics: statistics?.map(|journal| Statistics::new(journal, gpus)),
             timeline: timeline?.map(Timeline::new),
             sarif: sarif?,
             meter: (settings.talks && io::stderr().is_terminal()).then(|| Meter::new(console.clone())),
@@ -103,7 +112,7 @@ impl Outputs {
     /// Counts a launch in the statistics and the summary, which is all that one that never started is in.
     pub fn add_entry(&self, entry: &Entry) {
         self.summary.iter().for_each(|summary| summary.lock().add(entry));
-        self.check(self.statistics.as_ref().map(|statistics| statistics.add([entry])));
+        self.check(self.statistics.as_ref().map(|statistics| statistics.add(entry)));
     }
 
     pub fn has_statistics(&self) -> bool {
@@ -127,7 +136,8 @@ impl Outputs {
             self.check(Some(sarif.add(results)));
         }
         let timeline = self.timeline.as_ref().map(|timeline| &timeline.journal);
-        for journal in [self.statistics.as_ref(), timeline, self.sarif.as_ref()] {
+        let statistics = self.statistics.as_ref().map(|statistics| &statistics.journal);
+        for journal in [statistics, timeline, self.sarif.as_ref()] {
             self.check(journal.map(|journal| journal.finish(is_complete)));
         }
         if is_complete && !std::mem::take(&mut *self.drop_in.lock()).is_empty() {

@@ -1,15 +1,18 @@
 //! What the statistics file holds.
 
+use std::sync::Arc;
+
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Map, Value, json};
 use warpstep_executor::Report;
 use warpstep_executor::checker::Finding;
 
-use super::journal::Layout;
-use crate::Gpu;
+use super::Signature;
+use super::journal::{Journal, Layout};
 use crate::abi::Code;
 use crate::code::Origin;
 use crate::focus::Mode;
+use crate::{Gpu, Result};
 
 /// One launch. The default is one that never started.
 #[derive(Default, Serialize)]
@@ -53,6 +56,7 @@ pub(super) fn layout(gpu: &Gpu) -> Layout {
     let (name, version, configuration) = (json!(gpu.preset), json!(env!("CARGO_PKG_VERSION")), json!(gpu));
     Layout {
         contents: "statistics",
+        signature: Signature { name: "statistics", start: r#"{"format":1,"gpu":"#, marks: &[] },
         opening: format!(
             r#"{{"format":1,"gpu":{name},"version":{version},"configuration":{configuration},"peaks":{peaks},"kernels":["#
         ),
@@ -60,4 +64,51 @@ pub(super) fn layout(gpu: &Gpu) -> Layout {
             format!("\n],\"unfinished\":{unfinished:10},\"partial\":{:5}}}\n", unfinished > 0)
         },
     }
+}
+
+/// Which GPU ran a launch. It need not be the one in the file's opening: a process can have several, and a file can
+/// have the launches of several runs.
+#[derive(Serialize)]
+struct Label {
+    gpu: String,
+    /// The values in which it differs from the opening's.
+    #[serde(skip_serializing_if = "Map::is_empty")]
+    configuration: Map<String, Value>,
+}
+
+#[derive(Serialize)]
+struct Labelled<'a> {
+    #[serde(flatten)]
+    entry: &'a Entry<'a>,
+    #[serde(flatten)]
+    label: &'a Label,
+}
+
+pub(super) struct Statistics {
+    pub journal: Arc<Journal>,
+    /// By device.
+    labels: Vec<Label>,
+}
+
+impl Statistics {
+    pub fn new(journal: Arc<Journal>, gpus: &[&Gpu]) -> Self {
+        let in_file = configuration_in(journal.opening());
+        let label = |gpu: &&Gpu| {
+            let mut configuration = configuration_in(&layout(gpu).opening);
+            configuration.retain(|key, value| in_file.get(key) != Some(value));
+            Label { gpu: gpu.preset.clone(), configuration }
+        };
+        Self { labels: gpus.iter().map(label).collect(), journal }
+    }
+
+    pub fn add(&self, entry: &Entry) -> Result<()> {
+        self.journal.add([Labelled { entry, label: &self.labels[entry.device as usize] }])
+    }
+}
+
+/// Reading both sides of a comparison from text makes their numbers round alike.
+fn configuration_in(opening: &str) -> Map<String, Value> {
+    let mut file: Value = serde_json::from_str(&format!("{opening}]}}")).unwrap_or_default();
+    let configuration = file.get_mut("configuration").and_then(Value::as_object_mut);
+    configuration.map(std::mem::take).unwrap_or_default()
 }

@@ -13,8 +13,8 @@ use warpstep_frontend::demangle;
 use warpstep_timing::history::{History, Sample};
 use warpstep_timing::{Cycle, SECTOR_BYTES};
 
-use super::Entry;
 use super::journal::{Journal, Layout};
+use super::{Entry, Signature};
 use crate::focus::Mode;
 use crate::{Device, Result, Transfer};
 
@@ -24,6 +24,11 @@ const MOST_BLOCKS: usize = 1_000_000;
 pub(super) fn layout() -> Layout {
     Layout {
         contents: "a timeline",
+        signature: Signature {
+            name: "a timeline",
+            start: r#"{"displayTimeUnit":"ns","traceEvents":["#,
+            marks: &[],
+        },
         opening: r#"{"displayTimeUnit":"ns","traceEvents":["#.into(),
         closing: |_| "\n]}\n".into(),
     }

@@ -70,7 +70,7 @@ impl Stream {
             None => Ok(()),
             Some(Work::Transfer(transfer)) if transfer.holds_host() => {
                 // What a timed run does must not depend on how far the queue has got.
-                let is_behind = self.context.device().clock.is_simulated() || self.queue().has(|_, _| true);
+                let is_behind = self.context.device().clock.is_simulated() || !self.queue().is_empty();
                 if let Some(staged) = is_behind.then(|| transfer.staged()).flatten() {
                     return self.start(Work::Transfer(staged));
                 }
@@ -216,7 +216,7 @@ impl Stream {
     /// Waits for the work submitted so far, and reports a fault.
     pub fn synchronize(&self) -> Result<()> {
         self.captures().forbid(self.lane)?;
-        self.queue().wait(|_, lane| self.awaits(lane))?;
+        self.queue().wait_for_stream(self.lane)?;
         self.context.device().pools.note_wait();
         self.context.report()
     }
@@ -224,11 +224,7 @@ impl Stream {
     /// Fails with [`NotReady`](crate::Error::NotReady) where [`Stream::synchronize`] would wait.
     pub fn query(&self) -> Result<()> {
         self.captures().forbid(self.lane)?;
-        self.context.report_unless(self.queue().has(|_, lane| self.awaits(lane)))
-    }
-
-    fn awaits(&self, lane: Lane) -> bool {
-        lane == self.lane || self.id() == 0 && self.lane.follows(lane)
+        self.context.report_unless(self.queue().is_stream_busy(self.lane))
     }
 
     fn queue(&self) -> &Arc<Queue> {

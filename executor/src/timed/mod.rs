@@ -206,11 +206,8 @@ impl MemoryMap {
         if !self.is_foreign(address) {
             return address - self.origin();
         }
-        let rank = self
-            .ranges()
-            .iter()
-            .filter(|range| range.start < address && self.is_foreign(range.start))
-            .count();
+        let below_device = self.count_starts(0..address.min(self.origin()));
+        let rank = below_device + self.count_starts(self.origin() + PARAMETERS..address);
         REGISTERED + ((rank as u64) << 34) + address % 128
     }
 }

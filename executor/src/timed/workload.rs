@@ -182,7 +182,7 @@ impl Workload for Blocks<'_> {
         block.enter(self.machine);
         block.conclude(self.machine, self.kernel, warp, runners[warp].progress);
         let watch = &self.machine.running().launch.watch;
-        if let Some((progress, recorder)) = watch.progress.as_ref().zip(self.machine.recorder.as_ref()) {
+        if let Some((progress, recorder)) = watch.progress.get().zip(self.machine.recorder.as_ref()) {
             progress.cycle.fetch_max(recorder.now.0, Ordering::Relaxed);
             watch.count_blocks(block.is_finished().into());
         }

@@ -3,13 +3,18 @@
 use super::image;
 use super::prelude::*;
 use crate::modules::{MODULES, Module};
-use crate::process;
+use crate::{exit, process};
 
 // The callers ignore the results of all but the first and last. Trailing parameters that repeat what the PTX
 // says are left out.
 export!(
     #[names(__cudaRegisterFatBinary)]
     fn register_module(call: Call, wrapper: In<u8>) -> Plain<Handle> {
+        if process::is_forked() {
+            // The child cannot use the module, and the parent's other threads may have left locks held.
+            return Plain(Handle::NULL);
+        }
+        exit::note_new_module();
         // SAFETY: the program unregisters the module before the file that holds it is unmapped.
         let library = unsafe { image::borrow(wrapper) };
         Plain(library.map(Module::register).inspect_err(|error| _ = call.fail(error)).unwrap_or_default())

@@ -1,5 +1,5 @@
 //! Redirects copies of NVIDIA's runtime that are linked into a program, as they are by default, to this
-//! library.
+//! library. So it does a shared runtime that `dlopen` finds by an RPATH or a full path.
 //!
 //! The C library's start files give every executable and shared library an `_init` that calls
 //! `__gmon_start__`, a profiling hook, if anything defines it. That happens once for each load, also by
@@ -45,10 +45,7 @@ extern "C" fn before_constructors(caller: u64) {
             && let Ok(bytes) = unsafe { Mmap::map(&file) }
         {
             if let Err(error) = redirect(&object, &bytes) {
-                process::warn(&format!(
-                    "cannot redirect the static CUDA runtime in {}: {error}",
-                    path.display()
-                ));
+                process::warn(&format!("cannot redirect the CUDA runtime in {}: {error}", path.display()));
             }
             if let Err(error) = compilers::adapt(&object, &bytes) {
                 process::warn(&format!("cannot make the compiler in {} keep PTX: {error}", path.display()));
@@ -58,14 +55,17 @@ extern "C" fn before_constructors(caller: u64) {
 }
 
 fn redirect(object: &Object, file: &[u8]) -> Result<(), Box<dyn Error>> {
-    let Some(functions) = symbols::runtime_functions(file) else { return Ok(()) };
+    // Python's wheels add a hash to the name.
+    let name = object.path.as_deref().and_then(Path::file_name).unwrap_or_default();
+    let is_shared = name.as_encoded_bytes().starts_with(b"libcudart");
+    let Some(functions) = symbols::runtime_functions(file, is_shared) else { return Ok(()) };
     let has = |name| functions.iter().any(|function| function.name == name);
     // Each major version dropped some functions of the one before.
     let toolkit =
         [(c"cudaBindTexture", 11), (c"cudaThreadExit", 12)].into_iter().find(|(name, _)| has(*name));
     let toolkit = toolkit.map_or(13, |(_, version)| version);
     let jumps = functions.iter().filter_map(|function| {
-        let to = replacement(function.name, toolkit)?;
+        let to = replacement(function.name, toolkit).filter(|to| !object.segment.contains(to))?;
         Some(Jump { from: object.bias.wrapping_add(function.address), original: function.code, to })
     });
     // SAFETY: the segment holds the object's code, none of which has run but the `_init` that called here.

@@ -1,4 +1,4 @@
-//! Finds the static runtime's functions in an ELF file.
+//! Finds the runtime's functions in an ELF file.
 //!
 //! This runs for every object that any process loads, so it reads only the section headers of a stripped file
 //! and only the symbol table of another.
@@ -6,7 +6,7 @@
 use std::ffi::CStr;
 
 use goblin::container::{Container, Ctx, Endian};
-use goblin::elf::section_header::SHT_SYMTAB;
+use goblin::elf::section_header::{SHT_DYNSYM, SHT_SYMTAB};
 use goblin::elf::{Elf, SectionHeader, Sym, Symtab};
 
 /// How the runtime's private symbols start. Without them, a function named `cuda...` is the program's own.
@@ -20,17 +20,19 @@ pub struct Function<'a> {
     pub code: &'a [u8],
 }
 
-/// `None` unless the file has a symbol table and a copy of the runtime.
-pub fn runtime_functions(file: &[u8]) -> Option<Vec<Function<'_>>> {
+/// `None` unless the file `is_shared`, which is the runtime itself, or has a symbol table and a copy of the runtime.
+pub fn runtime_functions(file: &[u8], is_shared: bool) -> Option<Vec<Function<'_>>> {
     let (header, context) = (Elf::parse_header(file).ok()?, Ctx::new(Container::Big, Endian::Little));
     let sections =
         SectionHeader::parse(file, header.e_shoff as usize, header.e_shnum.into(), context).ok()?;
-    let table = sections.iter().find(|section| section.sh_type == SHT_SYMTAB)?;
+    let kind = if is_shared { SHT_DYNSYM } else { SHT_SYMTAB };
+    let table = sections.iter().find(|section| section.sh_type == kind)?;
     let count = table.sh_size as usize / Sym::size(Container::Big);
     let symbols = Symtab::parse(file, table.sh_offset as usize, count, context).ok()?;
     let names = file.get(sections.get(table.sh_link as usize)?.file_range()?)?;
 
-    let (mut has_runtime, mut functions) = (false, Vec::new());
+    let mut has_runtime = is_shared;
+    let mut functions = Vec::new();
     for symbol in symbols.iter().filter(Sym::is_function) {
         let name = names.get(symbol.st_name..)?;
         has_runtime |= name.starts_with(PRIVATE_PREFIX);

@@ -1,9 +1,11 @@
-//! Input past each stated limit is refused by name, within a cap on memory and CPU time.
+//! Input past each stated limit is refused by name, and large input below them is run, within a cap on memory and CPU
+//! time.
 
 use std::fmt::Write;
 use std::fs::{self, File};
 use std::process::Command;
 
+use crate::guest::GUEST;
 use crate::support::{Finished, MODES, finish, prefix};
 
 /// Linux counts the addresses that are reserved for device memory too. Those shrink to fit.
@@ -114,5 +116,78 @@ fn the_depth_of_launches() {
     // As on hardware, only the thread that asked gets an error.
     for mode in MODES {
         launch(launches_itself, mode).exits(0).says("launches nest more than 2048 deep");
+    }
+}
+
+#[test]
+fn the_depth_of_graphs() {
+    let arguments = ["run", GUEST.to_str().unwrap(), "deep_graph"];
+    capped(&arguments, "", None).exits(1).says("graphs nest deeper than the limit of 4096");
+}
+
+#[test]
+fn a_call_takes_no_time_for_each_earlier_allocation_or_stream() {
+    for scenario in ["many_registrations", "many_held_streams"] {
+        capped(&["run", "--threads", "2", GUEST.to_str().unwrap(), scenario], "", None).is_clean();
+    }
+}
+
+/// A kernel in which each of 32 lanes starts with its index in `x`, and stores `x` after these parts.
+fn kernel_of(parts: &[String]) -> String {
+    format!(
+        ".entry k(.param .b64 out) {{ .reg .b32 x, r<100000>; .reg .b64 to; .reg .pred p;
+        mov.u32 x, %tid.x; ld.param.b64 to, [out]; mad.wide.u32 to, x, 4, to; {} st.global.b32 [to], x; }}",
+        parts.concat()
+    )
+}
+
+fn for_each(numbers: impl Iterator<Item = u32>, text: fn(u32) -> String) -> String {
+    numbers.map(text).collect()
+}
+
+#[test]
+fn deep_branches_deep_loops_and_long_live_ranges_are_compiled() {
+    let branches = [
+        for_each(0..20_000, |n| format!("setp.eq.u32 p, x, {n}; @p bra end{n};")),
+        for_each((0..20_000).rev(), |n| format!("end{n}: add.u32 x, x, 1;")),
+    ];
+    let loops = [
+        for_each(0..4000, |n| format!("top{n}: add.u32 x, x, 1;")),
+        for_each((0..4000).rev(), |n| format!("setp.lt.u32 p, x, 4001; @p bra top{n};")),
+    ];
+    let live = [
+        for_each(0..20_000, |n| format!("add.u32 r{n}, x, 1; setp.eq.u32 p, x, 77; @p bra on{n}; on{n}:")),
+        for_each(0..20_000, |n| format!("add.u32 x, x, r{n};")),
+    ];
+    for (parts, first_lanes) in
+        [(branches, "1 3 5 "), (loops, "4001 4001 4002 "), (live, "20000 40001 60002 ")]
+    {
+        let finished = launch(&kernel_of(&parts), &["--block", "32", "u32:32/print"]);
+        assert!(finished.is_clean().stdout.starts_with(first_lanes), "{finished:?}");
+    }
+}
+
+#[test]
+fn the_crossings_of_branches_the_registers_at_pauses_and_the_nesting_of_irreducible_loops() {
+    let crossing = [
+        for_each(0..20_000, |n| format!("setp.eq.u32 p, x, {n}; @p bra case{n};")),
+        for_each(0..20_000, |n| format!("case{n}: add.u32 x, x, 1;")),
+    ];
+    let paused = [
+        for_each(0..10_000, |n| format!("add.u32 r{n}, x, {n}; bar.sync 0;")),
+        for_each(0..10_000, |n| format!("add.u32 x, x, r{n};")),
+    ];
+    let irreducible = [
+        for_each(0..5000, |n| {
+            format!("setp.eq.u32 p, x, {n}; @p bra side{n}; top{n}: add.u32 x, x, 1; side{n}:")
+        }),
+        for_each((0..5000).rev(), |n| format!("setp.eq.u32 p, x, 0; @p bra top{n};")),
+    ];
+    for (parts, words) in [
+        (crossing, "more crossings of divergent branches than the limit"),
+        (paused, "more live registers at its barriers, calls and loops than the limit"),
+        (irreducible, "more blocks around loops with several entries than the limit"),
+    ] {
+        launch(&kernel_of(&parts), &["--block", "32", "u32:32"]).exits(1).says(words);
     }
 }

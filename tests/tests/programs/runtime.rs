@@ -88,7 +88,7 @@ fn high_products_and_sines_of_large_angles_are_right() {
 #[test]
 fn statistics_cover_exit_handlers_and_every_process_of_a_run() {
     let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join("stats.json"), "from an earlier run").unwrap();
+    std::fs::write(folder.path().join("stats.json"), r#"{"format":1,"gpu":"h100","kernels":[{}]}"#).unwrap();
     let script = r#""$0" launches & "$0" launches; wait $!"#;
     let mut command = warpstep(&["run", "--stats", "stats.json", "--", "sh", "-c", script]);
     let finished = finish(command.arg(&*RUNTIME).current_dir(&folder));

@@ -56,5 +56,5 @@ impl Tool {
 fn run_in_scratch(mut command: Command, files: &[(&str, &str)]) -> io::Result<std::process::Output> {
     let folder = tempfile::tempdir()?;
     files.iter().try_for_each(|(name, text)| fs::write(folder.path().join(name), text))?;
-    command.current_dir(&folder).env_remove("LD_PRELOAD").output()
+    warpstep_executor::jit::child::output(command.current_dir(&folder), &[])
 }

@@ -8,15 +8,20 @@
 //! Waking a thread takes longer than most launches do. So a quick job that has nothing before it runs on the thread
 //! that submits it, and a thread that waits runs the jobs that it is waiting for. Workers run the rest.
 
+mod lane;
+mod state;
+
 use std::cell::Cell;
-use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+pub(crate) use self::lane::{Lane, LaneSet};
+use self::state::{Action, Job, Next, Running, State};
 use crate::overlap::{self, Step};
 use crate::{Console, Error, Result};
 
@@ -39,24 +44,6 @@ thread_local!(static IS_IN_JOB: Cell<bool> = const { Cell::new(false) });
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Ticket(u64);
 
-/// What orders a stream's jobs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Lane {
-    pub context: u64,
-    /// 0 for the legacy default stream.
-    pub stream: u64,
-    /// Whether it and the legacy stream wait for each other.
-    pub is_blocking: bool,
-}
-
-impl Lane {
-    pub fn follows(self, other: Lane) -> bool {
-        let joins = |legacy: Lane, other: Lane| legacy.stream == 0 && other.is_blocking;
-        self.context == other.context
-            && (self.stream == other.stream || joins(self, other) || joins(other, self))
-    }
-}
-
 /// What is known of a job before it runs.
 pub(crate) enum Nature {
     /// It ends soon.
@@ -73,58 +60,12 @@ pub(crate) enum Nature {
     When(Box<dyn Fn() -> bool + Send>),
 }
 
-enum Action {
-    Alone(Box<dyn FnOnce(&Turn) + Send>),
-    /// With the first ticket of its batch.
-    Step(Ticket, Box<Step>),
-}
-
-struct Job {
-    ticket: Ticket,
-    lane: Lane,
-    nature: Nature,
-    /// `None` once it has started.
-    action: Option<Action>,
-    /// Whether a thread is asleep until it ends.
-    is_awaited: bool,
-}
-
-struct Running {
-    ticket: Ticket,
-    /// From when on other jobs may overtake it.
-    yields_at: Option<Instant>,
-    /// The device whose clock it holds while it waits.
-    device: Option<u32>,
-    /// Whether another job has ended since it last said that it was waiting.
-    has_news: bool,
-}
-
-#[derive(Default)]
-struct State {
-    /// Those that have not ended, by ticket.
-    jobs: VecDeque<Job>,
-    running: Vec<Running>,
-    last: Ticket,
-    /// The first ticket of the batch that is being gathered, and when it will run even so.
-    gathering: Option<(Ticket, Instant)>,
-    idle_workers: usize,
-    /// The program's threads that are in [`Queue::wait`].
-    waiters: usize,
-}
-
-enum Next {
-    Job(usize),
-    /// Nothing can start until a running job ends or yields, which it may do at this time.
-    Busy(Option<Instant>),
-    /// Every job is waiting for something; with `true`, one for a condition.
-    Held(bool),
-}
-
 /// The unfinished work of all streams of a process.
 pub(crate) struct Queue {
     state: Mutex<State>,
     for_workers: Condvar,
-    for_waiters: Condvar,
+    /// Whether a panic has cut some work short.
+    is_poisoned: AtomicBool,
     console: Arc<dyn Console>,
 }
 
@@ -159,60 +100,22 @@ impl Turn {
     }
 }
 
-impl State {
-    fn position(&self, ticket: Ticket) -> Option<usize> {
-        self.jobs.binary_search_by_key(&ticket, |job| job.ticket).ok()
-    }
-
-    /// Takes the steps that follow the first job, as far as they are of one batch and one device.
-    fn take_batch(&mut self, batch: Ticket, device: u32) -> Vec<(Ticket, Lane, Step)> {
-        let belongs = |action: &mut Action| match action {
-            Action::Step(own, step) => *own == batch && step.context.device().ordinal() == device,
-            Action::Alone(_) => false,
-        };
-        let take = |job: &mut Job| match job.action.take_if(belongs)? {
-            Action::Step(_, step) => Some((job.ticket, job.lane, *step)),
-            Action::Alone(_) => None,
-        };
-        self.jobs.iter_mut().skip(1).map_while(take).collect()
-    }
-
-    fn next(&self) -> Next {
-        // Another job can start only once every running one has yielded.
-        if self.running.iter().any(|running| running.yields_at.is_none()) {
-            return Next::Busy(None);
-        }
-        let last_to_yield = self.running.iter().filter_map(|running| running.yields_at).max();
-        if last_to_yield.is_some_and(|time| time > Instant::now()) {
-            return Next::Busy(last_to_yield);
-        }
-        // `held` has the lanes of the jobs that cannot start, which hold back those that follow them.
-        let (mut held, mut polls) = (Vec::new(), false);
-        for (index, job) in self.jobs.iter().enumerate() {
-            let is_first = job.action.is_some() && !held.iter().any(|&lane| job.lane.follows(lane));
-            if let Some((_, until)) =
-                self.gathering.filter(|&(first, until)| job.ticket >= first && until > Instant::now())
-            {
-                return Next::Busy(Some(until));
-            }
-            match &job.nature {
-                _ if !is_first => {}
-                Nature::After(ticket) if self.position(*ticket).is_some() => {}
-                Nature::When(holds) if !holds() => polls = true,
-                _ => return Next::Job(index),
-            }
-            if !held.contains(&job.lane) {
-                held.push(job.lane);
-            }
-        }
-        Next::Held(polls)
-    }
-}
-
 impl Queue {
     pub fn new(console: Arc<dyn Console>) -> Arc<Self> {
-        let (state, for_workers, for_waiters) = Default::default();
-        Arc::new(Self { state, for_workers, for_waiters, console })
+        Arc::new(Self {
+            state: Mutex::default(),
+            for_workers: Condvar::new(),
+            is_poisoned: false.into(),
+            console,
+        })
+    }
+
+    pub fn poison(&self) {
+        self.is_poisoned.store(true, Ordering::Relaxed);
+    }
+
+    pub fn is_poisoned(&self) -> bool {
+        self.is_poisoned.load(Ordering::Relaxed)
     }
 
     pub fn submit(
@@ -251,12 +154,10 @@ impl Queue {
         nature: Nature,
         action: Action,
     ) -> Ticket {
-        let ticket = Ticket(state.last.0 + 1);
         let runs_here = state.jobs.is_empty()
             && state.gathering.is_none()
             && matches!(nature, Nature::Quick | Nature::After(_));
-        state.last = ticket;
-        state.jobs.push_back(Job { ticket, lane, nature, action: Some(action), is_awaited: false });
+        let ticket = state.push(lane, nature, action);
         if runs_here {
             self.run(&mut state, 0);
         }
@@ -269,11 +170,49 @@ impl Queue {
         ticket
     }
 
-    /// Whether one of the chosen jobs has not ended.
-    pub fn has(self: &Arc<Self>, is_chosen: impl Fn(Ticket, Lane) -> bool) -> bool {
+    /// The state, for a caller that wants to know how far the work has got. That ends the gathering of a batch.
+    fn observe(self: &Arc<Self>) -> MutexGuard<'_, State> {
         let mut state = self.state.lock();
         self.close_batch(&mut state);
-        state.jobs.iter().rev().any(|job| is_chosen(job.ticket, job.lane))
+        state
+    }
+
+    /// Whether no job is left.
+    pub fn is_empty(self: &Arc<Self>) -> bool {
+        self.observe().jobs.is_empty()
+    }
+
+    /// Whether a job has not ended.
+    pub fn has(self: &Arc<Self>, ticket: Ticket) -> bool {
+        self.observe().position(ticket).is_some()
+    }
+
+    /// Whether [`Queue::wait_for_stream`] would wait.
+    pub fn is_stream_busy(self: &Arc<Self>, lane: Lane) -> bool {
+        let state = self.observe();
+        state.last_awaited(lane, state.last).is_some()
+    }
+
+    /// Whether all the GPU's own work has run to its end. Host functions and waits may be left.
+    pub fn has_done_all(&self) -> bool {
+        let is_work = |job: &Job| matches!(job.nature, Nature::Quick | Nature::Long | Nature::Polling(_));
+        !self.is_poisoned() && !self.state.lock().jobs.iter().any(is_work)
+    }
+
+    /// Whether [`Queue::settle`] would return at once.
+    pub fn is_settled(self: &Arc<Self>) -> bool {
+        IS_IN_JOB.get() || matches!(self.observe().next(), Next::Held(_))
+    }
+
+    /// Whether one of the program's threads is waiting for a job.
+    pub fn has_waiter(&self) -> bool {
+        self.state.lock().waiters > 0
+    }
+
+    /// How many jobs have ended.
+    pub fn ended_jobs(&self) -> u64 {
+        let state = self.state.lock();
+        state.last.0 - state.jobs.len() as u64
     }
 
     /// A job cannot wait, as it might for itself.
@@ -283,35 +222,62 @@ impl Queue {
 
     /// Waits for those of the jobs submitted so far that are chosen.
     pub fn wait(self: &Arc<Self>, is_chosen: impl Fn(Ticket, Lane) -> bool) -> Result<()> {
-        let mut state = self.state.lock();
-        self.close_batch(&mut state);
+        let mut state = self.observe();
         let last = state.last;
-        let is_chosen = |job: &Job| job.ticket <= last && is_chosen(job.ticket, job.lane);
-        while let Some(awaited) = state.jobs.iter().rposition(is_chosen) {
+        while let Some(awaited) = state.last_chosen(last, &is_chosen) {
+            self.wait_for_job(&mut state, awaited, last, &is_chosen)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the jobs submitted so far to a lane's stream.
+    pub fn wait_for_stream(self: &Arc<Self>, lane: Lane) -> Result<()> {
+        if lane.stream == 0 {
+            return self.wait(|_, other| lane.follows(other));
+        }
+        let mut state = self.observe();
+        let last = state.last;
+        match state.last_awaited(lane, last) {
+            Some(awaited) => self.wait_for_job(&mut state, awaited, last, |_, other| other == lane),
+            None => Ok(()),
+        }
+    }
+
+    /// Waits for a lane's job, and so for those before it.
+    pub fn wait_through(self: &Arc<Self>, lane: Lane, ticket: Ticket) -> Result<()> {
+        let mut state = self.observe();
+        let last = state.last;
+        self.wait_for_job(&mut state, ticket, last, |job, other| job <= ticket && lane.follows(other))
+    }
+
+    /// Runs jobs up to `last` on this thread meanwhile. One that may never end is run only if it `is_needed`.
+    fn wait_for_job(
+        self: &Arc<Self>,
+        state: &mut MutexGuard<State>,
+        awaited: Ticket,
+        last: Ticket,
+        is_needed: impl Fn(Ticket, Lane) -> bool,
+    ) -> Result<()> {
+        let can_help = |job: &Job| match job.nature {
+            Nature::Call(_) => false,
+            Nature::Polling(_) => job.ticket <= last && is_needed(job.ticket, job.lane),
+            _ => job.ticket <= last,
+        };
+        while let Some(position) = state.position(awaited) {
             self.refuse_in_job()?;
-            let can_help = |job: &Job| match job.nature {
-                Nature::Call(_) => false,
-                Nature::Polling(_) => is_chosen(job),
-                _ => job.ticket <= last,
-            };
             state.waiters += 1;
             match state.next() {
-                Next::Job(index) if can_help(&state.jobs[index]) => self.run(&mut state, index),
+                Next::Job(index) if can_help(&state.jobs[index]) => self.run(state, index),
                 _ => {
-                    state.jobs[awaited].is_awaited = true;
-                    self.hand_over(&mut state);
-                    self.for_waiters.wait(&mut state);
+                    let ending = state.jobs[position].ending.get_or_insert_default().clone();
+                    self.hand_over(state);
+                    ending.wait(state);
                 }
             }
             state.waiters -= 1;
         }
-        self.hand_over(&mut state);
+        self.hand_over(state);
         Ok(())
-    }
-
-    /// Waits for a lane's job. Naming the jobs before it too lets this thread run them.
-    pub fn wait_through(self: &Arc<Self>, lane: Lane, ticket: Ticket) -> Result<()> {
-        self.wait(|job, other| job <= ticket && lane.follows(other))
     }
 
     /// Waits until every job has ended or is waiting for something that may never come.
@@ -329,8 +295,9 @@ impl Queue {
             state.jobs.front().zip(state.gathering).is_some_and(|(job, (first, _))| job.ticket >= first)
         };
         while !IS_IN_JOB.get() && !matches!(state.next(), Next::Held(_)) && !is_gathered(&state) {
-            state.jobs.back_mut().into_iter().for_each(|last| last.is_awaited = true);
-            self.for_waiters.wait_for(&mut state, 50 * POLL_PERIOD);
+            let Some(last) = state.jobs.back_mut() else { break };
+            let ending = last.ending.get_or_insert_default().clone();
+            ending.wait_for(&mut state, 50 * POLL_PERIOD);
         }
     }
 
@@ -409,14 +376,31 @@ impl Queue {
             let perform = || action.map_or_else(|| overlap::run(steps, &turn), |action| action(&turn));
             if catch_unwind(AssertUnwindSafe(perform)).is_err() {
                 self.console.fail("a stream met an internal error; please report it as a bug");
+                self.poison();
             }
             IS_IN_JOB.set(false);
         });
-        state.running.retain(|running| running.ticket != turn.ticket);
-        state.running.iter_mut().for_each(|other| other.has_news = true);
-        let ended = state.position(turn.ticket).map_or(0..0, |index| index..index + count);
-        if state.jobs.drain(ended).any(|job| job.is_awaited) {
-            self.for_waiters.notify_all();
-        }
+        state.end(turn.ticket, count);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Context, Device, FaultKind, Kind, Settings, Terminal};
+
+    #[test]
+    fn a_panic_in_a_job_faults_the_context_for_good() {
+        let settings = Settings::default();
+        let terminal = Arc::new(Terminal::default());
+        let context = Context::new(Device::new(settings.resolve().unwrap(), &settings, terminal).unwrap());
+        let lane = Lane { context: context.id(), stream: 0, is_blocking: true };
+        context.device().queue.submit(lane, Nature::Long, |_| panic!("planted"));
+
+        let is_internal = |error| matches!(error, Error::Fault(fault) if fault.kind == FaultKind::Internal);
+        assert!(context.synchronize().is_err_and(is_internal));
+        context.reset().unwrap();
+        assert!(context.allocate(4, Kind::Device, 0).is_err_and(is_internal));
+        assert!(!context.device().queue.has_done_all());
     }
 }
