@@ -24,6 +24,7 @@ impl Gpus {
         if self.gpu.is_some() {
             let gpu = Settings { gpu: self.gpu, overrides: self.set, ..Settings::default() }.resolve()?;
             gpu.unmodelled.iter().try_for_each(|option| writeln!(out, "# Not modelled: {option}"))?;
+            gpu.left_out.iter().try_for_each(|option| writeln!(out, "# Left out: {option}"))?;
             write!(out, "{}", gpu.to_toml())?;
             return Ok(ExitCode::SUCCESS);
         }

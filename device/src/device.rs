@@ -97,8 +97,8 @@ impl Device {
         compiler.on_background_failure(move |message| listener.warn(message));
         let (pools, captures, launches): (Arc<_>, Arc<_>, Arc<_>) = Default::default();
         let create = |(ordinal, (place, (settings, gpu))): (u32, (Place, &(Settings, Gpu)))| {
-            if settings.timing && !gpu.unmodelled.is_empty() {
-                let note = format!("{}: not modelled: {}", gpu.preset, gpu.unmodelled.join(", "));
+            for difference in gpu.differences_from_file().iter().filter(|_| settings.timing) {
+                let note = format!("{}: {difference}", gpu.preset);
                 if settings.drop_in && settings.notes_on_stdout {
                     console.print(format!("warpstep: {note}\n").as_bytes());
                 } else {

@@ -160,6 +160,9 @@ impl Settings {
     /// directory describes it, and also decides between the modes.
     pub fn of_program() -> Result<Self> {
         let mut settings = Self::from_environment()?;
+        if settings.gpu.is_none() {
+            OptionFile::refuse_misnamed(GPGPUSIM_CONFIG.as_ref())?;
+        }
         if settings.gpu.is_none() && Path::new(GPGPUSIM_CONFIG).exists() {
             let functional = OptionFile::read(GPGPUSIM_CONFIG.as_ref())?.flag("-gpgpu_ptx_sim_mode")?;
             settings.timing = chosen_timing()?.unwrap_or(functional != Some(true));

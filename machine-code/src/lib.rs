@@ -85,6 +85,28 @@ impl Class {
     }
 }
 
+/// Arithmetic that a configuration can time apart from the rest of its class.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subclass {
+    /// The lesser or greater of two integers.
+    IntMinMax,
+    /// An integer product to which nothing is added.
+    IntProduct,
+    /// A sum or difference of 32-bit floats that has taken in no product.
+    Fp32Sum,
+    /// The lesser or greater of two 32-bit floats.
+    Fp32MinMax,
+    /// A product of 32-bit floats to which nothing is added.
+    Fp32Product,
+    /// A sum or difference of 64-bit floats that has taken in no product.
+    Fp64Sum,
+    /// The lesser or greater of two 64-bit floats.
+    Fp64MinMax,
+    /// A product of 64-bit floats to which nothing is added.
+    Fp64Product,
+}
+
 /// An entry of a warp's scoreboard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Register(pub u8);
@@ -102,6 +124,8 @@ pub const SOURCES: usize = 4;
 pub struct MicroOp {
     /// What it does.
     pub class: Class,
+    /// The part of that class that it belongs to, if any.
+    pub subclass: Option<Subclass>,
     /// What it writes.
     pub target: Register,
     /// What it reads.

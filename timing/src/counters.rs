@@ -6,7 +6,7 @@ use warpstep_machine_code::Class;
 
 use crate::history::History;
 
-/// What a sub-core does with a cycle. If it issues nothing, the first reason that holds for any warp counts.
+/// What a sub-core does with a cycle. If it issues nothing, the first reason that holds counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Slot {
@@ -16,7 +16,7 @@ pub enum Slot {
     MemoryQueue,
     /// A warp is ready, and its pipe is busy.
     Pipe,
-    /// A warp waits for a result whose time is known, or for a branch to resolve.
+    /// More warps wait for a result whose time is known, or for a branch to resolve, than for memory.
     Dependency,
     /// A warp waits for an answer from beyond the SM.
     Memory,

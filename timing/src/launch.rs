@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use warpstep_machine_code::{Class, Code, MicroOp, Register, SOURCES};
 
-use crate::cache::LINE_BYTES;
+use crate::cache::{LINE_BYTES, SECTOR_BYTES, Sectors};
 use crate::config::Pipe;
 use crate::counters::Profile;
 use crate::{Counters, Cycle, Gpu, Trace};
@@ -80,6 +80,8 @@ pub(crate) struct Op {
     pub conflicts: u8,
     pub latency: u32,
     pub interval: u32,
+    /// The cycles until its warp can issue again.
+    pub hold: u32,
     pub groups: u8,
     pub instruction: u32,
 }
@@ -92,7 +94,7 @@ impl Op {
             .map(|source| u32::from(op.sources[source].0) % gpu.core.register_banks);
         let reads = banks.clone().map(|bank| banks.clone().filter(|&other| other == bank).count());
         let conflicts = (reads.max().unwrap_or(1) as u32).div_ceil(gpu.core.bank_ports) - 1;
-        let timing = gpu.operations[op.class];
+        let timing = gpu.operation(op.class, op.subclass);
         let reads = |other: &&MicroOp| op.target != Register::NONE && other.sources.contains(&op.target);
         let reader =
             later.iter().take(NEAR_READER).find(reads).map(|reader| gpu.operations[reader.class].pipe);
@@ -103,6 +105,9 @@ impl Op {
             (own, Some(other)) if own != other => gpu.core.bypass_latency,
             _ => 0,
         };
+        let latency = timing.latency + conflicts + extra;
+        let has_no_result = matches!(op.class, Class::Converge | Class::CommitCopies | Class::AwaitCopies);
+        let held = if op.class.holds_warp() || has_no_result { latency } else { 0 };
         Self {
             class: op.class,
             pipe: timing.pipe,
@@ -110,8 +115,9 @@ impl Op {
             sources: op.sources,
             guard: op.guard,
             conflicts: conflicts as u8,
-            latency: timing.latency + conflicts + extra,
+            latency,
             interval: timing.interval.max(1 + conflicts),
+            hold: held.max(gpu.core.warp_interval),
             groups: op.groups,
             instruction: op.instruction,
         }
@@ -214,8 +220,20 @@ impl<'a> Run<'a> {
         }
     }
 
-    /// The cache line that holds a micro-operation.
-    pub fn code_line(&self, op: u32) -> u64 {
-        self.prefetched.start + u64::from(op) * OP_BYTES / LINE_BYTES
+    /// The first of the micro-operations that are fetched together with this one.
+    #[inline]
+    pub fn fetch_group(&self, op: u32) -> u32 {
+        let ops = self.gpu.instruction_cache.fetch_sectors * (SECTOR_BYTES / OP_BYTES) as u32;
+        op & !(ops - 1)
+    }
+
+    /// The cache line that holds a micro-operation, and the sectors that are fetched with it.
+    pub fn code_at(&self, op: u32) -> (u64, Sectors) {
+        let offset = u64::from(op) * OP_BYTES;
+        let sector = Sectors::from_bits(1 << (offset % LINE_BYTES / SECTOR_BYTES));
+        (
+            self.prefetched.start + offset / LINE_BYTES,
+            sector.widened(self.gpu.instruction_cache.fetch_sectors),
+        )
     }
 }

@@ -18,6 +18,9 @@ use crate::sm::Sm;
 use crate::time::Tick;
 use crate::{Counters, Cycle, Gpu, Launch, Ticket, Workloads};
 
+/// Hours of simulated time, which keeps the latency of the largest grids far from [`Cycle::NEVER`].
+const LONGEST_WAIT: u64 = 1 << 46;
+
 /// Why a launch ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -183,7 +186,9 @@ impl Model {
         if gpu.launch.flushes_l2 {
             self.memory.flush();
         }
-        let (loaded, first) = (Loaded::new(gpu, launch, ticket), start + gpu.launch.latency);
+        let loaded = Loaded::new(gpu, launch, ticket);
+        let grid_latency = launch.blocks.saturating_mul(gpu.launch.latency_per_block.into());
+        let first = Cycle(start.0 + grid_latency.min(LONGEST_WAIT)) + gpu.launch.latency;
         self.counters.resize_with(self.counters.len().max(ticket.index() + 1), Counters::default);
         self.counters[ticket.index()] =
             Counters { history: self.keeps_history.then(Box::default), ..loaded.new_counters(gpu) };
@@ -232,7 +237,7 @@ impl Model {
         for flight in self.flights.iter_mut().filter(|flight| flight.dispatcher.is_done()) {
             let ticket = flight.loaded.ticket;
             for sm in self.sms.iter_mut().filter(|sm| sm.owner() == Some(ticket) && sm.is_idle()) {
-                flight.last = flight.last.max(sm.now());
+                flight.last = flight.last.max(sm.now()).max(sm.stores_complete());
                 sm.release(sm.now(), &mut self.counters[ticket.index()]);
             }
         }

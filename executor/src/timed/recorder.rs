@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use warpstep_frontend::FunctionId;
-use warpstep_lowering::machine::{Listing, UNROLLED_TURNS};
+use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_lowering::machine::{Aggregation, Listing, UNROLLED_TURNS};
 use warpstep_lowering::service::Clock;
 use warpstep_timing::{Cycle, Gpu, Space, Trace};
 
@@ -75,7 +76,13 @@ impl Recorder {
             if instruction.joined_bytes.is_some() {
                 addresses.iter_mut().for_each(|address| *address &= !u64::from(size - 1));
             }
-            self.trace.access(number, class, space, size, addresses);
+            let count = match instruction.aggregation {
+                Some(Aggregation::Always) => addresses.len().min(1),
+                Some(Aggregation::IfWarpIsWhole) if addresses.len() == WARP_SIZE => 1,
+                Some(Aggregation::ByAddress) => gather_distinct(addresses),
+                _ => addresses.len(),
+            };
+            self.trace.access(number, class, space, size, &addresses[..count]);
         }
     }
 
@@ -112,4 +119,16 @@ impl Recorder {
             Clock::Nanoseconds => self.gpu.nanoseconds(self.now.0),
         }
     }
+}
+
+/// Moves one of each address to the front, and tells how many that is.
+fn gather_distinct(addresses: &mut [u64]) -> usize {
+    let mut count = 0;
+    for lane in 0..addresses.len() {
+        if !addresses[..count].contains(&addresses[lane]) {
+            addresses[count] = addresses[lane];
+            count += 1;
+        }
+    }
+    count
 }

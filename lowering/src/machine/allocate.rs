@@ -101,6 +101,7 @@ pub(super) fn emit(
             };
             code.ops.push(MicroOp {
                 class: node.class,
+                subclass: node.subclass,
                 target: entry(node.target.as_ref()),
                 sources: std::array::from_fn(|source| entry(kept.get(source))),
                 guard: entry(node.guard.as_ref()),

@@ -1,10 +1,11 @@
 //! The machine code that ptxas would roughly make of a kernel, for the timing model to issue.
 //!
 //! `analysis` finds what is uniform or aligned, `vectors` the accesses that are joined, and `folding` the instructions
-//! that cost nothing. `values` expands the others by their `recipes`, `regions` groups them into blocks, `unroll`
+//! that cost nothing. `values` expands the others by their `recipes` or by `aggregation`, `regions` groups them into blocks, `unroll`
 //! repeats short loops, `schedule` orders each block within its register `pressure`, and `allocate` gives out
 //! scoreboard entries. None of it changes a result.
 
+mod aggregation;
 mod allocate;
 mod analysis;
 mod folding;
@@ -22,8 +23,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use warpstep_frontend::{Function, FunctionId, Module};
-use warpstep_machine_code::{Class, Code};
+use warpstep_machine_code::{Class, Code, Subclass};
 
+pub use self::aggregation::Aggregation;
 use self::analysis::Analysis;
 use self::regions::Regions;
 use self::values::Values;
@@ -85,6 +87,8 @@ pub struct Listed {
     pub access: Option<Class>,
     /// The aligned bytes that this takes for each lane, if it stands for its neighbours' accesses too.
     pub joined_bytes: Option<u8>,
+    /// Which of its lanes make the access, if it is an atomic that they need not all make.
+    pub aggregation: Option<Aggregation>,
     starts_block: bool,
 }
 
@@ -95,6 +99,7 @@ type Value = u32;
 #[derive(Clone)]
 struct Node {
     class: Class,
+    subclass: Option<Subclass>,
     target: Option<Value>,
     sources: SmallVec<[Value; 4]>,
     guard: Option<Value>,
@@ -109,8 +114,17 @@ struct Node {
 impl Node {
     /// One that waits for nothing and gives nothing.
     fn new(class: Class, index: usize) -> Self {
-        let (target, sources, guard) = Default::default();
-        Self { class, target, sources, guard, index: index as u32, turn: 0, groups: 0, is_flexible: false }
+        Self {
+            class,
+            subclass: None,
+            target: None,
+            sources: SmallVec::new(),
+            guard: None,
+            index: index as u32,
+            turn: 0,
+            groups: 0,
+            is_flexible: false,
+        }
     }
 }
 
@@ -169,6 +183,8 @@ impl Listing {
                 block: block as u32,
                 access: expansions[index].iter().map(|node| node.class).find(|class| class.accesses_memory()),
                 joined_bytes: parts.get(&index).map(|part| part.bytes),
+                aggregation:
+                    aggregation::find(body, index, &analysis, target.capability).map(|found| found.0),
                 starts_block: index == range.start,
             }));
             let nodes: Vec<_> = expansions[range.clone()].iter_mut().flat_map(std::mem::take).collect();

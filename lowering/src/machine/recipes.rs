@@ -3,6 +3,7 @@
 
 use warpstep_frontend::{Instruction, Operand, Space, Type};
 use warpstep_machine_code::Class::{self, *};
+use warpstep_machine_code::Subclass;
 
 use crate::translate::{depends_on_order, parse_shape};
 
@@ -25,6 +26,8 @@ macro_rules! steps {
         &[$(Step { class: $class, input: [$($input,)? 1][0], guard: [$($guard,)? 0][0] }),*]
     };
 }
+
+pub(super) use steps;
 
 /// A sum that has taken in a product.
 pub(super) fn multiply_add(product: &Instruction) -> Recipe {
@@ -95,6 +98,22 @@ pub(super) fn recipe(instruction: &Instruction, capability: u32, ends_with_const
         ("mov" | "selp" | "slct" | "copysign", _) | (_, None) => steps![Int],
         (_, Some(&ty)) if ty.is_float() => float(instruction, ty),
         (_, Some(&ty)) => integer(instruction, ty, ends_with_constant),
+    }
+}
+
+/// The subclass of the first step of an instruction that has taken in no product.
+pub(super) fn subclass(instruction: &Instruction) -> Option<Subclass> {
+    match (instruction.opcode, *instruction.types.last()?) {
+        ("add" | "sub", Type::F32) => Some(Subclass::Fp32Sum),
+        ("add" | "sub", Type::F64) => Some(Subclass::Fp64Sum),
+        ("mul", Type::F32) => Some(Subclass::Fp32Product),
+        ("mul", Type::F64) => Some(Subclass::Fp64Product),
+        ("min" | "max", Type::F32) => Some(Subclass::Fp32MinMax),
+        ("min" | "max", Type::F64) => Some(Subclass::Fp64MinMax),
+        (_, ty) if ty.is_float() => None,
+        ("mul", _) => Some(Subclass::IntProduct),
+        ("min" | "max", _) => Some(Subclass::IntMinMax),
+        _ => None,
     }
 }
 

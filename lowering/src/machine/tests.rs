@@ -1,7 +1,7 @@
 //! The machine code of small kernels, as the classes of each block.
 
 use warpstep_frontend::FunctionId;
-use warpstep_machine_code::{Class, Register};
+use warpstep_machine_code::{Class, Register, Subclass};
 
 use super::{Listing, Target};
 use crate::KernelLayout;
@@ -85,7 +85,7 @@ fn a_short_branch_becomes_a_predicate_and_a_long_one_stays() {
 #[test]
 fn a_loop_carries_its_values_without_moves_and_an_atomic_starts_a_block() {
     let body =
-        "mov.u32 %r0, %tid.x; L: add.u32 %r1, %r0, 1; mov.u32 %r0, %r1; atom.global.add.u32 %r2, [%d0], 1;
+        "mov.u32 %r0, %tid.x; L: add.u32 %r1, %r0, 1; mov.u32 %r0, %r1; atom.global.inc.u32 %r2, [%d0], 1;
                 setp.lt.u32 %p0, %r0, 9; @%p0 bra L;";
     assert_eq!(classes(body), "Special | Int | Atomic Int Branch | Branch");
     let listing = listing(body);
@@ -173,4 +173,45 @@ fn what_only_the_way_out_of_a_loop_needs_is_not_in_the_loop() {
         classes(body),
         "Special Converge | Int Branch | IntMultiply Int Branch | Reconverge Store Branch"
     );
+}
+
+#[test]
+fn atomics_are_aggregated_where_ptxas_does_so() {
+    use super::Aggregation::*;
+    let own = "mul.wide.u32 %d2, %r0, 4; add.s64 %d1, %d0, %d2;";
+    let first = "setp.ne.u32 %p0, %r0, 0; @%p0 bra L;";
+    let keep = "st.global.u32 [%d0+8], %r1;";
+    for (capability, before, atomic, after, expected) in [
+        (90, "", "atom.global.add.u32 %r1, [%d0], 1;", "", Some(Always)),
+        (90, "", "atom.global.add.u32 %r1, [%d0], 1;", keep, Some(Always)),
+        (90, "", "red.global.add.u64 [%d0], 5;", "", Some(Always)),
+        (90, "", "atom.max.s32 %r1, [%d0], %r0;", "", Some(Always)),
+        (75, "", "atom.max.s32 %r1, [%d0], %r0;", "", Some(IfWarpIsWhole)),
+        (90, "", "atom.global.add.u32 %r1, [%d0], %r0;", keep, Some(IfWarpIsWhole)),
+        (90, "ld.global.u64 %d1, [%d0];", "red.global.or.b32 [%d1], %r0;", "", Some(Always)),
+        (90, "", "atom.shared.add.u32 %r1, [s], 2;", keep, Some(Always)),
+        (90, "", "red.shared.add.u32 [%r0], 1;", "", Some(ByAddress)),
+        (75, "", "red.shared.add.u32 [%r0], 1;", "", None),
+        (90, "", "atom.global.max.s32 %r1, [%d0], %r0;", keep, None),
+        (90, "", "red.global.add.f32 [%d0], 0f3f800000;", "", None),
+        (90, "", "red.global.inc.u32 [%d0], 99;", "", None),
+        (90, own, "red.global.add.u32 [%d1], 1;", "", None),
+        (90, first, "red.global.add.u32 [%d0], 1;", "", None),
+    ] {
+        let listing = listing_for(capability, &format!("mov.u32 %r0, %tid.x; {before} {atomic} {after} L:"));
+        let found = listing.instructions.iter().find_map(|instruction| instruction.aggregation);
+        assert_eq!(found, expected, "sm_{capability}: {before} {atomic} {after}");
+        let is_atomic = |class: &Class| matches!(class, Class::Atomic | Class::SharedAtomic);
+        let accesses: Vec<_> = listing.code.ops.iter().map(|op| op.class).filter(is_atomic).collect();
+        assert_eq!(accesses, [if atomic.contains("shared") { Class::SharedAtomic } else { Class::Atomic }]);
+    }
+}
+
+#[test]
+fn a_sum_is_a_subclass_of_its_own_unless_it_has_taken_in_a_product() {
+    let body =
+        "ld.global.f32 %f0, [%d0]; mul.f32 %f1, %f0, %f0; add.f32 %f2, %f1, %f0; add.f32 %f3, %f2, %f0;
+                max.f32 %f4, %f3, %f0; mul.f32 %f5, %f4, %f0; st.global.f32 [%d0], %f5;";
+    let subclasses: Vec<_> = listing(body).code.ops.iter().filter_map(|op| op.subclass).collect();
+    assert_eq!(subclasses, [Subclass::Fp32Sum, Subclass::Fp32MinMax, Subclass::Fp32Product]);
 }

@@ -2,12 +2,13 @@
 
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
-use warpstep_frontend::{Function, Instruction, Operand, RegisterId, Symbol, Type};
+use warpstep_frontend::{Function, Instruction, Operand, RegisterId, Space, Symbol, Type};
 use warpstep_machine_code::Class;
 
+use super::aggregation;
 use super::analysis::Analysis;
 use super::folding::{HOPPER, absorbs, is_copy, is_integer, long_constants, only_addresses};
-use super::recipes::{Step, groups_left, is_wide, multiply_add, recipe, special};
+use super::recipes::{Step, groups_left, is_wide, multiply_add, recipe, space, special, subclass};
 use super::regions::{branch_targets, target};
 use super::vectors::Part;
 use super::{Node, Target, Value};
@@ -275,8 +276,10 @@ impl<'a> Values<'a> {
         nodes: &mut Vec<Node>,
     ) {
         let (instruction, known) = (&self.body[index], &self.analysis.registers);
-        let steps = match self.absorbed[index] {
-            Some(product) if product.opcode == "mul" => multiply_add(product),
+        let aggregated = aggregation::find(self.body, index, self.analysis, self.capability);
+        let steps = match (self.absorbed[index], aggregated) {
+            (Some(product), _) if product.opcode == "mul" => multiply_add(product),
+            (_, Some((_, steps))) => steps,
             _ => recipe(
                 instruction,
                 self.capability,
@@ -309,14 +312,28 @@ impl<'a> Values<'a> {
                 Some(result) => result.filter(|_| !is_control(class)).into_iter().collect(),
                 None => sources.clone(),
             };
+            match class {
+                // A special register is read while the operands are still on their way.
+                Class::Special => node.sources.clear(),
+                // An aggregated atomic needs its address as well as the combined value.
+                Class::Atomic if step > 0 => node.sources.insert_many(0, sources.clone()),
+                _ => {}
+            }
             node.target = if last.is_none_or(|last| last == step) {
                 result
             } else {
                 (!is_control(class)).then(|| self.temporary())
             };
-            node.class = if is_uniform && is_integral(class) { Class::Uniform } else { class };
+            node.class = match class {
+                Class::Atomic if space(instruction) == Some(Space::Shared) => Class::SharedAtomic,
+                _ if is_uniform && is_integral(class) => Class::Uniform,
+                _ => class,
+            };
             node.is_flexible = is_flexible && node.class == Class::Int;
             nodes.push(node);
+        }
+        if !self.fusion.sums.contains_key(&(index as u32)) {
+            nodes[first].subclass = subclass(instruction);
         }
     }
 

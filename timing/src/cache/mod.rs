@@ -63,9 +63,15 @@ impl<T: Copy> Cache<T> {
 
     /// Empties it, and gives it this size.
     pub fn reset(&mut self, bytes: u32) {
-        let lines = (bytes / LINE_BYTES as u32).max(1);
-        let sets = lines.div_ceil(self.config.ways);
+        let lines = (bytes / LINE_BYTES as u32).max(self.exists().into());
+        // Lines that would not fill another set become further ways, so that the capacity is as asked.
+        let sets = (lines / self.config.ways).max(1);
         self.tags.reset(sets as usize, (lines / sets) as usize);
+    }
+
+    /// Whether it has any lines. One that has none only merges the misses that are on their way.
+    pub fn exists(&self) -> bool {
+        self.config.bytes > 0
     }
 
     /// The sectors of a line that can be read.

@@ -12,6 +12,13 @@ pub(crate) struct Evicted {
     pub partial: Sectors,
 }
 
+impl Evicted {
+    /// What has to be written back of a line, if anything.
+    fn of(line: u64, valid: Sectors, dirty: Sectors) -> Option<Self> {
+        (!dirty.is_empty()).then_some(Self { line, dirty, partial: dirty.without(valid) })
+    }
+}
+
 /// A line's number, its readable sectors and its dirty ones. They share a word because the speed of the model
 /// depends on how much of all caches' tags fits in the host's own.
 type Entry = u64;
@@ -99,6 +106,9 @@ impl Tags {
     /// Makes sectors of a line readable or dirty, finding it a place if it has none.
     pub fn install(&mut self, line: u64, valid: Sectors, dirty: Sectors) -> Option<Evicted> {
         if self.is_empty {
+            if self.ways == 0 {
+                return Evicted::of(line, valid, dirty);
+            }
             self.lay_out();
         }
         let (set, found) = self.find(line);
@@ -115,7 +125,7 @@ impl Tags {
         self.fingerprints[slot] = fingerprint(line);
         let (line, valid, dirty) =
             unpack(std::mem::replace(&mut self.entries[slot], pack(line, valid, dirty)));
-        (is_full && !dirty.is_empty()).then_some(Evicted { line, dirty, partial: dirty.without(valid) })
+        Evicted::of(line, valid, dirty).filter(|_| is_full)
     }
 
     /// Makes sectors unreadable.

@@ -23,11 +23,12 @@ const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
     (&["threads_per_sm"], 32..=8192),
     (&["registers_per_sm"], 1024..=1 << 24),
     (&["constant_bytes", "shared_per_sm", "shared_per_block", "carveouts"], 0..=1 << 24),
-    (&["l2.cache.bytes"], 128..=1 << 30),
-    (&["bytes", "interleave_bytes", "row_bytes"], 128..=1 << 24),
+    (&["l2.cache.bytes"], 0..=1 << 30),
+    (&["bytes"], 0..=1 << 24),
+    (&["interleave_bytes", "row_bytes"], 128..=1 << 24),
     (&["blocks_per_sm", "register_banks", "bank_ports"], 1..=256),
     (&["sub_cores", "slices_per_channel", "banks", "bank_groups", "active_warps"], 1..=64),
-    (&["transfers_per_cycle", "sectors_per_cycle", "lines_per_cycle"], 1..=64),
+    (&["transfers_per_cycle", "burst_length", "sectors_per_cycle", "lines_per_cycle"], 1..=64),
     (&["prefetchers", "mask_flits", "write_buffer", "pass_interval", "launch.warp_interval"], 0..=64),
     (&["concurrent"], 1..=256),
     (&["channel_bits"], 8..=4096),
@@ -50,8 +51,14 @@ pub(super) fn value(key: &str, value: &Value) -> Result<(), String> {
             .map(drop)
             .map_err(|error| format!("`{key}`: {}", error.message()));
     }
+    if key.starts_with("subclasses.") {
+        return in_range(key, value, &USUAL);
+    }
     let listed = RANGES.iter().find(|(keys, _)| keys.contains(&key) || keys.contains(&last));
-    let range = listed.map_or(&USUAL, |(_, range)| range);
+    in_range(key, value, listed.map_or(&USUAL, |(_, range)| range))
+}
+
+fn in_range(key: &str, value: &Value, range: &RangeInclusive<i64>) -> Result<(), String> {
     let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     match items.iter().filter_map(Value::as_integer).find(|number| !range.contains(number)) {
         Some(number) => {
@@ -88,12 +95,12 @@ pub(super) fn first_conflict(gpu: &Gpu) -> Option<(&'static [&'static str], &'st
             "`l1.carveouts` must be empty, or have one as large as `shared_per_sm`",
         ),
         (
-            gpu.l1.carveouts.iter().min().is_none_or(|&smallest| smallest < gpu.l1.cache.bytes),
-            &["l1.carveouts", "l1.cache.bytes"],
-            "`l1.cache.bytes` must be more than the smallest of `l1.carveouts`",
+            caches.iter().all(|cache| cache.bytes == 0 || u64::from(cache.bytes) >= LINE_BYTES),
+            &["instruction_cache.bytes", "constant_cache.bytes", "l1.cache.bytes", "l2.cache.bytes"],
+            "a cache's `bytes` must be at least 128, or 0 for no cache",
         ),
         (
-            u64::from(gpu.l2.cache.bytes / gpu.l2_slices()) >= LINE_BYTES,
+            gpu.l2.cache.bytes == 0 || u64::from(gpu.l2.cache.bytes / gpu.l2_slices()) >= LINE_BYTES,
             &["l2.cache.bytes", "l2.slices_per_channel", "dram.channels"],
             "`l2.cache.bytes` must give each slice at least 128 bytes",
         ),

@@ -8,18 +8,23 @@ use rustc_hash::FxHashMap;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
-use super::{ConfigError, DEFAULT_PRESET, Gpu, check, preset_names, presets};
+use super::{ConfigError, DEFAULT_PRESET, Gpu, OptionFile, check, preset_names, presets};
 
 /// The key with which a file names the preset that it changes.
 const EXTENDS: &str = "extends";
+const BURST_LENGTH: &str = "dram.burst_length";
+const SECTOR_BITS: i64 = 8 * crate::SECTOR_BYTES as i64;
 /// The largest file that is read. A whole configuration takes a few KiB.
 const LARGEST_FILE: u64 = 1 << 20;
+/// The byte order marks with which Windows starts what it calls Unicode.
+const UTF_16_MARKS: [[u8; 2]; 2] = [[0xff, 0xfe], [0xfe, 0xff]];
 
 /// A value for every key, not yet checked against the others.
 #[derive(Clone)]
 pub(super) struct Draft {
     pub name: String,
     pub unmodelled: Vec<String>,
+    pub left_out: Vec<&'static str>,
     values: Table,
     /// By key: how many changes came before its latest, and where that was made.
     places: FxHashMap<String, (usize, String)>,
@@ -39,7 +44,14 @@ impl Draft {
                 format!("there is no such file or preset; the presets are {presets}"),
             ));
         }
-        Self::parse(source, &read_file(source.as_ref())?)
+        let text = read_file(source.as_ref())?;
+        let options = OptionFile::parse(source.into(), &text).unwrap_or_default();
+        if options.names().any(|option| option.starts_with("-gpgpu_")) {
+            let problem =
+                "this has GPGPU-Sim's options, which are read only from a file whose name ends in `.config`";
+            return Err(ConfigError::new(source, problem));
+        }
+        Self::parse(source, &text)
     }
 
     fn parse(name: &str, text: &str) -> Result<Self, ConfigError> {
@@ -53,6 +65,7 @@ impl Draft {
             return Ok(Self {
                 name: name.into(),
                 unmodelled: Vec::new(),
+                left_out: Vec::new(),
                 values,
                 places: FxHashMap::default(),
                 changes: 0,
@@ -69,7 +82,16 @@ impl Draft {
         leaves(&values)
             .into_iter()
             .try_for_each(|(key, value)| draft.set(&key, value.clone(), &place_of(&key)))?;
+        if offset_of(&spans, "dram.timing.ccd").is_some() && offset_of(&spans, BURST_LENGTH).is_none() {
+            draft.take_bursts_as_sectors(&place_of("dram.timing.ccd"))?;
+        }
         Ok(draft)
+    }
+
+    /// A file of format 1 has no burst length, and times each column command as one sector.
+    fn take_bursts_as_sectors(&mut self, place: &str) -> Result<(), ConfigError> {
+        let channel_bits = self.get("dram.channel_bits").and_then(Value::as_integer).unwrap_or(SECTOR_BITS);
+        self.set(BURST_LENGTH, (SECTOR_BITS / channel_bits).max(1).into(), place)
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {
@@ -108,7 +130,7 @@ impl Draft {
 
     /// Checks the values against each other.
     pub fn finish(self) -> Result<Gpu, ConfigError> {
-        let Self { name, unmodelled, values, places, .. } = self;
+        let Self { name, unmodelled, left_out, values, places, .. } = self;
         // Of the keys that disagree, the one that was set last is to blame.
         let blame = |keys: &[&str], problem: String| {
             let latest = keys.iter().filter_map(|&key| places.get(key)).max();
@@ -121,7 +143,7 @@ impl Draft {
         })?;
         match check::first_conflict(&gpu) {
             Some((keys, rule)) => Err(blame(keys, rule.into())),
-            None => Ok(Gpu { preset: name, unmodelled, ..gpu }),
+            None => Ok(Gpu { preset: name, unmodelled, left_out, ..gpu }),
         }
     }
 }
@@ -133,6 +155,9 @@ pub(super) fn read_file(path: &Path) -> Result<String, ConfigError> {
     let read = File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
     if read.map_err(|error| refuse(error.to_string()))? as u64 > LARGEST_FILE {
         return Err(refuse(format!("a configuration has at most {LARGEST_FILE} bytes")));
+    }
+    if UTF_16_MARKS.iter().any(|mark| bytes.starts_with(mark)) {
+        return Err(refuse("this file is in UTF-16; save it as UTF-8".into()));
     }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }

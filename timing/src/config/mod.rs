@@ -8,11 +8,12 @@ mod error;
 mod gpgpusim;
 mod occupancy;
 mod option_file;
+mod peaks;
 mod presets;
 
 use enum_map::{Enum, EnumMap};
 use serde::{Deserialize, Serialize};
-use warpstep_machine_code::Class;
+use warpstep_machine_code::{Class, Subclass};
 
 pub use self::draft::leaves;
 use self::draft::{Draft, read_file};
@@ -35,6 +36,9 @@ pub struct Gpu {
     /// The options of a `gpgpusim.config` that would change results there, and do not here.
     #[serde(skip)]
     pub unmodelled: Vec<String>,
+    /// The main options that a `gpgpusim.config` lacks, so that those parts are the default preset's.
+    #[serde(skip)]
+    pub left_out: Vec<&'static str>,
     pub name: String,
     pub capability: u32,
     pub sms: u32,
@@ -55,6 +59,7 @@ pub struct Gpu {
     pub launch: Launching,
     pub core: Core,
     pub operations: EnumMap<Class, Operation>,
+    pub subclasses: EnumMap<Subclass, Exception>,
     pub instruction_cache: Cache,
     pub constant_cache: Cache,
     pub l1: L1,
@@ -71,6 +76,7 @@ pub struct Gpu {
 #[expect(missing_docs, reason = "the h100 preset describes each key")]
 pub struct Launching {
     pub latency: u32,
+    pub latency_per_block: u32,
     pub prefetchers: u32,
     pub prefetch_bytes: u32,
     pub description_bytes: u32,
@@ -122,6 +128,14 @@ pub enum Pipe {
 #[expect(missing_docs, reason = "the h100 preset describes each key")]
 pub struct Operation {
     pub pipe: Pipe,
+    pub latency: u32,
+    pub interval: u32,
+}
+
+/// How a subclass of micro-operations differs from its class. 0 stands for the class's own value.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Exception {
     pub latency: u32,
     pub interval: u32,
 }
@@ -205,6 +219,7 @@ pub struct Dram {
     pub channels: u32,
     pub channel_bits: u32,
     pub transfers_per_cycle: u32,
+    pub burst_length: u32,
     pub latency: u32,
     pub banks: u32,
     pub bank_groups: u32,
@@ -292,31 +307,45 @@ impl Gpu {
         toml::to_string(self).expect("every value came from TOML")
     }
 
+    /// A line for each way in which it is not what its `gpgpusim.config` means to GPGPU-Sim.
+    pub fn differences_from_file(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if !self.unmodelled.is_empty() {
+            lines.push(format!("not modelled: {}", self.unmodelled.join("; ")));
+        }
+        if !self.left_out.is_empty() {
+            lines.push(format!("left out, and taken from {DEFAULT_PRESET}: {}", self.left_out.join(", ")));
+        }
+        lines
+    }
+
     /// The slices of the L2 cache.
     pub fn l2_slices(&self) -> u32 {
         self.dram.channels * self.l2.slices_per_channel
     }
 
-    /// Whether the L2 cache is in two halves, which takes an even number of slices.
+    /// The pipe, latency and interval of a micro-operation.
+    pub(crate) fn operation(&self, class: Class, subclass: Option<Subclass>) -> Operation {
+        let mut operation = self.operations[class];
+        if let Some(exception) = subclass.map(|subclass| self.subclasses[subclass]) {
+            if exception.latency > 0 {
+                operation.latency = exception.latency;
+            }
+            if exception.interval > 0 {
+                operation.interval = exception.interval;
+            }
+        }
+        operation
+    }
+
+    /// Whether the L2 cache is in two halves.
     pub(crate) fn l2_is_halved(&self) -> bool {
-        self.l2.far_latency > 0 && self.l2_slices().is_multiple_of(2)
+        self.l2.far_latency > 0
     }
 
     /// The width of all DRAM channels together.
     pub fn memory_bus_bits(&self) -> u32 {
         self.dram.channels * self.dram.channel_bits
-    }
-
-    /// The peak bandwidth of the L2 cache.
-    pub fn l2_bytes_per_second(&self) -> u64 {
-        let sectors = u64::from(self.l2_slices()) * u64::from(self.l2.sectors_per_cycle);
-        sectors * crate::cache::SECTOR_BYTES * u64::from(self.l2.clock_khz) * 1000
-    }
-
-    /// The peak bandwidth of DRAM.
-    pub fn dram_bytes_per_second(&self) -> u64 {
-        let transfers = u64::from(self.dram.clock_khz) * 1000 * u64::from(self.dram.transfers_per_cycle);
-        transfers * u64::from(self.memory_bus_bits() / 8)
     }
 
     /// How long this many SM cycles take.

@@ -4,6 +4,8 @@ use crate::{Gpu, WARP_SIZE};
 
 /// Registers are handed to a thread in multiples of this.
 const REGISTER_GRAIN: u32 = 8;
+/// The share of the L1 cache that the largest carve-out takes at most. On an H100 it takes 89%.
+const MOST_CARVED_PERCENT: u64 = 90;
 /// The most blocks that an SM holds of a launch with clusters.
 const CLUSTERED_BLOCKS_PER_SM: u32 = 8;
 
@@ -80,8 +82,13 @@ impl Gpu {
     /// What the smallest carve-out that holds these blocks' shared memory leaves of the L1 cache.
     pub(crate) fn l1_bytes(&self, blocks: u32, shared_bytes: u32) -> u32 {
         let needed = blocks.saturating_mul(self.shared_footprint(shared_bytes.into()));
-        let carveout = self.l1.carveouts.iter().copied().filter(|&carveout| carveout >= needed).min();
-        self.l1.cache.bytes.saturating_sub(carveout.unwrap_or(0))
+        let carveouts = self.l1.carveouts.iter().copied();
+        let carveout = carveouts.clone().filter(|&carveout| carveout >= needed).min().unwrap_or(0);
+        let largest = carveouts.max().unwrap_or(0);
+        // In a cache that is too small for the largest carve-out, all of them shrink in proportion.
+        let room = u64::from(self.l1.cache.bytes) * MOST_CARVED_PERCENT / 100;
+        let shrunk = (u64::from(carveout) * room).checked_div(largest.into()).unwrap_or(0);
+        self.l1.cache.bytes - carveout.min(shrunk as u32)
     }
 
     fn shared_footprint(&self, shared_bytes: u64) -> u32 {
@@ -161,6 +168,15 @@ mod tests {
         assert_eq!(gpu.l1_bytes(8, 0), 248 << 10, "each block has 1 KiB reserved");
         assert_eq!(gpu.l1_bytes(4, 16 << 10), 156 << 10);
         assert_eq!(gpu.l1_bytes(1, 227 << 10), 28 << 10);
+    }
+
+    #[test]
+    fn a_smaller_l1_cache_leaves_less_of_itself_but_never_nothing() {
+        let left = |bytes: u32| {
+            let gpu = Gpu::load("h100", &[&format!("l1.cache.bytes={bytes}")]).unwrap();
+            gpu.l1_bytes(8, 16 << 10) >> 10
+        };
+        assert_eq!([left(512 << 10), left(256 << 10), left(128 << 10), left(32 << 10)], [348, 92, 45, 11]);
     }
 
     #[test]

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::num::ParseIntError;
 use std::path::Path;
-use std::str::FromStr;
 
 use super::{ConfigError, read_file};
 
@@ -31,7 +31,18 @@ impl OptionFile {
 
     /// Reads a file.
     pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        Self::refuse_misnamed(path)?;
         Self::parse(path.display().to_string(), &read_file(path)?)
+    }
+
+    /// Refuses the lack of a file with this name if it has been saved with `.txt` added, as some editors do.
+    pub fn refuse_misnamed(path: &Path) -> Result<(), ConfigError> {
+        let misnamed = path.with_added_extension("txt");
+        if !path.exists() && misnamed.exists() {
+            let problem = format!("this is not read under that name; rename it to {}", path.display());
+            return Err(ConfigError::new(misnamed.display().to_string(), problem));
+        }
+        Ok(())
     }
 
     /// Reads text. A value in double quotes can span lines, and each run of white space in it becomes one space.
@@ -70,9 +81,12 @@ impl OptionFile {
         self.options.get(option).map(|value| value.text.as_str())
     }
 
-    /// An option's value, converted.
-    pub fn get<T: FromStr<Err: Display>>(&self, option: &str) -> Result<Option<T>, ConfigError> {
-        let convert = |text: &str| text.parse().map_err(|error| self.refuse(option, error));
+    /// An option's value, which must be a whole number that the type holds.
+    pub fn get<T: TryFrom<i64, Error: Display>>(&self, option: &str) -> Result<Option<T>, ConfigError> {
+        let convert = |text: &str| {
+            let number = whole_number(text).map_err(|error| self.refuse(option, error))?;
+            T::try_from(number).map_err(|error| self.refuse(option, error))
+        };
         self.text(option).map(convert).transpose()
     }
 
@@ -105,6 +119,15 @@ impl OptionFile {
     }
 }
 
+/// Reads a number as GPGPU-Sim does: in hexadecimal after `0x`, and in octal after a leading `0`.
+pub(super) fn whole_number(text: &str) -> Result<i64, ParseIntError> {
+    match text.strip_prefix("0x") {
+        Some(digits) => i64::from_str_radix(digits, 16),
+        None if text.starts_with('0') => i64::from_str_radix(text, 8),
+        None => text.parse(),
+    }
+}
+
 /// A dash before a digit starts a negative number.
 fn is_option(word: &str) -> bool {
     word.strip_prefix('-').is_some_and(|name| {
@@ -133,6 +156,15 @@ mod tests {
             assert_eq!(file.text("-t"), Some("x=1: y=2"));
             assert_eq!([file.flag("-on"), file.flag("-off")], [Ok(Some(true)), Ok(None)]);
         }
+    }
+
+    #[test]
+    fn numbers_can_be_hexadecimal_or_octal() {
+        let file = parse("-a 0x1F -b 017 -c 0 -d 17").unwrap();
+        assert_eq!(
+            ["-a", "-b", "-c", "-d"].map(|option| file.get(option).unwrap()),
+            [31, 15, 0, 17].map(Some)
+        );
     }
 
     #[test]

@@ -46,7 +46,9 @@ pub(super) struct Channel {
     scheduler: Box<dyn DramScheduler>,
     hash: Box<dyn AddressHash>,
     row_lines: u64,
-    /// Times in ticks: a clock cycle, a sector on the bus, and the path back to the L2 cache.
+    /// The aligned sectors that one column command moves.
+    burst_sectors: u32,
+    /// Times in ticks: a clock cycle, a burst on the bus, and the path back to the L2 cache.
     period: u64,
     burst: u64,
     latency: u64,
@@ -57,7 +59,8 @@ impl Channel {
     pub fn new(gpu: &Gpu, number: u32) -> Self {
         let dram = &gpu.dram;
         let period = gpu.ticks(dram.clock_khz, 1);
-        let transfer = period * SECTOR_BYTES * 8 / u64::from(dram.channel_bits * dram.transfers_per_cycle);
+        let burst_bits = u64::from(dram.burst_sectors()) * SECTOR_BYTES * 8;
+        let transfer = period * burst_bits / u64::from(dram.channel_bits * dram.transfers_per_cycle);
         let bank = |number: u32| Bank { group: (number % dram.bank_groups) as usize, ..Bank::default() };
         Self {
             banks: (0..dram.banks).map(bank).collect(),
@@ -76,6 +79,7 @@ impl Channel {
             scheduler: dram.scheduler.build(&()),
             hash: dram.bank_hash.build(&()),
             row_lines: u64::from(dram.row_bytes) / LINE_BYTES,
+            burst_sectors: dram.burst_sectors(),
             period,
             burst: transfer.max(1),
             latency: gpu.ticks(gpu.l2.clock_khz, dram.latency),
@@ -192,11 +196,12 @@ impl Channel {
             (rrd, rcd, ras, rc);
     }
 
-    /// Issues a column command for each of a request's sectors.
+    /// Issues a column command for each burst that has some of a request's sectors.
     fn transfer(&mut self, now: Tick, number: usize, request: DramRequest, counters: &mut Counters) {
         let (timing, sectors) = (self.timing, request.sectors.count());
-        let bus_free = now + sectors * self.burst.max(self.ticks(timing.ccd));
-        let group_free = bus_free.max(now + sectors * self.ticks(timing.ccdl));
+        let bursts = request.sectors.widened(self.burst_sectors).count() >> self.burst_sectors.ilog2();
+        let bus_free = now + bursts * self.burst.max(self.ticks(timing.ccd));
+        let group_free = bus_free.max(now + bursts * self.ticks(timing.ccdl));
         let precharge_allowed = if request.writes {
             counters.dram.write_sectors += sectors;
             self.write_allowed = bus_free;

@@ -19,6 +19,10 @@ use crate::time::Tick;
 use crate::trace::Piece;
 use crate::{Counters, Cycle, Gpu, Ticket};
 
+/// With an odd number of slices, the last has no counterpart. This bit marks the numbers of its lines, since their
+/// copies are spread over the first half, beside those of other slices.
+const UNPAIRED: u64 = 1 << 51;
+
 pub(crate) struct Memory {
     partitions: Vec<Partition>,
     hash: Box<dyn AddressHash>,
@@ -65,13 +69,24 @@ impl Memory {
     fn locate(&self, line: u64) -> (u32, u64) {
         let chunk = line / self.interleave;
         let own = chunk / u64::from(self.slices) * self.interleave + line % self.interleave;
-        (self.hash.index(chunk, self.slices), own)
+        let home = self.hash.index(chunk, self.slices);
+        let is_unpaired = self.across.is_some() && home == self.slices / 2 * 2;
+        (home, if is_unpaired { own | UNPAIRED } else { own })
     }
 
-    /// A slice's counterpart in the other half.
-    fn twin(&self, slice: u32) -> u32 {
+    /// Of the two slices that can hold a line, the one that is not this one.
+    fn twin(&self, slice: u32, line: u64) -> u32 {
         let half = self.slices / 2;
-        if slice < half { slice + half } else { slice - half }
+        let unpaired = 2 * half;
+        if slice == unpaired {
+            (line % u64::from(half.max(1))) as u32
+        } else if line & UNPAIRED != 0 {
+            unpaired
+        } else if slice < half {
+            slice + half
+        } else {
+            slice - half
+        }
     }
 
     /// A slice's partition, and its number within that.
@@ -84,7 +99,7 @@ impl Memory {
     pub fn send(&mut self, sent: Tick, request: Request) {
         let (arrival, (home, line)) = (sent + self.inward, self.locate(request.piece.line));
         let is_far = self.across.is_some() && (home < self.slices / 2) != request.sm.is_multiple_of(2);
-        let (slice, role) = if is_far { (self.twin(home), Role::Twin) } else { (home, Role::Home) };
+        let (slice, role) = if is_far { (self.twin(home, line), Role::Twin) } else { (home, Role::Home) };
         let (partition, slice) = self.slice(slice);
         partition.accept(arrival, slice, Errand { line, role, request });
     }
@@ -119,7 +134,7 @@ impl Memory {
             self.partitions.iter_mut().for_each(|partition| partition.advance(stop, &mut outbox));
             for Mail { sent, from, errand } in mail.drain(..) {
                 let arrival = sent + self.across.unwrap_or(0);
-                let (partition, slice) = self.slice(self.twin(from));
+                let (partition, slice) = self.slice(self.twin(from, errand.line));
                 partition.accept(arrival, slice, errand);
             }
             if stop == end {
@@ -136,7 +151,8 @@ impl Memory {
             let (partition, slice) = self.slice(home);
             partition.preload(slice, line, Role::Home);
             if self.across.is_some() {
-                let (is_far, (partition, slice)) = (home < self.slices / 2, self.slice(self.twin(home)));
+                let (is_far, (partition, slice)) =
+                    (home < self.slices / 2, self.slice(self.twin(home, line)));
                 if is_far {
                     partition.preload(slice, line, Role::Twin);
                 } else if writes {

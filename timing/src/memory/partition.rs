@@ -290,7 +290,12 @@ impl Partition {
         if self.is_halved && role == Role::Home {
             slice.outlets.post(now, Errand { role: Role::Stale, ..errand }, out);
         }
-        let mut valid = if kind.is_write() { piece.whole } else { Sectors::NONE };
+        let mut valid = match kind {
+            // With no cache the result goes straight to DRAM, from which the operand is already being read.
+            Kind::Atomic if !slice.cache.exists() => piece.sectors,
+            Kind::Atomic => Sectors::NONE,
+            _ => piece.whole,
+        };
         if !was_valid && valid != piece.sectors {
             let words = slice.partial.entry(line).or_default();
             *words |= piece.words;

@@ -29,7 +29,8 @@ const LINES_PER_WARP: u64 = (512 << 10) * WARP_SIZE as u64 / LINE_BYTES + 37;
 /// What an answer means for a warp.
 pub(super) enum Event {
     Loaded(Target, Cycle),
-    Stored,
+    /// One line of a store or reduction is complete at this cycle.
+    Stored(Cycle),
     Fetched(Cycle),
     /// The instruction cache had no room for its miss, and may have now.
     FetchAgain,
@@ -145,6 +146,7 @@ impl LoadStore {
         let number = self.loads.vacant_key() as u32;
         let reply = if writes { Reply::Store(index as u32) } else { Reply::Load(number) };
         let (mut ready, mut parts, mut stores, mut all_passes) = (now + 1, 0, 0, 0);
+        let mut local_stores_complete = Cycle(0);
         // However idle the unit is, one sub-core's passes are this far apart.
         let paced = |passes: u32| now + passes.saturating_sub(1) * run.gpu.core.pass_interval;
         for access in warp.trace.accesses(warp.step(), op.instruction) {
@@ -171,6 +173,9 @@ impl LoadStore {
             let stays = kind == Kind::LocalWrite && run.gpu.l1.local_write_back;
             let base = if is_local { self.first_local_line + index as u64 * LINES_PER_WARP } else { 0 };
             let reply = if stays { Reply::Nothing } else { reply };
+            if stays {
+                local_stores_complete = now + op.latency;
+            }
             let lines = (pieces.len() as u32).max(1);
             let passes = u32::from(access.passes).max(lines.div_ceil(run.gpu.l1.lines_per_cycle));
             let pass = |(number, &piece): (u32, &Piece)| Pass {
@@ -189,6 +194,7 @@ impl LoadStore {
             stores += if matches!(reply, Reply::Store(_)) { pieces.len() as u32 } else { 0 };
         }
         warp.stores += stores;
+        warp.stores_complete = warp.stores_complete.max(local_stores_complete);
         if parts == 0 {
             self.drain(now, run);
             return Issued { ready: Some(ready), passes: all_passes };
@@ -268,19 +274,19 @@ impl LoadStore {
         }
     }
 
-    /// Tells whether the instruction cache has a line. If not, an event for the warp will follow.
+    /// Tells whether the instruction cache has a micro-operation. If not, an event for the warp will follow.
     #[inline]
-    pub fn fetch(&mut self, now: Cycle, warp: usize, line: u64, run: &mut Run) -> bool {
+    pub fn fetch(&mut self, now: Cycle, warp: usize, op: u32, run: &mut Run) -> bool {
         if run.has_all_code {
-            run.counters.l1[Kind::Instruction].hits += Sectors::ALL.count();
+            run.counters.l1[Kind::Instruction].hits += u64::from(run.gpu.instruction_cache.fetch_sectors);
         }
-        run.has_all_code || self.look_up_code(now, warp, line, run)
+        run.has_all_code || self.look_up_code(now, warp, op, run)
     }
 
-    fn look_up_code(&mut self, now: Cycle, warp: usize, line: u64, run: &mut Run) -> bool {
+    fn look_up_code(&mut self, now: Cycle, warp: usize, op: u32, run: &mut Run) -> bool {
+        let (line, sectors) = run.code_at(op);
         let (cache, counters) = (&mut self.instructions, &mut *run.counters);
-        let read =
-            cache.read(line, Sectors::ALL, warp as u32, Room::Limited, &mut counters.l1[Kind::Instruction]);
+        let read = cache.read(line, sectors, warp as u32, Room::Limited, &mut counters.l1[Kind::Instruction]);
         fetch(cache, &mut self.uplink, now, line, Kind::Instruction, &read, counters);
         if matches!(read, Read::Refused) {
             self.refused_fetches.push(warp);
@@ -307,9 +313,10 @@ impl LoadStore {
                 }
                 Reply::Load(number) => complete(&mut self.loads, events, number, at, true),
                 Reply::Store(warp) => {
-                    events.extend(
-                        self.merged.drain(..).chain([warp as usize]).map(|warp| (warp, Event::Stored)),
-                    );
+                    let class = if answer.kind == Kind::Atomic { Class::Atomic } else { Class::Store };
+                    let complete = now + run.gpu.operations[class].latency;
+                    let warps = self.merged.drain(..).chain([warp as usize]);
+                    events.extend(warps.map(|warp| (warp, Event::Stored(complete))));
                 }
                 Reply::Nothing | Reply::Prefetched => {}
             }

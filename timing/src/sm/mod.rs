@@ -107,6 +107,11 @@ impl Sm {
         self.resident == 0 && self.starting.is_empty() && self.load_store.is_idle()
     }
 
+    /// When the last of the stores that have been answered is complete.
+    pub fn stores_complete(&self) -> Cycle {
+        self.warps.iter().map(|warp| warp.stores_complete).max().unwrap_or_default()
+    }
+
     /// Takes an answer that reaches its port at a later cycle than it has worked in.
     pub fn deliver(&mut self, arrival: Tick, answer: Request) {
         self.load_store.uplink.deliver(arrival, answer);
@@ -199,11 +204,10 @@ impl Sm {
             profile.stalled += now - warp.stalled_since;
         }
         (warp.op, warp.stalled_since) = (warp.op + 1, now + 1);
-        warp.earliest = now + if op.class.holds_warp() { op.latency } else { run.gpu.core.warp_interval };
+        warp.earliest = now + op.hold;
         if op.class == Class::Barrier {
             let counted = self.barrier_free.max(now);
-            (warp.earliest, self.barrier_free) =
-                (counted + op.latency, counted + run.gpu.core.barrier_interval);
+            (warp.earliest, self.barrier_free) = (counted + op.hold, counted + run.gpu.core.barrier_interval);
         }
         if op.class.accesses_memory() || op.class == Class::Shuffle {
             self.access(index, &op, run);
@@ -239,7 +243,8 @@ impl Sm {
                     let from = warp.receive(target, self.now, at);
                     self.resume(index, Wait::Memory, from, run);
                 }
-                Event::Stored => {
+                Event::Stored(at) => {
+                    warp.stores_complete = warp.stores_complete.max(at);
                     warp.stores -= 1;
                     if warp.stores == 0 {
                         self.resume(index, Wait::Memory, self.now, run);
@@ -273,9 +278,10 @@ impl Sm {
         }
         let warp = &mut self.warps[index];
         let (sub_core, op) = (&mut self.sub_cores[warp.sub_core], &run.ops[warp.op as usize]);
-        let (pipe, ready, line) =
-            (op.pipe, warp.ready_at(op, run.gpu.core.guard_latency), run.code_line(warp.op));
-        if warp.fetched.replace(line) != Some(line) && !self.load_store.fetch(self.now, index, line, run) {
+        let pipe = op.pipe;
+        let ready = warp.ready_at(op, run.gpu.core.guard_latency);
+        let group = run.fetch_group(warp.op);
+        if warp.fetched.replace(group) != Some(group) && !self.load_store.fetch(self.now, index, group, run) {
             return sub_core.wait(warp.position, Wait::Fetch);
         }
         match ready {

@@ -79,11 +79,14 @@ impl SubCore {
 
     fn stall(&self) -> Slot {
         let accesses = self.wanting[Pipe::Shared] | self.wanting[Pipe::Global];
+        let for_memory = self.waiting[Wait::Memory];
+        // In a stream of misses some warp is always just using its data, which is not what holds up the rest.
+        let is_memory_bound = for_memory != 0 && for_memory.count_ones() >= self.sleeping.count_ones();
         let reasons = [
             (self.ready & accesses, Slot::MemoryQueue),
             (self.ready, Slot::Pipe),
+            (if is_memory_bound { for_memory } else { 0 }, Slot::Memory),
             (self.sleeping, Slot::Dependency),
-            (self.waiting[Wait::Memory], Slot::Memory),
             (self.waiting[Wait::Fetch], Slot::Fetch),
             (self.waiting[Wait::Barrier], Slot::Barrier),
         ];

@@ -33,8 +33,8 @@ pub(super) struct Warp {
     lanes: u32,
     pub op: u32,
     end: u32,
-    /// The line of code that it has in its instruction buffer.
-    pub fetched: Option<u64>,
+    /// The first of the micro-operations that it has in its instruction buffer.
+    pub fetched: Option<u32>,
     /// The first cycle in which it could issue, operands aside.
     pub earliest: Cycle,
     /// When it started, and the cycle after its latest issue.
@@ -45,6 +45,8 @@ pub(super) struct Warp {
     /// Loads whose time is not known. Stores that are not answered, which may be those of an earlier warp here.
     pub loads: u32,
     pub stores: u32,
+    /// When the stores that have been answered are complete.
+    pub stores_complete: Cycle,
     /// The open group of copies, and how many of each group are incomplete.
     group: u8,
     copies: [u32; GROUPS],
@@ -97,9 +99,12 @@ impl Warp {
     pub fn ready_at(&self, op: &Op, guard_latency: u32) -> Option<Cycle> {
         let time = |register: Register| self.scoreboard[usize::from(register.0)];
         let guarded = if op.guard == Register::NONE { Cycle(0) } else { time(op.guard) + guard_latency };
-        let at = op.sources.into_iter().map(time).fold(self.earliest.max(guarded), Cycle::max);
+        let mut at = op.sources.into_iter().map(time).fold(self.earliest.max(guarded), Cycle::max);
         let is_held = match op.class {
-            Class::Fence => self.loads + self.stores > 0,
+            Class::Fence => {
+                at = at.max(self.stores_complete);
+                self.loads + self.stores > 0
+            }
             Class::AwaitCopies => {
                 let older = usize::from(op.groups) + 1..GROUPS;
                 older

@@ -32,6 +32,15 @@ fn a_file_changes_a_preset_and_changes_come_last() {
 }
 
 #[test]
+fn a_file_that_times_column_commands_and_has_no_burst_length_moves_a_sector_with_each() {
+    for name in preset_names() {
+        let whole = Gpu::load(name, &[]).unwrap().to_toml();
+        let lines: Vec<_> = whole.lines().filter(|line| !line.starts_with("burst_length")).collect();
+        assert_eq!(load("old.toml", &lines.join("\n"), &[]).unwrap().to_toml(), whole);
+    }
+}
+
+#[test]
 fn a_mistake_in_a_file_is_refused_with_its_line() {
     for (text, message) in [
         ("\n[l2]\nlatancy = 1", "a.toml:3: there is no key `l2.latancy`; did you mean `l2.latency`?"),

@@ -3,9 +3,12 @@
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
-use warpstep_machine_code::Class;
+use warpstep_machine_code::{Class, MicroOp, Subclass};
 use warpstep_timing::Gpu;
 use warpstep_timing::config::{Pipe, WritePolicy};
+use warpstep_timing::counters::Kind;
+
+use crate::support::{Kernel, lanes, op};
 
 const SMALL: &str = include_str!("configs/small.config");
 
@@ -30,21 +33,151 @@ fn options_become_keys() {
         (gpu.dram.banks, gpu.dram.bank_groups, gpu.dram.timing.rcd, gpu.dram.timing.cl),
         (8, 2, 11, 13)
     );
-    assert_eq!((gpu.limits.instructions, gpu.unmodelled.len()), (6_000_000_000, 0));
+    assert_eq!(gpu.limits.instructions, 6_000_000_000);
+}
+
+/// The small file, with later options that take the place of its own.
+fn changed(options: &str) -> Gpu {
+    crate::configuration::load("a.config", &format!("{SMALL}\n{options}"), &[]).unwrap()
+}
+
+/// What some options add to those that are not modelled.
+fn named(options: &str) -> Vec<String> {
+    let before = changed("").unmodelled;
+    changed(options).unmodelled.into_iter().filter(|note| !before.contains(note)).collect()
+}
+
+#[test]
+fn each_entry_of_a_list_of_latencies_times_its_own_instructions() {
+    let gpu = changed(
+        "-ptx_opcode_latency_fp 40,13,9,7 -ptx_opcode_initiation_fp 3,2,2,1 -gpgpu_num_sp_units 2
+         -ptx_opcode_latency_int 4,9,8,7,90,33 -ptx_opcode_initiation_int 2,2,2,2,8,6",
+    );
+    let pace = |subclass| Kernel::of(&[MicroOp { subclass, ..op(Class::Fp32, 1, &[1]) }], 100).pace(&gpu);
+    let subclasses = [Some(Subclass::Fp32Sum), Some(Subclass::Fp32MinMax), Some(Subclass::Fp32Product), None];
+    assert_eq!(subclasses.map(pace), [40.0, 13.0, 9.0, 7.0]);
+    assert_eq!(gpu.subclasses[Subclass::Fp32Sum].interval, 6, "two schedulers share a unit");
+    let shuffle = gpu.operations[Class::Shuffle];
+    assert_eq!((shuffle.latency, shuffle.interval), (33, 6));
+}
+
+#[test]
+fn the_tensor_latency_and_interval_are_those_of_a_whole_wmma() {
+    let gpu = changed("-ptx_opcode_latency_tesnor 100 -ptx_opcode_initiation_tensor 64");
+    let pace =
+        |sum: &[u8]| Kernel::of(&[op(Class::Tensor, 2, sum), op(Class::Tensor, 1, sum)], 100).pace(&gpu);
+    assert_eq!([pace(&[1]), pace(&[])], [100.0, 64.0]);
+}
+
+#[test]
+fn each_block_of_the_grid_delays_the_first() {
+    let cycles =
+        |options| Kernel { blocks: 20, ..Kernel::of(&[op(Class::Int, 1, &[])], 1) }.run(&changed(options));
+    let (prompt, delayed) = (cycles(""), cycles("-gpgpu_TB_launch_latency 100"));
+    assert_eq!(delayed.cycles - prompt.cycles, 20 * 100);
+    assert_eq!(delayed.active_cycles, prompt.active_cycles);
+}
+
+#[test]
+fn a_cache_can_be_left_out() {
+    let twice = Kernel {
+        addresses: &|at| lanes(at.turn % 8 * 128, 4),
+        ..Kernel::of(&[op(Class::Load, 1, &[1])], 16)
+    };
+    let run = |options| {
+        let counters = twice.run(&changed(options));
+        [counters.l1[Kind::GlobalRead].hits, counters.l2[Kind::GlobalRead].hits, counters.dram.read_sectors]
+    };
+    let perfect_code = "-gpgpu_perfect_inst_const_cache 1";
+    assert_eq!(run(perfect_code), [32, 0, 32]);
+    let no_l1 = format!("{perfect_code} -gpgpu_cache:dl1 none");
+    assert_eq!(run(&no_l1), [0, 32, 32]);
+    let neither = format!("{no_l1} -gpgpu_cache:dl2 none");
+    assert_eq!(run(&neither), [0, 0, 64]);
+}
+
+#[test]
+fn numbers_and_maps_are_read_in_all_of_gpgpusim_s_forms() {
+    let map = "00000000.00000000.00000000.00000000.0000RRRR.RRRRRRRR.BBBCCDDC.CCCSSSSS";
+    let gpu = changed(&format!(
+        "-gpgpu_n_mem 0x4 -gpgpu_shader_cta 010 -gpgpu_mem_addr_mapping {map} -gpgpu_dram_timing_opt nbk=0x10"
+    ));
+    assert_eq!((gpu.dram.channels, gpu.blocks_per_sm, gpu.dram.banks), (4, 8, 16));
+    assert_eq!((gpu.l2.interleave_bytes, gpu.dram.row_bytes), (512, 2048));
+    assert_eq!(named("-gpgpu_shmem_num_banks 0x20"), [""; 0]);
+}
+
+#[test]
+fn the_l2_cache_has_its_port_and_its_latency_in_sm_cycles() {
+    let gpu = changed("-gpgpu_cache:dl2 S:16:128:10,L:B:m:L:L,A:50:6,4:0,64 -gpgpu_l2_rop_latency 90");
+    assert_eq!((gpu.l2.sectors_per_cycle, gpu.l2.latency), (2, 70));
+}
+
+#[test]
+fn what_no_key_can_express_is_named() {
+    for (options, part) in [
+        ("-gpgpu_cache:dl1 N:8:128:6,F:L:m:N:H,A:24:3,2", "the miss queue of 2 in -gpgpu_cache:dl1"),
+        ("-gpgpu_cache:dl1 N:8:128:6,F:L:m:N:H,A:24:3,8:0,8", "the port of 8 bytes in -gpgpu_cache:dl1"),
+        ("-gpgpu_cache:dl1 N:8:64:6,F:L:m:N:H,A:24:3,8", "lines of 64 bytes in -gpgpu_cache:dl1"),
+        (
+            "-gpgpu_cache:dl2 S:16:128:10,L:B:m:F:L,A:50:6,4:0,32",
+            "the write allocation F in -gpgpu_cache:dl2",
+        ),
+        ("-gpgpu_cache:dl2 S:16:128:10,L:B:m:L:L,A:50:6,4:0,16", "the port of 16 bytes in -gpgpu_cache:dl2"),
+        ("-gpgpu_cache:il1 N:4:128:4,L:R:m:N:L,S:2:32,4", "allocation on a miss (m) in -gpgpu_cache:il1"),
+        ("-gpgpu_tex_cache:l1 N:4:128:24,L:R:m:N:L,T:128:4,128:2", "-gpgpu_tex_cache:l1 N:4"),
+        ("-gpgpu_tensor_core_avail 0", "-gpgpu_tensor_core_avail 0"),
+        ("-gpgpu_num_tensor_core_units 0", "having none in -gpgpu_num_tensor_core_units"),
+        ("-gpgpu_n_cores_per_cluster 2", "one port of the interconnect for 2 SMs"),
+        ("-ptx_opcode_latency_fp 4,4,4,4,39", "the 39 for DIV in -ptx_opcode_latency_fp"),
+        ("-gpgpu_shmem_sizeDefault 1024", "a size other than that of -gpgpu_shmem_size"),
+        ("-gpgpu_mem_address_mask 2", "the map number 2"),
+    ] {
+        let notes = named(options);
+        assert!(notes.len() == 1 && notes[0].starts_with(part), "{options}: {notes:?}");
+    }
+}
+
+#[test]
+fn a_file_that_says_nothing_is_refused_and_one_that_says_little_is_no_h100() {
+    let load = |text| crate::configuration::load("a.config", text, &[]);
+    assert!(load("\n# nothing\n").unwrap_err().ends_with("describes no GPU"));
+    let gpu = load("-gpgpu_n_mem 8").unwrap();
+    assert!(!gpu.name.contains("H100"));
+    assert!(gpu.differences_from_file()[0].starts_with("left out, and taken from h100: -gpgpu_n_clusters, "));
+}
+
+#[test]
+fn a_file_that_an_editor_has_renamed_or_encoded_anew_is_named_as_such() {
+    let folder = tempfile::tempdir().unwrap();
+    let refusal =
+        |name: &str| Gpu::load(folder.path().join(name).to_str().unwrap(), &[]).unwrap_err().problem;
+    std::fs::write(folder.path().join("a.config.txt"), SMALL).unwrap();
+    assert!(refusal("a.config.txt").ends_with("a file whose name ends in `.config`"));
+    assert!(refusal("a.config").contains("rename it"));
+    let wide: Vec<u8> = format!("\u{feff}{SMALL}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    for name in ["b.config", "b.toml"] {
+        std::fs::write(folder.path().join(name), &wide).unwrap();
+        assert!(refusal(name).contains("UTF-16"));
+    }
 }
 
 #[test]
 fn an_option_without_a_key_is_reported_only_if_it_would_matter() {
-    let gpu =
-        load("-network_mode 1 -gpgpu_flush_l2_cache 0 -accelwattch_xml_file x.xml -gpgpu_shmem_num_banks 16")
-            .unwrap();
-    assert_eq!(gpu.unmodelled, ["-gpgpu_shmem_num_banks 16", "-network_mode 1"]);
+    let options =
+        "-network_mode 1 -gpgpu_flush_l2_cache 0 -accelwattch_xml_file x.xml -gpgpu_shmem_num_banks 16";
+    assert_eq!(named(options), ["-gpgpu_shmem_num_banks 16", "-network_mode 1"]);
 }
 
 #[test]
 fn a_mistake_is_refused_with_its_line() {
     for (line, message) in [
         ("-gpgpu_n_cluster 8", "there is no option `-gpgpu_n_cluster`; did you mean `-gpgpu_n_clusters`?"),
+        ("-rop_latency 120", "write `-gpgpu_l2_rop_latency` for `-rop_latency`"),
+        (
+            "-gmem_skip_L1D 0 -l1_banks 2",
+            "write `-gpgpu_gmem_skip_L1D` for `-gmem_skip_L1D`, `-gpgpu_l1_banks` for",
+        ),
         ("-gpgpu_shader_cta 0", "`-gpgpu_shader_cta 0`: `blocks_per_sm` must be from 1 to 256, not 0"),
         ("-ptx_opcode_latency_fp 4,4", "`-ptx_opcode_latency_fp 4,4`: it needs 4 numbers"),
         ("-gpgpu_shader_core_pipeline 2048:64", "a warp has 32 threads"),

@@ -2,6 +2,7 @@
 
 mod configuration;
 mod gpgpusim;
+mod keys;
 mod launches;
 mod memory;
 mod properties;

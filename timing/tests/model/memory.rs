@@ -1,7 +1,7 @@
 //! The latency and bandwidth of each part of the memory system.
 
 use warpstep_machine_code::Class::{self, *};
-use warpstep_timing::counters::Kind;
+use warpstep_timing::counters::{Kind, Slot};
 use warpstep_timing::{Counters, Gpu, Model, Space, Transfer};
 
 use crate::support::{At, Kernel, assert_near, lanes, op, plain};
@@ -104,6 +104,61 @@ fn the_far_half_of_the_l2_cache_is_slower_until_the_near_one_has_a_copy() {
     for far in [first, atomic] {
         assert_eq!((far.cycles - second.cycles, far.dram.read_sectors), (40 * 140, 0));
     }
+}
+
+#[test]
+fn the_l2_cache_has_halves_on_any_number_of_slices() {
+    for channels in [1, 2, 3, 7, 8] {
+        let gpu = plain(&["sms=2", "l2.far_latency=70", &format!("dram.channels={channels}")]);
+        let addresses = &|at: At| lanes(at.turn * 128, 4);
+        let kernel = Kernel { blocks: 2, addresses, ..Kernel::of(&[op(StrongLoad, 1, &[1])], 200) };
+        let mut model = Model::new(&gpu);
+        let [first, second] = [(); 2].map(|()| kernel.run_on(&mut model).0);
+        // Each line is far from one of the two SMs, which finds a copy the second time.
+        let lookups = [&first, &second].map(|counters| counters.l2[Kind::GlobalRead].total());
+        assert_eq!(lookups, [3 * 800, 2 * 800], "{channels} channels");
+        assert_eq!([first.dram.read_sectors, second.l2[Kind::GlobalRead].hits], [800, 2 * 800]);
+    }
+}
+
+#[test]
+fn a_stream_reaches_the_peaks_that_are_derived_and_never_passes_them() {
+    let sms = 8;
+    let share = |changes: &[&str], peak: fn(&Gpu) -> u64| {
+        let changes = [&["dram.channels=2"], changes].concat();
+        let gpu = plain(&[&["sms=8"], &changes[..]].concat());
+        let share = bandwidth(Load, sms, &changes) * 1e9 / peak(&gpu) as f64;
+        assert!((0.85..=1.001).contains(&share), "{share} of the peak with {changes:?}");
+        peak(&gpu)
+    };
+    let dram = |change| share(&[change], Gpu::dram_bytes_per_second);
+    let usual = dram("dram.channel_bits=64");
+    assert_eq!([dram("dram.channel_bits=32"), dram("dram.channel_bits=128")], [usual / 2, usual * 2]);
+    assert_eq!([dram("dram.timing.ccd=4"), dram("dram.bank_groups=1")], [usual / 2; 2]);
+    assert_eq!(dram("dram.transfers_per_cycle=4"), usual, "column commands cannot come sooner");
+    for change in ["l2.sectors_per_cycle=1", "l2.sectors_per_cycle=16", "crossbar.response_flit_bytes=24"] {
+        share(&["l2.cache.perfect=true", change], Gpu::l2_bytes_per_second);
+    }
+}
+
+#[test]
+fn with_no_l2_cache_each_access_goes_to_dram() {
+    for (class, read, written) in [(StrongLoad, 16, 0), (Store, 0, 16), (Atomic, 16, 16)] {
+        // The last step keeps the launch going until DRAM has taken the writes.
+        let ops = [op(class, u8::from(class != Store), &[1]), op(Fence, 0, &[]), op(Int, 0, &[])];
+        let dram = Kernel::of(&ops, 4).run(&plain(&["l2.cache.bytes=0"])).dram;
+        assert_eq!((dram.read_sectors, dram.write_sectors), (read, written));
+    }
+}
+
+#[test]
+fn a_stream_that_waits_for_dram_stalls_on_memory() {
+    // Each value is used by a chain of sums, so some warp is nearly always in one.
+    let ops = [op(Load, 1, &[2]), op(Fp32, 2, &[1]), op(Fp32, 2, &[2]), op(Fp32, 2, &[2])];
+    let addresses = &|at: At| lanes((at.turn * 64 + at.warp) * 128, 4);
+    let kernel = Kernel { blocks: 2, blocks_per_sm: 2, warps: 32, addresses, ..Kernel::of(&ops, 40) };
+    let slots = kernel.run(&plain(&["dram.channels=1"])).slots;
+    assert!(slots[Slot::Memory] > 20 * slots[Slot::Dependency], "{slots:?}");
 }
 
 #[test]
@@ -279,10 +334,15 @@ fn atomics_on_one_address_take_turns() {
 
 #[test]
 fn a_fence_waits_until_stores_are_answered() {
-    let gpu = plain(&["operations.fence.latency=10", "crossbar.latency=50", "l2.latency=100"]);
+    let gpu = plain(&[
+        "operations.fence.latency=10",
+        "operations.store.latency=7",
+        "crossbar.latency=50",
+        "l2.latency=100",
+    ]);
     let kernel =
         Kernel { addresses: &|_| vec![0], ..Kernel::of(&[op(Store, 0, &[]), op(Fence, 0, &[])], 10) };
-    assert_eq!(kernel.pace(&gpu), 201.0 + 10.0);
+    assert_eq!(kernel.pace(&gpu), 201.0 + 7.0 + 10.0);
 }
 
 #[test]

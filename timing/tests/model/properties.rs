@@ -47,9 +47,10 @@ const CHOICES: &[(&str, &str)] = &[
     ("l2.sectors_per_cycle", "1 64"),
     ("l2.interleave_bytes", "128 384"),
     ("l2.slice_hash", "linear scrambled"),
-    ("l2.cache.bytes", "2048 100000"),
+    ("l2.cache.bytes", "0 2048 100000"),
     ("dram.clock_khz", "500000 90000000"),
     ("dram.channels", "1 2 5"),
+    ("dram.channel_bits", "16 64 512"),
     ("dram.latency", "0 200"),
     ("dram.banks", "3 64"),
     ("dram.bank_groups", "1 3"),
@@ -74,7 +75,7 @@ fn gpus() -> impl Strategy<Value = Vec<String>> {
         CHOICES.iter().map(|&(key, values)| (key.into(), values)).collect();
     for cache in ["instruction_cache", "constant_cache", "l1.cache", "l2.cache"] {
         choices.extend(CACHE_CHOICES.iter().map(|&(key, values)| (format!("{cache}.{key}"), values)));
-        choices.extend((cache != "l2.cache").then(|| (format!("{cache}.bytes"), "128 1000 65536")));
+        choices.extend((cache != "l2.cache").then(|| (format!("{cache}.bytes"), "0 128 1000 65536")));
     }
     let change = |(key, values): (String, &str)| {
         select(values.split(' ').map(|value| format!("{key}={value}")).collect::<Vec<_>>())

@@ -5,6 +5,8 @@ use warpstep_timing::{
     Counters, Cycle, End, Ended, Ending, Gpu, Launch, Model, Space, Ticket, Trace, Workload, Workloads,
 };
 
+pub const OPS_PER_SECTOR: u32 = 2;
+
 /// The default preset with one SM, one clock, and nothing that adds time which a test is not about.
 pub fn plain(changes: &[&str]) -> Gpu {
     let base = [
@@ -41,6 +43,7 @@ pub fn op(class: Class, target: u8, sources: &[u8]) -> MicroOp {
     let sources = std::array::from_fn(|index| Register(sources.get(index).copied().unwrap_or(0)));
     MicroOp {
         class,
+        subclass: None,
         target: Register(target),
         sources,
         guard: Register::NONE,
@@ -75,6 +78,8 @@ pub struct Kernel<'a> {
     /// By turn.
     pub lanes: fn(u64) -> u32,
     pub addresses: &'a dyn Fn(At) -> Vec<u64>,
+    /// If given, each turn goes through only one sector of the code, and this tells which.
+    pub jumps: Option<&'a dyn Fn(At) -> u64>,
 }
 
 impl Kernel<'_> {
@@ -92,13 +97,16 @@ impl Kernel<'_> {
             size: 4,
             lanes: |_| u32::MAX,
             addresses,
+            jumps: None,
         }
     }
 
     /// Starts it, and gives what the model must be told of it.
     pub fn start_on(&self, model: &mut Model) -> Script<'_> {
-        let code =
-            Code { blocks: std::iter::once(0..self.ops.len() as u32).collect(), ops: self.ops.clone() };
+        let count = self.ops.len() as u32;
+        let length = if self.jumps.is_some() { OPS_PER_SECTOR } else { count };
+        let blocks = (0..count / length).map(|block| block * length..(block + 1) * length).collect();
+        let code = Code { blocks, ops: self.ops.clone() };
         let Self { blocks, warps, blocks_per_sm, .. } = *self;
         model.start(Launch { code: &code, code_number: 0, blocks, warps, blocks_per_sm, shared_bytes: 0 });
         Script {
@@ -177,13 +185,10 @@ impl Workload for Script<'_> {
         if turn == kernel.turns {
             return trace.end = End::Exit;
         }
-        trace.enter(0, (kernel.lanes)(turn));
+        let at = At { warp: seat.block * u64::from(kernel.warps) + warp as u64, turn, op: 0 };
+        trace.enter(kernel.jumps.map_or(0, |jumps| jumps(at) as u32), (kernel.lanes)(turn));
         for op in kernel.ops.iter().filter(|op| op.class.accesses_memory()) {
-            let at = At {
-                warp: seat.block * u64::from(kernel.warps) + warp as u64,
-                turn,
-                op: op.instruction.into(),
-            };
+            let at = At { op: op.instruction.into(), ..at };
             let is_shared = matches!(op.class, Class::Shared | Class::SharedAtomic);
             let space = if is_shared { Space::Shared } else { kernel.space };
             trace.access(op.instruction, op.class, space, kernel.size, &(kernel.addresses)(at));

@@ -6,10 +6,9 @@ pub(super) fn map(m: &mut Mapper) -> Mapped {
     size(m)?;
     clocks(m)?;
     scheduler(m)?;
-    pipes(m)?;
     for (option, key) in [
         ("-gpgpu_kernel_launch_latency", "launch.latency"),
-        ("-gpgpu_TB_launch_latency", "launch.block_interval"),
+        ("-gpgpu_TB_launch_latency", "launch.latency_per_block"),
     ] {
         let cycles = m.number(option)?.unwrap_or(0);
         m.set(key, cycles)?;
@@ -17,6 +16,7 @@ pub(super) fn map(m: &mut Mapper) -> Mapped {
     // GPGPU-Sim has none of what these keys stand for.
     let absent = [
         ("launch.block_latency", 1),
+        ("launch.block_interval", 0),
         ("launch.clock_khz", m.get("sm_clock_khz")),
         ("launch.prefetchers", 0),
         ("core.barrier_interval", 0),
@@ -53,10 +53,13 @@ fn size(m: &mut Mapper) -> Mapped {
         m.set("capability", m.get("capability") / 10 * 10 + minor)?;
     }
     let per_cluster = m.number("-gpgpu_n_cores_per_cluster")?.unwrap_or(1);
+    if per_cluster > 1 {
+        m.note(&format!("one port of the interconnect for {per_cluster} SMs"));
+    }
     if let Some(clusters) = m.number("-gpgpu_n_clusters")? {
         m.set("sms", clusters.saturating_mul(per_cluster))?;
-        m.set("name", "warpstep GPU from gpgpusim.config")?;
     }
+    m.set("name", "warpstep GPU from gpgpusim.config")?;
     if let Some(pipeline) = m.numbers("-gpgpu_shader_core_pipeline", 2)? {
         if pipeline[1] != crate::WARP_SIZE.into() {
             return Err(m.refuse("a warp has 32 threads"));
@@ -68,6 +71,11 @@ fn size(m: &mut Mapper) -> Mapped {
     m.copy("-gpgpu_num_sched_per_core", &["sub_cores"])?;
     m.copy("-gpgpu_shmem_per_block", &["shared_per_block"])?;
     m.copy("-gpgpu_shmem_size", &["shared_per_sm"])?;
+    if let Some(bytes) = m.number("-gpgpu_shmem_sizeDefault")?
+        && bytes != m.get("shared_per_sm")
+    {
+        m.note("a size other than that of -gpgpu_shmem_size");
+    }
     m.set("reserved_shared_per_block", 0)?;
     m.set("shared_per_block", m.get("shared_per_block").min(m.get("shared_per_sm")))?;
 
@@ -102,73 +110,4 @@ fn scheduler(m: &mut Mapper) -> Mapped {
         }
         _ => m.set("core.scheduler", text),
     }
-}
-
-/// The options of a kind of unit: its count, latencies and intervals. Then the pipe that does its work if there is
-/// none of it, and the classes that it times, each with its place in the lists (ADD, MAX, MUL, MAD, DIV).
-type Unit = ([&'static str; 3], [&'static str; 2], &'static [(&'static str, usize)]);
-
-const UNITS: [Unit; 5] = [
-    (
-        ["-gpgpu_num_sp_units", "-ptx_opcode_latency_fp", "-ptx_opcode_initiation_fp"],
-        ["fp32", "fp32"],
-        &[("fp32", 3), ("fp16", 3)],
-    ),
-    (
-        ["-gpgpu_num_int_units", "-ptx_opcode_latency_int", "-ptx_opcode_initiation_int"],
-        ["int", "fp32"],
-        &[
-            ("int", 0),
-            ("uniform", 0),
-            ("special", 0),
-            ("branch", 0),
-            ("int_multiply", 3),
-            ("wide_multiply", 3),
-        ],
-    ),
-    (
-        ["-gpgpu_num_dp_units", "-ptx_opcode_latency_dp", "-ptx_opcode_initiation_dp"],
-        ["fp64", "sfu"],
-        &[("fp64", 3)],
-    ),
-    (
-        ["-gpgpu_num_sfu_units", "-ptx_opcode_latency_sfu", "-ptx_opcode_initiation_sfu"],
-        ["sfu", "sfu"],
-        &[("sfu", 0)],
-    ),
-    (
-        ["-gpgpu_num_tensor_core_units", "-ptx_opcode_latency_tesnor", "-ptx_opcode_initiation_tensor"],
-        ["tensor", "tensor"],
-        &[("tensor", 0)],
-    ),
-];
-
-fn pipes(m: &mut Mapper) -> Mapped {
-    for ([units, latencies, intervals], [own, fallback], classes) in UNITS {
-        let (units, sub_cores) = (m.number(units)?.filter(|&units| units > 0), m.get("sub_cores"));
-        let count = classes.iter().map(|&(_, position)| position + 1).max().unwrap_or(1);
-        if let Some(latencies) = m.numbers(latencies, count)? {
-            for &(class, position) in classes {
-                m.set(&format!("operations.{class}.latency"), latencies[position])?;
-                m.set(&format!("operations.{class}.pipe"), if units.is_some() { own } else { fallback })?;
-            }
-        }
-        if let Some(intervals) = m.numbers(intervals, count)? {
-            // Each sub-core gets an equal share of the units.
-            let units = units.unwrap_or(sub_cores);
-            for &(class, position) in classes {
-                m.set(
-                    &format!("operations.{class}.interval"),
-                    (intervals[position] * sub_cores + units - 1) / units,
-                )?;
-            }
-        }
-    }
-    let accesses = ["load", "strong_load", "store", "atomic", "async_copy", "constant"]
-        .map(|class| format!("operations.{class}.latency"));
-    m.copy("-gpgpu_l1_latency", &accesses.each_ref().map(String::as_str))?;
-    let shared =
-        ["operations.shared.latency", "operations.shared_atomic.latency", "operations.shuffle.latency"];
-    m.copy("-smem_latency", &shared)?;
-    m.copy("-gpgpu_smem_latency", &shared)
 }

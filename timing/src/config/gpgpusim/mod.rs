@@ -1,20 +1,39 @@
 //! Describes a GPU from GPGPU-Sim's options.
 //!
-//! Each option is mapped to keys, in `core` and `memory`, or is listed in `unmapped.txt`. Where GPGPU-Sim's own
-//! files leave an option out, its default is GPGPU-Sim's. For any other, the default preset's value stays.
+//! Each option is mapped to keys, in one of the modules here, or is listed in `unmapped.txt`. No part of a value that
+//! would change GPGPU-Sim's results is dropped: what no key can express is noted as not modelled.
+//!
+//! Where GPGPU-Sim's own files leave an option out, its default is GPGPU-Sim's. For any other, the default preset's
+//! value stays.
 
+mod cache;
 mod core;
+mod dram;
 mod memory;
+mod renamed;
+mod units;
 
 use std::collections::BTreeSet;
 
 use toml::Value;
 
+use super::option_file::whole_number;
 use super::{ConfigError, DEFAULT_PRESET, Draft, OptionFile};
 
 type Mapped<T = ()> = Result<T, ConfigError>;
 
 const UNMAPPED: &str = include_str!("unmapped.txt");
+/// The options that say most about a GPU. A timed run names those that its file lacks.
+const MAIN_OPTIONS: [&str; 8] = [
+    "-gpgpu_n_clusters",
+    "-gpgpu_clock_domains",
+    "-gpgpu_shader_core_pipeline",
+    "-ptx_opcode_latency_fp",
+    "-gpgpu_cache:dl1",
+    "-gpgpu_cache:dl2",
+    "-gpgpu_n_mem",
+    "-gpgpu_dram_timing_opt",
+];
 
 struct Mapper<'a> {
     file: &'a OptionFile,
@@ -25,10 +44,17 @@ struct Mapper<'a> {
 }
 
 pub(super) fn draft(name: &str, file: &OptionFile) -> Mapped<Draft> {
+    if file.names().next().is_none() {
+        return Err(ConfigError::new(name, "this file has no options, so it describes no GPU"));
+    }
+    renamed::refuse_old_names(file)?;
     let mut draft = Draft::load(DEFAULT_PRESET)?;
     draft.name = name.into();
+    draft.left_out = MAIN_OPTIONS.into_iter().filter(|option| file.text(option).is_none()).collect();
     let mut mapper = Mapper { file, draft, known: BTreeSet::new(), current: "" };
     core::map(&mut mapper)?;
+    units::map(&mut mapper)?;
+    dram::map(&mut mapper)?;
     memory::map(&mut mapper)?;
 
     let rows = UNMAPPED.lines().filter(|line| line.starts_with('-'));
@@ -42,7 +68,8 @@ pub(super) fn draft(name: &str, file: &OptionFile) -> Mapped<Draft> {
             return Err(ConfigError::unknown(&file.place(option), "option", option, known));
         };
         let value = file.text(option).unwrap_or_default();
-        if !harmless.is_empty() && !harmless.split(' ').any(|harmless| harmless == value) {
+        let plain = whole_number(value).map_or_else(|_| value.to_owned(), |number| number.to_string());
+        if !harmless.is_empty() && !harmless.split(' ').any(|harmless| harmless == plain) {
             mapper.draft.unmodelled.push(format!("{option} {value}"));
         }
     }
@@ -101,6 +128,13 @@ impl<'a> Mapper<'a> {
     fn copy(&mut self, option: &'static str, keys: &[&str]) -> Mapped {
         let Some(number) = self.number(option)? else { return Ok(()) };
         keys.iter().try_for_each(|key| self.set(key, number))
+    }
+
+    /// Sets a key that counts cycles of the L2 cache to an option's number of SM cycles, if the file has it.
+    fn copy_as_l2_cycles(&mut self, option: &'static str, key: &str) -> Mapped {
+        let Some(cycles) = self.number(option)? else { return Ok(()) };
+        let ratio = self.get("l2.clock_khz") as f64 / self.get("sm_clock_khz") as f64;
+        self.set(key, (cycles as f64 * ratio).round() as i64)
     }
 
     /// The number that a key has now.

@@ -1,0 +1,49 @@
+//! The most bytes that each level of memory can move. Each is the least that any of its parts allows.
+
+use super::{Dram, Gpu};
+use crate::cache::{LINE_BYTES, SECTOR_BYTES};
+
+impl Dram {
+    /// The sectors that one column command moves: those of a burst, but at least one and at most a line's.
+    pub(crate) fn burst_sectors(&self) -> u32 {
+        let sectors = self.channel_bits * self.burst_length / (8 * SECTOR_BYTES as u32);
+        1 << sectors.clamp(1, (LINE_BYTES / SECTOR_BYTES) as u32).ilog2()
+    }
+}
+
+impl Gpu {
+    /// The peak bandwidth from the L2 cache to the SMs.
+    pub fn l2_bytes_per_second(&self) -> u64 {
+        let slices = u64::from(self.l2_slices());
+        // A slice serves one request in a cycle, and a request is for one line.
+        let slice_bytes = LINE_BYTES.min(u64::from(self.l2.sectors_per_cycle) * SECTOR_BYTES);
+        let from_slices = slices * slice_bytes * hertz(self.l2.clock_khz);
+
+        // An answer passes a port of its slice and one of its SM, in whole flits.
+        let ports = slices.min(self.sms.into());
+        let flits_per_line = LINE_BYTES.div_ceil(self.crossbar.response_flit_bytes.into());
+        let through_ports = ports * LINE_BYTES * hertz(self.crossbar.clock_khz) / flits_per_line;
+        from_slices.min(through_ports)
+    }
+
+    /// The peak bandwidth of DRAM, between two refreshes.
+    pub fn dram_bytes_per_second(&self) -> u64 {
+        let (dram, timing) = (&self.dram, &self.dram.timing);
+        let burst_bytes = u64::from(dram.burst_sectors()) * SECTOR_BYTES;
+        // Each limit on a channel is so many bytes in so many cycles.
+        let limits = [
+            (u64::from(dram.channel_bits * dram.transfers_per_cycle), 8),
+            (burst_bytes, timing.ccd),
+            (burst_bytes * u64::from(dram.bank_groups), timing.ccdl),
+            (dram.row_bytes.into(), timing.rrd),
+            (u64::from(dram.row_bytes) * u64::from(dram.banks), timing.rc),
+        ];
+        let cycles = u128::from(dram.channels) * u128::from(hertz(dram.clock_khz));
+        let rate = |(bytes, period): (u64, u32)| (cycles * u128::from(bytes)).checked_div(period.into());
+        limits.into_iter().filter_map(rate).min().unwrap_or(0) as u64
+    }
+}
+
+fn hertz(kilohertz: u32) -> u64 {
+    u64::from(kilohertz) * 1000
+}
