@@ -23,6 +23,9 @@ pub struct Image {
     pub addresses: Vec<u64>,
 }
 
+/// ptxas rounds a frame up to at most this.
+const STACK_ALIGNMENT: u64 = 16;
+
 /// What a kernel needs, worked out from its PTX.
 #[derive(Clone, Debug, Default)]
 pub struct Resources {
@@ -97,6 +100,18 @@ impl Kernel {
     /// What it needs.
     pub fn resources(&self) -> &Resources {
         &self.resources
+    }
+
+    /// An estimate of the registers that it would take if no launch bound made it spill.
+    pub fn wanted_registers(&self) -> u32 {
+        self.reachable.iter().map(|&id| estimate_registers(self.function(id))).max().unwrap_or(0)
+    }
+
+    /// The most stack that the `.local` variables of all its functions can take, with each frame aligned.
+    pub fn declared_stack_bytes(&self) -> u64 {
+        let locals = self.reachable.iter().flat_map(|&id| &self.function(id).locals);
+        let on_stack = locals.filter(|local| local.space == warpstep_frontend::Space::Local);
+        on_stack.fold(0, |sum, local| sum.saturating_add(local.size.next_multiple_of(STACK_ALIGNMENT)))
     }
 
     /// Where each parameter lies in [`crate::Launch::parameters`].

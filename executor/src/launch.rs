@@ -1,11 +1,13 @@
 //! What a launch is given, and what it gives back.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use warpstep_checker::Finding;
 use warpstep_jit::{Compiler, Origin};
 use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_timing::{Unmodelled, UnmodelledSet};
 
 use crate::{Fault, FaultKind, Footprint, Kernel, MemoryMap, Report, Watch};
 
@@ -41,7 +43,22 @@ pub struct Launch {
     pub watch: Arc<Watch>,
     /// Whether a functional launch is to give its [`Footprint`].
     pub notes_footprint: bool,
+    /// What only the timing model needs to know.
+    pub timing: Option<TimingInputs>,
 }
+
+/// What the device knows of a timed launch beyond its shape.
+pub struct TimingInputs {
+    /// The percentage of an SM's shared memory that it would like, if it has a preference.
+    pub carveout: Option<u32>,
+    /// What it is known to use that the model does not time.
+    pub unmodelled: UnmodelledSet,
+    /// Tells whether its memory adds to that.
+    pub locate: Locate,
+}
+
+/// Gives the allocation that holds an address, and what that is if it is not in this GPU's own memory.
+pub type Locate = Arc<dyn Fn(u64) -> Option<(Range<u64>, Option<Unmodelled>)> + Send + Sync>;
 
 impl Launch {
     pub(crate) fn blocks(&self) -> u64 {

@@ -5,10 +5,14 @@
 //! Invariants: machine code computes nothing, and holds no latency or other fact about one GPU. A warp that
 //! enters a block issues all of it, in order.
 
+mod unmodelled;
+
 use std::ops::Range;
 
 use enum_map::Enum;
 use serde::{Deserialize, Serialize};
+
+pub use self::unmodelled::{Unmodelled, UnmodelledSet};
 
 /// What a micro-operation does. The configuration gives each class a pipe, a latency and an interval.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, Serialize, Deserialize)]
@@ -136,6 +140,8 @@ pub struct MicroOp {
     pub banked: u8,
     /// See [`Class::AwaitCopies`].
     pub groups: u8,
+    /// Whether it is an atomic that adds floating-point numbers.
+    pub adds_floats: bool,
     /// The source instruction that it is part of. Step records name that with each access.
     pub instruction: u32,
 }

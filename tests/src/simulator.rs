@@ -175,6 +175,7 @@ pub fn run(file: &File, case: &Case, mode: Mode) -> Result<(Results, Outcome)> {
     let kernel = new_kernel(Arc::new(Image { module, addresses }), FunctionId(id as u32));
     let launch = Launch {
         notes_footprint: false,
+        timing: None,
         registers: kernel.resources().registers,
         kernel,
         grid: [case.settings.blocks, 1, 1],

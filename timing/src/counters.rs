@@ -151,6 +151,9 @@ pub struct Counters {
     pub crossbar: Crossbar,
     /// DRAM.
     pub dram: Dram,
+    /// Whether it had more blocks to place than there were free SMs, while another launch held the others.
+    #[serde(skip)]
+    pub lacked_sms: bool,
     /// By micro-operation; empty if `statistics.lines` is 0.
     #[serde(skip)]
     pub profile: Vec<Profile>,

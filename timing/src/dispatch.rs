@@ -38,6 +38,11 @@ impl Dispatcher {
         self.blocks.is_empty()
     }
 
+    /// How many blocks have not started.
+    pub fn blocks_left(&self) -> u64 {
+        self.blocks.end - self.blocks.start
+    }
+
     /// Notes that an SM has room for more blocks.
     pub fn vacate(&mut self, sm: usize, blocks: u32) {
         self.room[sm] += blocks;

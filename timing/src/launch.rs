@@ -31,6 +31,8 @@ pub struct Launch<'a> {
     pub blocks_per_sm: u32,
     /// Shared memory for each block.
     pub shared_bytes: u32,
+    /// See [`crate::config::BlockNeeds::carveout`].
+    pub carveout: Option<u32>,
 }
 
 /// What the warps of a launch do.
@@ -83,6 +85,7 @@ pub(crate) struct Op {
     /// The cycles until its warp can issue again.
     pub hold: u32,
     pub groups: u8,
+    pub adds_floats: bool,
     pub instruction: u32,
 }
 
@@ -119,6 +122,7 @@ impl Op {
             interval: timing.interval.max(1 + conflicts),
             hold: held.max(gpu.core.warp_interval),
             groups: op.groups,
+            adds_floats: op.adds_floats,
             instruction: op.instruction,
         }
     }
@@ -130,7 +134,7 @@ pub(crate) struct Loaded {
     pub blocks_per_sm: u32,
     pub faulted: bool,
     warps: u32,
-    shared_bytes: u32,
+    l1_bytes: u32,
     ops: Vec<Op>,
     blocks: Vec<Range<u32>>,
     registers: usize,
@@ -139,14 +143,14 @@ pub(crate) struct Loaded {
 
 impl Loaded {
     pub fn new(gpu: &Gpu, launch: Launch, ticket: Ticket) -> Self {
-        let Launch { code: Code { ops, blocks }, warps, blocks_per_sm, shared_bytes, .. } = launch;
+        let Launch { code: Code { ops, blocks }, warps, blocks_per_sm, shared_bytes, carveout, .. } = launch;
         let named = ops.iter().flat_map(|op| op.sources.into_iter().chain([op.target, op.guard]));
         Self {
             ticket,
             blocks_per_sm,
             faulted: false,
             warps,
-            shared_bytes,
+            l1_bytes: gpu.l1_bytes(blocks_per_sm, shared_bytes, carveout),
             ops: ops.iter().enumerate().map(|(at, op)| Op::new(gpu, op, &ops[at + 1..])).collect(),
             blocks: blocks.clone(),
             registers: 1 + named.map(|register| usize::from(register.0)).max().unwrap_or(0),
@@ -179,7 +183,8 @@ pub(crate) struct Run<'a> {
     pub ticket: Ticket,
     pub warps: u32,
     pub blocks_per_sm: u32,
-    pub shared_bytes: u32,
+    /// What shared memory leaves of the L1 cache.
+    pub l1_bytes: u32,
     pub ops: &'a [Op],
     pub blocks: &'a [Range<u32>],
     /// How many entries a scoreboard needs.
@@ -200,13 +205,13 @@ impl<'a> Run<'a> {
         counters: &'a mut [Counters],
         workloads: &'a mut dyn Workloads,
     ) -> Self {
-        let Loaded { ticket, warps, blocks_per_sm, shared_bytes, registers, .. } = *loaded;
+        let Loaded { ticket, warps, blocks_per_sm, l1_bytes, registers, .. } = *loaded;
         Self {
             gpu,
             ticket,
             warps,
             blocks_per_sm,
-            shared_bytes,
+            l1_bytes,
             prefetched: loaded.first_line..loaded.prefetched_lines(gpu).end,
             has_all_code: gpu.instruction_cache.perfect
                 || loaded.ops.len() as u64

@@ -29,6 +29,7 @@ pub use launch::{Launch, Ticket, Workload, Workloads};
 pub use model::{Ended, Ending, Model, Transfer};
 pub use time::Cycle;
 pub use trace::{End, Space, Trace};
+pub use warpstep_machine_code::{Unmodelled, UnmodelledSet};
 
 /// Threads in a warp.
 pub const WARP_SIZE: u32 = 32;

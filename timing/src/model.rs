@@ -241,8 +241,17 @@ impl Model {
                 sm.release(sm.now(), &mut self.counters[ticket.index()]);
             }
         }
+        let has_several = self.flights.len() > 1;
         for flight in &mut self.flights {
             let is_free = |sm: &Sm| sm.owner().is_none();
+            if has_several && flight.dispatcher.blocks_left() > 0 {
+                let ticket = flight.loaded.ticket;
+                let free = self.sms.iter().filter(|sm| is_free(sm)).count() as u64;
+                let others_hold_some =
+                    || self.sms.iter().any(|sm| sm.owner().is_some_and(|owner| owner != ticket));
+                let lacked_sms = &mut self.counters[ticket.index()].lacked_sms;
+                *lacked_sms = *lacked_sms || flight.dispatcher.blocks_left() > free && others_hold_some();
+            }
             if flight.dispatcher.is_done() || flight.last >= flight.deadline || !self.sms.iter().any(is_free)
             {
                 continue;

@@ -71,12 +71,14 @@ pub(crate) struct Piece {
     pub words: u32,
     /// How many lanes there are for each address.
     pub repeats: u8,
+    /// See [`warpstep_machine_code::MicroOp::adds_floats`]. It is set when the access issues.
+    pub adds_floats: bool,
 }
 
 impl Piece {
     /// Every byte of some sectors.
     pub fn whole(line: u64, sectors: Sectors) -> Self {
-        Self { line, sectors, whole: sectors, words: 0, repeats: 1 }
+        Self { line, sectors, whole: sectors, words: 0, repeats: 1, adds_floats: false }
     }
 }
 
@@ -176,6 +178,7 @@ impl Trace {
                 whole: Sectors::from(bytes[at].map(|sector| sector == u32::MAX)),
                 words: bytes[at].into_iter().rev().fold(0, |words, sector| words << 8 | whole_words(sector)),
                 repeats: (lanes[at] * size).div_ceil(touched) as u8,
+                adds_floats: false,
             }
         }));
     }

@@ -240,6 +240,20 @@ impl Function {
         if origin == Origin::Estimate { registers.min(gpu.register_budget(threads)) } else { registers }
     }
 
+    /// Whether its machine code keeps registers in local memory, in a block of this size.
+    pub(crate) fn spills(&self, gpu: &Gpu, threads: u32) -> bool {
+        let Ok(kernel) = &self.kernel else { return false };
+        let Attributes { origin, local_bytes, .. } = self.attributes();
+        match origin {
+            Origin::Estimate => {
+                let wanted = kernel.wanted_registers();
+                wanted > self.registers_for(gpu, threads) || Some(wanted) == self.bounds.max_registers
+            }
+            // What the stack has beyond the PTX's own variables, ptxas has put there.
+            _ => u64::from(local_bytes) > kernel.declared_stack_bytes(),
+        }
+    }
+
     pub(crate) fn kernel(&self) -> Result<&Arc<Kernel>> {
         self.kernel.as_ref().map_err(|message| Error::NoPtx(message.clone()))
     }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use warpstep_executor::Unmodelled;
 
 use crate::error::require;
 use crate::{Error, Lease, Result, Work};
@@ -218,7 +219,16 @@ impl Graph {
         let mut state = self.state.lock();
         let order = state.order()?;
         let nodes = order.iter().filter_map(|&number| state.nodes[number].as_ref());
-        Ok(nodes.filter(|node| node.is_enabled).map(|node| node.work.clone()).collect())
+        let is_chain =
+            nodes.clone().skip(1).zip(order.iter()).all(|(node, before)| node.after.contains(before));
+        let step = |node: &Node| {
+            let mut work = node.work.clone();
+            if let (Work::Launch(launch), false) = (&mut work, is_chain) {
+                launch.checked.note_unmodelled(Unmodelled::GraphOverlap);
+            }
+            work
+        };
+        Ok(nodes.filter(|node| node.is_enabled).map(step).collect())
     }
 
     pub(crate) fn conditions(&self) -> Vec<Arc<Condition>> {

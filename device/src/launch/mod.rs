@@ -3,12 +3,13 @@
 mod refusal;
 mod running;
 mod shape;
+mod unmodelled;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use warpstep_executor::{Fault, FaultKind, Kernel, Launch, MemoryMap, System, Thread};
+use warpstep_executor::{Fault, FaultKind, Kernel, Launch, MemoryMap, System, Thread, UnmodelledSet};
 
 pub use self::refusal::Refusal;
 pub(crate) use self::running::{Finished, Started};
@@ -31,6 +32,8 @@ pub(crate) struct CheckedLaunch {
     parameters: Vec<u8>,
     /// Where a cooperative grid has its barrier while it runs, else 0.
     workspace: u64,
+    /// What the way in which it was submitted needs, and the timing model does not time.
+    unmodelled: UnmodelledSet,
 }
 
 impl CheckedLaunch {
@@ -56,7 +59,15 @@ impl CheckedLaunch {
             )));
         }
         parameters.truncate(needed);
-        Ok(Self { function, kernel, shape, threads, parameters, workspace: 0 })
+        Ok(Self {
+            function,
+            kernel,
+            shape,
+            threads,
+            parameters,
+            workspace: 0,
+            unmodelled: UnmodelledSet::new(),
+        })
     }
 
     pub fn parts(&self) -> (&Arc<Function>, Shape, &[u8]) {
@@ -147,13 +158,14 @@ impl CheckedLaunch {
         system: Arc<dyn System>,
         may_overlap: bool,
     ) -> (Launch, Started) {
-        let Self { function, kernel, shape, threads, parameters, workspace } = self;
         let (gpu, start) = (device.gpu(), Instant::now());
-        let registers = function.registers_for(gpu, threads);
         let mode = match device.clock.is_simulated() {
-            true => device.chooser.choose(id, function.name(), &shape, may_overlap),
+            true => device.chooser.choose(id, self.function.name(), &self.shape, may_overlap),
             false => Mode::Functional,
         };
+        let timing = (mode == Mode::Timed).then(|| self.timing_inputs(device, parent.is_some()));
+        let Self { function, kernel, shape, threads, parameters, workspace, .. } = self;
+        let registers = function.registers_for(gpu, threads);
         let metered = device.outputs.meter.as_ref().map(|meter| meter.start(&function, shape.blocks()));
         let launch = Launch {
             kernel,
@@ -170,6 +182,7 @@ impl CheckedLaunch {
             system,
             compiler: device.compiler.clone(),
             watch: device.watcher.watch.clone(),
+            timing,
             notes_footprint: device.chooser.warms_with(id, function.name(), mode),
         };
         (launch, Started { function, shape, registers, id, parent, mode, start, metered })

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use warpstep_executor::checker::Findings;
 use warpstep_executor::jit::Origin;
-use warpstep_executor::{Cycle, Fault, Launch, Outcome, Timer};
+use warpstep_executor::{Cycle, Fault, Launch, Outcome, Timer, Unmodelled};
 
 use super::Shape;
 use crate::abi::Code;
@@ -162,6 +162,10 @@ impl Finished {
             seconds: outcome.cycles.map(seconds),
             estimated_cycles: self.estimated_cycles,
             estimated_seconds: self.estimated_cycles.map(seconds),
+            unmodelled: outcome
+                .report
+                .as_ref()
+                .map(|report| report.unmodelled.iter().map(Unmodelled::name).collect()),
             timing: outcome.report.as_deref(),
             host_seconds: host_time.as_secs_f64(),
             findings: &outcome.findings,

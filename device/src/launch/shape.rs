@@ -20,6 +20,8 @@ pub struct Shape {
     pub carveout: Option<u32>,
     /// Its own [`cluster_policy`](crate::Attributes::cluster_policy), in place of its kernel's.
     pub cluster_policy: Option<u32>,
+    /// Whether it names addresses that are to stay in the L2 cache.
+    pub has_access_window: bool,
 }
 
 impl Shape {
@@ -33,6 +35,7 @@ impl Shape {
             cooperative: false,
             carveout: None,
             cluster_policy: None,
+            has_access_window: false,
         }
     }
 

@@ -37,6 +37,8 @@ pub(crate) struct Entry<'a> {
     pub estimated_cycles: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimated_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmodelled: Option<Vec<&'static str>>,
     pub host_seconds: f64,
     pub compile_seconds: f64,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanCount;
+use warpstep_executor::{Unmodelled, UnmodelledSet};
 
 use super::Entry;
 
@@ -22,6 +23,9 @@ pub(super) struct Summary {
     sums: [Sum; 4],
     /// How many launches failed, by the name of their error.
     errors: BTreeMap<&'static str, u64>,
+    /// What timed launches used that the model does not time, and how many of them used any.
+    unmodelled: UnmodelledSet,
+    unmodelled_launches: u64,
 }
 
 fn launches(count: u64) -> String {
@@ -30,7 +34,13 @@ fn launches(count: u64) -> String {
 
 impl Summary {
     pub fn new() -> Self {
-        Self { started: Instant::now(), sums: Default::default(), errors: BTreeMap::new() }
+        Self {
+            started: Instant::now(),
+            sums: Default::default(),
+            errors: BTreeMap::new(),
+            unmodelled: UnmodelledSet::new(),
+            unmodelled_launches: 0,
+        }
     }
 
     pub fn add(&mut self, entry: &Entry) {
@@ -45,6 +55,10 @@ impl Summary {
         sum.seconds += seconds * own_cycles as f64 / cycles.max(1) as f64;
         if let Some(error) = entry.error {
             *self.errors.entry(error.name()).or_default() += 1;
+        }
+        if let Some(report) = entry.timing.filter(|report| !report.unmodelled.is_empty()) {
+            self.unmodelled |= report.unmodelled;
+            self.unmodelled_launches += 1;
         }
     }
 
@@ -73,7 +87,20 @@ impl Summary {
             }
         }
         text += &self.take_errors();
+        text += &self.take_unmodelled();
         Some(format!("{text}; took {:.2} s", self.started.elapsed().as_secs_f64()))
+    }
+
+    fn take_unmodelled(&mut self) -> String {
+        let names: Vec<_> = std::mem::take(&mut self.unmodelled).iter().map(Unmodelled::name).collect();
+        match std::mem::take(&mut self.unmodelled_launches) {
+            0 => String::new(),
+            count => format!(
+                "; the cycles of {} may be far off (unmodelled: {})",
+                launches(count),
+                names.join("; ")
+            ),
+        }
     }
 
     fn take_errors(&mut self) -> String {

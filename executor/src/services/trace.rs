@@ -52,7 +52,10 @@ pub(super) fn access(request: Request) {
             Space::Shared => (Timed::Shared, 0),
             Space::Local => (Timed::Local, 0),
             Space::Param => (Timed::Global, crate::timed::PARAMETERS),
-            Space::Global | Space::Generic => (Timed::Global, recorder.memory.timed_address(window.start)),
+            Space::Global | Space::Generic => {
+                recorder.uses.access(window.start + addresses[0]);
+                (Timed::Global, recorder.memory.timed_address(window.start))
+            }
         };
         addresses[..count].iter_mut().for_each(|address| *address += start);
         recorder.access(request.bound.owner, index, space, access.size, &mut addresses[..count]);

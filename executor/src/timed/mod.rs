@@ -3,6 +3,7 @@
 mod inspection;
 mod recorder;
 mod report;
+mod unmodelled;
 mod workload;
 
 use std::ops::Range;
@@ -12,7 +13,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use warpstep_lowering::Variant;
 use warpstep_lowering::machine::{Listing, Target};
-use warpstep_timing::{Cycle, Ended, Ending, Gpu, Model, Transfer};
+use warpstep_timing::{Cycle, Ended, Ending, Gpu, Model, Transfer, Unmodelled};
 
 pub(crate) use self::recorder::Recorder;
 pub use self::report::{Line, Report};
@@ -128,13 +129,14 @@ impl Timer {
             warps: launch.warps() as u32,
             blocks_per_sm: launch.blocks_per_sm,
             shared_bytes: launch.kernel.layout.static_shared + launch.dynamic_shared_bytes,
+            carveout: launch.timing.as_ref().and_then(|inputs| inputs.carveout),
         });
         let empty = || Berth { machine: Machine::new(), grid: Grid::default(), current: None };
         self.berths.resize_with(self.berths.len().max(ticket.index() + 1), empty);
         let Berth { machine, grid, current } = &mut self.berths[ticket.index()];
         grid.begin();
         machine.begin(running.clone());
-        machine.recorder = Some(Recorder::new(listing.clone(), self.gpu.clone(), launch.memory.clone()));
+        machine.recorder = Some(Recorder::new(listing.clone(), self.gpu.clone(), launch));
         *current = Some((running, listing, compile_time));
         Ok(ticket.index())
     }
@@ -156,6 +158,9 @@ impl Timer {
         let (running, listing, compile_time) = berth.current.take()?;
         let (kernel, mut outcome) = (&running.launch.kernel, Outcome { compile_time, ..Outcome::default() });
         let guarded_off = berth.machine.recorder.as_ref().map_or(0, |recorder| recorder.guarded_off);
+        let mut unmodelled =
+            berth.machine.recorder.as_ref().map(|recorder| recorder.uses.found).unwrap_or_default();
+        unmodelled.extend(counters.lacked_sms.then_some(Unmodelled::SharedSms));
         outcome.absorb(berth.machine.end());
         if ending != Ending::Complete {
             // Blocks that stopped half way cannot be used again.
@@ -170,6 +175,7 @@ impl Timer {
         outcome.report = Some(Box::new(Report {
             start_cycle: start.0,
             guarded_off,
+            unmodelled,
             stopped_at_limit: ending == Ending::Limit,
             is_dropped: ending == Ending::Dropped,
             ..report

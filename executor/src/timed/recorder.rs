@@ -11,7 +11,8 @@ use warpstep_lowering::service::Clock;
 use warpstep_timing::{Cycle, Gpu, Space, Trace};
 
 use super::inspection::Inspection;
-use crate::MemoryMap;
+use super::unmodelled::Uses;
+use crate::{Launch, MemoryMap};
 
 /// A warp that has made this many records stops at the end of its loop's turn, which bounds their memory.
 const RUN_AHEAD: usize = 96;
@@ -24,6 +25,7 @@ pub(crate) struct Recorder {
     pub inspection: Option<Inspection>,
     /// The thread instructions whose guard was false.
     pub guarded_off: u64,
+    pub uses: Uses,
     listing: Arc<Listing>,
     gpu: Arc<Gpu>,
     /// The machine blocks that the warp has been reported to go through, and that are not in its trace yet.
@@ -32,9 +34,10 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    pub fn new(listing: Arc<Listing>, gpu: Arc<Gpu>, memory: Arc<MemoryMap>) -> Self {
+    pub fn new(listing: Arc<Listing>, gpu: Arc<Gpu>, launch: &Launch) -> Self {
         Self {
-            memory,
+            memory: launch.memory.clone(),
+            uses: Uses::new(&listing, launch.timing.as_ref()),
             trace: Trace::default(),
             now: Cycle(0),
             inspection: None,
@@ -51,6 +54,7 @@ impl Recorder {
         self.record_before(u32::MAX);
         self.lanes = lanes;
         let first = self.listing.first_instruction(function);
+        self.uses.execute(first + start..first + end);
         self.unrecorded = self.listing.blocks_in(first + start..first + end);
         // It goes on to the last of the turns that will be joined, which this may be.
         let block = self.listing.instruction(first + start).block;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use warpstep_lowering::machine::Listing;
 use warpstep_timing::counters::Profile;
-use warpstep_timing::{Counters, Gpu};
+use warpstep_timing::{Counters, Gpu, UnmodelledSet};
 
 use crate::Kernel;
 
@@ -22,6 +22,9 @@ pub struct Report {
     pub is_dropped: bool,
     /// The PTX thread instructions whose guard was false.
     pub guarded_off: u64,
+    /// What it used that the model does not time.
+    #[serde(skip)]
+    pub unmodelled: UnmodelledSet,
     /// PTX thread instructions per cycle, over the whole GPU.
     pub ipc: f64,
     /// See [`Counters::occupancy`].
@@ -64,6 +67,7 @@ impl Report {
         Self {
             start_cycle: 0,
             guarded_off: 0,
+            unmodelled: UnmodelledSet::new(),
             stopped_at_limit: false,
             is_dropped: false,
             ipc: instructions as f64 / counters.cycles.max(1) as f64,

@@ -58,12 +58,15 @@ pub(super) fn find(
     };
     let has_any = |names: &[&str]| atomic.modifiers.iter().any(|modifier| names.contains(modifier));
     let is_narrow = matches!(atomic.types[..], [Type::U32 | Type::S32 | Type::B32]);
-    let is_sum = has_any(&["add"]) && (is_narrow || atomic.types[..] == [Type::U64]);
+    let constant = analysis.constant(body, value).map(|number| number as u32);
+    // An increment that wraps where its type does is a sum.
+    let only_counts = has_any(&["inc"]) && constant == Some(u32::MAX);
+    let is_sum = only_counts || has_any(&["add"]) && (is_narrow || atomic.types[..] == [Type::U64]);
     let is_reduction = is_narrow && has_any(&["add", "min", "max", "and", "or", "xor"]);
     let result_is_read = result.is_some_and(|result| analysis.is_read(result));
 
     let is_shared = space(atomic) == Some(Space::Shared);
-    let adds_one = is_sum && is_narrow && analysis.constant(body, value) == Some(1);
+    let adds_one = only_counts || is_sum && is_narrow && constant == Some(1);
     if is_shared && adds_one && !result_is_read && capability >= AMPERE {
         return Some((Aggregation::ByAddress, INCREMENT));
     }

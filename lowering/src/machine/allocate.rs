@@ -107,6 +107,7 @@ pub(super) fn emit(
                 guard: entry(node.guard.as_ref()),
                 banked: (0..kept.len()).filter(is_banked).fold(0, |mask, source| mask | 1 << source),
                 groups: node.groups,
+                adds_floats: node.adds_floats,
                 instruction: first + node.index,
             });
             previous = kept;

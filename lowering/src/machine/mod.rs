@@ -15,6 +15,7 @@ mod regions;
 mod schedule;
 #[cfg(test)]
 mod tests;
+mod unmodelled;
 mod unroll;
 mod values;
 mod vectors;
@@ -23,7 +24,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use warpstep_frontend::{Function, FunctionId, Module};
-use warpstep_machine_code::{Class, Code, Subclass};
+use warpstep_machine_code::{Class, Code, Subclass, Unmodelled};
 
 pub use self::aggregation::Aggregation;
 use self::analysis::Analysis;
@@ -67,6 +68,8 @@ impl Unrolled {
 pub struct Listing {
     /// The code.
     pub code: Code,
+    /// The instructions that use something which the model does not time, by ascending number.
+    pub unmodelled: Vec<(u32, Unmodelled)>,
     /// By function, and by instruction.
     first_instructions: Vec<u32>,
     instructions: Vec<Listed>,
@@ -107,6 +110,7 @@ struct Node {
     index: u32,
     turn: u8,
     groups: u8,
+    adds_floats: bool,
     /// Whether the multiplier can do it as well as the integer pipe.
     is_flexible: bool,
 }
@@ -123,6 +127,7 @@ impl Node {
             index: index as u32,
             turn: 0,
             groups: 0,
+            adds_floats: false,
             is_flexible: false,
         }
     }
@@ -133,8 +138,15 @@ impl Listing {
     pub fn of(module: &Module, kernel: FunctionId, layout: &KernelLayout, target: Target) -> Self {
         let mut listing = Self { first_instructions: vec![0; module.functions.len()], ..Self::default() };
         for id in reachable_functions(module, kernel) {
-            listing.first_instructions[id.0 as usize] = listing.instructions.len() as u32;
-            listing.add(id, &module.functions[id.0 as usize], layout, target);
+            let function = &module.functions[id.0 as usize];
+            let first = listing.instructions.len() as u32;
+            listing.first_instructions[id.0 as usize] = first;
+            listing.add(id, function, layout, target);
+            for (number, instruction) in (first..).zip(function.body.iter().flatten()) {
+                listing
+                    .unmodelled
+                    .extend(unmodelled::used_by(instruction, module).map(|used| (number, used)));
+            }
         }
         listing
     }

@@ -133,7 +133,11 @@ fn access(instruction: &Instruction) -> Recipe {
         Some(Space::Param) if is_store || is_fixed(instruction) => steps![Int],
         Some(Space::Param | Space::Const) => steps![Constant],
         _ if is_store => steps![Store],
-        _ if depends_on_order(instruction) || instruction.modifiers.contains(&"cg") => steps![StrongLoad],
+        _ if depends_on_order(instruction)
+            || instruction.modifiers.iter().any(|&m| matches!(m, "cg" | "cv")) =>
+        {
+            steps![StrongLoad]
+        }
         _ => steps![Load],
     }
 }

@@ -195,6 +195,7 @@ fn atomics_are_aggregated_where_ptxas_does_so() {
         (90, "", "atom.global.max.s32 %r1, [%d0], %r0;", keep, None),
         (90, "", "red.global.add.f32 [%d0], 0f3f800000;", "", None),
         (90, "", "red.global.inc.u32 [%d0], 99;", "", None),
+        (90, "", "red.global.inc.u32 [%d0], -1;", "", Some(Always)),
         (90, own, "red.global.add.u32 [%d1], 1;", "", None),
         (90, first, "red.global.add.u32 [%d0], 1;", "", None),
     ] {

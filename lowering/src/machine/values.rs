@@ -306,6 +306,7 @@ impl<'a> Values<'a> {
             let mut node = Node {
                 guard: earlier(test).unwrap_or(guard),
                 groups: groups_left(instruction),
+                adds_floats: class == Class::Atomic && instruction.types.iter().any(|ty| ty.is_float()),
                 ..Node::new(class, index)
             };
             node.sources = match earlier(input) {

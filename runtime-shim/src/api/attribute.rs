@@ -12,7 +12,7 @@ const PRIORITY: u32 = 8;
 /// A hint's `cudaLaunchAttributeID`, its size, and its value at first if that is not zeros.
 type Hint = (u32, usize, &'static [u8]);
 
-const ACCESS_WINDOW: Hint = (1, 32, &[]);
+const ACCESS_WINDOW: Hint = (launch::ACCESS_WINDOW, 32, &[]);
 const SYNC_POLICY: Hint = (3, 4, &[0xff; 4]);
 const CLUSTER_POLICY: Hint = (launch::CLUSTER_POLICY, 4, &[]);
 const NODE_PRIORITY: Hint = (PRIORITY, 4, &[]);

@@ -20,6 +20,7 @@ pub const CLUSTER_POLICY: u32 = 5;
 const PROGRAMMATIC_EVENT: u32 = 7;
 const COMPLETION_EVENT: u32 = 12;
 const DEVICE_UPDATABLE: u32 = 13;
+pub const ACCESS_WINDOW: u32 = 1;
 pub const SHARED_CARVEOUT: u32 = 14;
 
 /// A pointer to each argument.
@@ -63,6 +64,8 @@ pub fn with_attribute(shape: Shape, id: u32, value: [u32; 3]) -> Shape {
         COOPERATIVE => Shape { cooperative: value[0] != 0, ..shape },
         // Policy 0 leaves the choice to the kernel.
         CLUSTER_POLICY => Shape { cluster_policy: Some(value[0]).filter(|&policy| policy != 0), ..shape },
+        // A window is an address, and then its size.
+        ACCESS_WINDOW => Shape { has_access_window: value[2] != 0, ..shape },
         SHARED_CARVEOUT => Shape { carveout: Some(value[0]), ..shape },
         _ => shape,
     }

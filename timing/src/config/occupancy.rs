@@ -79,9 +79,13 @@ impl Gpu {
             * REGISTER_GRAIN
     }
 
-    /// What the smallest carve-out that holds these blocks' shared memory leaves of the L1 cache.
-    pub(crate) fn l1_bytes(&self, blocks: u32, shared_bytes: u32) -> u32 {
-        let needed = blocks.saturating_mul(self.shared_footprint(shared_bytes.into()));
+    /// What shared memory leaves of the L1 cache. It takes the carve-out that the program prefers, or else the
+    /// smallest that holds these blocks.
+    pub(crate) fn l1_bytes(&self, blocks: u32, shared_bytes: u32, preferred: Option<u32>) -> u32 {
+        let needed = match preferred {
+            Some(_) => self.shared_capacity(preferred, shared_bytes.into()),
+            None => blocks.saturating_mul(self.shared_footprint(shared_bytes.into())),
+        };
         let carveouts = self.l1.carveouts.iter().copied();
         let carveout = carveouts.clone().filter(|&carveout| carveout >= needed).min().unwrap_or(0);
         let largest = carveouts.max().unwrap_or(0);
@@ -165,16 +169,17 @@ mod tests {
     #[test]
     fn shared_memory_comes_out_of_the_l1_cache_in_steps() {
         let gpu = h100();
-        assert_eq!(gpu.l1_bytes(8, 0), 248 << 10, "each block has 1 KiB reserved");
-        assert_eq!(gpu.l1_bytes(4, 16 << 10), 156 << 10);
-        assert_eq!(gpu.l1_bytes(1, 227 << 10), 28 << 10);
+        assert_eq!(gpu.l1_bytes(8, 0, None), 248 << 10, "each block has 1 KiB reserved");
+        assert_eq!(gpu.l1_bytes(4, 16 << 10, None), 156 << 10);
+        assert_eq!(gpu.l1_bytes(1, 227 << 10, None), 28 << 10);
+        assert_eq!([0, 100].map(|percent| gpu.l1_bytes(1, 4 << 10, Some(percent)) >> 10), [248, 28]);
     }
 
     #[test]
     fn a_smaller_l1_cache_leaves_less_of_itself_but_never_nothing() {
         let left = |bytes: u32| {
             let gpu = Gpu::load("h100", &[&format!("l1.cache.bytes={bytes}")]).unwrap();
-            gpu.l1_bytes(8, 16 << 10) >> 10
+            gpu.l1_bytes(8, 16 << 10, None) >> 10
         };
         assert_eq!([left(512 << 10), left(256 << 10), left(128 << 10), left(32 << 10)], [348, 92, 45, 11]);
     }

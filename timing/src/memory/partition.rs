@@ -118,7 +118,7 @@ pub(super) struct Partition {
     slice_bytes: u32,
     is_halved: bool,
     /// The ticks of a cycle, and those that a slice takes for a sector, for an atomic on a sector, and for
-    /// each further lane on the same address.
+    /// each further lane that adds a float to the same address.
     cycle_ticks: u64,
     sector_ticks: u64,
     atomic_ticks: u64,
@@ -240,8 +240,8 @@ impl Partition {
             let (earlier, done) = slice.atomic;
             let is_chained = earlier.line == line && earlier.words & request.piece.words != 0;
             let start = if is_chained { now.max(done) } else { now };
-            slice.atomic =
-                (request.piece, start + u64::from(repeats - 1) * self.repeat_ticks + self.atomic_ticks);
+            let repeat_ticks = if request.piece.adds_floats { self.repeat_ticks } else { self.atomic_ticks };
+            slice.atomic = (request.piece, start + u64::from(repeats - 1) * repeat_ticks + self.atomic_ticks);
             start + (sectors * u64::from(repeats) * self.atomic_ticks).max(self.cycle_ticks)
         } else {
             now + (sectors * self.sector_ticks).max(self.cycle_ticks)

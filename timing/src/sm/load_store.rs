@@ -110,7 +110,7 @@ impl LoadStore {
     /// The caches are not coherent, so each launch starts with them empty but for the code that it has fetched ahead.
     pub fn begin(&mut self, run: &Run) {
         self.uplink.launch = run.ticket;
-        self.data.reset(run.gpu.l1_bytes(run.blocks_per_sm, run.shared_bytes));
+        self.data.reset(run.l1_bytes);
         self.constants.reset(run.gpu.constant_cache.bytes);
         self.instructions.reset(run.gpu.instruction_cache.bytes);
         if !run.has_all_code {
@@ -179,7 +179,7 @@ impl LoadStore {
             let lines = (pieces.len() as u32).max(1);
             let passes = u32::from(access.passes).max(lines.div_ceil(run.gpu.l1.lines_per_cycle));
             let pass = |(number, &piece): (u32, &Piece)| Pass {
-                piece: Piece { line: base + piece.line, ..piece },
+                piece: Piece { line: base + piece.line, adds_floats: op.adds_floats, ..piece },
                 kind,
                 cached,
                 passes: passes * (number + 1) / lines - passes * number / lines,

@@ -308,7 +308,8 @@ fn l2(trials: &mut Trials) {
     let strided = Kernel { addresses: &|at| lanes(at.warp * 2048, 4), ..stream(StrongLoad, 8) };
     trials.slows("l2.slice_hash=scrambled,linear", &few_slices, &strided);
 
-    let one_word = Kernel { addresses: &|_| lanes(0, 0), ..stream(Atomic, 1) };
+    let ops = vec![MicroOp { adds_floats: true, ..op(Atomic, 0, &[]) }];
+    let one_word = Kernel { ops, addresses: &|_| lanes(0, 0), ..stream(Atomic, 1) };
     trials.slows("l2.atomic_interval=1,4,8 l2.atomic_latency=2,3,6", "", &one_word);
 }
 

@@ -1,6 +1,7 @@
 //! The latency and bandwidth of each part of the memory system.
 
 use warpstep_machine_code::Class::{self, *};
+use warpstep_machine_code::MicroOp;
 use warpstep_timing::counters::{Kind, Slot};
 use warpstep_timing::{Counters, Gpu, Model, Space, Transfer};
 
@@ -323,13 +324,14 @@ fn the_l2_cache_writes_back_and_fetches_only_what_is_partly_written() {
 
 #[test]
 fn atomics_on_one_address_take_turns() {
-    let pace = |stride| {
-        let kernel =
-            Kernel { warps: 32, addresses: &|_| lanes(0, stride), ..Kernel::of(&[op(Atomic, 0, &[])], 40) };
+    let pace = |stride, adds_floats| {
+        let atomic = MicroOp { adds_floats, ..op(Atomic, 0, &[]) };
+        let kernel = Kernel { warps: 32, addresses: &|_| lanes(0, stride), ..Kernel::of(&[atomic], 40) };
         kernel.pace(&plain(&["l2.atomic_interval=2", "l2.atomic_latency=3"])) / 32.0
     };
-    assert_near(pace(0), 2.0 + 3.0 * 31.0, 0.02);
-    assert_near(pace(4), 2.0 * 4.0, 0.02);
+    assert_near(pace(0, true), 2.0 + 3.0 * 31.0, 0.02);
+    assert_near(pace(0, false), 2.0 * 32.0, 0.02);
+    assert_near(pace(4, true), 2.0 * 4.0, 0.02);
 }
 
 #[test]

@@ -49,6 +49,7 @@ pub fn op(class: Class, target: u8, sources: &[u8]) -> MicroOp {
         guard: Register::NONE,
         banked: 0,
         groups: 0,
+        adds_floats: false,
         instruction: 0,
     }
 }
@@ -108,7 +109,15 @@ impl Kernel<'_> {
         let blocks = (0..count / length).map(|block| block * length..(block + 1) * length).collect();
         let code = Code { blocks, ops: self.ops.clone() };
         let Self { blocks, warps, blocks_per_sm, .. } = *self;
-        model.start(Launch { code: &code, code_number: 0, blocks, warps, blocks_per_sm, shared_bytes: 0 });
+        model.start(Launch {
+            code: &code,
+            code_number: 0,
+            blocks,
+            warps,
+            blocks_per_sm,
+            shared_bytes: 0,
+            carveout: None,
+        });
         Script {
             kernel: self,
             seats: vec![Seat::default(); (model.gpu().sms * blocks_per_sm) as usize],
