@@ -1,7 +1,7 @@
 //! A context: the allocations, modules and limits that a fault spoils and a reset drops.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
@@ -11,6 +11,7 @@ use crate::abi::Code;
 use crate::error::require;
 use crate::limits::Limits;
 use crate::memory::Owner;
+use crate::stream::Precedence;
 use crate::system::Services;
 use crate::{CachePreference, Device, Error, Kind, Library, Limit, Module, Result};
 
@@ -29,6 +30,9 @@ pub struct Context {
     health: Mutex<Health>,
     limits: Mutex<Limits>,
     pub(crate) cache_preference: Arc<Mutex<CachePreference>>,
+    /// Whether one of its streams has named addresses that are to stay in the L2 cache.
+    has_access_window: AtomicBool,
+    pub(crate) precedence: Mutex<Precedence>,
     /// By the library's id. A failure is kept, so that a loop of launches does not parse again each time.
     modules: Mutex<FxHashMap<u64, Result<Arc<Module>>>>,
     /// Why a launch could not be simulated, until the program is told.
@@ -59,6 +63,8 @@ impl Context {
             health: Mutex::new(Health::Running),
             limits: Mutex::new(limits),
             cache_preference: Arc::default(),
+            has_access_window: false.into(),
+            precedence: Mutex::default(),
             modules: Mutex::default(),
             refusal: Mutex::default(),
         })
@@ -97,6 +103,7 @@ impl Context {
         let is_shared =
             found.is_some_and(|found| found.kind.is_host_accessible() || found.context != self.id);
         self.device.queue.wait(|_, lane| is_shared || lane.context == self.id)?;
+        self.precedence.lock().complete_all();
         self.report()?;
         match found {
             Some(found) if found.pool != 0 => self.device.pools.close(&self.device, address).map(drop),
@@ -178,6 +185,15 @@ impl Context {
         *self.cache_preference.lock() = preference;
     }
 
+    /// Notes that one of its streams names addresses that are to stay in the L2 cache, which all its launches share.
+    pub fn note_access_window(&self) {
+        self.has_access_window.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn has_access_window(&self) -> bool {
+        self.has_access_window.load(Ordering::Relaxed)
+    }
+
     /// Waits for all work, prints what kernels printed, and reports a fault.
     pub fn synchronize(&self) -> Result<()> {
         self.device.captures.forbid_in(self.id)?;
@@ -187,6 +203,7 @@ impl Context {
     /// The same, as a part of another request, which a capture need not forbid.
     pub fn wait(&self) -> Result<()> {
         self.device.queue.wait(|_, lane| lane.context == self.id)?;
+        self.precedence.lock().complete_all();
         self.device.pools.note_wait();
         self.report()
     }
@@ -231,6 +248,8 @@ impl Context {
         self.device.pools.forget(self.id);
         self.device.memory.free_all(self.id);
         self.services.forget_memory();
+        self.has_access_window.store(false, Ordering::Relaxed);
+        self.precedence.lock().complete_all();
         self.modules.lock().clear();
         self.refusal.lock().take();
         let limits = Limits::default();

@@ -32,6 +32,8 @@ pub(crate) struct Record {
     ticket: Ticket,
     /// Set when it is reached.
     time: Arc<OnceLock<Duration>>,
+    /// In a timed run, the launches and copies before it that the host had not waited for.
+    earlier: Vec<Ticket>,
 }
 
 impl Event {
@@ -42,9 +44,10 @@ impl Event {
 
     /// Waits for the work before its latest record, if it has one.
     pub fn synchronize(&self) -> Result<()> {
-        let Some(Record { context, lane, ticket, .. }) = self.record()? else { return Ok(()) };
+        let Some(Record { context, lane, ticket, earlier, .. }) = self.record()? else { return Ok(()) };
         context.check_captures()?;
         context.device().queue.wait_through(lane, ticket)?;
+        context.precedence.lock().complete(&earlier);
         context.device().pools.note_wait();
         context.report()
     }
@@ -75,7 +78,15 @@ impl Event {
         (lane, ticket): (Lane, Ticket),
         time: Arc<OnceLock<Duration>>,
     ) {
-        *self.latest.lock() = Latest::Stream(Record { context, lane, ticket, time });
+        let earlier = context.precedence.lock().mark(lane);
+        *self.latest.lock() = Latest::Stream(Record { context, lane, ticket, time, earlier });
+    }
+
+    /// Notes that a stream's later work comes after its latest record.
+    pub(crate) fn note_wait(&self, lane: Lane) {
+        if let Latest::Stream(record) = &*self.latest.lock() {
+            record.context.precedence.lock().order(&record.earlier, lane);
+        }
     }
 
     /// The job that its latest record is.

@@ -57,11 +57,13 @@ struct Member {
 
 /// Runs steps of one device, which are in the order of their submission, to their ends.
 pub(crate) fn run(steps: Vec<(Ticket, Lane, Step)>, turn: &Turn) {
-    let member = |(ticket, lane, Step { context, task })| Member {
-        ticket,
-        lane,
-        context,
-        stage: Stage::Waiting(task),
+    let first = steps.first().map(|&(ticket, ..)| ticket).unwrap_or_default();
+    let member = |(ticket, lane, Step { context, mut task })| {
+        if let Task::Launch(launch) = &mut task {
+            // It can overlap whatever is in this batch.
+            launch.first_unordered.take_if(|&mut other| other >= first);
+        }
+        Member { ticket, lane, context, stage: Stage::Waiting(task) }
     };
     let mut members: Vec<Member> = steps.into_iter().map(member).collect();
     let Some(device) = members.first().map(|member| member.context.shared_device()) else { return };

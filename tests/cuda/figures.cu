@@ -1,74 +1,172 @@
-// Programs whose figures could mislead. Like most benchmarks, they check no errors.
+// Programs whose simulated figures are known, or known to be unreliable.
 #include "expect.h"
+#include <cuda/barrier>
 
-extern "C" __global__ void store(int *to) { *to = 1; }
-
-extern "C" __global__ void store_late(int *to, long long cycles) {
-  for (long long start = clock64(); clock64() - start < cycles;) {}
-  *to = 1;
-}
-
-extern "C" __global__ void spin(volatile int *flag) {
-  while (*flag == 0) {}
-}
-
-template <class T> T *zeroed(size_t count) {
-  T *values;
-  OK(cudaMalloc(&values, count * sizeof(T)) || cudaMemset(values, 0, count * sizeof(T)));
-  return values;
+int *device_words(size_t count) {
+  int *words;
+  OK(cudaMalloc(&words, count * sizeof(int)) || cudaMemset(words, 0, count * sizeof(int)));
+  return words;
 }
 
 cudaStream_t new_stream() {
   cudaStream_t stream;
-  OK(cudaStreamCreate(&stream));
+  OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   return stream;
 }
 
-void whole() { store<<<1, 1>>>(zeroed<int>(1)); }
+__global__ void count_threads(int *counter) { atomicAdd(counter, 1); }
+__global__ void take_tickets(int *counter, int *tickets) { tickets[atomicAdd(counter, 1)] = 1; }
+__global__ void find_highest(int *highest) { atomicMax(highest, blockIdx.x ^ threadIdx.x); }
+// ptxas cannot know that the stride is 0.
+__global__ void count_each_lane(int *counter, int stride) { atomicAdd(counter + threadIdx.x * stride, 1); }
 
-void refusals() {
-  int *word = zeroed<int>(1);
-  store<<<1, 1>>>(word);
-  store<<<1, 2000>>>(word);
-  store<<<1, 1, 1 << 20>>>(word);
-  void *arguments[] = {&word};
-  cudaLaunchCooperativeKernel((void *)store, 1 << 20, 1, arguments);
-  cudaLaunchKernel((void *)whole, 1, 1, arguments);
-  cudaGraph_t graph;
-  cudaGraphNode_t node;
-  cudaKernelNodeParams empty_grid = {(void *)store, 0, 1, 0, arguments};
-  OK(cudaGraphCreate(&graph, 0));
-  cudaGraphAddKernelNode(&node, graph, nullptr, 0, &empty_grid);
-  store<<<1, 1>>>(word);
+void atomics() {
+  int *counters = device_words(3), *tickets = device_words(1 << 20);
+  count_threads<<<4096, 256>>>(counters);
+  take_tickets<<<4096, 256>>>(counters + 1, tickets);
+  find_highest<<<4096, 256>>>(counters + 2);
+  count_each_lane<<<512, 256>>>(counters, 0);
+  OK(cudaDeviceSynchronize());
 }
 
-// One launch faults, one is queued behind it, and two come after the program has been told.
-void fault() {
-  int *word = zeroed<int>(1);
+// Goes twice round 64 KiB, and gives the cycles of a load in the second round.
+template <int> __global__ void time_hits(const int *zeros, int *cycles) {
+  int zero = 0;
+  long long start;
+  for (int round = 0; round < 2; round++) {
+    start = clock64();
+    for (int line = 0; line < 512; line++) zero = __ldca(zeros + 32 * line + zero);
+  }
+  *cycles = (clock64() - start) / 512 + zero;
+}
+
+void carveouts() {
+  int *zeros = device_words(32 * 512), *cycles = device_words(2), found[2];
+  OK(cudaFuncSetCacheConfig(time_hits<0>, cudaFuncCachePreferL1));
+  OK(cudaFuncSetAttribute(time_hits<1>, cudaFuncAttributePreferredSharedMemoryCarveout, 100));
+  time_hits<0><<<1, 1>>>(zeros, cycles);
+  time_hits<1><<<1, 1>>>(zeros, cycles + 1);
+  OK(cudaMemcpy(found, cycles, sizeof found, cudaMemcpyDefault));
+  EXPECT(found[0] < 50 && found[1] > 250);
+}
+
+enum Feature { NOTHING, PREFETCH, HINT, SLEEP, PRINT, MBARRIER, BULK };
+
+// Only the feature that is executed counts.
+__global__ void use(Feature feature, int *words) {
+  __shared__ alignas(16) int tile[4];
+  __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+  switch (feature) {
+    case NOTHING: *words += 1; break;
+    case PREFETCH: asm volatile("prefetch.global.L2 [%0];" ::"l"(words)); break;
+    case HINT: __stcs(words, 1); break;
+    case SLEEP: __nanosleep(1000); break;
+    case PRINT: printf("%s", ""); break;
+    case MBARRIER: init(&barrier, 1); break;
+    case BULK:
+      cuda::ptx::cp_async_bulk(cuda::ptx::space_global, cuda::ptx::space_shared, words, tile, 16u);
+      cuda::ptx::cp_async_bulk_commit_group();
+      cuda::ptx::cp_async_bulk_wait_group(cuda::ptx::n32_t<0>());
+  }
+}
+
+template <int BLOCKS> __global__ void __launch_bounds__(256, BLOCKS) keep_many(int *words) {
+  int kept[64];
+#pragma unroll
+  for (int i = 0; i < 64; i++) kept[i] = ((volatile int *)words)[i];
+#pragma unroll
+  for (int i = 64; i-- > 0;) ((volatile int *)words)[i] = kept[i];
+}
+
+__global__ void __cluster_dims__(2) in_pairs() {}
+
+void instructions() {
+  int *words = device_words(64);
+  for (Feature feature : {NOTHING, PREFETCH, HINT, SLEEP, PRINT, MBARRIER, BULK}) use<<<1, 1>>>(feature, words);
+  keep_many<1><<<1, 1>>>(words);
+  keep_many<8><<<1, 1>>>(words);
+  in_pairs<<<2, 1>>>();
+  OK(cudaDeviceSynchronize());
+}
+
+// Needs two GPUs.
+void memories() {
+  int *pinned, *managed;
+  OK(cudaMallocHost(&pinned, 4) || cudaMallocManaged(&managed, 4) || cudaSetDevice(1));
+  int *peer = device_words(1);
+  OK(cudaDeviceSynchronize() || cudaSetDevice(0) || cudaDeviceEnablePeerAccess(1, 0));
+  int *own = device_words(1);
+  for (int *words : {own, pinned, managed, peer}) use<<<1, 1>>>(NOTHING, words);
+
+  cudaStreamAttrValue window = {};
+  window.accessPolicyWindow = {own, 4, 1.0f, cudaAccessPropertyPersisting, cudaAccessPropertyNormal};
   cudaStream_t stream = new_stream();
-  cudaGraph_t graph;
-  cudaGraphExec_t plan;
-  OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  store<<<1, 1, 0, stream>>>(word);
-  OK(cudaStreamEndCapture(stream, &graph) || cudaGraphInstantiate(&plan, graph));
-  store<<<1, 1, 0, stream>>>(nullptr);
-  store<<<1, 1, 0, stream>>>(word);
-  cudaDeviceSynchronize();
-  store<<<1, 1>>>(word);
-  cudaGraphLaunch(plan, stream);
+  OK(cudaDeviceSynchronize() || cudaStreamSetAttribute(stream, cudaStreamAttributeAccessPolicyWindow, &window));
+  use<<<1, 1, 0, stream>>>(NOTHING, own);
+  OK(cudaDeviceSynchronize());
 }
 
-void fault_beside() {
-  store_late<<<1, 1, 0, new_stream()>>>(zeroed<int>(1), 100000);
-  store<<<1, 1, 0, new_stream()>>>(nullptr);
+__global__ void nothing() {}
+
+// Each step has one launch in each of two streams.
+void streams() {
+  cudaStream_t first = new_stream(), second = new_stream();
+  cudaEvent_t event;
+  OK(cudaEventCreate(&event));
+  auto step = [&](int blocks, auto between) {
+    nothing<<<blocks, 1, 0, first>>>();
+    between();
+    nothing<<<blocks, 1, 0, second>>>();
+  };
+  auto alone = [&](int blocks, auto between) {
+    step(blocks, between);
+    OK(cudaDeviceSynchronize());
+  };
+  auto join = [&](cudaStream_t from, cudaStream_t to) {
+    OK(cudaEventRecord(event, from) || cudaStreamWaitEvent(to, event));
+  };
+  alone(1, [] {});
+  alone(132, [] {});
+  alone(1, [&] { cudaStreamQuery(first); });
+  alone(1, [&] { OK(cudaStreamSynchronize(first)); });
+  alone(1, [&] { OK(cudaEventRecord(event, first) || cudaEventSynchronize(event)); });
+  alone(1, [&] { join(first, second), cudaStreamQuery(first); });
+
+  for (bool is_chain : {true, false}) {
+    cudaGraph_t graph;
+    cudaGraphExec_t plan;
+    OK(cudaStreamBeginCapture(first, cudaStreamCaptureModeGlobal));
+    join(first, second);
+    step(1, [&] { if (is_chain) join(first, second); });
+    join(second, first);
+    OK(cudaStreamEndCapture(first, &graph) || cudaGraphInstantiate(&plan, graph));
+    OK(cudaGraphLaunch(plan, first) || cudaDeviceSynchronize());
+  }
 }
 
-void endless() { spin<<<1, 1>>>(zeroed<int>(1)); }
+__constant__ int table[1024];
+__global__ void look_up(int *word) { *word = table[*word]; }
 
-void endless_in_stream() { store_late<<<1, 1, 0, new_stream()>>>(zeroed<int>(1), 1ll << 60); }
+// Prints the name and the capability, and whether each limit lets a request through.
+void limits() {
+  cudaDeviceProp properties;
+  OK(cudaGetDeviceProperties(&properties, 0));
+  printf("%s %d.%d ", properties.name, properties.major, properties.minor);
+  void *large;
+  printf("%d", cudaMalloc(&large, 64 << 20) == cudaSuccess);
+  cudaGetLastError();
+  nothing<<<8, 1>>>();
+  printf("%d", cudaGetLastError() == cudaSuccess);
+  nothing<<<1, 64>>>();
+  printf("%d", cudaGetLastError() == cudaSuccess);
+  nothing<<<1, 1, 4096>>>();
+  printf("%d", cudaGetLastError() == cudaSuccess);
+  look_up<<<1, 1>>>(device_words(1));
+  printf("%d", cudaGetLastError() == cudaSuccess);
+}
 
 int main(int argc, char **argv) {
   return run_scenario(argc, argv,
-                      {{"whole", whole}, {"refusals", refusals}, {"fault", fault}, {"fault_beside", fault_beside},
-                       {"endless", endless}, {"endless_in_stream", endless_in_stream}});
+                      {{"atomics", atomics}, {"carveouts", carveouts}, {"instructions", instructions},
+                       {"memories", memories}, {"streams", streams}, {"limits", limits}});
 }

@@ -19,7 +19,7 @@ use crate::abi::Code;
 use crate::clock::Clock;
 use crate::focus::Mode;
 use crate::nested::Family;
-use crate::queue::Turn;
+use crate::queue::{Ticket, Turn};
 use crate::{Context, Device, Error, Function, Result, WARP_SIZE};
 
 /// A launch that the GPU can run.
@@ -34,6 +34,8 @@ pub(crate) struct CheckedLaunch {
     workspace: u64,
     /// What the way in which it was submitted needs, and the timing model does not time.
     unmodelled: UnmodelledSet,
+    /// The oldest job of another stream that a GPU could run beside it, unless the model does so too.
+    pub first_unordered: Option<Ticket>,
 }
 
 impl CheckedLaunch {
@@ -67,6 +69,7 @@ impl CheckedLaunch {
             parameters,
             workspace: 0,
             unmodelled: UnmodelledSet::new(),
+            first_unordered: None,
         })
     }
 

@@ -1,5 +1,6 @@
 //! The size of a launch, and whether its kernel and the GPU allow it.
 
+use crate::code::Origin;
 use crate::{Error, Function, Gpu, Result};
 
 /// The threads and shared memory of a launch.
@@ -90,6 +91,10 @@ pub(super) fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, thre
     }
     if shape.carveout.is_some_and(|percent| percent > 100) {
         return invalid("is given a carve-out that is not from 0 to 100 per cent".into());
+    }
+    // ptxas drops constants that nothing uses, which an estimate counts.
+    if attributes.constant_bytes > gpu.constant_bytes && attributes.origin != Origin::Estimate {
+        return invalid(format!("has more than this GPU's {} bytes of constant memory", gpu.constant_bytes));
     }
     let resident = function.resident_blocks(gpu, shape);
     if resident == 0 {

@@ -21,6 +21,7 @@ impl CheckedLaunch {
             (self.function.spills(device.gpu(), self.threads), Unmodelled::RegisterSpills),
             (cluster.is_some_and(|size| size != [1; 3]), Unmodelled::Clusters),
             (self.shape.has_access_window, Unmodelled::PersistingL2),
+            (self.first_unordered.is_some(), Unmodelled::StreamOverlap),
             (is_child, Unmodelled::ChildOverlap),
         ] {
             unmodelled.extend(holds.then_some(used));

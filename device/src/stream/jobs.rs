@@ -3,6 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use warpstep_executor::Unmodelled;
+
 use crate::overlap::{Step, Task};
 use crate::queue::{Nature, Ticket, Turn};
 use crate::{Context, Graph, Result, Stream, Work};
@@ -27,8 +29,16 @@ impl Stream {
     }
 
     /// Does now what must follow the order of the calls, and queues the rest.
-    pub(super) fn start(&self, work: Work) -> Result<()> {
+    pub(super) fn start(&self, mut work: Work) -> Result<()> {
         let (context, device) = (&self.context, self.context.device());
+        if device.clock.is_simulated() {
+            self.note_order(&mut work);
+        }
+        let note_job = |ticket| {
+            if device.clock.is_simulated() {
+                context.precedence.lock().add(self.lane, ticket);
+            }
+        };
         let unless_long = |is_quick| if is_quick { Nature::Quick } else { Nature::Long };
         // The legacy stream's work runs at once, since other streams usually wait for it anyway.
         let overlaps = device.clock.is_simulated() && self.id() != 0;
@@ -38,9 +48,9 @@ impl Stream {
         match work {
             Work::Launch(launch) if overlaps && launch.checked.is_self_contained() => {
                 launch.checked.prepare(&launch.context)?;
-                gather(&launch.context, Task::Launch(launch.checked));
+                note_job(gather(&launch.context, Task::Launch(launch.checked)));
             }
-            Work::Transfer(transfer) if overlaps => _ = gather(context, Task::Transfer(transfer)),
+            Work::Transfer(transfer) if overlaps => note_job(gather(context, Task::Transfer(transfer))),
             Work::Record(event) if overlaps => {
                 let time = Arc::new(OnceLock::new());
                 let ticket = gather(context, Task::Record(time.clone()));
@@ -50,10 +60,10 @@ impl Stream {
                 launch.checked.prepare(&launch.context)?;
                 let polling = Nature::Polling(launch.context.device().ordinal());
                 let nature = launch.checked.expected_time().map_or(polling, |time| unless_long(time < QUICK));
-                self.perform_later(nature, work);
+                note_job(self.perform_later(nature, work));
             }
             Work::Transfer(ref transfer) => {
-                self.perform_later(unless_long(transfer.bytes() < QUICK_BYTES), work);
+                note_job(self.perform_later(unless_long(transfer.bytes() < QUICK_BYTES), work));
             }
             Work::Branch(_) => _ = self.perform_later(Nature::Polling(device.ordinal()), work.duplicate()),
             Work::Call(call) => {
@@ -99,6 +109,20 @@ impl Stream {
             Work::Nothing => {}
         }
         Ok(())
+    }
+
+    /// Tells a timed launch what it could overlap, and what else its stream asks that the model does not time.
+    fn note_order(&self, work: &mut Work) {
+        match work {
+            Work::Launch(launch) => {
+                launch.checked.first_unordered = self.context.precedence.lock().first_unordered(self.lane);
+                if self.context.has_access_window() {
+                    launch.checked.note_unmodelled(Unmodelled::PersistingL2);
+                }
+            }
+            Work::Wait(event) => event.note_wait(self.lane),
+            _ => {}
+        }
     }
 
     /// Runs the GPU's own work. After a fault, that is dropped.

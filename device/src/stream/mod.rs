@@ -1,10 +1,12 @@
 //! Ordered work. A stream turns each piece into jobs of the process's queue or, during a capture, into a node.
 
 mod jobs;
+mod precedence;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+pub(crate) use self::precedence::Precedence;
 use crate::error::require;
 use crate::event::Latest;
 use crate::graph::Captures;
@@ -77,7 +79,9 @@ impl Stream {
                 // A host function could not wait for it.
                 self.queue().refuse_in_job()?;
                 let ticket = self.perform_later(Nature::Quick, Work::Transfer(transfer));
-                self.queue().wait_through(self.lane, ticket)
+                self.queue().wait_through(self.lane, ticket)?;
+                self.context.precedence.lock().complete_stream(self.lane);
+                Ok(())
             }
             Some(work) => self.start(work),
         }
@@ -217,6 +221,7 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         self.captures().forbid(self.lane)?;
         self.queue().wait_for_stream(self.lane)?;
+        self.context.precedence.lock().complete_stream(self.lane);
         self.context.device().pools.note_wait();
         self.context.report()
     }

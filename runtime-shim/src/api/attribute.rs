@@ -70,7 +70,10 @@ export!(
         cuStreamSetAttribute_ptsz
     )]
     fn set_of_stream(call: Call, stream: Handle, id: u32, value: In<u8>) -> Result<()> {
-        call.stream(stream)?;
+        let context = call.stream(stream)?.context().clone();
+        if id == launch::ACCESS_WINDOW && launch::is_window(value.cast().get()?) {
+            context.note_access_window();
+        }
         if id == PRIORITY {
             let priority = super::stream::clamp_priority(value.cast().get()?);
             STREAMS.update(stream, |created| created.priority = priority);

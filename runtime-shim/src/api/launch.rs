@@ -64,11 +64,15 @@ pub fn with_attribute(shape: Shape, id: u32, value: [u32; 3]) -> Shape {
         COOPERATIVE => Shape { cooperative: value[0] != 0, ..shape },
         // Policy 0 leaves the choice to the kernel.
         CLUSTER_POLICY => Shape { cluster_policy: Some(value[0]).filter(|&policy| policy != 0), ..shape },
-        // A window is an address, and then its size.
-        ACCESS_WINDOW => Shape { has_access_window: value[2] != 0, ..shape },
+        ACCESS_WINDOW => Shape { has_access_window: is_window(value), ..shape },
         SHARED_CARVEOUT => Shape { carveout: Some(value[0]), ..shape },
         _ => shape,
     }
+}
+
+/// Whether the start of an access policy window, which is an address and a size, names any bytes.
+pub fn is_window([_, _, bytes]: [u32; 3]) -> bool {
+    bytes != 0
 }
 
 impl<Size: Copy + Into<u64>> Configuration<Size> {

@@ -11,6 +11,7 @@ mod driver;
 mod edit;
 mod engines;
 mod failures;
+mod figures;
 mod files;
 mod focus;
 mod guest;
