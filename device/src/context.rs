@@ -13,7 +13,7 @@ use crate::limits::Limits;
 use crate::memory::Owner;
 use crate::stream::Precedence;
 use crate::system::Services;
-use crate::{CachePreference, Device, Error, Kind, Library, Limit, Module, Result};
+use crate::{Allocation, CachePreference, Device, Error, Kind, Library, Limit, Module, Result};
 
 /// The pitch of 2-D and 3-D allocations is a multiple of this.
 const PITCH_ALIGNMENT: u64 = 512;
@@ -51,7 +51,7 @@ impl Context {
     /// An empty context.
     pub fn new(device: Arc<Device>) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let limits = Limits::default();
+        let limits = Limits::new(device.gpu());
         Arc::new(Self {
             id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             services: Arc::new(Services::new(
@@ -100,8 +100,11 @@ impl Context {
     pub fn free(&self, address: u64, kinds: &[Kind]) -> Result<()> {
         let found = self.device.allocation_at(address);
         // Other contexts may be using memory on the host, and the allocation may be theirs.
-        let is_shared =
-            found.is_some_and(|found| found.kind.is_host_accessible() || found.context != self.id);
+        let is_own = |found: Allocation| match found.pool {
+            0 => found.context == self.id,
+            _ => found.device == self.device.ordinal(),
+        };
+        let is_shared = found.is_some_and(|found| found.kind.is_host_accessible() || !is_own(found));
         self.device.queue.wait(|_, lane| is_shared || lane.context == self.id)?;
         self.precedence.lock().complete_all();
         self.report()?;
@@ -131,8 +134,9 @@ impl Context {
     /// Undoes [`Context::register`].
     pub fn unregister(&self, address: u64) -> Result<()> {
         require(address != 0)?;
-        let name = |error| if matches!(error, Error::InvalidValue) { Error::NotRegistered } else { error };
-        self.free(address, &[Kind::Registered]).map_err(name)
+        self.check_captures()?;
+        self.device.allocation_at(address).ok_or(Error::NotRegistered)?;
+        self.free(address, &[Kind::Registered])
     }
 
     /// This context's instance of a library, which is loaded on first use.
@@ -165,6 +169,7 @@ impl Context {
 
     /// Changes a limit. The heap cannot be resized once a kernel has allocated from it.
     pub fn set_limit(&self, limit: Limit, value: u64) -> Result<()> {
+        self.check_captures()?;
         self.wait()?;
         if limit == Limit::Heap {
             self.services.heap.release_if_unused(&self.device.memory)?;
@@ -208,9 +213,9 @@ impl Context {
         self.report()
     }
 
-    /// Fails, and spoils the captures concerned, if one forbids calls that take effect outside streams.
+    /// As [`Device::check_captures`].
     pub fn check_captures(&self) -> Result<()> {
-        self.device.captures.forbid_by_mode()
+        self.device.check_captures()
     }
 
     /// Prints what kernels printed, and gives the fault if there was one.
@@ -245,14 +250,13 @@ impl Context {
 
     fn clear(&self) {
         self.device.captures.forget(self.id);
-        self.device.pools.forget(self.id);
         self.device.memory.free_all(self.id);
         self.services.forget_memory();
         self.has_access_window.store(false, Ordering::Relaxed);
         self.precedence.lock().complete_all();
         self.modules.lock().clear();
         self.refusal.lock().take();
-        let limits = Limits::default();
+        let limits = Limits::new(self.device.gpu());
         self.services.output.flush();
         self.services.output.set_capacity(limits.get(Limit::PrintfBuffer));
         *self.limits.lock() = limits;

@@ -84,7 +84,8 @@ impl Lease {
         if bytes > pool.limit.saturating_sub(pool.with_usage(|usage| usage.used)) {
             return Err(Error::OutOfMemory);
         }
-        let owner = Owner { context: context.id(), device: pool.device, pool: pool.label };
+        // A pool's memory belongs to no context, and outlasts a reset.
+        let owner = Owner { context: 0, device: pool.device, pool: pool.label };
         let (device, memory) = (context.device(), context.device().memory.clone());
         let address = device.allocate(bytes, pool.kind, 0, owner)?;
         let allocation = memory.find(address).ok_or(Error::InvalidValue)?;
@@ -163,9 +164,5 @@ impl Pools {
 
     pub fn note_wait(&self) {
         self.waits.fetch_add(1, Ordering::Relaxed);
-    }
-
-    pub fn forget(&self, context: u64) {
-        self.leases.lock().retain(|_, lease| lease.allocation.context != context);
     }
 }

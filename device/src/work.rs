@@ -129,6 +129,11 @@ impl Work {
             .map(|()| Self::Free(address))
     }
 
+    /// Whether it is a copy or a fill of no bytes.
+    pub fn is_empty_transfer(&self) -> bool {
+        matches!(self, Self::Transfer(transfer) if transfer.is_empty())
+    }
+
     /// Which kind it is.
     pub fn kind(&self) -> WorkKind {
         match self {

@@ -64,6 +64,11 @@ impl Call {
         self.devices()?.get(ordinal as usize).ok_or(Code::InvalidDevice.into())
     }
 
+    /// Fails, and spoils the captures concerned, if one forbids calls that take effect outside streams.
+    pub fn check_captures(self) -> Result<()> {
+        Ok(self.device()?.check_captures()?)
+    }
+
     /// Whether this is at least that revision of a function. CUDA 13 gave the plain names to the latest ones.
     pub fn is_revised(self, revision: u8) -> bool {
         let suffix = self.name.split_once("_v").map(|(_, suffix)| suffix.as_bytes());

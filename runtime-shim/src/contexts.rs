@@ -1,6 +1,7 @@
 //! Which context and stream a call means.
 
-use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -29,6 +30,8 @@ pub struct Session {
     pub handle: Handle,
     pub context: Arc<Context>,
     pub flags: AtomicU32,
+    /// A primary context is not, until it is retained or the runtime uses it, and again after a reset.
+    pub is_active: AtomicBool,
 }
 
 /// A stream, with a hint that changes nothing.
@@ -57,10 +60,17 @@ impl Users {
     }
 }
 
+impl Primary {
+    pub fn start_for_runtime(&self) {
+        self.users.lock().runtime = true;
+        self.session.is_active.store(true, Relaxed);
+    }
+}
+
 impl Session {
     pub fn create(device: &Arc<Device>, flags: u32) -> Arc<Self> {
         let (handle, context) = (Handle::fresh(), Context::new(device.clone()));
-        let session = Arc::new(Self { handle, context, flags: flags.into() });
+        let session = Arc::new(Self { handle, context, flags: flags.into(), is_active: false.into() });
         CONTEXTS.add_as(handle, session.clone());
         session
     }
@@ -75,6 +85,7 @@ impl Session {
     pub fn reset(&self) -> Result<()> {
         let id = self.context.id();
         self.context.reset()?;
+        self.is_active.store(false, Relaxed);
         STREAMS.remove_if(|created| created.stream.context().id() == id);
         EVENTS.remove_if(|&(_, context)| context == id);
         modules::after_reset(&self.context)
@@ -110,19 +121,27 @@ impl Call {
     /// Makes a device's primary context the current one, on behalf of the runtime.
     pub fn use_primary(self, ordinal: i32) -> Result<Arc<Session>> {
         let primary = self.primary(ordinal)?;
-        primary.users.lock().runtime = true;
+        primary.start_for_runtime();
         set_current(primary.session.handle);
         Ok(primary.session.clone())
     }
 
-    /// The current context. Where there is none, the runtime takes the primary one.
+    /// The current context. Where there is none, or it has been reset, the runtime starts the primary one.
     pub fn session(self) -> Result<Arc<Session>> {
-        self.device()?;
-        match current() {
-            Some(handle) => CONTEXTS.find(handle).ok_or(Code::ContextIsDestroyed.into()),
+        match self.current_session()? {
+            Some(session) if session.is_active.load(Relaxed) => Ok(session),
+            Some(session) if self.is_runtime => self.use_primary(session.context.device().ordinal() as i32),
+            Some(_) => Err(Code::ContextIsDestroyed.into()),
             None if self.is_runtime => self.use_primary(0),
             None => Err(Code::InvalidContext.into()),
         }
+    }
+
+    /// The calling thread's context, even if that has been reset.
+    fn current_session(self) -> Result<Option<Arc<Session>>> {
+        self.device()?;
+        let find = |handle| CONTEXTS.find(handle).ok_or(Code::ContextIsDestroyed.into());
+        current().map(find).transpose()
     }
 
     pub fn session_at(self, handle: Handle) -> Result<Arc<Session>> {
@@ -136,10 +155,11 @@ impl Call {
 
     /// The ordinal of the current context's device. The runtime starts with the first.
     pub fn ordinal(self) -> Result<i32> {
-        if self.is_runtime && current().is_none() {
-            return self.device().map(|_| 0);
+        match self.current_session()? {
+            Some(session) => Ok(session.context.device().ordinal() as i32),
+            None if self.is_runtime => Ok(0),
+            None => Err(Code::InvalidContext.into()),
         }
-        Ok(self.session()?.context.device().ordinal() as i32)
     }
 
     pub fn context(self) -> Result<Arc<Context>> {

@@ -154,6 +154,14 @@ pub fn after_reset(context: &Context) -> Result<()> {
     in_use.try_for_each(|module| module.bind_managed(context))
 }
 
+/// Whether a kernel of the program's may call `cudaDeviceSynchronize`. Only code that has been linked can, so the
+/// other registered modules stay unread.
+pub fn any_waits_for_children(context: &Context) -> bool {
+    let modules = MODULES.all();
+    let mut linked = modules.iter().filter(|module| module.library.is_linked() || module.context.is_some());
+    linked.any(|module| module.instance(context).is_ok_and(|instance| instance.waits_for_children()))
+}
+
 pub fn is_kernel(handle: Handle) -> bool {
     KERNELS.find(handle).is_some()
 }

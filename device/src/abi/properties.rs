@@ -1,5 +1,6 @@
 //! The device's attributes, and `cudaDeviceProp`, which holds most of them again.
 
+use crate::limits::most_persisting_bytes;
 use crate::{Device, WARP_SIZE};
 
 /// The highest attribute number in CUDA 13.0.
@@ -57,8 +58,9 @@ pub fn structure(device: &Device, toolkit: u32) -> Vec<u8> {
 fn for_each_field(device: &Device, mut visit: impl FnMut(Field, u32, u32)) {
     use Field::*;
     let gpu = device.gpu();
-    // The most of L2 that accesses can ask to persist in, and the most addresses that they can span.
-    let [persisting, window] = if gpu.capability >= 80 { [gpu.l2.cache.bytes / 8 * 5, 128 << 20] } else { [0; 2] };
+    let persisting = most_persisting_bytes(gpu) as u32;
+    // The most addresses that persisting accesses can span.
+    let window = if gpu.capability >= 80 { 128 << 20 } else { 0 };
     let mut row = |field, numbers: &[u32], values: &[u32]| {
         for (&number, &value) in numbers.iter().zip(values) {
             visit(field, number, value);

@@ -51,6 +51,11 @@ impl Library {
         Self { binary: Some(binary), ..self }
     }
 
+    /// Whether it is made of separately compiled objects.
+    pub fn is_linked(&self) -> bool {
+        !self.objects.is_empty()
+    }
+
     /// Gives the warning that loading it would give if it has no suitable PTX. Only its headers are read.
     pub fn review(&self, device: &Device) {
         if self.objects.is_empty()

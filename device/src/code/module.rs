@@ -89,6 +89,14 @@ impl Module {
         free(device, &self.allocations);
     }
 
+    /// Whether its kernels may call `cudaDeviceSynchronize`.
+    pub fn waits_for_children(&self) -> bool {
+        let mut functions = self.image.iter().flat_map(|image| &image.module.functions);
+        functions.any(|function| {
+            is_device_runtime_function(&function.name) && function.name.contains("DeviceSynchronize")
+        })
+    }
+
     /// The names of the kernels in its PTX.
     pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
         self.image.iter().flat_map(|image| kernels(&image.module)).map(|(_, kernel)| kernel.name.as_str())

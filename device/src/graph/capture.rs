@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::Graph;
 use crate::queue::Lane;
-use crate::{Error, Result, Work};
+use crate::{Device, Error, Result, Work};
 
 /// How a call broke the rules of capture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -153,6 +153,13 @@ fn spoil(all: &mut [Recording], fault: CaptureFault, is_chosen: impl Fn(&Recordi
     result
 }
 
+impl Device {
+    /// Fails, and spoils the captures concerned, if one forbids calls that take effect outside streams.
+    pub fn check_captures(&self) -> Result<()> {
+        self.captures.forbid_by_mode()
+    }
+}
+
 impl Captures {
     /// Runs `action` if the stream is being captured.
     fn with<T>(&self, lane: Lane, action: impl FnOnce(&mut Recording) -> Result<T>) -> Result<Option<T>> {
@@ -269,7 +276,11 @@ impl Captures {
     /// Makes the stream part of the mark's capture.
     pub fn join(&self, lane: Lane, mark: &Mark) -> Result<()> {
         let all = &mut *self.0.lock();
-        let own = all.iter().position(|recording| recording.id == mark.capture).ok_or(Error::InvalidValue)?;
+        let Some(own) = all.iter().position(|recording| recording.id == mark.capture) else {
+            // The mark's capture has ended. The error is another, but the stream's own capture is spoiled all the same.
+            let _ = spoil(all, CaptureFault::Isolation, |recording| recording.tips.contains_key(&lane));
+            return Err(Error::InvalidValue);
+        };
         spoil(&mut all[own..=own], CaptureFault::Implicit, |_| lane.stream == 0)?;
         let is_other = |it: &Recording| it.id != mark.capture && it.tips.contains_key(&lane);
         spoil(all, CaptureFault::Merge, is_other)?;

@@ -34,6 +34,11 @@ impl Plan {
         Ok(Self { graph, latest_launch: Mutex::default(), flags })
     }
 
+    /// A number that no graph and no other plan has had.
+    pub fn id(&self) -> u64 {
+        self.graph.id()
+    }
+
     /// Takes the work of a graph of the same form, for later launches.
     pub fn update(&self, new: &Graph) -> std::result::Result<(), Mismatch> {
         compare(&self.graph, new)?;

@@ -67,7 +67,7 @@ pub struct Allocation {
     pub kind: Kind,
     /// The flags that it was made with.
     pub flags: u32,
-    /// The id of the context that owns it.
+    /// The id of the context that owns it, or 0 if none does.
     pub context: u64,
     /// The ordinal of the device that it is on, or that made it.
     pub device: u32,

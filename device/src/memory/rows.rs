@@ -69,7 +69,8 @@ impl Extent {
         Self { width, height: 1, depth: 1 }
     }
 
-    pub(super) fn is_empty(self) -> bool {
+    /// Whether it has no bytes.
+    pub fn is_empty(self) -> bool {
         self.width == 0 || self.height == 0 || self.depth == 0
     }
 }

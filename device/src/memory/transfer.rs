@@ -73,12 +73,18 @@ impl Transfer {
     }
 
     pub(crate) fn fill(memory: &Memory, to: Rows, pattern: Pattern, extent: Extent) -> Result<Self> {
+        require(extent.is_empty() || extent.width <= to.pitch && extent.height <= to.slice_height)?;
         let kinds = [to.check(memory, extent)?.1, Some(Kind::Device)];
         let pitch = if extent.height > 1 || extent.depth > 1 { to.pitch } else { 0 };
         require(
             [to.start.value(), extent.width, pitch].iter().all(|size| size.is_multiple_of(pattern.bytes())),
         )?;
         Ok(Self { to, from: Source::Pattern(pattern), extent, overlaps: false, kinds, _staging: None })
+    }
+
+    /// Whether it moves no bytes.
+    pub fn is_empty(&self) -> bool {
+        self.extent.is_empty()
     }
 
     /// Where it writes, and how much.

@@ -60,6 +60,11 @@ impl Stream {
         self.lane.stream
     }
 
+    /// Whether it is the default stream that all host threads share.
+    pub fn is_legacy(&self) -> bool {
+        self.id() == 0
+    }
+
     /// Whether it and the legacy stream wait for each other.
     pub fn is_blocking(&self) -> bool {
         self.lane.is_blocking
@@ -68,6 +73,10 @@ impl Stream {
     /// Adds work. A copy has finished with the program's own memory when this returns, unless that is registered.
     pub fn submit(&self, work: Work) -> Result<()> {
         self.context.check()?;
+        // A capture gets no node for it, and is not spoiled by it.
+        if work.is_empty_transfer() {
+            return Ok(());
+        }
         match self.captures().offer(self.lane, work)? {
             None => Ok(()),
             Some(Work::Transfer(transfer)) if transfer.holds_host() => {
@@ -111,7 +120,13 @@ impl Stream {
 
     /// [`Stream::submit`] for work that cannot be a node, and so spoils a capture.
     pub fn submit_uncaptured(&self, work: Work) -> Result<()> {
-        self.captures().forbid(self.lane).and_then(|()| self.submit(work))
+        self.forbid_capture()?;
+        self.submit(work)
+    }
+
+    /// Fails, and spoils the capture, if the stream is being captured.
+    pub fn forbid_capture(&self) -> Result<()> {
+        self.captures().forbid(self.lane)
     }
 
     /// Copies a box of bytes.
@@ -155,38 +170,43 @@ impl Stream {
         let latest = event.latest.lock().clone();
         match latest {
             Latest::Capture(mark) => self.captures().join(self.lane, &mark),
-            _ if self.capture()?.is_none() => self.submit(Work::Wait(event)),
+            _ if self.captures().mark(self.lane)?.is_none() => self.submit(Work::Wait(event)),
             Latest::Never => Ok(()),
             Latest::Stream(_) => self.captures().spoil(self.lane, CaptureFault::Isolation),
         }
     }
 
-    /// Allocates memory that later work can use. A capture's comes from the device's pool for graphs.
+    /// Allocates memory that later work can use. A capture's comes from the device's pool for graphs. No bytes
+    /// get the address 0.
     pub fn allocate(&self, pool: Arc<Pool>, bytes: u64) -> Result<u64> {
-        let pool = match self.capture()? {
+        let pool = match self.captures().mark(self.lane)? {
             Some(_) => self.context.device().graph_pool().clone(),
             None => self.context.check_captures().map(|()| pool)?,
         };
+        if bytes == 0 {
+            return Ok(0);
+        }
         let lease = Lease::new(&self.context, pool, bytes)?;
         self.submit(Work::Allocate(lease.clone())).map(|()| lease.allocation().address)
     }
 
     /// Frees memory after the work submitted so far. A capture can free only what a graph allocates.
     pub fn free(&self, address: u64) -> Result<()> {
-        let work = if self.capture()?.is_some() {
-            Work::graph_free(self.context.device(), address)?
-        } else {
-            Work::Free(address)
-        };
-        self.submit(work)
+        let is_captured = self.captures().mark(self.lane)?.is_some();
+        if !is_captured {
+            self.context.check_captures()?;
+        }
+        match address {
+            0 => Ok(()),
+            _ if is_captured => self.submit(Work::graph_free(self.context.device(), address)?),
+            _ => self.submit(Work::Free(address)),
+        }
     }
 
     /// Launches a graph, after its previous launch, whose allocations must have been freed unless the plan does that.
     pub fn launch_graph(&self, plan: &Plan) -> Result<()> {
         self.context.check()?;
-        if self.capture()?.is_some() {
-            return self.captures().spoil(self.lane, CaptureFault::Forbidden);
-        }
+        self.forbid_capture()?;
         let is_open = |lease: &Arc<Lease>| self.context.device().pools.is_open(lease);
         require(plan.frees_on_launch() || !plan.graph.leases().iter().any(is_open))?;
         let mut previous = plan.latest_launch.lock();
@@ -219,7 +239,7 @@ impl Stream {
 
     /// Waits for the work submitted so far, and reports a fault.
     pub fn synchronize(&self) -> Result<()> {
-        self.captures().forbid(self.lane)?;
+        self.forbid_capture()?;
         self.queue().wait_for_stream(self.lane)?;
         self.context.precedence.lock().complete_stream(self.lane);
         self.context.device().pools.note_wait();
@@ -228,7 +248,7 @@ impl Stream {
 
     /// Fails with [`NotReady`](crate::Error::NotReady) where [`Stream::synchronize`] would wait.
     pub fn query(&self) -> Result<()> {
-        self.captures().forbid(self.lane)?;
+        self.forbid_capture()?;
         self.context.report_unless(self.queue().is_stream_busy(self.lane))
     }
 

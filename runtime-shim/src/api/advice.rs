@@ -63,6 +63,7 @@ export!(
     #[names(cudaMemAdvise_v2, cuMemAdvise, cuMemAdvise_v2)]
     #[by_toolkit(cudaMemAdvise)]
     fn advise(call: Call, address: u64, bytes: u64, what: u32, about: u64) -> Result<()> {
+        call.check_captures()?;
         require((SET_READ_MOSTLY..=UNSET_ACCESSED_BY).contains(&what))?;
         let has_place = matches!(what, SET_PREFERRED | SET_ACCESSED_BY | UNSET_ACCESSED_BY);
         let place = if has_place { call.advised_place(about)? } else { NO_DEVICE };
@@ -127,7 +128,8 @@ export!(
         cuStreamAttachMemAsync_ptsz
     )]
     fn attach(call: Call, stream: Handle, address: u64, bytes: u64, flags: u32) -> Result<()> {
-        call.stream(stream)?;
+        call.stream(stream)?.forbid_capture()?;
+        call.check_captures()?;
         // `cudaMemAttachGlobal`, `Host` or `Single`.
         require(matches!(flags, 1 | 2 | 4))?;
         call.advise(address, bytes.max(1), |_| {}).map(drop)

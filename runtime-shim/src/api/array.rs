@@ -35,6 +35,7 @@ impl Call {
         flags: u32,
         levels: u32,
     ) -> Result<()> {
+        self.check_captures()?;
         to.set_with(|| {
             let array = self.context()?.create_array(channels.format(self)?, extent, flags, levels)?;
             let handle = Handle::fresh_run(array.texels.levels as usize + 1);
@@ -114,6 +115,7 @@ export!(
         if handle == Handle::NULL && call.is_runtime {
             return Ok(());
         }
+        call.check_captures()?;
         let array = ARRAYS.remove(handle)?;
         (0..array.texels.levels).for_each(|level| _ = ARRAYS.remove(level_handle(handle, level)));
         Ok(call.context()?.free_array(&array)?)

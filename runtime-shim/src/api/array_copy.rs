@@ -4,6 +4,7 @@ use warpstep_device::{Address, Extent, Rows};
 
 use super::array::ARRAYS;
 use super::copy::{DEVICE_TO_HOST, HOST_TO_DEVICE, INFERRED, other_end};
+use super::copy_description::Layout;
 use super::prelude::*;
 
 fn rectangle(array: Handle, [x, y]: [u64; 2], extent: Extent) -> Result<Rows> {
@@ -29,12 +30,10 @@ export!(
         kind: u32,
         stream: Handle,
     ) -> Result<()> {
-        let (start, extent) = (other_end(from, kind, HOST_TO_DEVICE)?, Extent { width, height, depth: 1 });
-        Ok(call.stream(stream)?.copy(
-            rectangle(to, [x, y], extent)?,
-            Rows { start, pitch, slice_height: height },
-            extent,
-        )?)
+        let extent = Extent { width, height, depth: 1 };
+        let from =
+            Layout::flat(pitch).runtime_rows(other_end(from, kind, HOST_TO_DEVICE)?, [0; 3], extent)?;
+        call.copy_box(rectangle(to, [x, y], extent)?, from, extent, stream)
     }
 
     #[names(cudaMemcpy2DToArray, cudaMemcpy2DToArray_ptds)]
@@ -49,7 +48,7 @@ export!(
         height: u64,
         kind: u32,
     ) -> Result<()> {
-        call.blocking(|stream| to_array_2d(call, to, x, y, from, pitch, width, height, kind, stream))
+        to_array_2d(call, to, x, y, from, pitch, width, height, kind, Handle::NULL)
     }
 
     #[names(cudaMemcpy2DFromArrayAsync, cudaMemcpy2DFromArrayAsync_ptsz)]
@@ -65,12 +64,9 @@ export!(
         kind: u32,
         stream: Handle,
     ) -> Result<()> {
-        let (start, extent) = (other_end(to, kind, DEVICE_TO_HOST)?, Extent { width, height, depth: 1 });
-        Ok(call.stream(stream)?.copy(
-            Rows { start, pitch, slice_height: height },
-            rectangle(from, [x, y], extent)?,
-            extent,
-        )?)
+        let extent = Extent { width, height, depth: 1 };
+        let to = Layout::flat(pitch).runtime_rows(other_end(to, kind, DEVICE_TO_HOST)?, [0; 3], extent)?;
+        call.copy_box(to, rectangle(from, [x, y], extent)?, extent, stream)
     }
 
     #[names(cudaMemcpy2DFromArray, cudaMemcpy2DFromArray_ptds)]
@@ -85,7 +81,7 @@ export!(
         height: u64,
         kind: u32,
     ) -> Result<()> {
-        call.blocking(|stream| from_array_2d(call, to, pitch, from, x, y, width, height, kind, stream))
+        from_array_2d(call, to, pitch, from, x, y, width, height, kind, Handle::NULL)
     }
 
     #[names(cudaMemcpy2DArrayToArray, cudaMemcpy2DArrayToArray_ptds)]
@@ -102,7 +98,7 @@ export!(
     ) -> Result<()> {
         let extent = Extent { width, height, depth: 1 };
         let (to, from) = (rectangle(to, [to_x, to_y], extent)?, rectangle(from, [x, y], extent)?);
-        call.blocking(|stream| Ok(call.stream(stream)?.copy(to, from, extent)?))
+        call.copy_box(to, from, extent, Handle::NULL)
     }
 
     #[names(cudaMemcpyToArrayAsync, cudaMemcpyToArrayAsync_ptsz)]
@@ -129,7 +125,7 @@ export!(
         bytes: u64,
         kind: u32,
     ) -> Result<()> {
-        call.blocking(|stream| to_array(call, to, x, y, from, bytes, kind, stream))
+        to_array(call, to, x, y, from, bytes, kind, Handle::NULL)
     }
 
     #[names(cudaMemcpyFromArrayAsync, cudaMemcpyFromArrayAsync_ptsz)]
@@ -156,7 +152,7 @@ export!(
         bytes: u64,
         kind: u32,
     ) -> Result<()> {
-        call.blocking(|stream| from_array(call, to, from, x, y, bytes, kind, stream))
+        from_array(call, to, from, x, y, bytes, kind, Handle::NULL)
     }
 
     #[names(cudaMemcpyArrayToArray, cudaMemcpyArrayToArray_ptds)]
@@ -170,7 +166,7 @@ export!(
         y: u64,
         bytes: u64,
     ) -> Result<()> {
-        call.blocking(|stream| call.copy_row((run(to, [to_x, to_y])?, run(from, [x, y])?), bytes, stream))
+        call.copy_row((run(to, [to_x, to_y])?, run(from, [x, y])?), bytes, Handle::NULL)
     }
 
     #[names(cuMemcpyHtoAAsync_v2, cuMemcpyHtoAAsync_v2_ptsz)]

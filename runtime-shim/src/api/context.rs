@@ -2,13 +2,16 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use warpstep_device::{CachePreference, Limit};
+use warpstep_device::{CachePreference, Context, Limit};
 
 use super::prelude::*;
 use crate::contexts::{self, CONTEXTS, Session};
+use crate::modules;
 
 /// The scheduling, mapping and core-dump flags.
 const CONTEXT_FLAGS: u32 = 0xff;
+/// Spinning, yielding and blocking, of which a context has at most one.
+const SCHEDULING_FLAGS: u32 = 7;
 /// The runtime always reports that host memory can be mapped.
 const MAP_HOST: u32 = 8;
 /// `CU_SHARED_MEM_CONFIG_FOUR_BYTE_BANK_SIZE`, the only one since Maxwell.
@@ -24,12 +27,23 @@ pub fn check_bank_size(size: u32) -> Result<()> {
     require(size <= 2)
 }
 
-fn limit(number: u32) -> Result<Limit> {
-    Limit::from_repr(number).ok_or(Code::UnsupportedLimit.into())
+/// The limit with this number, if the GPU has it.
+fn limit(context: &Context, number: u32) -> Result<Limit> {
+    let limit = Limit::from_repr(number).ok_or(Code::UnsupportedLimit)?;
+    // Hopper dropped this limit with the device's `cudaDeviceSynchronize`. warpstep runs programs that call that on
+    // any GPU, so they keep it.
+    let is_dropped = limit == Limit::SyncDepth
+        && context.device().gpu().capability >= 90
+        && !modules::any_waits_for_children(context);
+    if is_dropped { Err(Code::UnsupportedLimit.into()) } else { Ok(limit) }
+}
+
+fn check_flags(flags: u32) -> Result<()> {
+    require(flags & !CONTEXT_FLAGS == 0 && (flags & SCHEDULING_FLAGS).count_ones() <= 1)
 }
 
 fn store_flags(session: &Session, flags: u32) -> Result<()> {
-    require(flags & !CONTEXT_FLAGS == 0)?;
+    check_flags(flags)?;
     session.flags.store(flags, Relaxed);
     Ok(())
 }
@@ -52,7 +66,7 @@ export!(
     fn init_device(call: Call, ordinal: i32, device_flags: u32, flags: u32) -> Result<()> {
         let primary = call.primary(ordinal)?;
         require(flags <= 1)?;
-        primary.users.lock().runtime = true;
+        primary.start_for_runtime();
         if flags == 1 { store_flags(&primary.session, device_flags) } else { Ok(()) }
     }
 
@@ -61,7 +75,15 @@ export!(
         ordinal.set(call.ordinal()?)
     }
 
-    #[names(cuCtxGetDevice_v2)]
+    /// The runtime's execution contexts are the driver's contexts.
+    #[names(cudaDeviceGetExecutionCtx)]
+    fn get_primary(call: Call, context: Out<Handle>, ordinal: i32) -> Result<()> {
+        let primary = call.primary(ordinal)?;
+        primary.start_for_runtime();
+        context.set(primary.session.handle)
+    }
+
+    #[names(cudaExecutionCtxGetDevice, cuCtxGetDevice_v2)]
     fn get_device_of(call: Call, ordinal: Out<u32>, context: Handle) -> Result<()> {
         ordinal.set(call.session_or_current(context)?.context.device().ordinal())
     }
@@ -71,7 +93,7 @@ export!(
         Ok(call.context()?.synchronize()?)
     }
 
-    #[names(cuCtxSynchronize_v2)]
+    #[names(cudaExecutionCtxSynchronize, cuCtxSynchronize_v2)]
     fn synchronize_context(call: Call, context: Handle) -> Result<()> {
         Ok(call.session_or_current(context)?.context.synchronize()?)
     }
@@ -83,7 +105,9 @@ export!(
 
     #[names(cuDevicePrimaryCtxReset, cuDevicePrimaryCtxReset_v2)]
     fn reset_primary(call: Call, ordinal: i32) -> Result<()> {
-        call.primary(ordinal)?.session.reset()?;
+        let session = &call.primary(ordinal)?.session;
+        session.reset()?;
+        session.flags.store(0, Relaxed);
         let own = call.device_at(ordinal)?;
         for other in call.devices()? {
             own.set_peer_access(other.ordinal(), 0, false);
@@ -97,6 +121,7 @@ export!(
         let primary = call.primary(ordinal)?;
         context.set(primary.session.handle)?;
         primary.users.lock().retains += 1;
+        primary.session.is_active.store(true, Relaxed);
         Ok(())
     }
 
@@ -112,7 +137,7 @@ export!(
     fn get_primary_state(call: Call, ordinal: i32, flags: Out<u32>, is_active: Out<i32>) -> Result<()> {
         let primary = call.primary(ordinal)?;
         flags.set(primary.session.flags.load(Relaxed))?;
-        is_active.set(primary.users.lock().any().into())
+        is_active.set(primary.session.is_active.load(Relaxed).into())
     }
 
     #[names(cuDevicePrimaryCtxSetFlags, cuDevicePrimaryCtxSetFlags_v2)]
@@ -123,10 +148,11 @@ export!(
     #[names(cuCtxCreate, cuCtxCreate_v2)]
     fn create(call: Call, context: Out<Handle>, flags: u32, ordinal: i32) -> Result<()> {
         let device = call.device_at(ordinal)?;
-        require(flags & !CONTEXT_FLAGS == 0)?;
+        check_flags(flags)?;
         context.set_with(|| {
-            let handle = Session::create(device, flags).handle;
-            push(call, handle).map(|()| handle)
+            let session = Session::create(device, flags);
+            session.is_active.store(true, Relaxed);
+            push(call, session.handle).map(|()| session.handle)
         })
     }
 
@@ -195,7 +221,7 @@ export!(
         context.set(contexts::current().unwrap_or_default())
     }
 
-    #[names(cuCtxGetId)]
+    #[names(cudaExecutionCtxGetId, cuCtxGetId)]
     fn get_id(call: Call, context: Handle, id: Out<u64>) -> Result<()> {
         id.set(call.session_or_current(context)?.context.id())
     }
@@ -218,12 +244,14 @@ export!(
 
     #[names(cudaDeviceGetLimit, cudaThreadGetLimit, cuCtxGetLimit)]
     fn get_limit(call: Call, value: Out<u64>, number: u32) -> Result<()> {
-        value.set(call.context()?.limit(limit(number)?))
+        let context = call.context()?;
+        value.set(context.limit(limit(&context, number)?))
     }
 
     #[names(cudaDeviceSetLimit, cudaThreadSetLimit, cuCtxSetLimit)]
     fn set_limit(call: Call, number: u32, value: u64) -> Result<()> {
-        Ok(call.context()?.set_limit(limit(number)?, value)?)
+        let context = call.context()?;
+        Ok(context.set_limit(limit(&context, number)?, value)?)
     }
 
     #[names(cudaDeviceGetCacheConfig, cudaThreadGetCacheConfig, cuCtxGetCacheConfig)]
@@ -247,7 +275,7 @@ export!(
 
     #[names(cudaDeviceSetSharedMemConfig, cuCtxSetSharedMemConfig)]
     fn set_bank_size(call: Call, size: u32) -> Result<()> {
-        call.session()?;
+        call.context()?.check_captures()?;
         check_bank_size(size)
     }
 

@@ -1,9 +1,10 @@
-//! Copies. Each blocking one is its asynchronous twin in the default stream, and then a wait.
+//! Copies. Each one without a stream is its asynchronous twin in the default stream, and then a wait if CUDA has one.
 
-use warpstep_device::{Address, Context, Extent, Rows, Work};
+use warpstep_device::{Address, Allocation, Context, Extent, Kind, Rows, Stream, Work};
 
-use super::copy_description::{DriverCopy2d, DriverCopy3d, PeerCopy3d, RuntimeCopy3d};
+use super::copy_description::{DriverCopy2d, DriverCopy3d, Layout, PeerCopy3d, RuntimeCopy3d};
 use super::prelude::*;
+use crate::contexts::CONTEXTS;
 
 // `cudaMemcpyKind`
 pub const HOST_TO_HOST: u32 = 0;
@@ -32,9 +33,23 @@ pub fn other_end(pointer: Pointer, kind: u32, host_kind: u32) -> Result<Address>
     }
 }
 
+/// Waits for all the work of some devices.
+fn wait_for_devices(ordinals: &[u32]) -> Result<()> {
+    for session in CONTEXTS.all() {
+        if ordinals.contains(&session.context.device().ordinal()) {
+            session.context.wait()?;
+        }
+    }
+    Ok(())
+}
+
 impl Call {
-    pub(super) fn copy_row(self, (to, from): (Address, Address), bytes: u64, stream: Handle) -> Result<()> {
-        Ok(self.stream(stream)?.copy(to.into(), from.into(), Extent::row(bytes))?)
+    pub(super) fn copy_row(self, ends: (Address, Address), bytes: u64, stream: Handle) -> Result<()> {
+        self.copy_box(ends.0.into(), ends.1.into(), Extent::row(bytes), stream)
+    }
+
+    pub(super) fn copy_box(self, to: Rows, from: Rows, extent: Extent, stream: Handle) -> Result<()> {
+        self.submit_copy(stream, |context| Ok(Work::copy(context, to, from, extent)?))
     }
 
     pub(super) fn row_work(self, (to, from): (Address, Address), bytes: u64) -> Result<Work> {
@@ -43,12 +58,41 @@ impl Call {
 
     fn submit_copy(self, stream: Handle, work: impl FnOnce(&Context) -> Result<Work>) -> Result<()> {
         let stream = self.stream(stream)?;
-        Ok(stream.submit(work(stream.context())?)?)
+        let work = work(stream.context())?;
+        if !self.name.contains("Async") {
+            self.submit_without_stream(&stream, work)
+        } else if self.name.contains("Peer") {
+            Ok(stream.submit_uncaptured(work)?)
+        } else {
+            Ok(stream.submit(work)?)
+        }
     }
 
-    pub(super) fn blocking(self, submit: impl FnOnce(Handle) -> Result<()>) -> Result<()> {
-        submit(Handle::NULL)?;
-        Ok(self.stream(Handle::NULL)?.synchronize()?)
+    /// The host goes on at once only if the copy stays within the memory of the current device. One that involves
+    /// another device's memory comes after all earlier work of those devices, and before all later work.
+    fn submit_without_stream(self, stream: &Stream, work: Work) -> Result<()> {
+        let Work::Transfer(transfer) = &work else { return Ok(stream.submit(work)?) };
+        if transfer.is_empty() {
+            return Ok(stream.submit(work)?);
+        }
+        let device = stream.context().device();
+        let ends = [Some(transfer.destination().0), transfer.source().ok()];
+        let ends = ends.map(|rows| device.allocation_at(rows?.start.value()));
+
+        let on_devices = ends.iter().flatten().filter(|end| !end.kind.is_host_accessible());
+        let is_remote = on_devices.clone().any(|end| end.device != device.ordinal());
+        if is_remote {
+            let ordinals: Vec<_> = on_devices.map(|end| end.device).chain([device.ordinal()]).collect();
+            wait_for_devices(&ordinals)?;
+        }
+        stream.submit(work)?;
+
+        // A mapping may be of the host's memory.
+        let holds_host = |end: Allocation| end.kind == Kind::Mapped || self.holds_host_for(end);
+        if is_remote || ends.into_iter().any(|end| end.is_none_or(holds_host)) {
+            stream.synchronize()?;
+        }
+        Ok(())
     }
 
     /// The driver's simple copies have their direction in their name.
@@ -86,7 +130,7 @@ export!(
 
     #[names(cudaMemcpy, cudaMemcpy_ptds)]
     fn copy_now(call: Call, to: Pointer, from: Pointer, bytes: u64, kind: u32) -> Result<()> {
-        call.blocking(|stream| copy(call, to, from, bytes, kind, stream))
+        copy(call, to, from, bytes, kind, Handle::NULL)
     }
 
     #[names(
@@ -141,7 +185,7 @@ export!(
         from_ordinal: i32,
         bytes: u64,
     ) -> Result<()> {
-        call.blocking(|stream| copy_between_devices(call, to, to_ordinal, from, from_ordinal, bytes, stream))
+        copy_between_devices(call, to, to_ordinal, from, from_ordinal, bytes, Handle::NULL)
     }
 
     #[names(cuMemcpyPeerAsync, cuMemcpyPeerAsync_ptsz)]
@@ -168,7 +212,7 @@ export!(
         from_context: Handle,
         bytes: u64,
     ) -> Result<()> {
-        call.blocking(|stream| copy_between_contexts(call, to, to_context, from, from_context, bytes, stream))
+        copy_between_contexts(call, to, to_context, from, from_context, bytes, Handle::NULL)
     }
 
     #[names(cudaMemcpyToSymbolAsync, cudaMemcpyToSymbolAsync_ptsz)]
@@ -194,7 +238,7 @@ export!(
         offset: u64,
         kind: u32,
     ) -> Result<()> {
-        call.blocking(|stream| copy_to_symbol(call, symbol, from, bytes, offset, kind, stream))
+        copy_to_symbol(call, symbol, from, bytes, offset, kind, Handle::NULL)
     }
 
     #[names(cudaMemcpyFromSymbolAsync, cudaMemcpyFromSymbolAsync_ptsz)]
@@ -220,7 +264,7 @@ export!(
         offset: u64,
         kind: u32,
     ) -> Result<()> {
-        call.blocking(|stream| copy_from_symbol(call, to, symbol, bytes, offset, kind, stream))
+        copy_from_symbol(call, to, symbol, bytes, offset, kind, Handle::NULL)
     }
 
     #[names(cudaMemcpy2DAsync, cudaMemcpy2DAsync_ptsz)]
@@ -236,12 +280,10 @@ export!(
         stream: Handle,
     ) -> Result<()> {
         let (to, from) = ends(to, from, kind)?;
-        let rows = |start, pitch| Rows { start, pitch, slice_height: height };
-        Ok(call.stream(stream)?.copy(
-            rows(to, to_pitch),
-            rows(from, from_pitch),
-            Extent { width, height, depth: 1 },
-        )?)
+        let extent = Extent { width, height, depth: 1 };
+        let to = Layout::flat(to_pitch).runtime_rows(to, [0; 3], extent)?;
+        let from = Layout::flat(from_pitch).runtime_rows(from, [0; 3], extent)?;
+        call.copy_box(to, from, extent, stream)
     }
 
     #[names(cudaMemcpy2D, cudaMemcpy2D_ptds)]
@@ -255,7 +297,7 @@ export!(
         height: u64,
         kind: u32,
     ) -> Result<()> {
-        call.blocking(|stream| copy_2d(call, to, to_pitch, from, from_pitch, width, height, kind, stream))
+        copy_2d(call, to, to_pitch, from, from_pitch, width, height, kind, Handle::NULL)
     }
 
     #[names(cudaMemcpy3DAsync, cudaMemcpy3DAsync_ptsz)]
@@ -270,32 +312,12 @@ export!(
 
     #[names(cudaMemcpy3DPeer, cudaMemcpy3DPeer_ptds)]
     fn copy_3d_between_devices_now(call: Call, copy: In<PeerCopy3d>) -> Result<()> {
-        call.blocking(|stream| copy_3d_between_devices(call, copy, stream))
-    }
-
-    /// The attributes are hints. The first revision has a place for the index of a failure before the stream.
-    #[names(cuMemcpyBatchAsync, cuMemcpyBatchAsync_ptsz, cuMemcpyBatchAsync_v2, cuMemcpyBatchAsync_v2_ptsz)]
-    #[by_toolkit(cudaMemcpyBatchAsync, cudaMemcpyBatchAsync_ptsz)]
-    fn copy_batch(
-        call: Call,
-        to: In<Pointer>,
-        from: In<Pointer>,
-        sizes: In<u64>,
-        count: usize,
-        _attributes: usize,
-        _first_copies: usize,
-        _attribute_count: usize,
-        eighth: Handle,
-        ninth: Handle,
-    ) -> Result<()> {
-        let stream = if call.is_revised(2) { eighth } else { ninth };
-        require(count > 0)?;
-        (0..count).try_for_each(|at| copy(call, to.at(at)?, from.at(at)?, sizes.at(at)?, INFERRED, stream))
+        copy_3d_between_devices(call, copy, Handle::NULL)
     }
 
     #[names(cudaMemcpy3D, cudaMemcpy3D_ptds)]
     fn copy_3d_now(call: Call, copy: In<RuntimeCopy3d>) -> Result<()> {
-        call.blocking(|stream| copy_3d(call, copy, stream))
+        copy_3d(call, copy, Handle::NULL)
     }
 
     #[names(cuMemcpy2DAsync_v2, cuMemcpy2DAsync_v2_ptsz)]
@@ -305,7 +327,7 @@ export!(
 
     #[names(cuMemcpy2D_v2, cuMemcpy2D_v2_ptds, cuMemcpy2DUnaligned_v2, cuMemcpy2DUnaligned_v2_ptds)]
     fn driver_copy_2d_now(call: Call, copy: In<DriverCopy2d>) -> Result<()> {
-        call.blocking(|stream| driver_copy_2d(call, copy, stream))
+        driver_copy_2d(call, copy, Handle::NULL)
     }
 
     #[names(cuMemcpy3DAsync_v2, cuMemcpy3DAsync_v2_ptsz, cuMemcpy3DPeerAsync, cuMemcpy3DPeerAsync_ptsz)]
@@ -315,6 +337,6 @@ export!(
 
     #[names(cuMemcpy3D_v2, cuMemcpy3D_v2_ptds, cuMemcpy3DPeer, cuMemcpy3DPeer_ptds)]
     fn driver_copy_3d_now(call: Call, copy: In<DriverCopy3d>) -> Result<()> {
-        call.blocking(|stream| driver_copy_3d(call, copy, stream))
+        driver_copy_3d(call, copy, Handle::NULL)
     }
 );

@@ -1,6 +1,6 @@
 //! The structures that describe copies of two and three dimensions.
 
-use warpstep_device::{Context, Extent, Rows, Transfer, Work};
+use warpstep_device::{Address, Context, Extent, Rows, Transfer, Work};
 
 use super::array::ARRAYS;
 use super::copy::{DEVICE_TO_DEVICE, DEVICE_TO_HOST, HOST_TO_DEVICE, HOST_TO_HOST, ends};
@@ -12,6 +12,42 @@ const ON_HOST: u32 = 1;
 const ON_DEVICE: u32 = 2;
 const IN_ARRAY: u32 = 3;
 const ANYWHERE: u32 = 4;
+
+/// How a program says that rows lie in linear memory. A size of 0 stands for the least that holds the box.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    /// Bytes from one row to the next.
+    pub pitch: u64,
+    /// Rows from one slice to the next.
+    pub slice_height: u64,
+}
+
+impl Layout {
+    /// That of a single slice.
+    pub fn flat(pitch: u64) -> Self {
+        Self { pitch, slice_height: 0 }
+    }
+
+    /// The rows of a box at a position, by the driver's rules: the box must lie within a row and within a slice.
+    pub fn rows(self, start: Address, position: [u64; 3], extent: Extent) -> Result<Rows> {
+        let right = position[0].saturating_add(extent.width);
+        let bottom = position[1].saturating_add(extent.height);
+        let pitch = if self.pitch == 0 { right } else { self.pitch };
+        let slice_height = if self.slice_height == 0 { bottom } else { self.slice_height };
+        require(extent.is_empty() || right <= pitch && bottom <= slice_height)?;
+        Ok(Rows { start, pitch, slice_height }.offset(position)?)
+    }
+
+    /// The same for the runtime, which first insists on a pitch for several rows and a height for several slices.
+    pub fn runtime_rows(self, start: Address, position: [u64; 3], extent: Extent) -> Result<Rows> {
+        let rows_overlap = (extent.height > 1 || extent.depth > 1) && self.pitch < extent.width;
+        let slices_overlap = extent.depth > 1 && self.slice_height < extent.height;
+        if !extent.is_empty() && (rows_overlap || slices_overlap) {
+            return Err(Code::InvalidPitch.into());
+        }
+        self.rows(start, position, extent)
+    }
+}
 
 /// One end of `cudaMemcpy3DParms`.
 #[derive(Clone, Copy)]
@@ -110,7 +146,11 @@ impl RuntimeCopy3d {
         let rows = |start, end @ RuntimeEnd { position: [x, y, z], memory, .. }| -> Result<Rows> {
             Ok(match array(end)? {
                 Some(array) => array.rows([x.saturating_mul(texel), y, z], extent)?,
-                None => Rows { start, pitch: memory.pitch, slice_height: memory.height }.offset([x, y, z])?,
+                None => Layout { pitch: memory.pitch, slice_height: memory.height }.runtime_rows(
+                    start,
+                    [x, y, z],
+                    extent,
+                )?,
             })
         };
         Ok(Work::copy(context, rows(to_start, to)?, rows(from_start, from)?, extent)?)
@@ -143,16 +183,22 @@ impl DriverCopy2d {
     pub fn work(self, context: &Context) -> Result<Work> {
         let Self { from, to, size: [width, height] } = self;
         let extent = Extent { width, height, depth: 1 };
-        let rows =
-            |DriverEnd2d { position: [x, y], place, pitch }| place.rows([x, y, 0], [pitch, height], extent);
+        let rows = |DriverEnd2d { position: [x, y], place, pitch }| {
+            place.rows([x, y, 0], Layout::flat(pitch), extent)
+        };
         Ok(Work::copy(context, rows(to)?, rows(from)?, extent)?)
     }
 }
 
 impl DriverCopy3d {
     pub fn work(self, context: &Context) -> Result<Work> {
-        let rows =
-            |end: DriverEnd3d<_>| end.place.rows(end.position, [end.pitch, end.slice_height], self.size);
+        let rows = |end: DriverEnd3d<_>| {
+            end.place.rows(
+                end.position,
+                Layout { pitch: end.pitch, slice_height: end.slice_height },
+                self.size,
+            )
+        };
         Ok(Work::copy(context, rows(self.to)?, rows(self.from)?, self.size)?)
     }
 }
@@ -171,8 +217,8 @@ impl DriverCopy3d<u64> {
 }
 
 impl Place {
-    /// The rows of a box at a position in an array, or in memory with this pitch and height of a slice.
-    fn rows(self, position: [u64; 3], [pitch, slice_height]: [u64; 2], extent: Extent) -> Result<Rows> {
+    /// The rows of a box at a position in an array, or in memory with this layout.
+    fn rows(self, position: [u64; 3], layout: Layout, extent: Extent) -> Result<Rows> {
         let start = match self.memory_type {
             ON_HOST => self.host.anywhere(),
             ON_DEVICE => self.device.on_device(),
@@ -180,6 +226,6 @@ impl Place {
             ANYWHERE => self.device.anywhere(),
             _ => return Err(Code::InvalidValue.into()),
         };
-        Ok(Rows { start, pitch, slice_height }.offset(position)?)
+        layout.rows(start, position, extent)
     }
 }

@@ -67,12 +67,15 @@ export!(
 
     #[names(cudaEventSynchronize, cuEventSynchronize)]
     fn synchronize(call: Call, event: Handle) -> Result<()> {
-        Ok(call.event(event)?.synchronize()?)
+        call.event(event)?.synchronize()?;
+        // A capture forbids this even for an event that has never been recorded.
+        call.check_captures()
     }
 
     #[names(cudaEventQuery, cuEventQuery)]
     fn query(call: Call, event: Handle) -> Result<()> {
-        Ok(call.event(event)?.query()?)
+        call.event(event)?.query()?;
+        call.check_captures()
     }
 
     #[names(cudaEventElapsedTime, cudaEventElapsedTime_v2, cuEventElapsedTime, cuEventElapsedTime_v2)]

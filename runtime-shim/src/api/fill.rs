@@ -1,4 +1,4 @@
-//! Memsets. One blocks the host only if it has no stream and the host can see its memory.
+//! Memsets. One blocks the host only if it has no stream and the host can see its memory, or has asked to wait.
 
 use warpstep_device::{Address, Extent, Pattern, Rows, Work};
 
@@ -20,14 +20,20 @@ export!(
     /// The width counts elements.
     #[names(cudaMemset3DAsync, cudaMemset3DAsync_ptsz)]
     fn fill_3d(call: Call, to: Pitched<u64>, value: u32, extent: Extent, stream: Handle) -> Result<()> {
-        let rows = Rows { start: Address::device(to.pointer), pitch: to.pitch, slice_height: to.height };
+        // The pitch of a single row is not looked at.
+        let pitch = if extent.height == 1 && extent.depth == 1 { u64::MAX } else { to.pitch };
+        let rows = Rows { start: Address::device(to.pointer), pitch, slice_height: to.height };
         let pattern = call.pattern(value);
         let width = extent.width.saturating_mul(pattern.bytes());
         let stream = call.stream(stream)?;
         stream.submit(Work::fill(stream.context(), rows, pattern, Extent { width, ..extent })?)?;
-        let is_seen =
-            || call.device().ok()?.allocation_at(to.pointer).filter(|it| it.kind.is_host_accessible());
-        Ok(if call.name.contains("Async") || is_seen().is_none() { Ok(()) } else { stream.synchronize() }?)
+        if call.name.contains("Async") || extent.is_empty() {
+            return Ok(());
+        }
+        if call.device()?.allocation_at(to.pointer).is_some_and(|found| call.holds_host_for(found)) {
+            stream.synchronize()?;
+        }
+        Ok(())
     }
 
     #[names(cudaMemset3D, cudaMemset3D_ptds)]
@@ -54,8 +60,7 @@ export!(
         height: u64,
         stream: Handle,
     ) -> Result<()> {
-        // The pitch of a single row is not looked at.
-        let to = Pitched { pointer: to, pitch: if height == 1 { u64::MAX } else { pitch }, width, height };
+        let to = Pitched { pointer: to, pitch, width, height };
         fill_3d(call, to, value, Extent { width, height, depth: 1 }, stream)
     }
 

@@ -98,6 +98,11 @@ export!(
         offset.set(place.start)
     }
 
+    #[names(cudaFuncGetParamCount, cuFuncGetParamCount, cuKernelGetParamCount)]
+    fn count_parameters(call: Call, kernel: Handle, count: Out<usize>) -> Result<()> {
+        count.set(call.function_in(&*call.any_context()?, kernel)?.parameters()?.len())
+    }
+
     /// A kernel's host address serves as its handle in both APIs.
     #[names(__cudaGetKernel, cudaGetKernel, cudaGetFuncBySymbol)]
     fn get_handle(_: Call, handle: Out<Handle>, kernel: Handle) -> Result<()> {

@@ -88,7 +88,7 @@ export!(
         driver_add_condition(call, condition, graph, Handle::NULL, default, flags)
     }
 
-    #[names(cuGraphConditionalHandleCreate)]
+    #[names(cudaGraphConditionalHandleCreate_v2, cuGraphConditionalHandleCreate)]
     fn driver_add_condition(
         call: Call,
         condition: Out<u64>,
@@ -106,6 +106,7 @@ export!(
     fn instantiate(call: Call, plan: Out<Handle>, graph: Handle, flags: u64) -> Result<()> {
         let graph = find(graph)?;
         require(flags & !KNOWN_FLAGS == 0)?;
+        call.check_captures()?;
         if flags & DEVICE_LAUNCH != 0 {
             return Err(call.unsupported("for launch from a kernel"));
         }
@@ -131,13 +132,24 @@ export!(
         how.set(Instantiation { blamed: Handle::NULL, result: result.is_err().into(), ..given }).and(result)
     }
 
+    #[names(cudaGraphGetId, cuGraphGetId)]
+    fn get_id(_: Call, graph: Handle, id: Out<u32>) -> Result<()> {
+        id.set(find(graph)?.id() as u32)
+    }
+
+    #[names(cudaGraphExecGetId, cuGraphExecGetId)]
+    fn get_plan_id(_: Call, plan: Handle, id: Out<u32>) -> Result<()> {
+        id.set(find_plan(plan)?.id() as u32)
+    }
+
     #[names(cudaGraphExecGetFlags, cuGraphExecGetFlags)]
     fn get_flags(_: Call, plan: Handle, flags: Out<u64>) -> Result<()> {
         flags.set(find_plan(plan)?.flags)
     }
 
     #[names(cudaGraphExecDestroy, cuGraphExecDestroy)]
-    fn destroy_plan(_: Call, plan: Handle) -> Result<()> {
+    fn destroy_plan(call: Call, plan: Handle) -> Result<()> {
+        call.check_captures()?;
         require(PLANS.remove(plan).is_ok())
     }
 
@@ -179,6 +191,7 @@ export!(
 
     #[names(cudaGraphUpload, cudaGraphUpload_ptsz, cuGraphUpload, cuGraphUpload_ptsz)]
     fn upload(call: Call, plan: Handle, stream: Handle) -> Result<()> {
-        find_plan(plan).and(call.stream(stream)).map(drop)
+        find_plan(plan)?;
+        Ok(call.stream(stream)?.forbid_capture()?)
     }
 );

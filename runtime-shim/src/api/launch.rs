@@ -137,7 +137,9 @@ impl Call {
         parameters: impl FnOnce(&Function) -> Result<Vec<u8>>,
     ) -> Result<()> {
         let submitted = self.stream(stream).and_then(|stream| {
-            stream.submit(self.kernel_work(stream.context().clone(), kernel, shape, parameters)?)?;
+            let work = self.kernel_work(stream.context().clone(), kernel, shape, parameters);
+            // A launch that is refused spoils its capture, and keeps its own error.
+            stream.submit(work.inspect_err(|_| _ = stream.forbid_capture())?)?;
             Ok(stream)
         });
         let stream = submitted.inspect_err(|error| self.refuse_kernel(kernel, shape, stream, error))?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use warpstep_device::{Context, Library};
 
+use super::log::Log;
 use super::prelude::*;
 use super::{function, image};
 use crate::contexts;
@@ -13,10 +14,9 @@ use crate::modules::{MODULES, Module};
 impl Call {
     /// These calls need no current context, and then ask about a library in the primary one.
     pub(super) fn any_context(self) -> Result<Arc<Context>> {
-        if contexts::current().is_some() {
-            self.context()
-        } else {
-            Ok(self.primary(0)?.session.context.clone())
+        match contexts::current() {
+            Some(current) => Ok(self.session_at(current)?.context.clone()),
+            None => Ok(self.primary(0)?.session.context.clone()),
         }
     }
 
@@ -30,27 +30,46 @@ impl Call {
         })
     }
 
-    fn add_library(self, library: Out<Handle>, read: impl FnOnce() -> Result<Library>) -> Result<()> {
+    fn add_library(
+        self,
+        library: Out<Handle>,
+        mut log: Log,
+        read: impl FnOnce() -> Result<Library>,
+    ) -> Result<()> {
         self.device()?;
-        library.set_with(|| Ok(Module::register(read()?)))
+        log.run(|| library.set_with(|| Ok(Module::register(read()?))))
     }
 }
 
-// The options that follow a library's code tune machine code, or promise that it stays in place.
+// The options that follow those of the compiler promise that a library's code stays in place.
 export!(
     #[names(cuLibraryLoadData, cudaLibraryLoadData)]
-    fn load(call: Call, library: Out<Handle>, code: In<u8>) -> Result<()> {
-        call.add_library(library, || image::copy(code))
+    fn load(
+        call: Call,
+        library: Out<Handle>,
+        code: In<u8>,
+        options: In<u32>,
+        values: Out<usize>,
+        count: u32,
+    ) -> Result<()> {
+        call.add_library(library, Log::among(count, options, values)?, || image::copy(code))
     }
 
     #[names(cuLibraryLoadFromFile, cudaLibraryLoadFromFile)]
-    fn load_file(call: Call, library: Out<Handle>, path: Text) -> Result<()> {
-        call.add_library(library, || image::read_file(path))
+    fn load_file(
+        call: Call,
+        library: Out<Handle>,
+        path: Text,
+        options: In<u32>,
+        values: Out<usize>,
+        count: u32,
+    ) -> Result<()> {
+        call.add_library(library, Log::among(count, options, values)?, || image::read_file(path))
     }
 
     #[names(cuLibraryUnload, cudaLibraryUnload)]
     fn unload(call: Call, library: Handle) -> Result<()> {
-        call.device()?;
+        call.check_captures()?;
         MODULES.remove(library).map(|module| module.unload())
     }
 

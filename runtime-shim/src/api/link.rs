@@ -15,13 +15,13 @@ static LINKS: Table<Arc<Mutex<(Linker, Log)>>> = Table::new();
 fn add(call: Call, link: Handle, input: Library) -> Result<()> {
     let link = LINKS.get(link)?;
     let (linker, log) = &mut *link.lock();
-    log.note(linker.add(call.device_at(call.ordinal()?)?, &input).map_err(Into::into))
+    log.run(|| Ok(linker.add(call.device_at(call.ordinal()?)?, &input)?))
 }
 
 // An input's bytes say what it is.
 export!(
     #[names(cuLinkCreate, cuLinkCreate_v2)]
-    fn create(call: Call, count: u32, options: In<u32>, values: In<usize>, link: Out<Handle>) -> Result<()> {
+    fn create(call: Call, count: u32, options: In<u32>, values: Out<usize>, link: Out<Handle>) -> Result<()> {
         call.context()?;
         link.set_with(|| {
             Ok(LINKS.add(Arc::new(Mutex::new((Linker::default(), Log::among(count, options, values)?)))))
@@ -44,7 +44,7 @@ export!(
     fn complete(call: Call, link: Handle, image: Out<usize>, bytes: Out<usize>) -> Result<()> {
         let link = LINKS.get(link)?;
         let (linker, log) = &mut *link.lock();
-        let linked = log.note(linker.complete(call.device_at(call.ordinal()?)?).map_err(Into::into))?;
+        let linked = log.run(|| Ok(linker.complete(call.device_at(call.ordinal()?)?)?))?;
         bytes.offer(linked.len());
         image.set(linked.as_ptr().expose_provenance())
     }

@@ -40,10 +40,10 @@ impl Call {
     /// The runtime gives null for no bytes; the driver refuses.
     fn allocate(self, bytes: u64, kind: Kind, flags: u32) -> Result<u64> {
         let context = self.context()?;
-        context.check_captures()?;
         if bytes == 0 && self.is_runtime {
             return Ok(context.check().map(|()| 0)?);
         }
+        context.check_captures()?;
         Ok(context.allocate(bytes, kind, flags)?)
     }
 

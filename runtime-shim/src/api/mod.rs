@@ -8,6 +8,7 @@ mod capture;
 mod channel;
 mod context;
 mod copy;
+mod copy_batch;
 mod copy_description;
 mod device;
 mod edge;

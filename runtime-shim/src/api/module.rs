@@ -19,9 +19,9 @@ export!(
         image: In<u8>,
         count: u32,
         options: In<u32>,
-        values: In<usize>,
+        values: Out<usize>,
     ) -> Result<()> {
-        Log::among(count, options, values)?.note(load(call, module, image))
+        Log::among(count, options, values)?.run(|| load(call, module, image))
     }
 
     #[names(cuModuleLoad)]
@@ -33,7 +33,9 @@ export!(
     #[names(cuModuleUnload)]
     fn unload(call: Call, module: Handle) -> Result<()> {
         let context = call.context()?;
-        let (module, waited) = (MODULES.remove(module)?, context.wait());
+        context.check_captures()?;
+        let module = MODULES.remove(module)?;
+        let waited = context.wait();
         module.unload();
         Ok(waited?)
     }

@@ -74,26 +74,32 @@ struct BranchNode {
 }
 
 /// Where `cudaGraphNodeParams` has its kind's own structure, and where that of a copy has the copy.
-const HEADER_BYTES: usize = 16;
+pub const HEADER_BYTES: usize = 16;
 /// `cudaGraphChildGraphOwnershipMove`
 const MOVE: u32 = 1;
 
 /// The parameters that say where a new node goes: its handle, its graph and its dependencies.
 type Place = (Out<Handle>, Handle, In<Handle>, usize);
 
+/// A stream accepts a copy or a fill of no bytes, and a node does not.
+fn for_node(work: Work) -> Result<Work> {
+    require(!work.is_empty_transfer())?;
+    Ok(work)
+}
+
 fn add_node((node, graph, after, count): Place, work: impl FnOnce() -> Result<Work>) -> Result<()> {
     let graph = graphs::find(graph)?;
     let after = graphs::numbers(&graph, after, count)?;
-    node.set_with(|| Ok(graphs::node_handle(&graph, graph.add(work()?, &after)?)))
+    node.set_with(|| Ok(graphs::node_handle(&graph, graph.add(for_node(work()?)?, &after)?)))
 }
 
 fn set_node(node: Handle, work: impl FnOnce() -> Result<Work>) -> Result<()> {
     let (graph, number) = graphs::find_node(node)?;
-    Ok(graph.set_work(number, work()?, false)?)
+    Ok(graph.set_work(number, for_node(work()?)?, false)?)
 }
 
 fn update_node(plan: Handle, node: Handle, work: impl FnOnce() -> Result<Work>) -> Result<()> {
-    Ok(graphs::find_plan(plan)?.set_work(graphs::node_name(node)?, work()?)?)
+    Ok(graphs::find_plan(plan)?.set_work(graphs::node_name(node)?, for_node(work()?)?)?)
 }
 
 /// Defines functions that read a description of work, and exports each under the names that add such a node, that
@@ -161,7 +167,6 @@ node_kinds! {
     #[set(cudaGraphMemcpyNodeSetParams1D)]
     #[update(cudaGraphExecMemcpyNodeSetParams1D)]
     fn row_copy(call: Call, to: Pointer, from: Pointer, bytes: u64, kind: u32) {
-        require(bytes > 0)?;
         call.row_work(copy::ends(to, from, kind)?, bytes)
     }
 

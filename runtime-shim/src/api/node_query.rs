@@ -1,13 +1,16 @@
 //! Reading a node's work back. It is described afresh, so a copy that names an array shows that array's memory.
 
-use warpstep_device::{Pattern, Transfer, Work};
+use warpstep_device::{Pattern, Transfer, Work, WorkKind};
 
 use super::copy_description::{DriverCopy3d, RuntimeCopy3d};
-use super::node::{AllocationNode, FillNode, KernelNode};
+use super::node::{AllocationNode, FillNode, HEADER_BYTES, KernelNode};
 use super::pool::PoolProperties;
 use super::prelude::*;
 use crate::graphs::{self, work_of};
 use crate::notes;
+
+/// The size of `cudaGraphNodeParams` and `CUgraphNodeParams`.
+const DESCRIPTION_BYTES: usize = 256;
 
 /// Fails unless the node's work has this form, whose parts are then in scope.
 macro_rules! expect_work {
@@ -22,6 +25,46 @@ fn transfer_of(node: Handle) -> Result<Transfer> {
 }
 
 export!(
+    #[names(cudaGraphNodeGetContainingGraph, cuGraphNodeGetContainingGraph)]
+    fn get_graph(_: Call, node: Handle, graph: Out<Handle>) -> Result<()> {
+        graph.set(graphs::lend(&graphs::find_node(node)?.0))
+    }
+
+    #[names(cudaGraphNodeGetLocalId, cuGraphNodeGetLocalId)]
+    fn get_number(_: Call, node: Handle, number: Out<u32>) -> Result<()> {
+        number.set(graphs::find_node(node)?.1 as u32)
+    }
+
+    /// Its graph's id, and then its number there.
+    #[names(cudaGraphNodeGetToolsId, cuGraphNodeGetToolsId)]
+    fn get_id(_: Call, node: Handle, id: Out<u64>) -> Result<()> {
+        let (graph, number) = graphs::find_node(node)?;
+        id.set(graph.id() << 32 | number as u64)
+    }
+
+    #[names(cudaGraphNodeGetParams, cuGraphNodeGetParams)]
+    fn get_any(call: Call, node: Handle, to: Out<[u8; DESCRIPTION_BYTES]>) -> Result<()> {
+        let kind = work_of(node)?.kind();
+        to.set([0; DESCRIPTION_BYTES])?;
+        to.field(0).set(kind as u32)?;
+        match kind {
+            WorkKind::Launch => get_kernel(call, node, to.field(HEADER_BYTES)),
+            WorkKind::Copy if call.is_runtime => get_copy(call, node, to.field(2 * HEADER_BYTES)),
+            WorkKind::Copy => driver_get_copy(call, node, to.field(2 * HEADER_BYTES)),
+            WorkKind::Fill => get_fill(call, node, to.field(HEADER_BYTES)),
+            WorkKind::Call => get_host(call, node, to.field(HEADER_BYTES)),
+            WorkKind::Graph => get_child(call, node, to.field(HEADER_BYTES)),
+            WorkKind::Wait => get_awaited(call, node, to.field(HEADER_BYTES)),
+            WorkKind::Record => get_recorded(call, node, to.field(HEADER_BYTES)),
+            WorkKind::Allocate => get_allocation(call, node, to.field(HEADER_BYTES)),
+            WorkKind::Free => get_freed(call, node, to.field(HEADER_BYTES)),
+            WorkKind::Nothing => Ok(()),
+            WorkKind::Words | WorkKind::Branch => {
+                Err(call.unsupported("of a word node or a conditional node"))
+            }
+        }
+    }
+
     #[names(cudaGraphKernelNodeGetParams, cuGraphKernelNodeGetParams, cuGraphKernelNodeGetParams_v2)]
     fn get_kernel(call: Call, node: Handle, to: Out<KernelNode<u64>>) -> Result<()> {
         expect_work!(Work::Launch(launch) = node);

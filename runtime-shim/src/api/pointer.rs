@@ -1,10 +1,23 @@
 //! What an address is.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use warpstep_device::Allocation;
 
 use super::advice::NO_DEVICE;
 use super::prelude::*;
 use crate::contexts::Session;
+use crate::handles::Table;
+
+/// By id, the allocations for which the program has set `SYNC_MEMOPS`.
+static SYNCHRONOUS: Table<()> = Table::new();
+/// `CU_CTX_SYNC_MEMOPS`, which does that for all of a context's copies and memsets.
+const CONTEXT_SYNC_MEMOPS: u32 = 0x80;
+
+fn is_synchronous(allocation: Allocation) -> bool {
+    SYNCHRONOUS.find(Handle(allocation.id as usize)).is_some()
+}
 
 // `cudaMemoryType`. `CUmemorytype` agrees on the first two.
 const HOST: u32 = 1;
@@ -31,6 +44,14 @@ impl Call {
         self.device()?.allocation_at(address).ok_or(Code::InvalidValue.into())
     }
 
+    /// Whether a copy or a memset that has no stream, and touches this allocation, ends before its call returns.
+    pub(super) fn holds_host_for(self, allocation: Allocation) -> bool {
+        let context_asks = |session: Arc<Session>| session.flags.load(Relaxed) & CONTEXT_SYNC_MEMOPS != 0;
+        allocation.kind.is_host_accessible()
+            || is_synchronous(allocation)
+            || self.session().is_ok_and(context_asks)
+    }
+
     /// Writes a `CUpointer_attribute`. Those of unknown memory are zero.
     fn write_attribute(
         self,
@@ -54,8 +75,9 @@ impl Call {
             // The start and the size of its allocation or mapping.
             11 | 19 => (8, |_, found| found.address),
             12 | 18 => (8, |_, found| found.bytes),
-            // Whether copies to it are synchronous, and whether it is mapped.
-            SYNC_MEMOPS | 13 => (4, |_, _| 1),
+            SYNC_MEMOPS => (4, |_, found| (is_synchronous(found) || found.kind.is_managed()).into()),
+            // It is mapped.
+            13 => (4, |_, _| 1),
             // The ways in which it can be shared with other processes and hardware.
             10 | 15 | 21 => (4, |_, _| 0),
             14 => (8, |_, _| 0),
@@ -109,10 +131,15 @@ export!(
             .try_for_each(|at| call.write_attribute(to.at(at)?, attributes.at(at)?, address, found))
     }
 
-    /// Only synchronous copies can be asked for, and blocking ones always are.
     #[names(cuPointerSetAttribute)]
     fn set_attribute(call: Call, value: In<u32>, attribute: u32, address: u64) -> Result<()> {
-        call.allocation(address).and(value.get()).and(require(attribute == SYNC_MEMOPS))
+        let key = Handle(call.allocation(address)?.id as usize);
+        require(attribute == SYNC_MEMOPS)?;
+        match value.get()? {
+            0 => _ = SYNCHRONOUS.remove(key),
+            _ => _ = SYNCHRONOUS.add_as(key, ()),
+        }
+        Ok(())
     }
 
     #[names(cuMemGetAddressRange_v2)]

@@ -114,6 +114,9 @@ impl Call {
     /// The default pool and the current one, after `chosen` has become that.
     fn standing_pools(self, location: Location, kind: u32, chosen: Option<Handle>) -> Result<[Handle; 2]> {
         let place = self.pool_place(location, kind)?;
+        if chosen.is_some() {
+            self.check_captures()?;
+        }
         let mut standing = STANDING.lock();
         let [default, current] = match standing.get(&(place, kind)) {
             Some(&pools) => pools,
@@ -163,13 +166,18 @@ export!(
     )]
     fn allocate_from(call: Call, address: Out<u64>, bytes: u64, pool: Handle, stream: Handle) -> Result<()> {
         let (stream, pool) = (call.stream(stream)?, find(pool)?.pool.clone());
-        address.set_with(|| Ok(if bytes == 0 { 0 } else { stream.allocate(pool, bytes)? }))
+        address.set_with(|| Ok(stream.allocate(pool, bytes)?))
     }
 
     #[names(cudaFreeAsync, cudaFreeAsync_ptsz, cuMemFreeAsync, cuMemFreeAsync_ptsz)]
     fn free(call: Call, address: u64, stream: Handle) -> Result<()> {
         let stream = call.stream(stream)?;
-        Ok(if address == 0 { Ok(()) } else { stream.free(address) }?)
+        let found = call.device()?.allocation_at(address).filter(|found| found.address == address);
+        if found.is_some_and(|found| found.kind == Kind::Managed && found.pool == 0) {
+            // The driver does not support it either.
+            return Err(Code::NotSupported.into());
+        }
+        Ok(stream.free(address)?)
     }
 
     #[names(cudaDeviceGetDefaultMemPool, cuDeviceGetDefaultMemPool, cudaDeviceGetMemPool, cuDeviceGetMemPool)]
@@ -197,23 +205,27 @@ export!(
 
     #[names(cudaMemPoolCreate, cuMemPoolCreate)]
     fn create(call: Call, pool: Out<Handle>, properties: In<PoolProperties>) -> Result<()> {
+        call.check_captures()?;
         let PoolProperties { kind, location, limit, .. } = properties.get()?;
         let place = call.pool_place(location, kind)?;
         pool.set_with(|| call.create_pool(place, kind, limit))
     }
 
     #[names(cudaMemPoolDestroy, cuMemPoolDestroy)]
-    fn destroy(_: Call, pool: Handle) -> Result<()> {
+    fn destroy(call: Call, pool: Handle) -> Result<()> {
+        call.check_captures()?;
         require(STANDING.lock().values().all(|&[default, _]| default != pool) && POOLS.remove(pool).is_ok())
     }
 
     #[names(cudaMemPoolTrimTo, cuMemPoolTrimTo)]
-    fn trim(_: Call, pool: Handle, kept: u64) -> Result<()> {
+    fn trim(call: Call, pool: Handle, kept: u64) -> Result<()> {
+        call.check_captures()?;
         find(pool).map(|created| created.pool.with_usage(|usage| usage.trim(kept)))
     }
 
     #[names(cudaMemPoolGetAttribute, cuMemPoolGetAttribute)]
-    fn get_attribute(_: Call, pool: Handle, attribute: u32, value: Buffer) -> Result<()> {
+    fn get_attribute(call: Call, pool: Handle, attribute: u32, value: Buffer) -> Result<()> {
+        call.check_captures()?;
         let created = find(pool)?;
         match attribute {
             1..=LAST_SWITCH => {
@@ -224,7 +236,8 @@ export!(
     }
 
     #[names(cudaMemPoolSetAttribute, cuMemPoolSetAttribute)]
-    fn set_attribute(_: Call, pool: Handle, attribute: u32, value: In<u64>) -> Result<()> {
+    fn set_attribute(call: Call, pool: Handle, attribute: u32, value: In<u64>) -> Result<()> {
+        call.check_captures()?;
         let created = find(pool)?;
         match attribute {
             1..=LAST_SWITCH => {
@@ -237,6 +250,7 @@ export!(
 
     #[names(cudaMemPoolSetAccess, cuMemPoolSetAccess)]
     fn set_access(call: Call, pool: Handle, accesses: In<Access>, count: usize) -> Result<()> {
+        call.check_captures()?;
         call.grant(&find(pool)?.pool, accesses, count)
     }
 

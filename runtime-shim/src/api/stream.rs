@@ -24,6 +24,15 @@ pub fn host_function(function: Option<extern "C" fn(usize)>, data: usize) -> Res
     Ok(Work::Call(HostCall { function: Arc::new(call), label: [function as usize, data] }))
 }
 
+impl Call {
+    /// A stream, for a question that the driver does not answer during its capture.
+    fn uncaptured_stream(self, handle: Handle) -> Result<Stream> {
+        let stream = self.stream(handle)?;
+        stream.forbid_capture()?;
+        Ok(stream)
+    }
+}
+
 export!(
     #[names(cudaStreamCreate)]
     fn create(call: Call, stream: Out<Handle>) -> Result<()> {
@@ -37,9 +46,14 @@ export!(
 
     #[names(cudaStreamCreateWithPriority, cuStreamCreateWithPriority)]
     fn create_with_priority(call: Call, stream: Out<Handle>, flags: u32, priority: i32) -> Result<()> {
+        create_in(call, stream, call.session()?.handle, flags, priority)
+    }
+
+    #[names(cudaExecutionCtxStreamCreate)]
+    fn create_in(call: Call, stream: Out<Handle>, context: Handle, flags: u32, priority: i32) -> Result<()> {
         require(flags <= NON_BLOCKING)?;
         stream.set_with(|| {
-            let stream = Stream::new(call.context()?, flags != NON_BLOCKING)?;
+            let stream = Stream::new(call.session_at(context)?.context.clone(), flags != NON_BLOCKING)?;
             Ok(STREAMS.add(CreatedStream { stream, priority: clamp_priority(priority) }))
         })
     }
@@ -73,7 +87,17 @@ export!(
         }?)
     }
 
-    #[names(cudaLaunchHostFunc, cudaLaunchHostFunc_ptsz, cuLaunchHostFunc, cuLaunchHostFunc_ptsz)]
+    /// The second revision also says whether the driver's thread is to spin or to sleep.
+    #[names(
+        cudaLaunchHostFunc,
+        cudaLaunchHostFunc_ptsz,
+        cudaLaunchHostFunc_v2,
+        cudaLaunchHostFunc_v2_ptsz,
+        cuLaunchHostFunc,
+        cuLaunchHostFunc_ptsz,
+        cuLaunchHostFunc_v2,
+        cuLaunchHostFunc_v2_ptsz
+    )]
     fn launch_host_function(
         call: Call,
         stream: Handle,
@@ -102,7 +126,7 @@ export!(
 
     #[names(cudaStreamGetFlags, cudaStreamGetFlags_ptsz, cuStreamGetFlags, cuStreamGetFlags_ptsz)]
     fn get_flags(call: Call, stream: Handle, flags: Out<u32>) -> Result<()> {
-        flags.set(if call.stream(stream)?.is_blocking() { 0 } else { NON_BLOCKING })
+        flags.set(if call.uncaptured_stream(stream)?.is_blocking() { 0 } else { NON_BLOCKING })
     }
 
     #[names(cudaStreamGetPriority, cudaStreamGetPriority_ptsz, cuStreamGetPriority, cuStreamGetPriority_ptsz)]
@@ -120,12 +144,12 @@ export!(
 
     #[names(cudaStreamGetId, cudaStreamGetId_ptsz, cuStreamGetId, cuStreamGetId_ptsz)]
     fn get_id(call: Call, stream: Handle, id: Out<u64>) -> Result<()> {
-        id.set(call.stream(stream)?.id())
+        id.set(call.uncaptured_stream(stream)?.id())
     }
 
     #[names(cudaStreamGetDevice, cudaStreamGetDevice_ptsz, cuStreamGetDevice, cuStreamGetDevice_ptsz)]
     fn get_device(call: Call, stream: Handle, ordinal: Out<u32>) -> Result<()> {
-        ordinal.set(call.stream(stream)?.context().device().ordinal())
+        ordinal.set(call.uncaptured_stream(stream)?.context().device().ordinal())
     }
 
     /// The second revision also gives the stream's green context, which none has.

@@ -79,6 +79,7 @@ impl Call {
         sampler: Sampler,
         has_view: bool,
     ) -> Result<()> {
+        self.check_captures()?;
         if has_view {
             return Err(self.unsupported("with a resource view"));
         }
@@ -160,6 +161,7 @@ export!(
         if handle == Handle::NULL {
             return Ok(());
         }
+        call.check_captures()?;
         OBJECTS.remove(handle).map_err(|_| Code::InvalidValue)?;
         Ok(call.context()?.destroy_texture(handle.0 as u64)?)
     }
