@@ -20,6 +20,9 @@ pub enum FaultKind {
     /// A surface access that is out of range and asks for a trap: its byte, row and slice.
     #[error("access outside a surface, at {0:?},")]
     OutsideSurface([i64; 3]),
+    /// A tensor copy that hardware refuses, and what is wrong with it.
+    #[error("illegal instruction: a tensor copy {0},")]
+    IllegalTensorCopy(&'static str),
     /// A call through a bad pointer.
     #[error("call to {0:#x}, which is no function of this signature")]
     InvalidCall(u64),

@@ -15,6 +15,8 @@ use crate::{Fault, FaultKind, Footprint, Kernel, MemoryMap, Report, Watch};
 pub struct Launch {
     /// What to run.
     pub kernel: Arc<Kernel>,
+    /// `%gridid`: a number that no other launch has.
+    pub grid_id: u64,
     /// Blocks along each axis.
     pub grid: [u32; 3],
     /// Threads along each axis of a block.

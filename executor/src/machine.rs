@@ -181,6 +181,7 @@ impl Machine {
         (context.dynamic_shared, context.sms, context.fuel) = (launch.dynamic_shared_bytes, launch.sms, FUEL);
         (context.cluster_size, context.explicit_cluster) =
             (launch.cluster.unwrap_or([1; 3]), launch.cluster.is_some().into());
+        context.grid_id = launch.grid_id;
         context.variables = launch.kernel.image.addresses.as_ptr();
         context.workspace = [(launch.workspace >> 32) as u32, launch.workspace as u32];
         let length = launch.parameters.len().min(PARAM_BYTES);

@@ -79,6 +79,8 @@ pub struct Context {
     pub warp_instructions: u64,
     /// The same, times their active lanes.
     pub thread_instructions: u64,
+    /// `%gridid`
+    pub grid_id: u64,
     /// A loop pauses when it takes this below zero.
     pub fuel: i32,
     /// `%ctaid`

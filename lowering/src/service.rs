@@ -206,6 +206,10 @@ pub struct Bulk {
     pub from: Space,
     /// Whether the global end is the generic address of a tensor map, with coordinates.
     pub is_tensor: bool,
+    /// How many coordinates it has.
+    pub rank: u8,
+    /// Whether its mode is `im2col`, and not `tile`.
+    pub is_im2col: bool,
     /// How elements are combined with those at the target, if they are. A tensor's type comes from its map.
     pub reduction: Option<(AtomicOp, Type)>,
     /// Whether it tells an `mbarrier` how many bytes it has moved.

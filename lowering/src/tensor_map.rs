@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use warpstep_frontend::Type;
 
+use crate::service::{AtomicOp, Bulk, Space};
+
 /// The most dimensions that a tensor has.
 const MAX_RANK: usize = 5;
 
@@ -61,6 +63,16 @@ pub struct Rows {
     pub pitch: u64,
 }
 
+fn can_reduce(operation: AtomicOp, element: Type) -> bool {
+    use Type::*;
+    match operation {
+        AtomicOp::Add => !matches!(element, U8 | U16 | S64),
+        AtomicOp::Min | AtomicOp::Max => matches!(element, U32 | S32 | U64 | S64 | F16 | Bf16),
+        AtomicOp::Inc | AtomicOp::Dec => element == U32,
+        _ => matches!(element, U32 | S32 | U64),
+    }
+}
+
 impl TensorMap {
     /// The type of its elements.
     pub fn element(&self) -> Option<Type> {
@@ -91,6 +103,36 @@ impl TensorMap {
                 2 => rank >= 3 && self.swizzle == 1,
                 _ => false,
             }
+    }
+
+    /// Why an H100 stops a copy of the box at `corner` as an illegal instruction, if it does.
+    pub fn objection(&self, copy: Bulk, corner: [i64; MAX_RANK]) -> Option<&'static str> {
+        let Some(element) = self.element().filter(|_| self.is_valid()) else {
+            return Some("names no valid tensor map");
+        };
+        let rank = usize::from(self.rank);
+        let is_im2col = self.im2col != 0;
+        let stores = copy.to == Space::Global;
+        let [lower, upper] = self.corners;
+        let has_padding = lower.iter().any(|&edge| edge < 0) || upper.iter().any(|&edge| edge > 0);
+        let is_in_image = |axis| self.image_axis(axis).contains(&corner[axis]);
+        if copy.rank != self.rank {
+            Some("has another number of dimensions than its map")
+        } else if copy.is_im2col != is_im2col {
+            Some("has another mode than its map: tile or im2col")
+        } else if self.interleave == 0 && corner[0] * i64::from(element.bytes()) % 16 != 0 {
+            Some("does not start at a multiple of 16 bytes in its row")
+        } else if stores && corner.iter().any(|&coordinate| coordinate < 0) {
+            Some("stores at a negative coordinate")
+        } else if is_im2col && !(1..rank - 1).all(is_in_image) {
+            Some("starts outside the bounding box of its im2col map")
+        } else if is_im2col && stores && has_padding {
+            Some("stores through an im2col map whose bounding box leaves the tensor")
+        } else if copy.reduction.is_some_and(|(operation, _)| !can_reduce(operation, element)) {
+            Some("has a reduction that its map's type does not have")
+        } else {
+            None
+        }
     }
 
     fn has_valid_box(&self, rank: usize) -> bool {

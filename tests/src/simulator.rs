@@ -181,6 +181,7 @@ pub fn run(file: &File, case: &Case, mode: Mode) -> Result<(Results, Outcome)> {
         grid: [case.settings.blocks, 1, 1],
         block: case.block(),
         dynamic_shared_bytes: case.settings.shared,
+        grid_id: 1,
         workspace: 0,
         cluster: None,
         sms: SMS,

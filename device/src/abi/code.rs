@@ -51,6 +51,7 @@ pub enum Code {
     Assert = 710,
     AlreadyRegistered = 712,
     NotRegistered = 713,
+    IllegalInstruction = 715,
     MisalignedAddress = 716,
     InvalidPc = 718,
     LaunchFailure = 719,
@@ -121,6 +122,7 @@ impl Code {
             | FaultKind::IllegalAddress(_)
             | FaultKind::StackOverflow => Code::IllegalAddress,
             FaultKind::MisalignedAddress(_) => Code::MisalignedAddress,
+            FaultKind::IllegalTensorCopy(_) => Code::IllegalInstruction,
             FaultKind::InvalidCall(_) => Code::InvalidPc,
             FaultKind::Trap | FaultKind::Internal => Code::LaunchFailure,
             FaultKind::Assert => Code::Assert,

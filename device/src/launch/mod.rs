@@ -172,6 +172,8 @@ impl CheckedLaunch {
         let metered = device.outputs.meter.as_ref().map(|meter| meter.start(&function, shape.blocks()));
         let launch = Launch {
             kernel,
+            // As on hardware, the first is 1.
+            grid_id: id + 1,
             grid: shape.grid,
             block: shape.block,
             cluster: shape.cluster.or(function.attributes().cluster),

@@ -15,6 +15,8 @@ use crate::{FaultKind, TensorMap};
 
 /// What bulk copies are aligned to and made of.
 const PIECE: u64 = 16;
+/// What the address of a tensor map is a multiple of.
+const MAP_ALIGNMENT: u64 = 64;
 
 /// What a tensor copy reads outside the tensor in place of zeros, if asked: a NaN in every float format.
 const NAN_FILL: [u8; 2] = 0x7ff7_u16.to_le_bytes();
@@ -179,9 +181,15 @@ fn tensor(
     let (shared, map) = if loads { (target, source) } else { (source, target) };
     // SAFETY: the bytes were just checked, and any bits are a map.
     let map = unsafe {
-        request.bytes(Space::Generic, map, size_of::<TensorMap>() as u64, 8)?.cast::<TensorMap>().read()
+        request
+            .bytes(Space::Generic, map, size_of::<TensorMap>() as u64, MAP_ALIGNMENT)?
+            .cast::<TensorMap>()
+            .read()
     };
-    let ty = map.element().filter(|_| map.is_valid()).ok_or(FaultKind::IllegalAddress(map.address))?;
+    if let Some(objection) = map.objection(bulk, corner) {
+        return Err(FaultKind::IllegalTensorCopy(objection));
+    }
+    let ty = map.element().ok_or(FaultKind::IllegalAddress(map.address))?;
     if map.interleave != 0 && map.im2col != 0 {
         return Err(unsupported("a tensor map that is both interleaved and im2col"));
     }

@@ -115,6 +115,8 @@ fn bulk(t: &mut Translator, s: &Syntax) -> Built {
         to,
         from,
         is_tensor: rank.is_some(),
+        rank: coordinates.len() as u8,
+        is_im2col: s.has("im2col") || s.has("im2col_no_offs"),
         reduction,
         signals: s.has(COUNTS_BYTES),
         multicast,

@@ -35,6 +35,9 @@ pub(super) fn read(t: &mut Translator, name: &str) -> Built<Value> {
         return Ok(value);
     }
     let g = &mut t.g;
+    if register == "gridid" {
+        return Ok(g.field(Area::Context, offset_of!(Context, grid_id), Ty::B64));
+    }
     let mut context = |offset: usize| g.field(Area::Context, offset + 4 * axis, Ty::B32);
     Ok(match register {
         "ctaid" => context(offset_of!(Context, block_index)),
