@@ -90,7 +90,7 @@ impl<'a> Fatbin<'a> {
         let mut rest = part("the fatbin", bytes, extent.start as u64, extent.len() as u64)?;
         let mut entries = Vec::new();
         while !rest.is_empty() {
-            entries.push(Entry::take(&mut rest)?);
+            Entry::take(&mut rest, &mut entries)?;
         }
         Ok(Self { entries })
     }

@@ -37,6 +37,43 @@ pub fn sample() -> Vec<u8> {
     fatbin(&[entry(1, 100, 0x20_0000, PROLOGUE.as_bytes(), 0), lz4, zstd, entry(2, 80, 0, b"code", 0)])
 }
 
+/// Two texts that are compressed as one. Each has a name and options for ptxas, which lengthen its header.
+pub fn concatenated() -> Vec<u8> {
+    let member = |architecture, flags, offset| {
+        let mut header = fields(&[(1, 2), (0x101, 2), (offset, 4), (8, 8), (0, 4), (72, 4), (0, 4)]);
+        header.extend(fields(&[(architecture, 4), (64, 4), (4, 4), (flags, 8), (0, 8), (0, 8)]));
+        header.extend(b"a.cu\0\0\0\0");
+        header.extend(fields(&[(80, 4), (8, 4)]));
+        header.extend(b"-O2 -v  \0\0\0\0\0\0\0\0");
+        header
+    };
+    let members = [member(80, 0, 0), member(90, 0x10_0000, 8)].concat();
+    let stored = zstd::encode_all(&b"first\0\0\0second\0\0"[..], 3).unwrap();
+    let mut bytes =
+        fields(&[(0x100, 2), (0x101, 2), (72 + members.len(), 4), (stored.len(), 8), (stored.len(), 4)]);
+    bytes.extend(fields(&[
+        (64, 4),
+        (1, 8),
+        (0, 8),
+        (ZSTD, 8),
+        (0, 8),
+        (16, 8),
+        (2, 4),
+        (8 + members.len(), 4),
+    ]));
+    fatbin(&[[bytes, members, stored].concat()])
+}
+
+#[test]
+fn each_image_of_a_concatenated_entry_is_an_entry() {
+    let bytes = concatenated();
+    let entries = Fatbin::parse(&bytes).unwrap().entries;
+    let listed: Vec<_> =
+        entries.iter().map(|entry| (entry.architecture, entry.suffix, entry.text().unwrap())).collect();
+    assert_eq!(listed, [(80, None, "first".into()), (90, Some('a'), "second".into())]);
+    assert_eq!(entries[1].identifier, "a.cu");
+}
+
 /// A cubin with one kernel and one device function.
 pub fn cubin(architecture: usize) -> Vec<u8> {
     let symbol = |name, other| fields(&[(name, 4), (0x12, 1), (other, 1), (1, 2), (0, 8), (0, 8)]);

@@ -81,7 +81,7 @@ proptest! {
 
     #[test]
     fn host_binaries(edits in byte_edits()) {
-        let file = damaged(elf::file(elf::X86_64, 0, &[(".nv_fatbin", &fatbin::sample())]), &edits);
+        let file = damaged(elf::file(elf::X86_64, 0, &[(".nv_fatbin", &[fatbin::sample(), fatbin::concatenated()].concat())]), &edits);
         for entry in find_in_elf(&file).iter().flatten().flat_map(|found| &found.fatbin.entries) {
             prop_assert!(entry.decompress().map_or(0, |bytes| bytes.len()) < 1 << 20);
         }
