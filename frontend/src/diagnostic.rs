@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::Module;
+
 /// The most characters shown on either side of the caret.
 const CONTEXT: usize = 80;
 
@@ -13,6 +15,8 @@ const MESSAGE: usize = 600;
 pub(crate) struct Fault {
     pub at: usize,
     pub message: String,
+    /// As in [`Diagnostic`].
+    pub may_be_valid: bool,
 }
 
 /// The result of a step of parsing or checking.
@@ -21,7 +25,13 @@ pub(crate) type Checked<T = ()> = Result<T, Box<Fault>>;
 /// A fault at byte `at`.
 #[cold]
 pub(crate) fn fault(at: usize, message: impl Into<String>) -> Box<Fault> {
-    Box::new(Fault { at, message: message.into() })
+    Box::new(Fault { at, message: message.into(), may_be_valid: false })
+}
+
+/// The same, for something that PTX may well allow and warpstep does not.
+#[cold]
+pub(crate) fn unsupported(at: usize, message: impl Into<String>) -> Box<Fault> {
+    Box::new(Fault { at, message: message.into(), may_be_valid: true })
 }
 
 /// A fault in PTX text. It displays as `file:line:column: message`, the source line and a caret.
@@ -35,12 +45,18 @@ pub struct Diagnostic {
     pub column: usize,
     /// What is wrong.
     pub message: String,
-    before_caret: String,
-    from_caret: String,
+    /// Whether the text passes one of warpstep's limits, or uses something that warpstep lacks and PTX may have.
+    pub may_be_valid: bool,
+    /// As in [`Module`], as far as the text was read.
+    pub target: u32,
+    /// Likewise.
+    pub target_suffix: Option<char>,
+    before_caret: Box<str>,
+    from_caret: Box<str>,
 }
 
 impl Diagnostic {
-    pub(crate) fn new(file: &str, text: &str, fault: &Fault) -> Self {
+    pub(crate) fn new(file: &str, text: &str, fault: &Fault, read: &Module) -> Self {
         let (before, after) = text.split_at(text.floor_char_boundary(fault.at));
         let left = before.rsplit('\n').next().unwrap_or_default();
         let right = after.lines().next().unwrap_or_default();
@@ -49,8 +65,11 @@ impl Diagnostic {
             line: before.matches('\n').count() + 1,
             column: left.chars().count() + 1,
             message: clip(fault.message.chars(), MESSAGE),
+            may_be_valid: fault.may_be_valid,
+            target: read.target,
+            target_suffix: read.target_suffix,
             before_caret: clip(left.chars().rev(), CONTEXT).chars().rev().collect(),
-            from_caret: clip(right.chars(), CONTEXT),
+            from_caret: clip(right.chars(), CONTEXT).into(),
         }
     }
 }

@@ -38,5 +38,6 @@ pub fn parse(file_name: &str, text: &str) -> Result<Module, Diagnostic> {
     let mut checker = check::Checker::new(file_name, text);
     syntax::parse(text, &mut checker)
         .and_then(|()| checker.finish())
-        .map_err(|fault| Diagnostic::new(file_name, text, &fault))
+        .map_err(|fault| Diagnostic::new(file_name, text, &fault, &checker.module))?;
+    Ok(checker.module)
 }

@@ -4,10 +4,10 @@ use rustc_hash::FxHashMap;
 
 use super::Checker;
 use super::scope::{Meaning, Range, RegisterKind, declared_twice};
-use crate::diagnostic::{Checked, fault};
+use crate::diagnostic::{Checked, fault, unsupported};
 use crate::limits::MAX_VARIABLE_BYTES;
 use crate::syntax::{At, Declarator, Qualifier, Word};
-use crate::{Linkage, LocalId, Space, Symbol, Type, Variable, VariableId};
+use crate::{Linkage, LocalId, Parameter, Space, Symbol, Type, Variable, VariableId};
 
 /// What the qualifiers in front of a declared name say.
 #[derive(Clone, Copy)]
@@ -60,6 +60,11 @@ impl Kind {
                 Qualifier::Word("texref" | "samplerref" | "surfref") if !has_type => {
                     (kind.ty, kind.opaque, has_type) = (Type::U64, true, true);
                 }
+                // PTX 1's state space for texture references.
+                Qualifier::Word("tex") if !has_space => {
+                    kind.space = Some(Space::Global);
+                    has_space = true;
+                }
                 Qualifier::Word(word) => {
                     if let Some(linkage) = linkage(word) {
                         kind.linkage = linkage;
@@ -103,7 +108,10 @@ impl Kind {
         let size =
             dimensions.iter().try_fold(u64::from(self.stride()), |size, &length| size.checked_mul(length));
         let size = size.filter(|&size| size <= MAX_VARIABLE_BYTES).ok_or_else(|| {
-            fault(name.at, format!("`{}` is larger than the limit of {MAX_VARIABLE_BYTES} bytes", name.value))
+            unsupported(
+                name.at,
+                format!("`{}` is larger than the limit of {MAX_VARIABLE_BYTES} bytes", name.value),
+            )
         })?;
         Ok(Variable {
             name: name.value.to_owned(),
@@ -129,8 +137,7 @@ impl<'t> Checker<'t> {
     pub fn variable(&mut self, declarator: &Declarator<'t>) -> Checked {
         let (kind, name) = (self.kind, declarator.name);
         if matches!(kind.space, None | Some(Space::Local | Space::Param)) && !self.scopes.in_function() {
-            let space = kind.space.map_or("reg", Space::name);
-            return Err(fault(name.at, format!("a .{space} variable must be declared inside a function")));
+            return self.variable_outside_functions(declarator);
         }
         let Some(space) = kind.space else {
             let unused = Meaning::Register(kind.register(declarator)?, None);
@@ -144,7 +151,32 @@ impl<'t> Checker<'t> {
         let variable = kind.variable(space, name, &declarator.dimensions)?;
         match declarator.count {
             Some(count) => self.declare_numbered(name, count, &variable),
+            None if space == Space::Param && self.declares_parameters_in_body() => {
+                let function = &mut self.body.function;
+                function.parameters.push(Parameter::Memory(LocalId(function.locals.len() as u32)));
+                self.declare_variable(name, variable)
+            }
             None => self.declare_variable(name, variable),
+        }
+    }
+
+    /// Before PTX 1.4, a kernel has no list of parameters.
+    fn declares_parameters_in_body(&self) -> bool {
+        self.module.version < (1, 4) && self.body.function.is_kernel
+    }
+
+    /// Early compilers declare registers for passing arguments in every file, and seldom use them. So only a use of
+    /// such a name is refused.
+    fn variable_outside_functions(&mut self, declarator: &Declarator<'t>) -> Checked {
+        let name = declarator.name;
+        if self.kind.space == Some(Space::Param) || self.module.version >= (3, 0) {
+            let space = self.kind.space.map_or("reg", Space::name);
+            return Err(fault(name.at, format!("a .{space} variable must be declared inside a function")));
+        }
+        let unused = Meaning::OutsideFunctions;
+        match declarator.count {
+            Some(count) => self.scopes.declare_range(name, Range { count, unused, members: <_>::default() }),
+            None => self.scopes.declare(name, unused),
         }
     }
 

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Checker;
 use super::scope::{Meaning, declared_twice};
-use crate::diagnostic::{Checked, fault};
+use crate::diagnostic::{Checked, fault, unsupported};
 use crate::limits::MAX_JUMP_TARGETS;
 use crate::syntax::{Declarator, Word};
 use crate::{Instruction, Label, Operand};
@@ -96,7 +96,7 @@ impl<'t> Checker<'t> {
         let list = &self.body.labels.lists[index];
         self.jump_targets += list.len();
         if self.jump_targets > MAX_JUMP_TARGETS {
-            return Err(fault(
+            return Err(unsupported(
                 at,
                 format!("`brx.idx` has more targets in all than the limit of {MAX_JUMP_TARGETS}"),
             ));

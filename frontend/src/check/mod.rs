@@ -8,6 +8,7 @@ mod function;
 mod initialiser;
 mod instruction;
 mod label;
+mod legacy;
 mod operand;
 mod scope;
 mod typing;
@@ -23,7 +24,7 @@ use self::declaration::Kind;
 use self::function::{Body, Header};
 use self::initialiser::Initialiser;
 use self::scope::Scopes;
-use crate::diagnostic::{Checked, fault};
+use crate::diagnostic::{Checked, fault, unsupported};
 use crate::isa::Decoded;
 use crate::limits::MAX_SHORTHAND_BYTES;
 use crate::syntax::{At, Word, Written};
@@ -34,7 +35,7 @@ use crate::{FunctionId, Linkage, Module};
 pub(crate) struct Checker<'t> {
     file: Arc<str>,
     lines: Lines<'t>,
-    module: Module,
+    pub module: Module,
     scopes: Scopes<'t>,
     debug: DebugInfo,
     /// Each `.alias`, and the function that it stands for.
@@ -70,7 +71,8 @@ impl<'t> Checker<'t> {
 
     pub fn target(&mut self, words: &[Word]) -> Checked {
         for &At { at, value: word } in words {
-            if matches!(word, "debug" | "texmode_unified" | "texmode_independent") {
+            // On a GPU that has doubles, the driver does not map them to floats.
+            if matches!(word, "debug" | "texmode_unified" | "texmode_independent" | "map_f64_to_f32") {
                 continue;
             }
             let unknown = || fault(at, format!("unknown target `{word}`; expected one such as sm_90"));
@@ -99,12 +101,12 @@ impl<'t> Checker<'t> {
         if self.shorthand_bytes > MAX_SHORTHAND_BYTES {
             let message =
                 format!("`name<N>` expands to more than the limit of {MAX_SHORTHAND_BYTES} bytes of names");
-            return Err(fault(prefix.at, message));
+            return Err(unsupported(prefix.at, message));
         }
         Ok(())
     }
 
-    pub fn finish(mut self) -> Checked<Module> {
+    pub fn finish(&mut self) -> Checked {
         self.debug.attach(&mut self.module);
         if !self.aliases.is_empty() {
             self.merge_aliases()?;
@@ -112,7 +114,7 @@ impl<'t> Checker<'t> {
         for function in self.module.functions.iter_mut().filter(|function| function.body.is_none()) {
             function.linkage = Linkage::Extern;
         }
-        Ok(self.module)
+        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@
 
 use super::Checker;
 use super::scope::{Meaning, RegisterKind, undeclared};
-use crate::diagnostic::{Checked, fault};
+use crate::diagnostic::{Checked, fault, unsupported};
 use crate::isa::Special;
 use crate::syntax::{At, Constant, Expression, Written, words};
 use crate::{Operand, RegisterId, Type};
@@ -96,6 +96,12 @@ impl<'t> Checker<'t> {
                 }
             }
             Some(Meaning::Symbol(symbol, _)) => Operand::Symbol(*symbol, 0),
+            Some(Meaning::OutsideFunctions) => {
+                let message = format!(
+                    "`{name}` is declared outside functions, which is not supported for .reg or .local"
+                );
+                return Err(unsupported(at, message));
+            }
             Some(_) => {
                 return Err(fault(at, format!("`{name}` names a prototype or targets, and has no value")));
             }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::diagnostic::{Checked, Fault, fault};
+use crate::diagnostic::{Checked, Fault, fault, unsupported};
 use crate::limits::MAX_REGISTERS;
 use crate::syntax::Word;
 use crate::{RegisterId, Symbol, Type};
@@ -27,6 +27,8 @@ pub(super) enum Meaning {
     CallTargets,
     /// An index into the body's `.branchtargets` lists.
     BranchTargets(usize),
+    /// A register or a local variable that early PTX shares among its functions.
+    OutsideFunctions,
 }
 
 /// The names `prefix0` up to `prefix{count - 1}`. Compilers declare many more registers than they use, so only
@@ -127,7 +129,7 @@ impl RegisterKind {
     pub fn allocate(self, at: usize, registers: &mut Vec<Type>) -> Checked<RegisterId> {
         let first = registers.len();
         if first + self.lanes as usize > MAX_REGISTERS {
-            return Err(fault(
+            return Err(unsupported(
                 at,
                 format!("the function uses more registers than the limit of {MAX_REGISTERS}"),
             ));

@@ -22,6 +22,9 @@ pub(crate) use self::special::Special;
 use self::table::{Form, Group, TABLE};
 use crate::Type;
 
+/// The version of PTX that the tables describe.
+pub(crate) const VERSION: (u32, u32) = (9, 0);
+
 /// A decoded mnemonic.
 #[derive(Debug, Default)]
 pub(crate) struct Decoded {

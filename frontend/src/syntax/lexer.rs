@@ -3,7 +3,7 @@
 use logos::{FilterResult, Lexer, Logos};
 
 use super::constant::{Constant, Operator};
-use crate::diagnostic::{Checked, fault};
+use crate::diagnostic::{Checked, fault, unsupported};
 use crate::limits::MAX_NESTING;
 
 /// Why some text is no token.
@@ -143,7 +143,10 @@ pub(super) fn tokens(text: &str) -> impl Iterator<Item = Checked<(usize, Token<'
             _ => {}
         }
         if depth > MAX_NESTING {
-            return Err(fault(span.start, format!("brackets nest deeper than the limit of {MAX_NESTING}")));
+            return Err(unsupported(
+                span.start,
+                format!("brackets nest deeper than the limit of {MAX_NESTING}"),
+            ));
         }
         Ok((span.start, token, span.end))
     })

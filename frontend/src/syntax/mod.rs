@@ -10,7 +10,7 @@ pub(crate) use self::constant::Constant;
 use self::lexer::Token;
 pub(crate) use self::lexer::words;
 use crate::check::Checker;
-use crate::diagnostic::{Checked, fault};
+use crate::diagnostic::{Checked, fault, unsupported};
 use crate::limits::MAX_TEXT_BYTES;
 
 lalrpop_mod!(
@@ -121,7 +121,7 @@ pub(crate) type Position = [u64; 3];
 /// Reads `text` into `checker`.
 pub(crate) fn parse<'t>(text: &'t str, checker: &mut Checker<'t>) -> Checked {
     if text.len() > MAX_TEXT_BYTES {
-        return Err(fault(0, format!("the text is longer than the limit of {MAX_TEXT_BYTES} bytes")));
+        return Err(unsupported(0, format!("the text is longer than the limit of {MAX_TEXT_BYTES} bytes")));
     }
     grammar::FileParser::new().parse(text, checker, lexer::tokens(text)).map_err(|error| match error {
         ParseError::User { error } => error,
