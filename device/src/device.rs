@@ -1,7 +1,7 @@
 //! One simulated GPU: what its contexts share.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -39,6 +39,8 @@ pub struct Device {
 
     // The rest is the same for all devices of a process.
     pub(crate) edit: Option<Arc<Edit>>,
+    /// Whether the user has been told of a module that has no PTX.
+    pub(crate) has_warned_of_ptx: Arc<AtomicBool>,
     pub(crate) memory: Arc<Memory>,
     pub(crate) pools: Arc<Pools>,
     pub(crate) executor: Arc<Executor>,
@@ -96,6 +98,7 @@ impl Device {
         let listener = console.clone();
         compiler.on_background_failure(move |message| listener.warn(message));
         let (pools, captures, launches): (Arc<_>, Arc<_>, Arc<_>) = Default::default();
+        let has_warned_of_ptx = Arc::default();
         let create = |(ordinal, (place, (settings, gpu))): (u32, (Place, &(Settings, Gpu)))| {
             for difference in gpu.differences_from_file().iter().filter(|_| settings.timing) {
                 let note = format!("{}: {difference}", gpu.preset);
@@ -116,6 +119,7 @@ impl Device {
                 blocks_launches: settings.blocks_launches,
                 chooser: Chooser::new(&settings.focus),
                 edit: edit.clone(),
+                has_warned_of_ptx: Arc::clone(&has_warned_of_ptx),
                 memory: memory.clone(),
                 pools: Arc::clone(&pools),
                 executor: executor.clone(),

@@ -1,9 +1,9 @@
 //! A kernel's attributes.
 
-use crate::Attributes;
+use crate::{Attributes, Device};
 
 /// By `CUfunction_attribute` number.
-pub fn numbered(attributes: &Attributes) -> [i32; 16] {
+pub fn numbered(device: &Device, attributes: &Attributes) -> [i32; 16] {
     let [x, y, z] = attributes.cluster.unwrap_or_default();
     [
         attributes.max_threads,
@@ -12,8 +12,8 @@ pub fn numbered(attributes: &Attributes) -> [i32; 16] {
         attributes.local_bytes,
         attributes.registers,
         attributes.ptx_target,
-        attributes.binary_target,
-        0, // Not compiled to cache global loads in L1.
+        device.capability(), // What the PTX would have been compiled for.
+        0,                   // Not compiled to cache global loads in L1.
         attributes.max_dynamic_shared_bytes,
         attributes.shared_carveout as u32,
         attributes.cluster.is_some().into(),
@@ -27,8 +27,8 @@ pub fn numbered(attributes: &Attributes) -> [i32; 16] {
 }
 
 /// The bytes of `cudaFuncAttributes` before its reserved fields, for a major version of the toolkit.
-pub fn structure(attributes: &Attributes, toolkit: u32) -> Vec<u8> {
-    let [max_threads, shared, constant, local, mut rest @ ..] = numbered(attributes);
+pub fn structure(device: &Device, attributes: &Attributes, toolkit: u32) -> Vec<u8> {
+    let [max_threads, shared, constant, local, mut rest @ ..] = numbered(device, attributes);
     // The structure has the clusters' policy before the permission for large ones; the numbers have it after.
     let last = rest.len() - 1;
     rest.swap(last - 1, last);

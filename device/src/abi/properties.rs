@@ -5,6 +5,8 @@ use crate::{Device, WARP_SIZE};
 
 /// The highest attribute number in CUDA 13.0.
 const LAST_ATTRIBUTE: u32 = 147;
+/// The attributes that are the major and the minor capability.
+const CAPABILITY: [u32; 2] = [75, 76];
 /// The size of `cudaDeviceProp` in CUDA 11, 12 and 13.
 const STRUCTURE_BYTES: [usize; 3] = [728, 1032, 1008];
 
@@ -23,7 +25,9 @@ enum Field {
 /// lacks.
 pub fn attribute(device: &Device, number: u32) -> Option<u32> {
     let mut found = (1..=LAST_ATTRIBUTE).contains(&number).then_some(0);
-    for_each_field(device, |_, attribute, value| {
+    // Being told the capability limits which PTX can be selected later, so other questions leave it open.
+    let capability = if CAPABILITY.contains(&number) { device.capability() } else { 0 };
+    for_each_field(device, capability, |_, attribute, value| {
         if attribute == number {
             found = Some(value);
         }
@@ -40,7 +44,7 @@ pub fn structure(device: &Device, toolkit: u32) -> Vec<u8> {
     // The LUID and its node mask exist only on Windows.
     bytes.extend([0; 16]);
     bytes.extend(gpu.memory_bytes.to_ne_bytes());
-    for_each_field(device, |field, _, value| match field {
+    for_each_field(device, device.capability(), |field, _, value| match field {
         Field::Absent => {}
         Field::Old if toolkit >= 13 => {}
         Field::Int | Field::Old => bytes.extend(value.to_ne_bytes()),
@@ -55,7 +59,7 @@ pub fn structure(device: &Device, toolkit: u32) -> Vec<u8> {
 
 /// Visits each field after `totalGlobalMem` in order, with its attribute's number and its value.
 #[rustfmt::skip]
-fn for_each_field(device: &Device, mut visit: impl FnMut(Field, u32, u32)) {
+fn for_each_field(device: &Device, capability: u32, mut visit: impl FnMut(Field, u32, u32)) {
     use Field::*;
     let gpu = device.gpu();
     let persisting = most_persisting_bytes(gpu) as u32;
@@ -75,7 +79,7 @@ fn for_each_field(device: &Device, mut visit: impl FnMut(Field, u32, u32)) {
     row(Int,    &[5, 6, 7],    &gpu.max_grid);                       // maxGridSize
     row(Old,    &[13],         &[gpu.sm_clock_khz]);                 // clockRate
     row(Size,   &[9],          &[gpu.constant_bytes]);               // totalConstMem
-    row(Int,    &[75, 76],     &[gpu.capability / 10, gpu.capability % 10]); // major, minor
+    row(Int,    &CAPABILITY,   &[capability / 10, capability % 10]); // major, minor
     row(Size,   &[14, 51],     &[512, 32]);                          // textureAlignment, texturePitchAlignment
     row(Old,    &[15],         &[1]);                                // deviceOverlap
     row(Int,    &[16],         &[gpu.sms]);                          // multiProcessorCount

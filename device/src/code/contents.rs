@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use warpstep_frontend::fatbin::{self, Cubin, Embedded, Entry, Fatbin, Kind};
 use warpstep_frontend::limits::MAX_TEXT_BYTES;
-use warpstep_frontend::{LinkError, Module, link, parse};
+use warpstep_frontend::{Diagnostic, LinkError, Module, link, parse};
 
 use super::loader::Loader;
 use super::names::{is_device_runtime, kernels_in_fatbin};
@@ -121,7 +121,7 @@ impl Reader<'_> {
         if image.len() > MAX_TEXT_BYTES {
             let message =
                 format!("{}: the text is longer than the limit of {MAX_TEXT_BYTES} bytes", self.name);
-            return Err(Error::InvalidPtx(message));
+            return Err(Error::Unsupported(message));
         }
         let length = image.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
         Ok(String::from_utf8_lossy(&image[..length]))
@@ -133,7 +133,7 @@ impl Reader<'_> {
             let message = format!("{name} is not PTX: it has no .version line in ASCII or UTF-8");
             return Err(Error::InvalidImage(message));
         }
-        let module = parse(name, text).map_err(|diagnostic| Error::InvalidPtx(diagnostic.to_string()))?;
+        let module = parse(name, text).map_err(|diagnostic| self.blame(&diagnostic, text))?;
         if let (major, minor) = module.version
             && major > NEWEST_PTX
         {
@@ -141,10 +141,20 @@ impl Reader<'_> {
             return Err(Error::NewerPtx(message));
         }
         let target = Target::new(module.target, module.target_suffix);
-        if !self.loader.selector.allows(target) {
+        if !self.loader.selector.admit(target) {
             return Err(Error::NoPtx(format!("{name} {}", self.loader.selector.explain(&[target], &[]))));
         }
         Ok(module)
+    }
+
+    /// The error for the program's own text. Where hardware would run it, the fault is warpstep's and the run fails.
+    fn blame(&self, diagnostic: &Diagnostic, text: &str) -> Error {
+        let target = Target::new(diagnostic.target, diagnostic.target_suffix);
+        if diagnostic.may_be_valid || self.loader.ptxas.accepts(text, target) {
+            Error::Unsupported(format!("warpstep cannot read PTX that hardware may run: {diagnostic}"))
+        } else {
+            Error::InvalidPtx(diagnostic.to_string())
+        }
     }
 
     fn read_cubin(&self, cubin: &Cubin) -> Result<Contents> {
@@ -157,7 +167,8 @@ impl Reader<'_> {
 
     /// With `objects`, those have the PTX and `image` has the machine code that was linked from them.
     pub fn read_fatbins(&self, image: &Embedded, mut objects: Vec<Embedded>) -> Result<Contents> {
-        let (selector, mut left_out) = (self.loader.selector, FxHashMap::default());
+        let selector = &self.loader.selector;
+        let mut left_out = FxHashMap::default();
         objects.retain(|object| {
             let kernels = kernels_in_fatbin(&object.fatbin).unwrap_or_default();
             let is_own = !kernels.iter().any(|kernel| is_device_runtime(kernel));

@@ -9,6 +9,7 @@ use warpstep_frontend::Module;
 use super::contents::{Contents, Reader};
 use super::loader::Loader;
 use super::needs::{Needs, kernels};
+use super::selection::Target;
 use crate::settings::KERNEL_FILE;
 use crate::{Console, Device, Error, Result};
 
@@ -54,6 +55,14 @@ impl Edit {
             }
             _ => return Ok(()),
         };
+        let target = Target::new(self.module.target, self.module.target_suffix);
+        if !device.loader.selector.admit(target) {
+            return Err(Error::NoPtx(format!(
+                "{} {}",
+                self.label,
+                device.loader.selector.explain(&[target], &[])
+            )));
+        }
         device.console.warn(&format!("{} replaces {}", self.label, replaced.join(", ")));
         let mut unused = self.unused.lock();
         for name in &replaced {

@@ -36,8 +36,6 @@ pub struct Attributes {
     pub local_bytes: u32,
     /// The target of its PTX.
     pub ptx_target: u32,
-    /// The GPU's capability, which the PTX would have been compiled for.
-    pub binary_target: u32,
     /// The most dynamic shared memory that a launch may ask for.
     pub max_dynamic_shared_bytes: u32,
     /// The percentage of L1 that it would like as shared memory, or -1 for no preference.
@@ -302,7 +300,6 @@ impl Attributes {
             constant_bytes: narrow(resources.constant),
             local_bytes: narrow(resources.local),
             ptx_target: target,
-            binary_target: gpu.capability,
             max_dynamic_shared_bytes: gpu.shared_per_block.saturating_sub(narrow(resources.shared)),
             shared_carveout: -1,
             cluster: bounds.cluster,

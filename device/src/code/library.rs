@@ -10,6 +10,7 @@ use warpstep_frontend::fatbin::{Embedded, Fatbin};
 
 use super::contents::{Contents, Reader};
 use super::loader::Loader;
+use super::names::holds_device_runtime;
 use crate::{Allocation, Device, Result};
 
 type Bytes = Cow<'static, [u8]>;
@@ -56,19 +57,31 @@ impl Library {
         !self.objects.is_empty()
     }
 
-    /// Gives the warning that loading it would give if it has no suitable PTX. Only its headers are read.
+    /// Selects its PTX before it is loaded, so that the device's capability allows for that, and gives the warning
+    /// that loading it would give if there is none. Only headers are read, unless it is linked and there is no cap.
     pub fn review(&self, device: &Device) {
+        let selector = &device.loader.selector;
         if self.objects.is_empty()
             && let Ok(fatbin) = Fatbin::parse(&self.image)
-            && device.loader.selector.select(&fatbin).is_none()
+            && selector.select(&fatbin).is_none()
         {
             let reason = self.reader(&device.loader).explain(&[Embedded { fatbin, relocatable: false }]);
             self.warn(device, &reason);
         }
+        if selector.follows_modules() {
+            let objects = self.objects.iter().filter_map(|object| Fatbin::parse(object).ok());
+            objects
+                .filter(|object| !holds_device_runtime(object))
+                .for_each(|object| _ = selector.select(&object));
+        }
     }
 
+    /// Large libraries have hundreds of modules without PTX, most of which a program never uses.
     pub(super) fn warn(&self, device: &Device, reason: &str) {
-        device.console.warn(&format!("a module in {} {reason}", self.name));
+        if !device.has_warned_of_ptx.swap(true, Ordering::Relaxed) {
+            let rest = "any other such module is named only if it is launched";
+            device.console.warn(&format!("a module in {} {reason}; {rest}", self.name));
+        }
     }
 
     pub(crate) fn id(&self) -> u64 {

@@ -34,6 +34,11 @@ impl Linker {
             module.variables.iter().filter(|it| it.linkage == Linkage::Extern && it.space != Space::Shared);
         let mut undefined = functions.chain(variables.map(|variable| &variable.name));
         if let Some(name) = undefined.find(|name| !is_service(name) && !is_device_runtime_function(name)) {
+            if name.trim_start_matches('_').starts_with("cuda") {
+                return Err(Error::Unsupported(format!(
+                    "cannot link: the device runtime's `{name}` is not supported"
+                )));
+            }
             return Err(Error::InvalidPtx(format!("cannot link: no input defines `{name}`")));
         }
         self.image = [self.texts.as_bytes(), &[0]].concat();

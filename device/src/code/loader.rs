@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::selection::Selector;
 use super::tools::{Cuobjdump, Ptxas};
-use crate::{Console, Extractor, Gpu, Result, Settings};
+use crate::{Console, Device, Extractor, Gpu, Result, Settings};
 
 pub(crate) struct Loader {
     pub(super) selector: Selector,
@@ -12,6 +12,13 @@ pub(crate) struct Loader {
     pub(super) cuobjdump: Option<Cuobjdump>,
     pub(super) ptxas: Ptxas,
     pub(super) console: Arc<dyn Console>,
+}
+
+impl Device {
+    /// The capability that programs are told: the GPU's, or more where PTX for a later one can be selected.
+    pub fn capability(&self) -> u32 {
+        self.loader.selector.tell_capability()
+    }
 }
 
 impl Loader {

@@ -1,6 +1,5 @@
 //! A library loaded into a context: its variables in memory, and its kernels by name.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -47,11 +46,9 @@ impl Module {
         }
         let Contents { ptx, needs, mut sources, left_out } = contents;
         sources.retain(|kernel, _| needs.get(kernel).is_none_or(|needs| needs.origin == Origin::Estimate));
-        left_out
-            .values()
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .for_each(|reason| library.warn(device, reason));
+        if let Some(reason) = left_out.values().min() {
+            library.warn(device, reason);
+        }
         let mut declared = ptx.iter().flat_map(|module| &module.functions);
         let nests =
             declared.any(|function| !function.is_kernel && is_device_runtime_function(&function.name));

@@ -22,3 +22,8 @@ pub(super) fn kernels_in_fatbin(fatbin: &Fatbin) -> Option<BTreeSet<String>> {
 pub(super) fn is_device_runtime(kernel: &str) -> bool {
     kernel.contains(DEVICE_RUNTIME)
 }
+
+/// Whether a fatbin is libcudadevrt's.
+pub(super) fn holds_device_runtime(fatbin: &Fatbin) -> bool {
+    kernels_in_fatbin(fatbin).iter().flatten().any(|name| is_device_runtime(name))
+}

@@ -1,10 +1,17 @@
-//! Chooses among the PTX targets of one module.
+//! Chooses among the PTX targets of one module, and the capability that the program is told.
+//!
+//! Programs pick a kernel by the device's capability, and a kernel's PTX often holds only the variant for its own
+//! target. So the capability is never below a target that is selected.
 
 use std::fmt;
 
+use parking_lot::Mutex;
 use warpstep_frontend::fatbin::{Entry, Fatbin, Kind};
 
 use crate::{Gpu, Settings};
+
+/// The highest target of the toolkits that warpstep knows.
+const NEWEST_TARGET: u32 = 121;
 
 /// What PTX was compiled for. Of two with one number, the more specific is the greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +50,11 @@ impl Target {
         Self { number: capability, scope: if self.runs_on(capability) { self.scope } else { Scope::Onward } }
     }
 
+    /// The oldest GPU that can run it, and that every supported ptxas assembles for.
+    pub fn for_any_ptxas(self) -> Self {
+        self.assembled_for(self.number.max(75))
+    }
+
     fn runs_on(self, capability: u32) -> bool {
         match self.scope {
             Scope::Onward => self.number <= capability,
@@ -59,33 +71,75 @@ impl fmt::Display for Target {
 }
 
 /// Which targets a device takes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Debug)]
 pub(crate) struct Selector {
     /// The GPU's own capability.
     capability: u32,
     /// The highest target; 0 for none.
     cap: u32,
+    history: Mutex<History>,
+}
+
+/// What has happened so far. It matters only where the cap does not say what the capability is.
+#[derive(Debug, Default)]
+struct History {
+    /// The highest target that has been selected.
+    highest: Option<u32>,
+    /// The capability that the program has been told. From then on it is a cap too.
+    told: Option<u32>,
 }
 
 impl Selector {
     pub fn new(settings: &Settings, gpu: &Gpu) -> Self {
-        Self { capability: gpu.capability, cap: settings.max_capability.unwrap_or(gpu.capability) }
+        let cap = settings.max_capability.unwrap_or(gpu.capability);
+        Self { capability: gpu.capability, cap, history: Mutex::default() }
+    }
+
+    /// Whether the program's modules decide the capability, since the cap excludes no GPU that there is.
+    pub fn follows_modules(&self) -> bool {
+        self.cap == 0 || self.cap > NEWEST_TARGET.max(self.capability)
+    }
+
+    /// The capability to tell the program, which is the same each time.
+    pub fn tell_capability(&self) -> u32 {
+        if !self.follows_modules() {
+            return self.cap.max(self.capability);
+        }
+        let mut history = self.history.lock();
+        // A program that has brought no PTX yet may load any.
+        let needed = history.highest.unwrap_or(NEWEST_TARGET);
+        *history.told.get_or_insert(needed.max(self.capability))
     }
 
     /// A module's PTX with the highest target that is allowed.
-    pub fn select<'f, 'a>(self, fatbin: &'f Fatbin<'a>) -> Option<&'f Entry<'a>> {
-        let allowed = |entry: &&Entry| entry.kind == Kind::Ptx && self.allows(Target::of(entry));
-        fatbin.entries.iter().filter(allowed).max_by_key(|entry| Target::of(entry))
+    pub fn select<'f, 'a>(&self, fatbin: &'f Fatbin<'a>) -> Option<&'f Entry<'a>> {
+        let ptx = fatbin.entries.iter().filter(|entry| entry.kind == Kind::Ptx);
+        let target = self.choose(ptx.clone().map(Target::of))?;
+        ptx.rev().find(|entry| Target::of(entry) == target)
     }
 
-    pub fn allows(self, target: Target) -> bool {
-        self.objection(target).is_none()
+    /// Selects a module's only target, if that is allowed.
+    pub fn admit(&self, target: Target) -> bool {
+        self.choose([target].into_iter()).is_some()
+    }
+
+    fn choose(&self, targets: impl Iterator<Item = Target>) -> Option<Target> {
+        let mut history = self.history.lock();
+        let chosen = targets.filter(|&target| self.objection_after(&history, target).is_none()).max()?;
+        history.highest = history.highest.max(Some(chosen.number));
+        Some(chosen)
     }
 
     /// A target must not be above the cap, and must suit either the GPU or one of the cap's capability.
-    pub fn objection(self, target: Target) -> Option<String> {
-        let Self { capability, cap } = self;
-        if cap == 0 {
+    pub fn objection(&self, target: Target) -> Option<String> {
+        self.objection_after(&self.history.lock(), target)
+    }
+
+    fn objection_after(&self, history: &History, target: Target) -> Option<String> {
+        let Self { capability, cap, .. } = *self;
+        if let Some(told) = history.told.filter(|&told| target.number > told) {
+            Some(format!("above the capability of {told} that the program has been told"))
+        } else if cap == 0 {
             None
         } else if target.number > cap {
             Some(format!("above the cap of {cap}"))
@@ -97,21 +151,29 @@ impl Selector {
     }
 
     /// Why none of these PTX and machine-code targets can be used, and what would help.
-    pub fn explain(self, ptx: &[Target], machine_code: &[Target]) -> String {
+    pub fn explain(&self, ptx: &[Target], machine_code: &[Target]) -> String {
         let list = |prefix, targets: &[Target]| match targets {
             [] => "none".to_owned(),
             _ => targets.iter().map(|target| format!("{prefix}_{target}")).collect::<Vec<_>>().join(", "),
         };
-        let cap = if self.cap == 0 { "none".into() } else { self.cap.to_string() };
+        let cap = match self.history.lock().told {
+            Some(told) => format!("{told}, which the program has already been told is the capability"),
+            None if self.cap == 0 => "none".into(),
+            None => self.cap.to_string(),
+        };
         let wanted = if self.cap == 0 { self.capability } else { self.cap.min(self.capability) };
-        let other_remedy =
-            ptx.iter().min().map(|lowest| format!(", or run with --max-capability {}", lowest.number));
+        let other_remedy = match ptx.iter().min().map(|lowest| lowest.number) {
+            Some(number) if number > self.capability => {
+                format!("run with --max-capability {number}, which the device then gives as its capability")
+            }
+            Some(number) => format!("run with --max-capability {number}"),
+            None => format!("with clang's `--cuda-gpu-arch=sm_{wanted} --cuda-include-ptx=all`"),
+        };
         format!(
             "has no PTX that can be used (PTX: {}; machine code: {}; cap: {cap}); \
-             build it with `-gencode arch=compute_{wanted},code=compute_{wanted}`{}",
+             build it with `-gencode arch=compute_{wanted},code=compute_{wanted}`, or {other_remedy}",
             list("compute", ptx),
             list("sm", machine_code),
-            other_remedy.unwrap_or_default(),
         )
     }
 }
@@ -121,9 +183,31 @@ mod tests {
     use super::*;
 
     fn select(cap: u32, targets: &[(u32, Option<char>)]) -> Option<String> {
-        let selector = Selector { capability: 90, cap };
         let targets = targets.iter().map(|&(number, suffix)| Target::new(number, suffix));
-        targets.filter(|&target| selector.allows(target)).max().map(|target| target.to_string())
+        selector(cap).choose(targets).map(|target| target.to_string())
+    }
+
+    fn selector(cap: u32) -> Selector {
+        Selector { capability: 90, cap, history: Mutex::default() }
+    }
+
+    #[test]
+    fn a_cap_above_the_gpus_capability_takes_its_place() {
+        assert_eq!(selector(75).tell_capability(), 90);
+        assert_eq!(selector(120).tell_capability(), 120);
+    }
+
+    #[test]
+    fn without_a_cap_the_modules_decide_until_the_program_asks() {
+        for cap in [0, 999] {
+            assert_eq!(selector(cap).tell_capability(), NEWEST_TARGET);
+            let selector = selector(cap);
+            assert!(selector.admit(Target::new(100, None)));
+            assert_eq!(selector.tell_capability(), 100);
+            let later = [80, 120].map(|number| Target::new(number, None));
+            assert_eq!(selector.choose(later.into_iter()), Some(later[0]));
+            assert_eq!(selector.tell_capability(), 100);
+        }
     }
 
     #[test]

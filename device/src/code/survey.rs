@@ -9,7 +9,7 @@ use warpstep_frontend::fatbin::{self, Embedded, Fatbin, Kind};
 
 use super::contents::{Contents, Reader, targets};
 use super::loader::Loader;
-use super::names::{is_device_runtime, kernels_in_fatbin};
+use super::names::holds_device_runtime;
 use super::needs::{Needs, Origin};
 use super::selection::Target;
 use crate::{Console, Gpu, Result, Settings};
@@ -79,10 +79,7 @@ pub fn survey(
     } else {
         reader.intact(fatbin::find_in_elf(file))?
     };
-    let is_own = |found: &&Embedded| {
-        !found.relocatable
-            || !kernels_in_fatbin(&found.fatbin).iter().flatten().any(|name| is_device_runtime(name))
-    };
+    let is_own = |found: &&Embedded| !found.relocatable || !holds_device_runtime(&found.fatbin);
     let mut modules = found
         .iter()
         .filter(is_own)

@@ -338,7 +338,11 @@ fn get_limit(call: &mut Call) -> Result<()> {
 
 fn get_function_attributes(call: &mut Call) -> Result<()> {
     let toolkit = call.grid.family.module.toolkit_version() / 1000;
-    call.put(&abi::function::structure(&call.measured_function(1)?.attributes(), toolkit))
+    call.put(&abi::function::structure(
+        call.grid.context().device(),
+        &call.measured_function(1)?.attributes(),
+        toolkit,
+    ))
 }
 
 fn get_resident_blocks(call: &mut Call) -> Result<()> {

@@ -132,7 +132,7 @@ export!(
 
     #[names(cuDeviceComputeCapability)]
     fn get_capability(call: Call, major: Out<u32>, minor: Out<u32>, ordinal: i32) -> Result<()> {
-        let capability = call.device_at(ordinal)?.gpu().capability;
+        let capability = call.device_at(ordinal)?.capability();
         major.set(capability / 10)?;
         minor.set(capability % 10)
     }

@@ -1,7 +1,7 @@
 //! Kernels' names and attributes.
 
 use warpstep_device::abi::function::{numbered, structure};
-use warpstep_device::{Context, Function};
+use warpstep_device::{Context, Device, Function};
 
 use super::context::{cache_preference, check_bank_size};
 use super::prelude::*;
@@ -15,8 +15,8 @@ const CLUSTER_DEPTH: u32 = 13;
 const NON_PORTABLE_CLUSTER: u32 = 14;
 const CLUSTER_POLICY: u32 = 15;
 
-pub fn read(function: &Function, attribute: u32) -> Result<i32> {
-    numbered(&function.attributes()).get(attribute as usize).copied().ok_or(Code::InvalidValue.into())
+pub fn read(device: &Device, function: &Function, attribute: u32) -> Result<i32> {
+    numbered(device, &function.attributes()).get(attribute as usize).copied().ok_or(Code::InvalidValue.into())
 }
 
 pub fn change(context: &Context, function: &Function, attribute: u32, value: i32) -> Result<()> {
@@ -38,12 +38,16 @@ pub fn change(context: &Context, function: &Function, attribute: u32, value: i32
 export!(
     #[by_toolkit(cudaFuncGetAttributes)]
     fn get_attributes(call: Call, to: Buffer, kernel: Handle) -> Result<()> {
-        to.fill(&structure(&call.measured_function(kernel)?.attributes(), call.toolkit.unwrap_or(13)))
+        to.fill(&structure(
+            call.context()?.device(),
+            &call.measured_function(kernel)?.attributes(),
+            call.toolkit.unwrap_or(13),
+        ))
     }
 
     #[names(cuFuncGetAttribute)]
     fn get_attribute(call: Call, value: Out<i32>, attribute: u32, kernel: Handle) -> Result<()> {
-        value.set(read(&*call.measured_function(kernel)?, attribute)?)
+        value.set(read(call.context()?.device(), &*call.measured_function(kernel)?, attribute)?)
     }
 
     #[names(cudaFuncSetAttribute, cuFuncSetAttribute)]

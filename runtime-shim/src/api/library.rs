@@ -112,7 +112,7 @@ export!(
     ) -> Result<()> {
         let function = call.function_in(&*call.context_on(ordinal)?, kernel)?;
         function.measure(call.device_at(ordinal)?.gpu());
-        value.set(function::read(&function, attribute)?)
+        value.set(function::read(call.device_at(ordinal)?, &function, attribute)?)
     }
 
     #[names(cuKernelSetAttribute)]

@@ -103,7 +103,8 @@ export!(
         let (gpu, attributes) = (context.device().gpu(), function.attributes());
         require(blocks > 0 && threads > 0 && resident(&function, gpu, threads as u32, 0) >= blocks as u32)?;
         let capacity = gpu.shared_capacity(function.carveout(), attributes.static_shared_bytes.into());
-        let share = (capacity / blocks as u32).saturating_sub(attributes.static_shared_bytes);
+        let grains = capacity / blocks as u32 / gpu.shared_grain();
+        let share = (grains * gpu.shared_grain()).saturating_sub(attributes.static_shared_bytes);
         bytes.set(share.min(attributes.max_dynamic_shared_bytes).into())
     }
 

@@ -25,7 +25,7 @@ pub fn host_function(function: Option<extern "C" fn(usize)>, data: usize) -> Res
 }
 
 impl Call {
-    /// A stream, for a question that the driver does not answer during its capture.
+    /// A stream, for a call that the driver does not allow during its capture.
     fn uncaptured_stream(self, handle: Handle) -> Result<Stream> {
         let stream = self.stream(handle)?;
         stream.forbid_capture()?;
@@ -67,14 +67,16 @@ export!(
 
     #[names(cudaStreamQuery, cudaStreamQuery_ptsz, cuStreamQuery, cuStreamQuery_ptsz)]
     fn query(call: Call, stream: Handle) -> Result<()> {
-        let stream = call.stream(stream)?;
-        Ok(stream.context().check_captures().and_then(|()| stream.query())?)
+        let stream = call.uncaptured_stream(stream)?;
+        stream.context().check_captures()?;
+        Ok(stream.query()?)
     }
 
     #[names(cudaStreamSynchronize, cudaStreamSynchronize_ptsz, cuStreamSynchronize, cuStreamSynchronize_ptsz)]
     fn synchronize(call: Call, stream: Handle) -> Result<()> {
-        let stream = call.stream(stream)?;
-        Ok(stream.context().check_captures().and_then(|()| stream.synchronize())?)
+        let stream = call.uncaptured_stream(stream)?;
+        stream.context().check_captures()?;
+        Ok(stream.synchronize()?)
     }
 
     #[names(cudaStreamWaitEvent, cudaStreamWaitEvent_ptsz, cuStreamWaitEvent, cuStreamWaitEvent_ptsz)]

@@ -1,10 +1,15 @@
 //! The documented functions that warpstep does not have. A program that names one still starts, and a call to
 //! one fails by name. Building a function and leaving it here is a compile error.
 
+use std::path::Path;
+
 use warpstep_device::Error as DeviceError;
 
 use super::prelude::*;
 use crate::{compilers, objects};
+
+/// The oldest CUDA whose runtime the library stands in for.
+const OLDEST_TOOLKIT: u32 = 11;
 
 /// Exports functions that ignore their arguments, which every C calling convention on Linux allows.
 macro_rules! unsupported {
@@ -24,6 +29,12 @@ fn refuse(name: &'static str) -> Code {
     call.run(|| -> Result<()> { Err(DeviceError::Unsupported(format!("{name} is not supported")).into()) })
 }
 
+/// The major version in a name such as `libcudart.so.10.2`. Python packages put a hash before the `.so`.
+fn runtime_version(library: &Path) -> Option<u32> {
+    let name = library.file_name()?.to_str()?.strip_prefix("libcudart")?;
+    name.split_once(".so.")?.1.split('.').next()?.parse().ok()
+}
+
 export!(
     /// NVIDIA's own runtime starts with this when it is linked into a program and has not been redirected.
     #[names(cuGetExportTable)]
@@ -34,6 +45,15 @@ export!(
             return Err(Code::NotSupported.into());
         }
         let file = caller.and_then(|object| object.path);
+        if let Some(path) = &file
+            && let Some(version) = runtime_version(path).filter(|&version| version < OLDEST_TOOLKIT)
+        {
+            let message = format!(
+                "{} is the runtime of CUDA {version}, which is too old; build the program with CUDA {OLDEST_TOOLKIT} or later",
+                path.display()
+            );
+            return Err(DeviceError::Unsupported(message).into());
+        }
         let message = format!(
             "{} asks for the driver's private interface (cuGetExportTable), as a static CUDA runtime does that could \
              not be redirected. NVIDIA's closed libraries, such as cuBLAS and cuDNN, cannot be simulated. For your own \

@@ -25,6 +25,11 @@ pub struct BlockNeeds {
 }
 
 impl Gpu {
+    /// Shared memory is handed to a block in multiples of this.
+    pub fn shared_grain(&self) -> u32 {
+        if self.capability < 80 { 256 } else { 128 }
+    }
+
     /// The most shared memory that a block can opt in to.
     pub fn max_shared_per_block(&self) -> u32 {
         self.shared_per_sm - self.reserved_shared_per_block
@@ -96,8 +101,8 @@ impl Gpu {
     }
 
     fn shared_footprint(&self, shared_bytes: u64) -> u32 {
-        let grain = if self.capability < 80 { 256 } else { 128 };
-        (shared_bytes + u64::from(self.reserved_shared_per_block)).next_multiple_of(grain) as u32
+        (shared_bytes + u64::from(self.reserved_shared_per_block))
+            .next_multiple_of(self.shared_grain().into()) as u32
     }
 
     /// The barriers that the blocks on an SM share. Before Hopper, each block has all of its own.
@@ -153,6 +158,16 @@ mod tests {
         assert_eq!(h100().resident_blocks(needs), 4);
         assert_eq!(Gpu::load("a100", &[]).unwrap().resident_blocks(needs), 32);
         assert_eq!(Gpu::load("h100", &["blocks_per_sm=2"]).unwrap().resident_blocks(needs), 1);
+    }
+
+    #[test]
+    fn clusters_fit_as_they_do_on_the_card() {
+        let gpu = h100();
+        let counts =
+            |blocks_per_sm| [2, 3, 4, 8, 9, 16].map(|size| gpu.resident_clusters(size, blocks_per_sm, true));
+        assert_eq!(counts(1), [66, 39, 30, 15, 9, 7]);
+        assert_eq!(counts(16), [528, 327, 248, 124, 102, 58]);
+        assert_eq!([4, 16].map(|size| gpu.resident_clusters(size, 2, false)), [66, 15]);
     }
 
     #[test]

@@ -86,6 +86,15 @@ impl Ptxas {
         }
     }
 
+    /// Whether ptxas is to be had, and assembles this text.
+    pub fn accepts(&self, text: &str, target: Target) -> bool {
+        let target = format!("--gpu-name=sm_{}", target.for_any_ptxas());
+        let whole = [&target, "--opt-level=0", INPUT, "--output-file", "module.cubin"];
+        // Text that uses what other objects define needs this flag, and early PTX cannot have it.
+        let object = [&whole[..], &["--compile-only"]].concat();
+        [&whole[..], &object].iter().any(|arguments| self.tool.run(arguments, &[(INPUT, text)]).is_ok())
+    }
+
     fn ask(&self, source: &Source, kernel: Option<&str>) -> Result<FxHashMap<String, Report>, String> {
         let target = format!("--gpu-name=sm_{}", source.target.assembled_for(self.target));
         let mut arguments = vec!["-v", &target, INPUT, "--output-file", "module.cubin"];
