@@ -195,9 +195,64 @@ void two_gpus() {
   EXPECT(fetch(first) == 34 && current == 0);
 }
 
+// Sets a flag a little later, by which time a call that does not wait for it has long returned.
+std::thread raise_later(volatile int *flag, int value) {
+  *flag = 0;
+  return std::thread([=] { usleep(100000), *flag = value; });
+}
+
+void peer_order() {
+  int *flag, *near = zeroed(), *far;
+  OK(cudaMallocHost(&flag, 4) || cudaSetDevice(1));
+  far = zeroed();
+  cudaStream_t stream = new_stream();
+  for (int round = 1; round <= 2; round++) {
+    std::thread raiser = raise_later(flag, 1);
+    OK(cudaSetDevice(1));
+    await<<<1, 1, 0, stream>>>(flag, far);
+    OK(cudaSetDevice(0));
+    OK(round == 1 ? cudaMemcpyPeer(near, 0, far, 1, 4) : cudaMemcpy(near, far, 4, cudaMemcpyDefault));
+    IS(fetch(near), round);
+    raiser.join();
+  }
+}
+
+void copy_order() {
+  int *flag, *source, *first = zeroed(), *second = zeroed(), pageable = 0;
+  OK(cudaMallocHost(&flag, 4) || cudaMallocHost(&source, 4));
+  // A copy within the device does not hold the host, which alone can end the kernel before it.
+  *flag = 0;
+  await<<<1, 1>>>(flag, first);
+  OK(cudaMemcpy(second, first, 4, cudaMemcpyDeviceToDevice));
+  *flag = 3;
+  IS(fetch(second), 3);
+
+  cudaStream_t stream = new_stream();
+  auto copy = [&](int *from, cudaMemcpySrcAccessOrder order) {
+    cudaMemcpyAttributes attributes = {order};
+    size_t bytes = 4, index = 0;
+    OK(cudaMemcpyBatchAsync((void **)&second, (const void **)&from, &bytes, 1, &attributes, &index, 1, stream));
+  };
+  std::thread raiser = raise_later(flag, 1);
+  await<<<1, 1, 0, stream>>>(flag, first);
+  *source = 7;
+  copy(source, cudaMemcpySrcAccessOrderDuringApiCall);
+  *source = 8;
+  IS(fetch(second, stream), 7);
+  raiser.join();
+
+  raiser = raise_later(flag, 1);
+  await<<<1, 1, 0, stream>>>(flag, first);
+  OK(cudaLaunchHostFunc(stream, [](void *value) { *(int *)value = 9; }, &pageable));
+  copy(&pageable, cudaMemcpySrcAccessOrderStream);
+  IS(fetch(second, stream), 9);
+  raiser.join();
+}
+
 int main(int argc, char **argv) {
   return run_scenario(argc, argv,
                       {{"held_stream", held_stream}, {"waiting_kernels", waiting_kernels}, {"paced", paced},
                        {"stress", stress}, {"left_running", left_running}, {"host_function_waits", host_function_waits},
-                       {"list_gpus", list_gpus}, {"two_gpus", two_gpus}});
+                       {"list_gpus", list_gpus}, {"two_gpus", two_gpus}, {"peer_order", peer_order},
+                       {"copy_order", copy_order}});
 }

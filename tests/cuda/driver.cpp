@@ -120,6 +120,94 @@ void bad_images() {
   IS(cuModuleLoadData(&module, page), CUDA_ERROR_INVALID_IMAGE);
 }
 
+// Asks for the capability, and only then brings PTX for a later GPU.
+void late_ptx() {
+  start();
+  int major, minor, attribute, assembled_for;
+  CUmodule module;
+  CUfunction kernel;
+  if (getenv("EARLY_PTX")) OK(cuModuleLoad(&module, "scale.ptx"));
+  OK(cuDeviceComputeCapability(&major, &minor, 0));
+  printf("%d.%d\n", major, minor);
+  if (cuModuleLoadData(&module, ".version 8.7 .target sm_120 .address_size 64 .entry k() { ret; }")) return;
+  OK(cuModuleGetFunction(&kernel, module, "k"));
+  OK(cuDeviceGetAttribute(&attribute, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
+  OK(cuFuncGetAttribute(&assembled_for, CU_FUNC_ATTRIBUTE_BINARY_VERSION, kernel));
+  EXPECT(attribute == major && assembled_for == 10 * major + minor);
+}
+
+// Loads the text in $PTX in the way that $ROUTE names, and prints the error.
+void given_ptx() {
+  start();
+  std::string text = getenv("PTX"), route = getenv("ROUTE");
+  CUmodule module;
+  CUlibrary library;
+  CUkernel kernel;
+  CUlinkState link;
+  void *image;
+  int error;
+  if (route == "module") {
+    error = cuModuleLoadData(&module, text.c_str());
+  } else if (route == "library") {
+    OK(cuLibraryLoadData(&library, text.c_str(), nullptr, nullptr, 0, nullptr, nullptr, 0));
+    error = cuLibraryGetKernel(&kernel, library, "k");
+  } else {
+    OK(cuLinkCreate(0, nullptr, nullptr, &link));
+    error = cuLinkAddData(link, CU_JIT_INPUT_PTX, text.data(), text.size(), "text", 0, nullptr, nullptr);
+    if (!error) error = cuLinkComplete(link, &image, nullptr);
+  }
+  printf("%d", error);
+}
+
+// Calls a function that this toolkit's headers do not have yet.
+template <class... Arguments> int later(const char *name, Arguments... arguments) {
+  auto function = (int (*)(Arguments...))dlsym(RTLD_DEFAULT, name);
+  EXPECT(function);
+  return function(arguments...);
+}
+
+void later_runtime() {
+  CUcontext primary = start(), context;
+  CUstream stream;
+  OK(later("cudaDeviceGetExecutionCtx", &context, 0) || later("cudaExecutionCtxStreamCreate", &stream, context, 0, 0));
+  EXPECT(context == primary);
+
+  CUdeviceptr word;
+  int value = 4;
+  unsigned attributes[6] = {2};
+  OK(cuMemAlloc(&word, 4) || later("cudaMemcpyWithAttributesAsync", word, &value, size_t(4), attributes, stream));
+  OK(later("cudaLaunchHostFunc_v2", stream, +[](int *value) { *value = 5; }, &value, 0));
+  OK(later("cudaExecutionCtxSynchronize", context));
+  IS(value, 5);
+  OK(cuMemcpyDtoH(&value, word, 4));
+  IS(value, 4);
+
+  CUmodule module;
+  CUfunction kernel;
+  size_t count;
+  OK(cuModuleLoadData(&module, ".version 7.0 .target sm_70 .address_size 64 .entry k(.param .u32 a, .param .u64 b) { ret; }"));
+  OK(cuModuleGetFunction(&kernel, module, "k") || later("cudaFuncGetParamCount", kernel, &count));
+  IS(count, 2);
+
+  CUgraph graph, owner;
+  CUgraphNode nodes[2];
+  CUDA_MEMSET_NODE_PARAMS fill = {word, 0, 77, 4, 1, 1};
+  OK(cuGraphCreate(&graph, 0) || cuGraphAddEmptyNode(nodes, graph, nullptr, 0));
+  OK(cuGraphAddMemsetNode(nodes + 1, graph, nullptr, 0, &fill, context));
+  unsigned number, described[64];
+  OK(later("cudaGraphNodeGetContainingGraph", nodes[1], &owner) || later("cudaGraphNodeGetLocalId", nodes[1], &number));
+  OK(later("cudaGraphNodeGetParams", nodes[1], described));
+  EXPECT(owner == graph && number == 1 && described[0] == CU_GRAPH_NODE_TYPE_MEMSET);
+  EXPECT(memcmp(described + 4, &fill, sizeof fill) == 0);
+  IS(later("cudaGreenCtxCreate"), CUDA_ERROR_NOT_SUPPORTED);
+}
+
+// Starts a library that stands for NVIDIA's own runtime.
+void vendor_runtime() {
+  auto begin = (int (*)())dlsym(dlopen(getenv("RUNTIME"), RTLD_NOW), "begin");
+  EXPECT(begin && begin() == CUDA_ERROR_NOT_SUPPORTED);
+}
+
 void one_instance() {
   CUcontext primary = start(), owner;
   CUdeviceptr from_runtime;
@@ -288,5 +376,6 @@ int main(int argc, char **argv) {
                       {{"contexts", contexts}, {"kernels", kernels}, {"boxes", boxes}, {"bad_images", bad_images},
                        {"one_instance", one_instance}, {"libraries", libraries}, {"links", links},
                        {"lookups", lookups}, {"mappings", mappings}, {"words", words}, {"nulls", nulls},
-                       {"archives", archives}});
+                       {"archives", archives}, {"late_ptx", late_ptx}, {"given_ptx", given_ptx},
+                       {"later_runtime", later_runtime}, {"vendor_runtime", vendor_runtime}});
 }

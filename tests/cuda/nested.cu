@@ -73,6 +73,7 @@ void limits() {
   await<<<1, 1>>>(2, order);
   OK(cudaDeviceSynchronize());
   EXPECT(status == cudaErrorSyncDepthExceeded);
+  OK(cudaDeviceSetLimit(cudaLimitDevRuntimeSyncDepth, 2));
   descend<<<1, 1>>>(100);
   OK(cudaDeviceSynchronize());
   EXPECT(total == 24 && status == cudaErrorLaunchMaxDepthExceeded);
@@ -99,6 +100,7 @@ void waits() {
 }
 
 void limits() {
+  IS(cudaDeviceSetLimit(cudaLimitDevRuntimeSyncDepth, 2), cudaErrorUnsupportedLimit);
   OK(cudaDeviceSetLimit(cudaLimitDevRuntimePendingLaunchCount, 100));
   repeat<<<1, 1>>>(300);
   OK(cudaDeviceSynchronize());

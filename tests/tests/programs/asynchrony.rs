@@ -96,3 +96,15 @@ fn one_gpus_rules_for_loading_are_not_anothers() {
     recorded("held_stream", &options, ("CUDA_VISIBLE_DEVICES", "1")).0.is_clean();
     recorded("held_stream", &options, ("CUDA_VISIBLE_DEVICES", "0")).0.says("cap: 75");
 }
+
+#[test]
+fn a_copy_between_devices_waits_for_both() {
+    for mode in MODES {
+        run(&ASYNC, "peer_order", &[mode, &["--gpus", "2"]].concat()).is_clean();
+    }
+}
+
+#[test]
+fn a_copy_holds_the_host_and_reads_its_source_when_cuda_says() {
+    MODES.iter().for_each(|mode| _ = run(&ASYNC, "copy_order", mode).is_clean());
+}

@@ -73,3 +73,54 @@ fn a_static_library_can_be_linked() {
         .is_clean()
         .prints("offset 7\n");
 }
+
+#[test]
+fn ptx_that_is_loaded_late_is_not_above_the_capability_that_was_given() {
+    run(&DRIVER, "late_ptx", &["--max-capability", "120"]).exits(0).prints("12.0\n");
+    run(&DRIVER, "late_ptx", &["--max-capability", "0"]).exits(0).prints("12.1\n");
+    finish(warpstep(&["run", "--max-capability", "0"]).arg(&*DRIVER).arg("late_ptx").env("EARLY_PTX", "1"))
+        .exits(1)
+        .prints("9.0\n")
+        .says("run with --max-capability 120, which the device then gives as its capability");
+}
+
+#[test]
+fn valid_ptx_that_is_refused_fails_the_run_and_invalid_ptx_does_not() {
+    let load = |route, version, rest: &str| {
+        let text = format!(".version {version} .target sm_20 {rest}");
+        finish(warpstep(&["run"]).arg(&*DRIVER).arg("given_ptx").env("ROUTE", route).env("PTX", text))
+    };
+    let beyond_warpstep = [
+        ("9.9", ".entry k() { instruction.of.the.future; }"),
+        ("2.3", ".reg .u32 shared; .entry k() { mov.u32 shared, 1; }"),
+        ("8.0", ".global .u32 many<1000000>; .entry k() { ret; }"),
+        // Only ptxas knows that this is valid.
+        ("2.1", ".extern .const[2] .b32 bank[]; .entry k() { ret; }"),
+    ];
+    for route in ["module", "library", "link"] {
+        for (version, rest) in beyond_warpstep {
+            load(route, version, rest).exits(1).prints("801").says("PTX that hardware may run");
+        }
+        load(route, "8.0", ".entry k() { no.such.instruction; }").exits(0).prints("218");
+    }
+    let calls_runtime = ".extern .func cudaGraphLaunch(); .entry k() { call cudaGraphLaunch; }";
+    load("link", "8.0", calls_runtime).exits(1).says("`cudaGraphLaunch` is not supported");
+}
+
+#[test]
+fn the_functions_of_later_runtimes_run_or_are_refused_by_name() {
+    run(&DRIVER, "later_runtime", &[]).exits(1).says("cudaGreenCtxCreate is not supported");
+}
+
+#[test]
+fn a_runtime_before_cuda_11_is_named_as_too_old() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = folder.path().join("runtime.c");
+    let library = folder.path().join("libcudart.so.10.2");
+    std::fs::write(&source, "int cuGetExportTable(void); int begin(void) { return cuGetExportTable(); }")
+        .unwrap();
+    finish(Command::new("cc").args(["-shared", "-fPIC", "-o"]).arg(&library).arg(source)).is_clean();
+    finish(warpstep(&["run"]).arg(&*DRIVER).arg("vendor_runtime").env("RUNTIME", library))
+        .exits(1)
+        .says("is the runtime of CUDA 10, which is too old");
+}

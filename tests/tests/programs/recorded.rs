@@ -19,3 +19,8 @@ fn textures_and_surfaces_match_hardware() {
 fn hopper_features_match_hardware() {
     check("hopper");
 }
+
+#[test]
+fn what_the_headers_leave_open_matches_hardware() {
+    check("rules");
+}

@@ -45,6 +45,21 @@ fn each_module_gets_its_own_highest_target_under_the_cap() {
 }
 
 #[test]
+fn the_capability_is_never_below_that_of_the_ptx_that_runs() {
+    for (cap, capability, target) in [("75", 90, 75), ("90", 90, 80), ("120", 120, 100), ("0", 100, 100)] {
+        let expected = format!("capability {capability}, {capability}\n{}", lines(&[(0, target)]));
+        run(&PARTS, "?0", &["--max-capability", cap]).exits(0).prints(&expected);
+    }
+}
+
+#[test]
+fn modules_without_ptx_share_one_warning() {
+    // Under this cap, each part lacks PTX in a way of its own.
+    let finished = run(&PARTS, "ab", &["--max-capability", "70", "--gpu", "h100", "--gpu", "a100"]);
+    assert_eq!(finished.exits(0).says("has no PTX that can be used").stderr.lines().count(), 1);
+}
+
+#[test]
 fn a_module_without_ptx_gives_one_warning_until_it_is_launched() {
     for steps in ["0", "cc0"] {
         let finished = run(&PARTS, steps, &[]);
@@ -57,7 +72,8 @@ fn a_module_without_ptx_gives_one_warning_until_it_is_launched() {
             .prints(&lines(&[(0, 80)]))
             .says("cannot launch _Z6reportv")
             .says("(PTX: none; machine code: sm_86; cap: 90)")
-            .says("`-gencode arch=compute_90,code=compute_90`");
+            .says("`-gencode arch=compute_90,code=compute_90`")
+            .says("--cuda-include-ptx=all");
     }
     run(&PARTS, "0_", &[]).exits(0);
 }
