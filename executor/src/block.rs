@@ -82,6 +82,8 @@ impl Block {
     pub fn enter(&mut self, machine: &mut Machine) {
         machine.cluster.clone_from(&self.cluster);
         machine.inspector.iter_mut().for_each(|inspector| inspector.enter_block(self.number, self.rank));
+        machine.footprint.iter_mut().for_each(|footprint| footprint.enter_block(self.number, self.sm));
+        machine.profiler.iter_mut().for_each(|profiler| profiler.enter_block(self.number));
         let memory = self.cluster.as_ref().map_or(self.shared.pointer(), |cluster| cluster.memory(self.rank));
         let context = machine.context();
         (context.block_index, context.cluster_rank, context.sm) = (self.index, self.rank, self.sm);

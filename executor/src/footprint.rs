@@ -1,47 +1,121 @@
 //! The cache lines that a functional launch touched, with which the timing model's L2 cache can be warmed.
+//!
+//! A host thread runs one block after another, but a GPU runs a whole wave of them side by side. So lines are ordered
+//! by the wave that used them last, and then by how far into its work the warp that did so was.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use warpstep_timing::LINE_BYTES;
+use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_timing::{LINE_BYTES, LineUse, Operation};
+use xxhash_rust::xxh3::xxh3_64;
 
-const GROUP_LINES: u64 = u64::BITS as u64;
+use crate::Launch;
 
-/// A set of lines, and which of them were written. It keeps no order, so host threads cannot change it.
+/// Lines are kept in groups, so that most accesses find theirs without a search.
+const GROUP_LINES: u64 = 8;
+const WORD_BYTES: u64 = 4;
+
+/// A wave of blocks in the high half, and the accesses that a warp had made in the low. It is 0 for no use.
+type Moment = u64;
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Line {
+    latest: Moment,
+    used: LineUse,
+}
+
+type Group = [Line; GROUP_LINES as usize];
+
+/// The lines of global memory that a launch used, and how and when.
 #[derive(Debug, Default)]
 pub struct Footprint {
-    /// By group of lines: a bit for each that was touched, and for each that was written.
-    groups: FxHashMap<u64, [u64; 2]>,
+    /// Each with its number, which is that of its lines over [`GROUP_LINES`].
+    groups: Vec<(u64, Group)>,
+    /// Their positions by number, and that of the one that was used last.
+    positions: FxHashMap<u64, usize>,
+    latest_position: usize,
+    blocks_per_wave: u64,
+    /// The running block, its SM, and the moment of each of its warps.
+    block: Option<u64>,
+    sm: u32,
+    moments: [Moment; WARP_SIZE],
 }
 
 impl Footprint {
-    /// A warp whose accesses span no more than this is taken to touch all of it.
-    pub(crate) const SMALL: u64 = 4 * LINE_BYTES;
+    pub(crate) fn new(launch: &Launch) -> Self {
+        let blocks_per_wave = u64::from(launch.sms) * u64::from(launch.blocks_per_sm);
+        Self { blocks_per_wave: blocks_per_wave.max(1), ..Self::default() }
+    }
 
-    pub(crate) fn add(&mut self, bytes: Range<u64>, writes: bool) {
-        for line in bytes.start / LINE_BYTES..bytes.end.div_ceil(LINE_BYTES) {
-            let [touched, written] = self.groups.entry(line / GROUP_LINES).or_default();
-            *touched |= 1 << (line % GROUP_LINES);
-            *written |= u64::from(writes) << (line % GROUP_LINES);
+    pub(crate) fn enter_block(&mut self, number: u64, sm: u32) {
+        if self.block.replace(number) != Some(number) {
+            let wave = number / self.blocks_per_wave;
+            // The first wave goes round the SMs. Later blocks go wherever there is room, which is as good as random.
+            self.sm = if wave == 0 { sm } else { xxh3_64(&number.to_le_bytes()) as u32 };
+            self.moments.fill(wave << u32::BITS | 1);
         }
     }
 
+    /// Notes that a warp of the running block has come to its next accesses.
+    pub(crate) fn advance(&mut self, warp: usize) {
+        self.moments[warp] += 1;
+    }
+
+    /// Adds bytes that such a warp accesses.
+    #[inline]
+    pub(crate) fn add(&mut self, warp: usize, operation: Operation, bytes: Range<u64>) {
+        const LINE_WORDS: u64 = LINE_BYTES / WORD_BYTES;
+        let moment = self.moments[warp];
+        let sm = self.sm;
+        let mut word = bytes.start / WORD_BYTES;
+        let end = bytes.end.div_ceil(WORD_BYTES);
+        while word < end {
+            let first = word % LINE_WORDS;
+            let count = (end - word).min(LINE_WORDS - first);
+            let line = self.line(word / LINE_WORDS);
+            line.latest = line.latest.max(moment);
+            line.used.add(operation, sm, u32::MAX >> (LINE_WORDS - count) << first);
+            word += count;
+        }
+    }
+
+    #[inline]
+    fn line(&mut self, line: u64) -> &mut Line {
+        let number = line / GROUP_LINES;
+        if self.groups.get(self.latest_position).is_none_or(|(latest, _)| *latest != number) {
+            self.latest_position = *self.positions.entry(number).or_insert_with(|| {
+                self.groups.push((number, Group::default()));
+                self.groups.len() - 1
+            });
+        }
+        &mut self.groups[self.latest_position].1[(line % GROUP_LINES) as usize]
+    }
+
+    /// Each line that was used, with its number.
+    fn lines(&self) -> impl Iterator<Item = (u64, Line)> {
+        let all = self.groups.iter().flat_map(|(number, group)| (number * GROUP_LINES..).zip(*group));
+        all.filter(|(_, line)| line.latest != 0)
+    }
+
+    /// Adds what another host thread saw of the same launch.
     pub(crate) fn absorb(&mut self, other: Self) {
-        for (group, bits) in other.groups {
-            let own = self.groups.entry(group).or_default();
-            *own = [own[0] | bits[0], own[1] | bits[1]];
+        for (number, theirs) in other.lines() {
+            let own = self.line(number);
+            own.latest = own.latest.max(theirs.latest);
+            own.used.merge(theirs.used);
         }
     }
 
-    /// The bytes of each line, lowest first, and whether it was written.
-    pub(crate) fn into_lines(self) -> impl Iterator<Item = (Range<u64>, bool)> {
-        let mut groups: Vec<_> = self.groups.into_iter().collect();
-        groups.sort_unstable();
-        groups.into_iter().flat_map(|(group, [touched, written])| {
-            (0..GROUP_LINES).filter(move |bit| touched >> bit & 1 == 1).map(move |bit| {
-                let start = (group * GROUP_LINES + bit) * LINE_BYTES;
-                (start..start.saturating_add(LINE_BYTES), written >> bit & 1 == 1)
-            })
-        })
+    /// The addresses and uses of the `most` lines that were used last, the least recently used first.
+    pub(crate) fn latest_lines(&self, most: usize) -> impl Iterator<Item = (u64, LineUse)> {
+        let mut lines = Vec::from_iter(self.lines());
+        let age = |&(number, line): &(u64, Line)| (line.latest, number);
+        let surplus = lines.len().saturating_sub(most);
+        if surplus > 0 {
+            lines.select_nth_unstable_by_key(surplus - 1, age);
+        }
+        lines[surplus..].sort_unstable_by_key(age);
+        lines.into_iter().skip(surplus).map(|(number, line)| (number * LINE_BYTES, line.used))
     }
 }

@@ -60,7 +60,8 @@ impl Executor {
     pub fn run(&self, launch: Launch) -> Outcome {
         let _mode = DefaultFloatMode::enter();
         let (blocks, warps) = (launch.blocks(), launch.warps() as u64);
-        let unchecked = if launch.notes_footprint { Variant::Bounded } else { Variant::Functional };
+        let is_observed = launch.notes_footprint || launch.notes_profile;
+        let unchecked = if is_observed { Variant::Bounded } else { Variant::Functional };
         let variant = launch.watch.checker.as_ref().map_or(unchecked, |checker| variant_for(checker.checks));
         let program = launch.kernel.program(launch.block, variant);
         let running = Arc::new(Running { launch, program });

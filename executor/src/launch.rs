@@ -9,7 +9,7 @@ use warpstep_jit::{Compiler, Origin};
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_timing::{Unmodelled, UnmodelledSet};
 
-use crate::{Fault, FaultKind, Footprint, Kernel, MemoryMap, Report, Watch};
+use crate::{Fault, FaultKind, Footprint, Kernel, MemoryMap, Profiler, Report, Watch};
 
 /// One launch, already validated against the GPU's limits.
 pub struct Launch {
@@ -45,6 +45,8 @@ pub struct Launch {
     pub watch: Arc<Watch>,
     /// Whether a functional launch is to give its [`Footprint`].
     pub notes_footprint: bool,
+    /// Whether it is to give its [`crate::Profile`], timed or not.
+    pub notes_profile: bool,
     /// What only the timing model needs to know.
     pub timing: Option<TimingInputs>,
 }
@@ -128,7 +130,9 @@ pub struct Outcome {
     /// What the checks found.
     pub findings: Vec<Finding>,
     /// What a functional launch touched, if [`Launch::notes_footprint`] is set.
-    pub footprint: Footprint,
+    pub footprint: Option<Box<Footprint>>,
+    /// What was seen of its accesses, if [`Launch::notes_profile`] is set.
+    pub profiler: Option<Box<Profiler>>,
     /// Why it stopped early.
     pub fault: Option<Fault>,
 }
@@ -141,7 +145,16 @@ impl Outcome {
         self.compile_time += other.compile_time;
         self.origin = self.origin.max(other.origin);
         self.findings.extend(other.findings);
-        self.footprint.absorb(other.footprint);
+        merge(&mut self.footprint, other.footprint, Footprint::absorb);
+        merge(&mut self.profiler, other.profiler, Profiler::absorb);
         self.fault = self.fault.take().or(other.fault);
+    }
+}
+
+fn merge<T>(own: &mut Option<Box<T>>, other: Option<Box<T>>, absorb: fn(&mut T, T)) {
+    match (own.as_mut(), other) {
+        (Some(own), Some(other)) => absorb(own, *other),
+        (None, other) => *own = other,
+        (Some(_), None) => {}
     }
 }

@@ -24,7 +24,7 @@ use crate::program::{Callee, Program};
 use crate::services::{Meeting, Routes};
 use crate::timed::Recorder;
 use crate::warp::Warp;
-use crate::{Fault, FaultKind, Footprint, Launch, MemoryMap, Outcome};
+use crate::{Fault, FaultKind, Footprint, Launch, MemoryMap, Outcome, Profiler};
 
 /// The fuel for one turn: a loop that polls goes round eight times.
 const FUEL: i32 = 8 * POLL_COST as i32;
@@ -113,6 +113,7 @@ pub(crate) struct Machine {
     pub inspector: Option<Box<Inspector>>,
     /// While caches are being warmed, likewise.
     pub footprint: Option<Footprint>,
+    pub profiler: Option<Profiler>,
 }
 
 // SAFETY: its pointers, and those in its context, are followed only during a step. `begin`, `Block::enter` and
@@ -145,6 +146,7 @@ impl Machine {
             recorder: None,
             inspector: None,
             footprint: None,
+            profiler: None,
         };
         machine.context().lane_bit = Lanes(std::array::from_fn(|lane| 1 << lane));
         machine
@@ -188,7 +190,8 @@ impl Machine {
         context.parameters[..length].copy_from_slice(&launch.parameters[..length]);
         self.inspector =
             launch.watch.checker.clone().map(|checker| Box::new(Inspector::new(checker, running.clone())));
-        self.footprint = launch.notes_footprint.then(Footprint::default);
+        self.footprint = launch.notes_footprint.then(|| Footprint::new(launch));
+        self.profiler = launch.notes_profile.then(|| Profiler::new(launch));
         self.running = Some(running);
     }
 
@@ -208,7 +211,8 @@ impl Machine {
             thread_instructions: counts[1],
             compile_time: std::mem::take(&mut self.compile_time),
             findings: self.inspector.take().map_or_else(Vec::new, |inspector| inspector.finish()),
-            footprint: self.footprint.take().unwrap_or_default(),
+            footprint: self.footprint.take().map(Box::new),
+            profiler: self.profiler.take().map(Box::new),
             fault: self.fault.take(),
             ..Outcome::default()
         }

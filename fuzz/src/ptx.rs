@@ -13,7 +13,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let _ = link(vec![module.clone(), module.clone()]);
     let _ = module.clone().override_kernels(module.clone());
 
-    let variant = [Variant::Functional, Variant::Traced, Variant::Checked, Variant::Bounded][bytes.len() % 4];
+    let variant =
+        [Variant::Functional, Variant::Traced, Variant::Checked, Variant::Bounded, Variant::Sampled]
+            [bytes.len() % 5];
     let options = Options { geometry: Geometry::of([16, 16, 1]), variant, optimise: true };
     let is_defined = |id: &FunctionId| module.functions[id.0 as usize].body.is_some();
     let ids =

@@ -51,6 +51,20 @@ pub enum Variant {
     Checked,
     /// It reports only the addresses of its accesses, several at a time.
     Bounded,
+    /// Both traced and bounded, for a timed launch that is to be compared with functional ones.
+    Sampled,
+}
+
+impl Variant {
+    /// Whether it has the probes of [`Self::Traced`].
+    pub(crate) fn is_traced(self) -> bool {
+        matches!(self, Self::Traced | Self::Sampled)
+    }
+
+    /// Whether it has those of [`Self::Bounded`].
+    pub(crate) fn is_bounded(self) -> bool {
+        matches!(self, Self::Bounded | Self::Sampled)
+    }
 }
 
 /// All that the code depends on, apart from the PTX.

@@ -40,6 +40,8 @@ pub struct Touch {
     pub reads: bool,
     /// Whether it writes.
     pub writes: bool,
+    /// Whether it is an `atom` or a `red`, whose lanes take turns at one address.
+    pub is_atomic: bool,
     /// See [`Strength`].
     pub strength: Strength,
     /// Whether it acts as a fence first.

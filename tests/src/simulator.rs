@@ -176,6 +176,7 @@ pub fn run(file: &File, case: &Case, mode: Mode) -> Result<(Results, Outcome)> {
     let launch = Launch {
         notes_footprint: false,
         timing: None,
+        notes_profile: false,
         registers: kernel.resources().registers,
         kernel,
         grid: [case.settings.blocks, 1, 1],

@@ -154,7 +154,7 @@ impl Loaded {
             ops: ops.iter().enumerate().map(|(at, op)| Op::new(gpu, op, &ops[at + 1..])).collect(),
             blocks: blocks.clone(),
             registers: 1 + named.map(|register| usize::from(register.0)).max().unwrap_or(0),
-            first_line: (CODE_START + u64::from(launch.code_number) * CODE_SPACING) / LINE_BYTES,
+            first_line: first_line(launch.code_number),
         }
     }
 
@@ -166,15 +166,28 @@ impl Loaded {
     /// The lines that are fetched during the launch latency: its description, which lies before its code, and then
     /// as much of that as may be.
     pub fn prefetched_lines(&self, gpu: &Gpu) -> Range<u64> {
-        let description = u64::from(gpu.launch.description_bytes).div_ceil(LINE_BYTES);
-        self.first_line - description
-            ..self.first_line + self.prefetched_ops(gpu).div_ceil(LINE_BYTES / OP_BYTES)
+        lines_around(gpu, self.first_line, self.prefetched_ops(gpu))
     }
 
     fn prefetched_ops(&self, gpu: &Gpu) -> u64 {
         let bytes = if gpu.launch.prefetchers > 0 { gpu.launch.prefetch_bytes } else { 0 };
         (self.ops.len() as u64).min(u64::from(bytes) / OP_BYTES)
     }
+}
+
+fn first_line(code_number: u32) -> u64 {
+    (CODE_START + u64::from(code_number) * CODE_SPACING) / LINE_BYTES
+}
+
+/// The lines of a launch's description, and of so many micro-operations from the start of its code.
+fn lines_around(gpu: &Gpu, first_line: u64, ops: u64) -> Range<u64> {
+    let description = u64::from(gpu.launch.description_bytes).div_ceil(LINE_BYTES);
+    first_line - description..first_line + ops.div_ceil(LINE_BYTES / OP_BYTES)
+}
+
+/// The same, for the code with this number.
+pub(crate) fn code_lines(gpu: &Gpu, code_number: u32, ops: u64) -> Range<u64> {
+    lines_around(gpu, first_line(code_number), ops)
 }
 
 /// What an SM needs of the launch that it works for.

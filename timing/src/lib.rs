@@ -26,9 +26,10 @@ pub use cache::{LINE_BYTES, SECTOR_BYTES};
 pub use config::{ConfigError, Gpu, OptionFile};
 pub use counters::Counters;
 pub use launch::{Launch, Ticket, Workload, Workloads};
+pub use memory::{LineUse, Operation};
 pub use model::{Ended, Ending, Model, Transfer};
 pub use time::Cycle;
-pub use trace::{End, Space, Trace};
+pub use trace::{End, Space, Trace, bank_passes};
 pub use warpstep_machine_code::{Unmodelled, UnmodelledSet};
 
 /// Threads in a warp.

@@ -10,10 +10,12 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::ops::Range;
 
+use warpstep_machine_code::Code;
+
 use crate::counters::Slot;
 use crate::dispatch::Dispatcher;
-use crate::launch::{Loaded, Run};
-use crate::memory::{Memory, Reply};
+use crate::launch::{Loaded, Run, code_lines};
+use crate::memory::{LineUse, Memory, Operation, Reply};
 use crate::sm::Sm;
 use crate::time::Tick;
 use crate::{Counters, Cycle, Gpu, Launch, Ticket, Workloads};
@@ -166,9 +168,16 @@ impl Model {
         start..*engine
     }
 
-    /// Puts bytes into the L2 cache in no time, as a launch that was not timed would have.
-    pub fn warm(&mut self, bytes: Range<u64>, writes: bool) {
-        self.memory.copy_through(bytes, writes);
+    /// Leaves a line in the L2 cache in no time, as a launch that was not timed would have.
+    pub fn warm(&mut self, line: u64, used: LineUse) {
+        self.memory.warm(line, used, self.gpu.l2.cache.fetch_sectors);
+    }
+
+    /// Likewise for the lines of its code, which SMs of both halves fetch.
+    pub fn warm_code(&mut self, code: &Code, code_number: u32) {
+        let mut fetched = LineUse::default();
+        (0..2).for_each(|sm| fetched.add(Operation::Read, sm, u32::MAX));
+        code_lines(&self.gpu, code_number, code.ops.len() as u64).for_each(|line| self.warm(line, fetched));
     }
 
     /// Whether another launch can be under way.

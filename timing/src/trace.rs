@@ -219,7 +219,7 @@ fn whole_words(bytes: u32) -> u32 {
 
 /// How many passes an access to shared memory takes, and how many more that is than its bytes need. A bank gives
 /// one word in a pass, to all the lanes that want it if it `broadcasts`.
-fn bank_passes(size: u32, addresses: &[u64], broadcasts: bool) -> (u8, u8) {
+pub fn bank_passes(size: u32, addresses: &[u64], broadcasts: bool) -> (u8, u8) {
     let (passes, distinct) = pooled_passes(size, addresses, broadcasts);
     let lanes = BANKS * WORD as usize / size.max(WORD) as usize;
     let least = distinct.div_ceil(lanes) as u8;

@@ -1,6 +1,8 @@
 //! Which launches of a timed run go through the model. The others run functionally.
 
 mod chooser;
+mod demand;
+mod omens;
 mod ranges;
 mod sampler;
 

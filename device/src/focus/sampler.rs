@@ -1,9 +1,13 @@
 //! Estimates the cycles of one kernel's launches from those of them that were timed.
 //!
-//! A launch's work is its warp instructions, which a functional run gives too. Each timed launch also tests the estimate
-//! that it would have got. While those are right, ever more launches are skipped; after a wrong one, fewer or none.
+//! A launch's work is its warp instructions, which a functional run gives too. Only samples with accesses like its own
+//! count for it. Each timed launch also tests the estimate that it would have got. While those are right, ever more
+//! launches are skipped; after a wrong one, fewer or none.
 
 use std::collections::VecDeque;
+
+use super::demand::Demand;
+use super::omens::Omens;
 
 /// An estimate from one sample is right within this share of the timed cycles. Noise averages out over more samples.
 const TOLERANCE: f64 = 0.02;
@@ -17,12 +21,33 @@ const NEAR: f64 = 1.25;
 const REACH: f64 = 2.0;
 /// Work within this factor counts as the same.
 const SAME: f64 = 1.01;
-const MOST_SAMPLES: usize = 32;
+const MOST_SAMPLES: usize = 64;
+
+/// What is known of a launch that has run, timed or not.
+#[derive(Clone, Copy)]
+pub(super) struct Observed {
+    pub blocks: u64,
+    pub work: f64,
+    pub demand: Demand,
+    /// The cycles that do not depend on its work.
+    pub latency: f64,
+}
 
 #[derive(Clone, Copy)]
 struct Sample {
     work: f64,
+    demand: Demand,
     cycles: f64,
+    /// Whether it found the caches cold, and so gives way to the next like it.
+    is_cold: bool,
+    streams: bool,
+}
+
+impl Sample {
+    /// Whether its accesses are like a launch's.
+    fn suits(&self, launch: &Observed) -> bool {
+        launch.demand.is_like(&self.demand, self.cycles, launch.work / self.work)
+    }
 }
 
 /// The factor, of at least 1, between two amounts of work.
@@ -32,8 +57,9 @@ fn apart(a: f64, b: f64) -> f64 {
 
 #[derive(Default)]
 pub(super) struct Sampler {
+    /// The latest first.
     samples: VecDeque<Sample>,
-    timed: u64,
+    omens: Omens,
     /// How many launches may be skipped after the latest timed one, and how many have been.
     gap: u32,
     skipped: u32,
@@ -42,85 +68,152 @@ pub(super) struct Sampler {
 }
 
 impl Sampler {
-    /// Decides on a launch that is about to run.
-    pub fn skips(&mut self, blocks: u64) -> bool {
-        let skips = self.skipped < self.gap && self.has_near(self.work_per_block * blocks as f64);
+    /// Decides on a launch that is about to run, given a hash of its parameters.
+    pub fn skips(&mut self, blocks: u64, parameters: u64, may_skip: bool) -> bool {
+        let may_differ = self.omens.warn_of(parameters);
+        let has_sample = has_near(&self.samples, self.work_per_block * blocks as f64);
+        let skips = may_skip && !may_differ && has_sample && self.skipped < self.gap;
         self.skipped += u32::from(skips);
         skips
     }
 
-    /// Learns from a timed launch, of whose cycles `latency` do not depend on its work.
-    pub fn learn(&mut self, blocks: u64, work: u64, cycles: u64, latency: u32) {
-        let (work, cycles) = (work.max(1) as f64, cycles as f64);
-        let error = self.predict(work, latency).map_or(f64::INFINITY, |guess| (guess / cycles - 1.0).abs());
-        let is_alike = |old: &Sample| apart(old.work, work) <= SAME;
-        let tolerance =
-            TOLERANCE * (self.samples.iter().filter(|old| is_alike(old)).count().max(1) as f64).sqrt();
+    /// Learns from a timed launch.
+    pub fn learn(&mut self, launch: Observed, cycles: u64, streams: bool) {
+        let cycles = cycles as f64;
+        let suitable = self.suitable(&launch);
+        let error = predict(&suitable, &launch).map_or(f64::INFINITY, |guess| (guess / cycles - 1.0).abs());
+        let has_same_work = |old: &Sample| apart(old.work, launch.work) <= SAME;
+        let repeats = suitable.iter().filter(|old| has_same_work(old)).count();
+        let tolerance = TOLERANCE * (repeats.max(1) as f64).sqrt();
         self.gap = match error {
             CHANGE.. => 0,
             _ if error < tolerance => (4 * self.gap + 3).min(LONGEST_GAP),
             _ => self.gap / 4,
         };
         self.skipped = 0;
-        // The first launch found the caches cold, and after a change the older ones of this size mislead.
-        self.samples.retain(|old| self.timed != 1 && (error < CHANGE || !is_alike(old)));
-        self.samples.push_front(Sample { work, cycles });
+        let is_first = self.samples.is_empty();
+        // After a change, the older samples of this size mislead.
+        let is_outdated = |old: &Sample| old.is_cold || error >= CHANGE && has_same_work(old);
+        self.samples.retain(|old| !(old.suits(&launch) && is_outdated(old)));
+        self.add(launch, cycles, is_first, streams);
+    }
+
+    /// Keeps a launch that was timed with cold caches, if there is no sample like it. Another may not come.
+    pub fn learn_if_new(&mut self, launch: Observed, cycles: u64) {
+        if self.suitable(&launch).is_empty() {
+            self.add(launch, cycles as f64, true, false);
+        }
+    }
+
+    fn add(&mut self, launch: Observed, cycles: f64, is_cold: bool, streams: bool) {
+        self.samples.push_front(Sample {
+            work: launch.work,
+            demand: launch.demand,
+            cycles,
+            is_cold,
+            streams,
+        });
         self.samples.truncate(MOST_SAMPLES);
-        (self.timed, self.work_per_block) = (self.timed + 1, work / blocks as f64);
+        self.work_per_block = launch.work / launch.blocks as f64;
     }
 
     /// The cycles of a launch that was skipped, unless it has turned out far larger than any sample.
-    pub fn estimate(&mut self, blocks: u64, work: u64, latency: u32) -> Option<u64> {
-        let work = work.max(1) as f64;
-        self.work_per_block = work / blocks as f64;
-        if !self.has_near(work) {
+    pub fn estimate(&mut self, launch: Observed) -> Option<u64> {
+        self.work_per_block = launch.work / launch.blocks as f64;
+        let suitable = self.suitable(&launch);
+        if !has_near(&suitable, launch.work) {
             self.gap = 0;
+            self.omens.note_miss();
         }
-        let is_in_reach = self.samples.iter().any(|sample| work <= REACH * sample.work);
-        self.predict(work, latency).filter(|_| is_in_reach).map(|cycles| cycles.round() as u64)
+        let is_in_reach =
+            |samples: &VecDeque<Sample>| samples.iter().any(|sample| launch.work <= REACH * sample.work);
+        let cycles = if is_in_reach(&suitable) {
+            predict(&suitable, &launch)
+        } else {
+            self.predict_unlike(&launch).filter(|_| is_in_reach(&self.samples))
+        };
+        cycles.map(|cycles| cycles.round() as u64)
     }
 
-    fn has_near(&self, work: f64) -> bool {
-        self.samples.iter().any(|sample| apart(sample.work, work) <= NEAR)
+    /// Whether over one in fifty of the accesses to the L2 cache reached DRAM, in the latest sample like a launch.
+    pub fn streams(&self, launch: &Observed) -> bool {
+        self.samples.iter().find(|sample| sample.suits(launch)).is_some_and(|sample| sample.streams)
     }
 
-    /// Goes along a line from the samples with the nearest work, towards the next that differs enough to give a slope.
-    fn predict(&self, work: f64, latency: u32) -> Option<f64> {
-        let by_distance = |a: &&Sample, b: &&Sample| apart(a.work, work).total_cmp(&apart(b.work, work));
-        let nearest = self.samples.iter().min_by(by_distance)?;
-        let alike: Vec<_> =
-            self.samples.iter().filter(|other| apart(other.work, nearest.work) <= SAME).collect();
-        let mean = |of: fn(&&Sample) -> f64| alike.iter().map(of).sum::<f64>() / alike.len() as f64;
-        let base = Sample { work: mean(|sample| sample.work), cycles: mean(|sample| sample.cycles) };
-
-        let steepest = (base.cycles - f64::from(latency)).max(0.0) / base.work;
-        let other = self
-            .samples
-            .iter()
-            .filter(|other| apart(other.work, base.work) > NEAR.sqrt())
-            .min_by(by_distance);
-        let slope = other.map_or(steepest, |other| (other.cycles - base.cycles) / (other.work - base.work));
-        Some(base.cycles + slope.clamp(0.0, steepest) * (work - base.work))
+    fn suitable(&self, launch: &Observed) -> VecDeque<Sample> {
+        self.samples.iter().filter(|sample| sample.suits(launch)).copied().collect()
     }
+
+    /// For accesses like those of no sample: corrects the closest by the load on the busiest unit.
+    fn predict_unlike(&self, launch: &Observed) -> Option<f64> {
+        let least = launch.demand.least_cycles;
+        let least_of = |sample: &Sample| sample.demand.least_cycles * launch.work / sample.work;
+        let distance =
+            |sample: &Sample| apart(sample.work, launch.work) * apart(least_of(sample) + 1.0, least + 1.0);
+        let closest = self.samples.iter().min_by(|a, b| distance(a).total_cmp(&distance(b)))?;
+        let relief = (least_of(closest) - least).max(0.0);
+        let cycles = predict(&VecDeque::from([*closest]), launch)? - relief;
+        Some(cycles.max(launch.latency + least))
+    }
+}
+
+fn has_near(samples: &VecDeque<Sample>, work: f64) -> bool {
+    samples.iter().any(|sample| apart(sample.work, work) <= NEAR)
+}
+
+/// Goes along a line from the samples with the nearest work, towards the next that differs enough to give a slope.
+fn predict(samples: &VecDeque<Sample>, launch: &Observed) -> Option<f64> {
+    let by_distance =
+        |a: &&Sample, b: &&Sample| apart(a.work, launch.work).total_cmp(&apart(b.work, launch.work));
+    let nearest = samples.iter().min_by(by_distance)?;
+    let alike: Vec<_> = samples.iter().filter(|other| apart(other.work, nearest.work) <= SAME).collect();
+    let mean = |of: fn(&&Sample) -> f64| alike.iter().map(of).sum::<f64>() / alike.len() as f64;
+    let work = mean(|sample| sample.work);
+    let cycles = mean(|sample| sample.cycles);
+
+    let steepest = (cycles - launch.latency).max(0.0) / work;
+    let other = samples.iter().filter(|other| apart(other.work, work) > NEAR.sqrt()).min_by(by_distance);
+    let slope = other.map_or(steepest, |other| (other.cycles - cycles) / (other.work - work));
+    Some(cycles + slope.clamp(0.0, steepest) * (launch.work - work))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn observed(blocks: u64, work: u64) -> Observed {
+        Observed { blocks, work: work as f64, demand: Demand::default(), latency: 1000.0 }
+    }
+
     /// How many of some launches are timed, and the error of the sum. Each has its blocks, its work and its cycles.
     fn sample(launches: impl Iterator<Item = [u64; 3]>) -> (u64, f64) {
-        let (mut sampler, mut sum, mut truth) = (Sampler::default(), 0, 0);
-        for [blocks, work, cycles] in launches {
+        sample_observed(launches.map(|[blocks, work, cycles]| (observed(blocks, work), cycles)))
+    }
+
+    fn sample_observed(launches: impl Iterator<Item = (Observed, u64)>) -> (u64, f64) {
+        let mut sampler = Sampler::default();
+        let [mut timed, mut sum, mut truth] = [0; 3];
+        for (launch, cycles) in launches {
             truth += cycles;
-            sum += if sampler.skips(blocks) {
-                sampler.estimate(blocks, work, 1000).unwrap()
+            if sampler.skips(launch.blocks, 0, true) {
+                sum += sampler.estimate(launch).unwrap();
             } else {
-                sampler.learn(blocks, work, cycles, 1000);
-                cycles
-            };
+                sampler.learn(launch, cycles, false);
+                timed += 1;
+                sum += cycles;
+            }
         }
-        (sampler.timed, (sum as f64 / truth as f64 - 1.0).abs())
+        (timed, (sum as f64 / truth as f64 - 1.0).abs())
+    }
+
+    #[test]
+    fn a_rare_launch_with_other_accesses_is_caught_by_its_period() {
+        let launch = |turn: u64| {
+            let (passes, cycles) = if turn % 20 == 19 { (30_000.0, 50_000) } else { (1000.0, 5000) };
+            (Observed { demand: Demand::of_shared_memory(passes), ..observed(8, 9000) }, cycles)
+        };
+        let (timed, error) = sample_observed((0..500).map(launch));
+        assert!(timed < 30 && error < 0.02, "{timed} {error}");
     }
 
     #[test]
@@ -138,10 +231,10 @@ mod tests {
     #[test]
     fn a_launch_far_beyond_the_samples_gets_no_estimate() {
         let mut sampler = Sampler::default();
-        (0..3).for_each(|_| sampler.learn(1, 100, 2000, 1000));
-        assert!(sampler.skips(1));
-        assert_eq!([100, 10_000].map(|work| sampler.estimate(1, work, 1000)), [Some(2000), None]);
-        assert!(!sampler.skips(1));
+        (0..3).for_each(|_| sampler.learn(observed(1, 100), 2000, false));
+        assert!(sampler.skips(1, 0, true));
+        assert_eq!([100, 10_000].map(|work| sampler.estimate(observed(1, work))), [Some(2000), None]);
+        assert!(!sampler.skips(1, 0, true));
     }
 
     #[test]

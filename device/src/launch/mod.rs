@@ -163,7 +163,9 @@ impl CheckedLaunch {
     ) -> (Launch, Started) {
         let (gpu, start) = (device.gpu(), Instant::now());
         let mode = match device.clock.is_simulated() {
-            true => device.chooser.choose(id, self.function.name(), &self.shape, may_overlap),
+            true => {
+                device.chooser.choose(id, self.function.name(), &self.shape, &self.parameters, may_overlap)
+            }
             false => Mode::Functional,
         };
         let timing = (mode == Mode::Timed).then(|| self.timing_inputs(device, parent.is_some()));
@@ -188,6 +190,7 @@ impl CheckedLaunch {
             compiler: device.compiler.clone(),
             watch: device.watcher.watch.clone(),
             timing,
+            notes_profile: device.chooser.compares(mode),
             notes_footprint: device.chooser.warms_with(id, function.name(), mode),
         };
         (launch, Started { function, shape, registers, id, parent, mode, start, metered })

@@ -70,8 +70,11 @@ impl Started {
     /// Runs the grid functionally within a timed run, and tells when it is taken to end.
     pub fn skip(self, device: &Device, launch: Launch, timer: &mut Timer) -> (Finished, Cycle) {
         let memory = launch.memory.clone();
+        let kernel = launch.kernel.clone();
         let mut outcome = device.executor.run(launch);
-        timer.warm(&memory, std::mem::take(&mut outcome.footprint));
+        if let Some(footprint) = outcome.footprint.take().filter(|_| outcome.fault.is_none()) {
+            timer.warm(&kernel, self.registers, &memory, &footprint);
+        }
         let finished = Finished { time: device.time_at(timer.now()), ..self.finish(device, outcome) };
         let end = Cycle(timer.now().0 + finished.estimated_cycles.unwrap_or(0));
         (finished, end)
@@ -87,6 +90,7 @@ impl Started {
         }
         let estimated_cycles =
             device.chooser.conclude(device.gpu(), (self.id, name, &self.shape), self.mode, &outcome);
+        outcome.profiler = None;
         if self.mode == Mode::Estimated && outcome.fault.is_some() {
             self.mode = Mode::Functional;
         } else if self.mode == Mode::Estimated && estimated_cycles.is_none() {

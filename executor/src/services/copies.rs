@@ -7,6 +7,7 @@ use warpstep_lowering::abi::RANK_SHIFT;
 use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::{AtomicOp, Bulk, Service, Space};
 use warpstep_lowering::{Format, Rounding, Rows, mbarrier, swizzled};
+use warpstep_timing::Operation;
 
 use super::atomic::reduce;
 use super::inspect::End;
@@ -40,8 +41,7 @@ pub(super) fn per_thread(request: Request) {
     let ([_, _, target, length], size) = (request.bound.inputs, request.bound.pattern.span as usize);
     // SAFETY: the context is the step's.
     let shared = unsafe { (*request.context).shared };
-    let (mut reading, mut misplaced, is_checked) =
-        (0, 0, request.machine().inspector.is_some() || request.machine().footprint.is_some());
+    let (mut reading, mut misplaced, is_checked) = (0, 0, request.machine().inspector.is_some());
     for lane in lanes(request.mask()) {
         let address = request.get::<u32>(target, lane) as usize;
         if address & (size - 1) != 0 || address + size > shared.limit as usize {
@@ -66,6 +66,10 @@ pub(super) fn per_thread(request: Request) {
             lane,
             request.bound.site.line,
         );
+    }
+    if request.is_observed() {
+        let sources = Vec::from_iter(lanes(reading).map(|lane| request.address(lane)));
+        request.observe_pieces(Operation::Read, size as u64, &sources);
     }
     let copy = |lane: usize, spot: Spot| {
         let target = shared.base.wrapping_add(request.get::<u32>(target, lane) as usize);
@@ -99,9 +103,12 @@ pub(super) fn bulk(request: Request) {
                 [target, barrier].map(|address| if bulk.multicast { in_rank(address) } else { address });
             let awaited_at = bulk.signals.then_some(barrier & ((1 << RANK_SHIFT) - 1));
             let written = if bulk.reduction.is_some() { End::Reduced } else { End::Target(awaited_at) };
-            let inspect = |is_target: bool, address, size| match is_target {
-                true => request.inspect_copy(lane, written, bulk.to, address, size),
-                false => request.inspect_copy(lane, End::Source, bulk.from, address, size),
+            let inspect = |is_target: bool, address: u64, size| {
+                let (end, space) = if is_target { (written, bulk.to) } else { (End::Source, bulk.from) };
+                request.inspect_copy(lane, end, space, address, size);
+                if space == Space::Global && request.is_observed() {
+                    request.observe_range(end.operation(), address..address.saturating_add(size));
+                }
             };
             let moved = match bulk.is_tensor {
                 true => tensor(request, bulk, [target, source], (corner, offsets), inspect),

@@ -9,9 +9,9 @@ use warpstep_lowering::probe::{Event, Probe, Strength, Touch};
 use warpstep_lowering::service::{Access, Service, Space};
 use warpstep_lowering::step::{Place, Site};
 use warpstep_lowering::{Level, Pattern, with_host_vectors};
+use warpstep_timing::Operation;
 
 use super::Request;
-use crate::Footprint;
 use crate::memory::Window;
 
 /// One end of a copy.
@@ -22,6 +22,16 @@ pub(super) enum End {
     Target(Option<u64>),
     /// A target that the copy combines its values with.
     Reduced,
+}
+
+impl End {
+    pub(super) fn operation(self) -> Operation {
+        match self {
+            Self::Source => Operation::Read,
+            Self::Target(_) => Operation::Write,
+            Self::Reduced => Operation::Atomic,
+        }
+    }
 }
 
 impl<'a> Request<'a> {
@@ -88,9 +98,6 @@ impl<'a> Request<'a> {
     pub(super) fn inspect_copy(self, lane: usize, end: End, space: Space, address: u64, size: u64) {
         let (reads, awaited_at) =
             (matches!(end, End::Source), if let End::Target(barrier) = end { barrier } else { None });
-        if let Some(footprint) = &mut self.machine().footprint {
-            return footprint.add(address..address.saturating_add(size), !reads);
-        }
         let action = || format!("{} by a copy", if reads { "read" } else { "write" });
         let Some(probe) =
             self.inspector(1 << lane, (reads.into(), self.bound.site.line), action).filter(|_| size > 0)
@@ -149,7 +156,7 @@ impl<'a> Request<'a> {
     }
 
     /// Each lane's address for one of the site's accesses.
-    fn addresses(self, access: Access) -> [u64; WARP_SIZE] {
+    pub(super) fn addresses(self, access: Access) -> [u64; WARP_SIZE] {
         let ([base, index, ..], in_row) = (self.bound.inputs, self.bound.geometry.row as usize - 1);
         let pattern = Pattern::of_access(self.bound.pattern.addressing, access);
         let (indices, mut addresses) = (self.words(index), [0; WARP_SIZE]);
@@ -175,10 +182,17 @@ impl<'a> Request<'a> {
 
 /// See [`Service::Inspect`].
 pub(super) fn access(request: Request) {
+    if request.machine().inspector.is_some() || request.is_observed() {
+        report_access(request);
+    }
+}
+
+#[inline(never)]
+fn report_access(request: Request) {
     let Service::Inspect(addressing, whole, probes) = &request.bound.site.service else { return };
     let mask = request.mask() & !probes[0].touch.idle_lanes;
     let Some((inspector, who)) = request.inspector(mask, (0, probes[0].line), || action(&probes[0])) else {
-        return request.leave_footprint(mask, *whole, probes);
+        return request.observe(mask, *whole, probes);
     };
     let is_as_before = inspector.checks().need_only_bounds()
         && addressing.space != Space::Local
@@ -248,24 +262,6 @@ impl Request<'_> {
             }
         };
         (0..).step_by(width).zip(values).all(is_there)
-    }
-
-    /// Notes the lines of global memory that some lanes touch, if that is wanted.
-    fn leave_footprint(self, mask: u32, whole: Access, probes: &[Probe]) {
-        let is_global = !self.bound.pattern.addressing.space.is_narrow();
-        let Some(footprint) = self.machine().footprint.as_mut().filter(|_| is_global) else { return };
-        let writes = probes.iter().any(|probe| probe.touch.writes);
-        match self.extent(mask, whole) {
-            Some(bytes) if bytes.end.abs_diff(bytes.start) <= Footprint::SMALL => {
-                footprint.add(bytes, writes)
-            }
-            _ => probes.iter().for_each(|probe| {
-                let starts = self.addresses(probe.access);
-                lanes(mask).for_each(|lane| {
-                    footprint.add(starts[lane]..starts[lane].saturating_add(1), probe.touch.writes)
-                });
-            }),
-        }
     }
 }
 

@@ -8,6 +8,7 @@ mod collective;
 mod copies;
 mod inspect;
 mod load;
+mod observe;
 mod rows;
 mod store;
 mod texture;

@@ -4,13 +4,14 @@ use warpstep_lowering::mask::{lanes, lanes_among};
 use warpstep_lowering::service::{Service, Space};
 use warpstep_lowering::texture::{Detail, TextureOp};
 use warpstep_lowering::{Level, inlined, with_host_vectors};
+use warpstep_timing::Operation;
 
 use super::Request;
 use crate::memory::Window;
 use crate::texture::{Fetch, Lookup, Reader, locate, query};
 use crate::{FaultKind, Texture};
 
-/// Reads global memory, and notes what it read if the launch is timed.
+/// Reads global memory, and notes what it read if the launch is timed or observed.
 struct Memory<'a> {
     request: Request<'a>,
     window: Window,
@@ -50,7 +51,7 @@ impl Reader for Memory<'_> {
 pub(super) fn texture(request: Request) {
     let (site, mut left) = (&request.bound.site, request.mask());
     let Service::Texture(op, instruction) = site.service else { return };
-    let texels = request.machine().recorder.as_ref().map(|_| Vec::new());
+    let texels = (request.machine().recorder.is_some() || request.is_observed()).then(Vec::new);
     let mut memory = Memory { request, window: Window::global(0..0), texels };
     let handle = |lane| request.get::<u64>(site.inputs[0], lane);
     while let Some(first) = lanes(left).next() {
@@ -66,7 +67,10 @@ pub(super) fn texture(request: Request) {
         }
         left &= !alike;
     }
-    request.trace_sectors(instruction, memory.texels.into_iter().flatten());
+    if let Some(texels) = memory.texels {
+        request.observe_pieces(Operation::Read, 1, &texels);
+        request.trace_sectors(instruction, texels.into_iter());
+    }
 }
 
 /// A fault comes with its lane.

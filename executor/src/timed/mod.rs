@@ -13,7 +13,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use warpstep_lowering::Variant;
 use warpstep_lowering::machine::{Listing, Target};
-use warpstep_timing::{Cycle, Ended, Ending, Gpu, Model, Transfer, Unmodelled};
+use warpstep_timing::{Cycle, Ended, Ending, Gpu, LINE_BYTES, Model, Transfer, Unmodelled};
 
 pub(crate) use self::recorder::Recorder;
 pub use self::report::{Line, Report};
@@ -65,10 +65,16 @@ impl Timer {
         self.model.keep_history();
     }
 
-    /// Leaves in the L2 cache the device memory that a functional launch touched.
-    pub fn warm(&mut self, memory: &MemoryMap, footprint: Footprint) {
-        for (bytes, writes) in footprint.into_lines().filter(|(bytes, _)| !memory.is_foreign(bytes.start)) {
-            self.model.warm(bytes.start - memory.origin()..bytes.end - memory.origin(), writes);
+    /// Leaves in the L2 cache the code of a functional launch, and the device memory that it touched.
+    pub fn warm(&mut self, kernel: &Arc<Kernel>, registers: u32, memory: &MemoryMap, footprint: &Footprint) {
+        let (listing, code_number) = self.load(kernel, registers);
+        self.model.warm_code(&listing.code, code_number);
+        // Lines before these would be displaced even from the sets that get fewest.
+        let most = 2 * u64::from(self.gpu.l2.cache.bytes) / LINE_BYTES;
+        for (address, used) in footprint.latest_lines(most as usize) {
+            if !memory.is_foreign(address) {
+                self.model.warm(memory.timed_address(address) / LINE_BYTES, used);
+            }
         }
     }
 
@@ -109,7 +115,8 @@ impl Timer {
     /// cannot start, gives what came of it.
     pub fn start(&mut self, launch: Launch) -> Result<usize, Box<Outcome>> {
         let _mode = DefaultFloatMode::enter();
-        let program = launch.kernel.program(launch.block, Variant::Traced);
+        let variant = if launch.notes_profile { Variant::Sampled } else { Variant::Traced };
+        let program = launch.kernel.program(launch.block, variant);
         let (running, mut compile_time) = (Arc::new(Running { launch, program }), Duration::ZERO);
         let launch = &running.launch;
         let fault = running.kernel(&mut compile_time).err().map(|fault| *fault).or_else(|| {

@@ -5,7 +5,6 @@ use warpstep_frontend::{self as ptx, Instruction, Operand, Symbol, Type};
 use super::operands::{sign, width};
 use super::syntax::Syntax;
 use super::{Built, NotBuilt, Translator, ensure};
-use crate::Variant;
 use crate::abi::{LOCAL_WINDOW, PARAM_WINDOW, SHARED_WINDOW};
 use crate::ir::{IntTest, Op, Pure, Sign, Ty, Value};
 use crate::service::{Access, Addressing, Element, Loads, Service, Space};
@@ -121,7 +120,7 @@ impl Translator<'_> {
     /// Like [`Self::access`], but reports only in traced code.
     pub fn trace(&mut self, address: Address, size: u32) -> Access {
         let access = Access { offset: address.offset, size };
-        if self.variant == Variant::Traced {
+        if self.variant.is_traced() {
             self.call(
                 Service::TraceAccess(Addressing::plain(address.space), access, self.index),
                 &[address.base],
@@ -133,7 +132,7 @@ impl Translator<'_> {
     /// Like [`Self::access`] in shared memory, where only the first `lanes` lanes give an address.
     pub fn access_by(&mut self, address: Address, size: u32, lanes: u32) {
         self.inspect(address, size, &[], lanes);
-        if self.variant == Variant::Traced {
+        if self.variant.is_traced() {
             // The others are sent to an address that does not exist, which is not reported.
             let (lane, nowhere) = (self.g.leaf(Op::LaneId, Ty::B32), self.g.word(1 << 23));
             let takes_part = self.g.imm(Pure::Compare(IntTest::Less(Sign::Unsigned)), lane, lanes.into());

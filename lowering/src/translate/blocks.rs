@@ -3,7 +3,6 @@
 use warpstep_frontend::{Instruction, Operand};
 
 use super::Translator;
-use crate::Variant;
 use crate::ir::{BlockId, End, Graph, Level, Op, Reg, Ty, Value};
 use crate::service::{Pause, Service};
 
@@ -84,7 +83,7 @@ impl Translator<'_> {
     pub fn count(&mut self) {
         let count = &mut self.function.blocks[self.block].instructions;
         *count += 1;
-        if self.variant == Variant::Traced {
+        if self.variant.is_traced() {
             let service = Service::TraceBlock(self.index + 1 - *count..self.index + 1);
             match self.trace.map(|call| self.g[call].op) {
                 Some(Op::Call(id)) => self.g.services[id as usize].0 = service,

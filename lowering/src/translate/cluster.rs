@@ -56,7 +56,7 @@ pub(super) fn barrier(t: &mut Translator, s: &Syntax) -> Built {
     }
     let (again, after) = (t.new_block(), t.new_block());
     t.end(End::Jump(again), again);
-    if t.variant == crate::Variant::Traced {
+    if t.variant.is_traced() {
         t.pause(Pause::Ordered, Vec::new(), None);
     }
     t.polls();

@@ -190,7 +190,7 @@ pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function
         ever_read: usage::ever_read(body, ptx.registers.len()),
         observed: nan::observed(body, ptx.registers.len()),
         doubts: FxHashMap::default(),
-        touches: matches!(variant, Variant::Checked | Variant::Bounded)
+        touches: (variant == Variant::Checked || variant.is_bounded())
             .then(|| Touches::find(source.module, body, ptx.registers.len())),
         source,
         ptx,
@@ -232,7 +232,7 @@ pub(crate) fn translate(source: Source<'_>, variant: Variant) -> Result<Function
 impl Translator<'_> {
     fn instruction(&mut self, instruction: &ptx::Instruction) -> Built {
         let (meaning, pure) = meaning(instruction).ok_or_else(NotBuilt::default)?;
-        if self.variant == Variant::Traced && memory::depends_on_order(instruction) {
+        if self.variant.is_traced() && memory::depends_on_order(instruction) {
             self.pause(Pause::Ordered, Vec::new(), None);
         } else {
             self.cut_if_long();
@@ -247,7 +247,7 @@ impl Translator<'_> {
             let predicate = self.get(Reg(register.0));
             if negated { self.g.not(predicate) } else { predicate }
         });
-        if let Some(guard) = guard.filter(|_| self.variant == Variant::Traced) {
+        if let Some(guard) = guard.filter(|_| self.variant.is_traced()) {
             let passing = self.g.push(crate::ir::Op::Ballot, Ty::B32, crate::Level::Warp, &[guard]);
             self.call(crate::service::Service::TraceGuard, &[passing]);
         }

@@ -24,7 +24,7 @@ impl Translator<'_> {
             idle_lanes: u32::MAX.unbounded_shl(lanes),
             ..touches.of(self.index as usize, &self.locals)
         };
-        if self.variant == Variant::Bounded {
+        if self.variant.is_bounded() {
             return self.join_probe(address, size, touch);
         }
         let (elements, writes) = (self.doubted_elements(instruction), touch.writes);

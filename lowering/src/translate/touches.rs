@@ -161,6 +161,7 @@ impl<'a> Touches<'a> {
         let mut touch = Touch {
             reads,
             writes,
+            is_atomic: matches!(instruction.opcode, "atom" | "red"),
             strength: match instruction.opcode {
                 "mbarrier" => Strength::Device,
                 _ if is_strong => scope(instruction),

@@ -1,22 +1,15 @@
 //! Launches that fault, are refused or are stopped: in the statistics, and in no figure.
 
 use std::fs;
-use std::path::Path;
 
 use serde_json::Value;
 
 use crate::nested::NESTED;
-use crate::support::{FIGURES, MODES, csv_rows, finish, launches, run, warpstep};
+use crate::support::{MISLEADING, MODES, csv_rows, finish, launches_of, run, warpstep};
 use crate::sweep::Study;
 
 const INVALID: &str = "cudaErrorInvalidValue";
 const ILLEGAL: &str = "cudaErrorIllegalAddress";
-
-fn launches_of(program: &Path, scenario: &str, options: &[&str]) -> Vec<Value> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    run(program, scenario, &[options, &["--stats", file.path().to_str().unwrap()]].concat());
-    launches(file.path())
-}
 
 /// Each launch's error, or `-` for null.
 fn errors(launches: &[Value]) -> Vec<&str> {
@@ -26,7 +19,7 @@ fn errors(launches: &[Value]) -> Vec<&str> {
 #[test]
 fn refused_launches_keep_their_places_in_the_statistics() {
     for mode in MODES {
-        let launches = launches_of(&FIGURES, "refusals", mode);
+        let launches = launches_of(&MISLEADING, "refusals", mode);
         let too_large = "cudaErrorCooperativeLaunchTooLarge";
         assert_eq!(
             errors(&launches),
@@ -36,7 +29,7 @@ fn refused_launches_keep_their_places_in_the_statistics() {
         assert_eq!([&launches[1]["name"], &launches[1]["mode"]], ["store", "refused"]);
         assert!(launches[1]["block"][0] == 2000 && launches[1]["cycles"].is_null());
     }
-    finish(warpstep(&["run", "--timing"]).arg(&*FIGURES).arg("refusals").env("WARPSTEP_QUIET", "0"))
+    finish(warpstep(&["run", "--timing"]).arg(&*MISLEADING).arg("refusals").env("WARPSTEP_QUIET", "0"))
         .says("7 launches, ")
         .says("for 2 launches only; 5 launches failed with cudaErrorCooperativeLaunchTooLarge, ");
 }
@@ -44,9 +37,9 @@ fn refused_launches_keep_their_places_in_the_statistics() {
 #[test]
 fn a_fault_is_the_error_of_every_launch_that_it_cuts_short_or_keeps_from_running() {
     for mode in MODES {
-        assert_eq!(errors(&launches_of(&FIGURES, "fault", mode)), [ILLEGAL; 4]);
+        assert_eq!(errors(&launches_of(&MISLEADING, "fault", mode)), [ILLEGAL; 4]);
     }
-    assert_eq!(errors(&launches_of(&FIGURES, "fault_beside", &["--timing"])), [ILLEGAL; 2]);
+    assert_eq!(errors(&launches_of(&MISLEADING, "fault_beside", &["--timing"])), [ILLEGAL; 2]);
 }
 
 #[test]
@@ -56,7 +49,7 @@ fn a_launch_that_a_limit_stops_has_timed_out() {
         ("endless", &["--timing", "--set=limits.cycles=5000"]),
         ("endless_in_stream", &["--timing", "--max-cycles=5000"]),
     ] {
-        assert_eq!(errors(&launches_of(&FIGURES, scenario, options)), ["cudaErrorLaunchTimeout"]);
+        assert_eq!(errors(&launches_of(&MISLEADING, scenario, options)), ["cudaErrorLaunchTimeout"]);
     }
 }
 
@@ -69,9 +62,9 @@ fn a_launch_that_a_kernel_is_refused_has_its_parent() {
 
 #[test]
 fn a_run_with_a_failed_launch_has_failed_in_a_sweep_though_it_exits_with_0() {
-    let program = |name: &str| format!("[[program]]\nname = '{name}'\ncommand = ['figures', '{name}']\n");
+    let program = |name: &str| format!("[[program]]\nname = '{name}'\ncommand = ['misleading', '{name}']\n");
     let study = Study::new(&["whole", "refusals", "fault"].map(program).concat());
-    std::os::unix::fs::symlink(&*FIGURES, study.path("figures")).unwrap();
+    std::os::unix::fs::symlink(&*MISLEADING, study.path("misleading")).unwrap();
     study.sweep(&[]).exits(1).says("4 of 4 launches failed: cudaErrorIllegalAddress in store");
     assert_eq!(study.statuses(), ["done", "failed", "failed"]);
     let row = &study.rows()[1];
@@ -83,7 +76,7 @@ fn statistics_with_a_failed_launch_are_in_no_speed_up() {
     let folder = tempfile::tempdir().unwrap();
     let path = |name: &str| folder.path().join(name);
     for scenario in ["whole", "fault"] {
-        run(&FIGURES, scenario, &["--timing", "--stats", path(scenario).to_str().unwrap()]).exits(0);
+        run(&MISLEADING, scenario, &["--timing", "--stats", path(scenario).to_str().unwrap()]).exits(0);
     }
     finish(warpstep(&["report", "whole", "fault", "--csv", "kernels.csv"]).current_dir(&folder))
         .exits(0)

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Finished, HEAT, launches, run};
+use crate::support::{Finished, HEAT, MISLEADING, launches, launches_of, run};
 
 /// Runs some steps of the example on a small GPU.
 fn heat(steps: &str, options: &[&str]) -> (Finished, Vec<Value>) {
@@ -14,6 +14,14 @@ fn heat(steps: &str, options: &[&str]) -> (Finished, Vec<Value>) {
 
 fn modes(launches: &[Value]) -> String {
     launches.iter().map(|launch| &launch["mode"].as_str().unwrap()[..1]).collect()
+}
+
+/// Timed and estimated.
+fn total_cycles(launches: &[Value]) -> f64 {
+    launches
+        .iter()
+        .filter_map(|launch| launch["cycles"].as_f64().or(launch["estimated_cycles"].as_f64()))
+        .sum()
 }
 
 #[test]
@@ -51,12 +59,42 @@ fn warming_leaves_the_data_of_skipped_launches_in_the_cache() {
 }
 
 #[test]
+fn warming_leaves_the_latest_lines_and_leaves_them_dirty() {
+    for scenario in ["forwards", "backwards"] {
+        let norm = |options: &[&str]| {
+            let launch =
+                launches_of(&MISLEADING, scenario, &[&["--gpu=rtx2060"], options].concat()).swap_remove(1);
+            let dram = &launch["timing"]["dram"];
+            [&launch["cycles"], &dram["read_sectors"], &dram["write_sectors"]]
+                .map(|count| count.as_f64().unwrap())
+        };
+        let whole = norm(&["--timing"]);
+        let warm = norm(&["--time-launches=1", "--warm"]);
+        let is_close = whole.iter().zip(warm).all(|(whole, warm)| (warm / whole - 1.0).abs() < 0.1);
+        assert!(is_close, "{scenario}: {whole:?} {warm:?}");
+    }
+}
+
+#[test]
+fn sampling_sees_launches_that_differ_only_in_their_accesses() {
+    for scenario in ["banks", "sectors", "lines", "atomics"] {
+        let [all, sampled] =
+            ["--timing", "--sample"].map(|mode| launches_of(&MISLEADING, scenario, &["--gpu=rtx2060", mode]));
+        assert!(
+            total_cycles(&all[100..101]) > 1.25 * total_cycles(&all[50..51]),
+            "{scenario} has no slow launches"
+        );
+        let error = total_cycles(&sampled) / total_cycles(&all) - 1.0;
+        let modes = modes(&sampled);
+        assert!(error.abs() < 0.03 && modes.matches('t').count() < 30, "{scenario}: {error} {modes}");
+    }
+}
+
+#[test]
 fn sampling_times_few_launches_and_marks_its_estimates() {
     let [(whole, all), (finished, sampled)] = ["--timing", "--sample"].map(|option| heat("100", &[option]));
     finished.is_clean().prints(&whole.stdout);
-    let sum =
-        |launches: &[Value], field| launches.iter().filter_map(|launch| launch[field].as_f64()).sum::<f64>();
-    let error = (sum(&sampled, "cycles") + sum(&sampled, "estimated_cycles")) / sum(&all, "cycles") - 1.0;
+    let error = total_cycles(&sampled) / total_cycles(&all) - 1.0;
     assert!(error.abs() < 0.03 && modes(&sampled).matches('t').count() < 20, "{error} {}", modes(&sampled));
     assert!(sampled.iter().all(|launch| launch["cycles"].is_null() == (launch["mode"] == "estimated")));
 }

@@ -15,9 +15,9 @@ pub static RUNTIME: LazyLock<PathBuf> =
 pub static HEAT: LazyLock<PathBuf> =
     LazyLock::new(|| build(&cuda13(), "../../examples/heat.cu", "heat", &["-lineinfo", "-arch=sm_75"]));
 
-/// `figures.cu`
-pub static FIGURES: LazyLock<PathBuf> =
-    LazyLock::new(|| build(&cuda13(), "figures.cu", "figures", &["-arch=sm_75"]));
+/// `misleading.cu`
+pub static MISLEADING: LazyLock<PathBuf> =
+    LazyLock::new(|| build(&cuda13(), "misleading.cu", "misleading", &["-arch=sm_75"]));
 
 /// The options of a functional run and of a timed one.
 pub const MODES: [&[&str]; 2] = [&[], &["--timing"]];
@@ -108,6 +108,13 @@ pub fn launches(path: &Path) -> Vec<serde_json::Value> {
     let mut statistics = json(path);
     assert_eq!(statistics["format"], 1);
     serde_json::from_value(statistics["kernels"].take()).unwrap()
+}
+
+/// The launches of one scenario, however it ends.
+pub fn launches_of(program: &Path, scenario: &str, options: &[&str]) -> Vec<serde_json::Value> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    run(program, scenario, &[options, &["--stats", file.path().to_str().unwrap()]].concat());
+    launches(file.path())
 }
 
 #[derive(Debug)]

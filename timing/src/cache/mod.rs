@@ -75,7 +75,7 @@ impl<T: Copy> Cache<T> {
     }
 
     /// The sectors of a line that can be read.
-    fn touch(&mut self, line: u64) -> Sectors {
+    pub fn touch(&mut self, line: u64) -> Sectors {
         if self.config.perfect { Sectors::ALL } else { self.tags.touch(line) }
     }
 

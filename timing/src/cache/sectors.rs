@@ -24,6 +24,12 @@ impl Sectors {
         words.to_le_bytes().map(|sector| sector == u8::MAX).into()
     }
 
+    /// Those that have any of their words in such a mask.
+    #[inline]
+    pub fn touched_by(words: u32) -> Self {
+        words.to_le_bytes().map(|sector| sector != 0).into()
+    }
+
     pub fn bits(self) -> u8 {
         self.0
     }

@@ -7,11 +7,13 @@ mod crossbar;
 mod dram;
 mod merger;
 mod partition;
+mod warming;
 
 use std::ops::Range;
 
 pub(crate) use self::crossbar::{Link, Reply, Request};
 use self::partition::{Errand, Mail, Outbox, Partition, Role};
+pub use self::warming::{LineUse, Operation};
 use crate::cache::{LINE_BYTES, Sectors};
 use crate::counters::Kind;
 use crate::policy::AddressHash;

@@ -172,10 +172,20 @@ impl Partition {
 
     /// A line of a copy, and what it displaces, are taken to be written back during the copy.
     pub fn preload(&mut self, slice: usize, line: u64, role: Role) {
+        self.warm(slice, line, role, Sectors::ALL, Sectors::NONE);
+    }
+
+    /// Installs sectors of a line in no time, and forgets what that displaces.
+    pub fn warm(&mut self, slice: usize, line: u64, role: Role, valid: Sectors, dirty: Sectors) {
         let (slice, line) = (&mut self.slices[slice], if role == Role::Twin { line | COPY } else { line });
-        if let Some(evicted) = slice.cache.install(line, Sectors::ALL, Sectors::NONE) {
+        if let Some(evicted) = slice.cache.install(line, valid, dirty) {
             slice.partial.remove(&evicted.line);
         }
+    }
+
+    /// The sectors of which a twin has a copy, which counts as used.
+    pub fn touch_copy(&mut self, slice: usize, line: u64) -> Sectors {
+        self.slices[slice].cache.touch(line | COPY)
     }
 
     pub fn drop_copy(&mut self, slice: usize, line: u64, sectors: Sectors) {

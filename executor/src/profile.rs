@@ -1,0 +1,154 @@
+//! What a launch's accesses cost beyond their number, so that sampling can tell launches apart that execute the same
+//! instructions.
+//!
+//! Only some warps are looked at, which keeps that cheap. Their numbers choose them, so a timed launch and a
+//! functional one that make the same accesses have the same profile.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_timing::{LINE_BYTES, Operation, SECTOR_BYTES, bank_passes};
+
+use crate::Launch;
+
+/// At most one warp in so many is looked at, and in a large launch about so many warps.
+const SHORTEST_STRIDE: u64 = 7;
+const ENOUGH_WARPS: u64 = 48;
+/// The grain at which [`Profile::regions`] sees how far accesses are spread.
+const REGION_BYTES: u64 = 64 << 10;
+
+/// The accesses of one launch. The first four are scaled up from the chosen warps to all.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Profile {
+    /// Passes through the banks of shared memory, those of conflicts included.
+    pub shared_passes: f64,
+    /// Sectors of global memory, counted for each warp-wide access.
+    pub sectors: f64,
+    /// Lanes of atomics in global memory that wait for an earlier lane of their warp with the same address.
+    pub atomic_repeats: f64,
+    /// Warps that make atomics on the one address that has the most, if several do, once for each time.
+    pub hottest_atomics: f64,
+    /// The distinct lines of global memory that the chosen warps touch.
+    pub lines: f64,
+    /// Likewise for far larger pieces.
+    pub regions: f64,
+    /// How many warps were chosen.
+    pub chosen_warps: f64,
+}
+
+/// Makes a [`Profile`].
+#[derive(Debug, Default)]
+pub struct Profiler {
+    warps_per_block: u64,
+    /// Every `stride`th warp of the launch is chosen.
+    stride: u64,
+    warps: u64,
+    /// The running block's first warp, and the mask of those of its warps that are chosen.
+    first_warp: u64,
+    chosen: u32,
+    shared_passes: u64,
+    sectors: u64,
+    atomic_repeats: u64,
+    /// By address.
+    atomics: FxHashMap<u64, Contention>,
+    lines: FxHashSet<u64>,
+}
+
+/// The warp-wide atomics on one address.
+#[derive(Clone, Copy, Debug)]
+struct Contention {
+    count: u64,
+    /// The one warp that made them, unless there were several.
+    only_warp: Option<u64>,
+}
+
+impl Contention {
+    fn merge(&mut self, other: Self) {
+        self.count += other.count;
+        self.only_warp = self.only_warp.filter(|_| self.only_warp == other.only_warp);
+    }
+}
+
+impl Profiler {
+    pub(crate) fn new(launch: &Launch) -> Self {
+        let warps_per_block = launch.warps() as u64;
+        let warps = launch.blocks().saturating_mul(warps_per_block);
+        // A stride that shared a factor with the blocks' size would always miss the same warps of them.
+        let is_coprime = |stride: &u64| {
+            (2..=warps_per_block).all(|by| !stride.is_multiple_of(by) || !warps_per_block.is_multiple_of(by))
+        };
+        let shortest = SHORTEST_STRIDE.max(warps / ENOUGH_WARPS);
+        let stride = (shortest..).find(is_coprime).unwrap_or(shortest);
+        Self { warps_per_block, stride, warps, ..Self::default() }
+    }
+
+    pub(crate) fn enter_block(&mut self, number: u64) {
+        self.first_warp = number.wrapping_mul(self.warps_per_block);
+        self.chosen = 0;
+        let mut warp = (self.stride - self.first_warp % self.stride) % self.stride;
+        while warp < self.warps_per_block {
+            self.chosen |= 1 << warp;
+            warp += self.stride;
+        }
+    }
+
+    /// Whether the accesses of this warp of the running block are to be added.
+    #[inline(always)]
+    pub(crate) fn looks_at(&self, warp: usize) -> bool {
+        self.chosen >> warp & 1 == 1
+    }
+
+    /// Adds a warp-wide access of `size` bytes for each lane.
+    pub(crate) fn add_shared(&mut self, operation: Operation, size: u32, addresses: &[u64]) {
+        let (passes, _) = bank_passes(size, addresses, operation != Operation::Atomic);
+        self.shared_passes += u64::from(passes);
+    }
+
+    /// Likewise. `offsets` count from the start of device memory, which is the same in every run.
+    pub(crate) fn add_global(&mut self, warp: usize, operation: Operation, offsets: &mut [u64]) {
+        debug_assert!(offsets.len() <= WARP_SIZE);
+        offsets.sort_unstable();
+        for in_line in offsets.chunk_by(|a, b| a / LINE_BYTES == b / LINE_BYTES) {
+            self.lines.insert(in_line[0] / LINE_BYTES);
+            self.sectors += in_line.chunk_by(|a, b| a / SECTOR_BYTES == b / SECTOR_BYTES).count() as u64;
+        }
+        if operation == Operation::Atomic {
+            let only_warp = Some(self.first_warp.wrapping_add(warp as u64));
+            for lanes in offsets.chunk_by(|a, b| a == b) {
+                self.atomic_repeats += lanes.len() as u64 - 1;
+                self.add_atomics(lanes[0], Contention { count: 1, only_warp });
+            }
+        }
+    }
+
+    fn add_atomics(&mut self, address: u64, more: Contention) {
+        self.atomics.entry(address).and_modify(|known| known.merge(more)).or_insert(more);
+    }
+
+    /// Adds what another host thread saw of the same launch.
+    pub(crate) fn absorb(&mut self, other: Self) {
+        self.shared_passes += other.shared_passes;
+        self.sectors += other.sectors;
+        self.atomic_repeats += other.atomic_repeats;
+        other.atomics.into_iter().for_each(|(address, more)| self.add_atomics(address, more));
+        self.lines.extend(other.lines);
+    }
+
+    /// What it has seen.
+    pub fn profile(&self) -> Profile {
+        let contended = self.atomics.values().filter(|atomics| atomics.only_warp.is_none());
+        let hottest = contended.map(|atomics| atomics.count).max().unwrap_or(0);
+        let regions: FxHashSet<u64> =
+            self.lines.iter().map(|line| line / (REGION_BYTES / LINE_BYTES)).collect();
+        let chosen_warps = self.warps.div_ceil(self.stride) as f64;
+        let scale = self.warps as f64 / chosen_warps;
+        Profile {
+            chosen_warps,
+            shared_passes: scale * self.shared_passes as f64,
+            sectors: scale * self.sectors as f64,
+            atomic_repeats: scale * self.atomic_repeats as f64,
+            hottest_atomics: scale * hottest as f64,
+            lines: self.lines.len() as f64,
+            regions: regions.len() as f64,
+        }
+    }
+}
