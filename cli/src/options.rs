@@ -163,7 +163,10 @@ impl Options {
             Settings { stats: self.stats.clone(), timeline: self.timeline.clone(), ..Settings::default() };
         named.vigilance.sarif.clone_from(&self.watching.sarif);
         let settings = self.over(Settings::from_environment()?)?;
-        start_files(&named, &settings.resolve_all()?[0].1)?;
+        let shared = start_files(&named, &settings.resolve_all()?[0].1)?;
+        for path in shared.iter().filter(|_| settings.talks) {
+            eprintln!("warpstep: adding to {}, which a run beside this one has started", path.display());
+        }
         Ok(settings)
     }
 

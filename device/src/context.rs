@@ -265,6 +265,7 @@ impl Context {
     }
 
     /// After a panic anywhere in the process's devices, no context is running, not even after a reset.
+    #[inline]
     fn health(&self) -> MutexGuard<'_, Health> {
         let mut health = self.health.lock();
         if self.device.queue.is_poisoned() && matches!(*health, Health::Running) {

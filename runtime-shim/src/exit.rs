@@ -5,8 +5,6 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 
-use warpstep_device::Device;
-
 use crate::{call, library_log, process, stack};
 
 /// What the exit code becomes, in place of 0, when something could not be simulated.
@@ -133,7 +131,7 @@ extern "C" fn _exit(status: c_int) -> ! {
     // Python's workers end in this way. A child of `vfork` shares the devices' memory, and must leave them alone.
     if status == 0 && process::has_started_here() {
         set_deadline(status);
-        write_out(|| process::started().unwrap_or_default().iter().for_each(|device| Device::flush(device)));
+        write_out(|| process::started().unwrap_or_default().iter().for_each(|device| device.flush()));
     }
     end_now(status)
 }

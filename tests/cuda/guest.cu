@@ -212,6 +212,39 @@ void many_held_streams() {
   IS(fetch(total), 2 * streams);
 }
 
+// Each allocation has pages of its own, so each free leaves a hole in what kernels may touch.
+void many_holes() {
+  std::vector<void *> buffers(200000);
+  int *total = zeroed();
+  for (void *&buffer : buffers) OK(cudaMallocManaged(&buffer, (1 << 20) + 1));
+  for (size_t index = 0; index < buffers.size(); index += 2) {
+    OK(cudaFree(buffers[index]));
+    count<<<1, 1>>>(total);
+  }
+  IS(fetch(total), buffers.size() / 2);
+}
+
+// All threads wait at once, each for a job of its own.
+void many_waiting_threads() {
+  const int launches = 30;
+  int *total = zeroed();
+  std::vector<std::thread> threads(2000);
+  pthread_barrier_t start;
+  OK(pthread_barrier_init(&start, nullptr, threads.size()));
+  for (auto &thread : threads)
+    thread = std::thread([&] {
+      cudaStream_t stream;
+      OK(cudaStreamCreate(&stream));
+      pthread_barrier_wait(&start);
+      for (int launch = 0; launch < launches; launch++) {
+        count<<<1, 1, 0, stream>>>(total);
+        OK(cudaLaunchHostFunc(stream, [](void *) {}, nullptr) || cudaStreamSynchronize(stream));
+      }
+    });
+  for (auto &thread : threads) thread.join();
+  IS(fetch(total), launches * threads.size());
+}
+
 void deep_graph() {
   cudaGraph_t inner, outer;
   cudaGraphNode_t node;
@@ -230,6 +263,7 @@ int main(int argc, char **argv) {
                        {"endless", endless}, {"gives_up", gives_up}, {"exits_in_handler", exits_in_handler},
                        {"forgets_to_wait", forgets_to_wait}, {"changes_directory", changes_directory}, {"pauses", pauses},
                        {"runs_until_told", runs_until_told}, {"sparse", sparse}, {"many_registrations", many_registrations},
-                       {"many_held_streams", many_held_streams}, {"deep_graph", deep_graph}});
+                       {"many_held_streams", many_held_streams}, {"many_holes", many_holes},
+                       {"many_waiting_threads", many_waiting_threads}, {"deep_graph", deep_graph}});
 }
 #endif

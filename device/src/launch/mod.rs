@@ -88,6 +88,7 @@ impl CheckedLaunch {
 
     /// Maps the memory that the runtime gives its kernel.
     pub fn prepare(&self, context: &Context) -> Result<()> {
+        context.device().memory.prepare_for_threads(self.warps().saturating_mul(WARP_SIZE.into()));
         let nests = self.function.nesting_module().is_some();
         if self.function.uses_heap() || nests {
             context.prepare_heap()?;

@@ -2,7 +2,8 @@
 //!
 //! They are much cheaper to fault in and to address, but one word that a kernel writes then takes 2 MiB. A copy or a
 //! fill shows that it needs whole pages. What kernels will touch is unknown, so other allocations get them only as far
-//! as a credit goes. That bounds the memory that can be wasted by a constant, plus what copies have written.
+//! as a credit goes. That bounds the memory that can be wasted by a constant, plus what copies have written,
+//! plus a little for each thread of the largest launch.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -11,6 +12,11 @@ use super::arena::{Arena, PAGE, whole_pages};
 
 /// The credit of a program that has copied nothing.
 const FIRST_CREDIT: i64 = 128 << 20;
+
+/// What each thread of a launch is expected to touch.
+const BYTES_PER_THREAD: u64 = 16;
+/// A launch with fewer threads is not worth telling of.
+pub(super) const MANY_THREADS: u64 = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Backing {
@@ -28,11 +34,18 @@ pub(super) struct HugePages {
     /// The size and start of those that have small pages.
     waiting: BTreeSet<(u64, u64)>,
     credit: i64,
+    /// The part of that which the largest launch has earned.
+    launch_credit: i64,
 }
 
 impl HugePages {
     pub fn new() -> Self {
-        Self { allocations: BTreeMap::new(), waiting: BTreeSet::new(), credit: FIRST_CREDIT }
+        Self {
+            allocations: BTreeMap::new(),
+            waiting: BTreeSet::new(),
+            credit: FIRST_CREDIT,
+            launch_credit: 0,
+        }
     }
 
     pub fn allocated(&mut self, arena: &Arena, start: u64, bytes: u64) {
@@ -61,12 +74,25 @@ impl HugePages {
         }
         if 2 * (inside.end - inside.start) >= bytes {
             self.promote(arena, start, Backing::Dense);
-            while let Some(&(_, next)) = self.waiting.first().filter(|(size, _)| *size as i64 <= self.credit)
-            {
-                self.promote(arena, next, Backing::Guessed);
-            }
+            self.spend_credit(arena);
         } else if backing == Backing::Small && !whole_pages(&inside).is_empty() {
             arena.use_huge_pages(whole_pages(&inside));
+        }
+    }
+
+    /// A launch with so many threads is about to run.
+    pub fn launched(&mut self, arena: &Arena, threads: u32) {
+        let earned = (u64::from(threads) * BYTES_PER_THREAD) as i64;
+        if earned > self.launch_credit {
+            self.credit += earned - self.launch_credit;
+            self.launch_credit = earned;
+        }
+        self.spend_credit(arena);
+    }
+
+    fn spend_credit(&mut self, arena: &Arena) {
+        while let Some(&(_, start)) = self.waiting.first().filter(|(bytes, _)| *bytes as i64 <= self.credit) {
+            self.promote(arena, start, Backing::Guessed);
         }
     }
 

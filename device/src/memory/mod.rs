@@ -188,6 +188,13 @@ impl Memory {
         }
     }
 
+    /// Says that a launch with so many threads is about to run.
+    pub fn prepare_for_threads(&self, threads: u64) {
+        if threads >= huge_pages::MANY_THREADS {
+            self.state.lock().pages.prepare_for_threads(threads.try_into().unwrap_or(u32::MAX));
+        }
+    }
+
     fn overlaps_arena(&self, range: &Range<u64>) -> bool {
         range.start < self.arena.end && self.arena.start < range.end
     }

@@ -128,6 +128,11 @@ impl Pages {
         self.huge_pages.written(&self.arena, range);
     }
 
+    /// See [`HugePages::launched`].
+    pub fn prepare_for_threads(&mut self, threads: u32) {
+        self.huge_pages.launched(&self.arena, threads);
+    }
+
     pub fn take_changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.changes)
     }

@@ -41,14 +41,15 @@ impl Layout {
     }
 
     /// Replaces the file at `path` with one that has no items yet, unless this run is in [`company`] with its writers.
-    pub fn start(&self, path: &Path) -> Result<()> {
+    /// Tells whether it is.
+    pub fn start(&self, path: &Path) -> Result<bool> {
         let start = || {
             let file = LockedFile::open(path)?;
             self.signature.check(path)?;
             if company::join(path) && file.length > 0 {
-                return Ok(());
+                return Ok(true);
             }
-            replace_file(path, self.empty_file().as_bytes())
+            replace_file(path, self.empty_file().as_bytes()).map(|()| false)
         };
         start().map_err(|error| self.explain(path, error))
     }

@@ -50,11 +50,18 @@ fn files<'a>(settings: &'a Settings, gpu: &Gpu) -> [Option<(&'a PathBuf, Layout)
 }
 
 /// Replaces the files that these settings name with empty ones, except those of runs that go on beside this one. A
-/// device adds to whatever they hold. Nothing is changed if one is a file of another kind.
-pub fn start_files(settings: &Settings, gpu: &Gpu) -> Result<()> {
+/// device adds to whatever they hold. Nothing is changed if one is a file of another kind. Gives those
+/// that were kept.
+pub fn start_files<'a>(settings: &'a Settings, gpu: &Gpu) -> Result<Vec<&'a PathBuf>> {
     let files = files(settings, gpu);
     files.iter().flatten().try_for_each(|(path, layout)| layout.check(path))?;
-    files.iter().flatten().try_for_each(|(path, layout)| layout.start(path))
+    let mut kept = Vec::new();
+    for (path, layout) in files.into_iter().flatten() {
+        if layout.start(path)? {
+            kept.push(path);
+        }
+    }
+    Ok(kept)
 }
 
 /// What all devices of a process write to.

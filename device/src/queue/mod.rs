@@ -291,10 +291,12 @@ impl Queue {
         if closes_batch {
             self.close_batch(&mut state);
         }
-        let is_gathered = |state: &State| {
-            state.jobs.front().zip(state.gathering).is_some_and(|(job, (first, _))| job.ticket >= first)
-        };
-        while !IS_IN_JOB.get() && !matches!(state.next(), Next::Held(_)) && !is_gathered(&state) {
+        while !IS_IN_JOB.get() {
+            match state.next() {
+                Next::Held(_) => break,
+                Next::Gathering(_) if !closes_batch => break,
+                _ => {}
+            }
             let Some(last) = state.jobs.back_mut() else { break };
             let ending = last.ending.get_or_insert_default().clone();
             ending.wait_for(&mut state, 50 * POLL_PERIOD);
@@ -331,7 +333,7 @@ impl Queue {
                     state.idle_workers += 1;
                     continue;
                 }
-                Next::Busy(Some(time)) => time,
+                Next::Busy(Some(time)) | Next::Gathering(time) => time,
                 Next::Held(true) => Instant::now() + POLL_PERIOD,
                 Next::Busy(None) | Next::Held(false) => Instant::now() + IDLE_LIFE,
             };

@@ -67,6 +67,8 @@ pub(super) enum Next {
     Job(usize),
     /// Nothing can start until a running job ends or yields, which it may do at this time.
     Busy(Option<Instant>),
+    /// The next job is in a batch that is being gathered, at most until this time.
+    Gathering(Instant),
     /// Every job is waiting for something; with `true`, one for a condition.
     Held(bool),
 }
@@ -149,7 +151,7 @@ impl State {
                 && job.ticket >= first
                 && until > Instant::now()
             {
-                return Next::Busy(Some(until));
+                return Next::Gathering(until);
             }
             if !self.held.lanes.holds_back(job.lane) {
                 if self.is_ready(job) {

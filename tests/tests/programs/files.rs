@@ -71,7 +71,9 @@ fn a_run_adds_to_the_file_of_one_that_is_still_going() {
     let path = folder.path().join("stats.json");
     let run = ["run", "--stats", "stats.json", GUEST.to_str().unwrap(), "one_launch"];
     let mut first = paused_run(folder.path());
-    in_folder(folder.path(), &run).is_clean();
+    finish(warpstep(&run).current_dir(&folder).env("WARPSTEP_QUIET", "0"))
+        .exits(0)
+        .says("adding to stats.json");
     assert!(first.wait().unwrap().success());
     assert_eq!((launches(&path).len(), &json(&path)["partial"]), (3, &json!(false)));
 

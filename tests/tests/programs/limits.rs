@@ -126,9 +126,15 @@ fn the_depth_of_graphs() {
 }
 
 #[test]
-fn a_call_takes_no_time_for_each_earlier_allocation_or_stream() {
+fn a_call_takes_no_time_for_each_earlier_allocation_stream_or_thread() {
     for scenario in ["many_registrations", "many_held_streams"] {
         capped(&["run", "--threads", "2", GUEST.to_str().unwrap(), scenario], "", None).is_clean();
+    }
+    // These reserve more addresses than the cap on memory allows.
+    for scenario in ["many_holes", "many_waiting_threads"] {
+        let mut command = Command::new("prlimit");
+        command.args(&CAPS[1..]).arg(prefix().join("bin/warpstep")).args(["run", "--engine", "cranelift"]);
+        finish(command.arg(&*GUEST).arg(scenario)).is_clean();
     }
 }
 
