@@ -22,8 +22,6 @@ impl Device {
 
     /// Waits for the work of a program that is exiting. Hardware would drop it, but a program that succeeds without
     /// a last wait is usually run for the statistics of that very work.
-    ///
-    /// This sleeps and never parks, since a signal handler may have interrupted the thread while it was parked.
     pub fn await_at_exit(&self, has_succeeded: bool) {
         let progress = self.watcher.watch.progress.get_or_init(Default::default);
         let count_ended = || self.queue.ended_jobs() + progress.blocks.load(Ordering::Relaxed);
@@ -63,9 +61,14 @@ impl Device {
         self.outputs.finish(&self.watcher.finish(), self.queue.has_done_all());
     }
 
+    /// The same, for a process whose work is known to be cut short.
+    pub fn flush_partial(&self) {
+        self.outputs.finish(&self.watcher.finish(), false);
+    }
+
     /// Ends the process in the middle of its work, with what is known so far written out.
     pub(crate) fn abandon(&self) -> ! {
-        self.outputs.finish(&self.watcher.finish(), false);
+        self.flush_partial();
         self.console.end_program()
     }
 }

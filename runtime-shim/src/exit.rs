@@ -9,10 +9,12 @@ use crate::{call, library_log, process, stack};
 
 /// What the exit code becomes, in place of 0, when something could not be simulated.
 pub const FAILURE: c_int = 1;
-/// How long a signal handler may take to write the statistics.
-const DEADLINE_SECONDS: u32 = 5;
+/// How long writing the statistics may take: after `_exit`, and once a signal handler has interrupted a call.
+const DEADLINE_SECONDS: u32 = 30;
+const INTERRUPTED_DEADLINE_SECONDS: u32 = 2;
 
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
+static HAS_INTERRUPTED_CALL: AtomicBool = AtomicBool::new(false);
 /// Whether a module has registered its exit handler since [`note_exit`] was last registered.
 static HAS_NEW_MODULE: AtomicBool = AtomicBool::new(false);
 /// The status with which [`at_deadline`] ends the process.
@@ -33,6 +35,11 @@ pub fn is_exiting() -> bool {
     IS_EXITING.load(Ordering::Relaxed)
 }
 
+/// Whether `exit` was called from inside an entry point, which may still hold any lock.
+pub fn has_interrupted_call() -> bool {
+    HAS_INTERRUPTED_CALL.load(Ordering::Relaxed)
+}
+
 pub fn note_new_module() {
     HAS_NEW_MODULE.store(true, Ordering::Relaxed);
 }
@@ -48,6 +55,7 @@ pub fn precede_modules() {
 
 extern "C" fn note_exit(_: c_int, _: *mut c_void) {
     IS_EXITING.store(true, Ordering::Relaxed);
+    HAS_INTERRUPTED_CALL.store(call::is_under_way(), Ordering::Relaxed);
 }
 
 extern "C" fn at_exit(status: c_int, _: *mut c_void) {
@@ -60,20 +68,23 @@ extern "C" fn at_exit(status: c_int, _: *mut c_void) {
 
 fn finish(status: c_int) {
     let Ok(devices) = process::started() else { return library_log::log_libraries() };
-    let is_interrupted = call::is_under_way();
-    if is_interrupted {
+    if call::is_under_way() {
         // SAFETY: a null pointer stands for every open file.
         unsafe { libc::fflush(ptr::null_mut()) };
-        set_deadline(status);
+        return finish_interrupted(status);
     }
     write_out(|| {
-        devices[0].await_at_exit(status & 0xff == 0 && !is_interrupted);
+        devices[0].await_at_exit(status & 0xff == 0);
         devices.iter().for_each(|device| device.close());
     });
-    if is_interrupted {
-        // SAFETY: the call touches no memory.
-        unsafe { libc::alarm(0) };
-    }
+}
+
+/// The call that a signal handler has interrupted may hold the queue's lock, so nothing can be waited for.
+fn finish_interrupted(status: c_int) {
+    set_deadline(INTERRUPTED_DEADLINE_SECONDS, status);
+    write_out(|| process::started().unwrap_or_default().iter().for_each(|device| device.flush_partial()));
+    // SAFETY: the call touches no memory.
+    unsafe { libc::alarm(0) };
 }
 
 fn write_out(action: impl FnOnce()) {
@@ -88,12 +99,12 @@ fn write_out(action: impl FnOnce()) {
 
 /// A signal handler that ends the process may have interrupted the holder of a lock that it then waits for. The
 /// statistics stay partial in that case.
-fn set_deadline(status: c_int) {
+fn set_deadline(seconds: u32, status: c_int) {
     STATUS_AT_DEADLINE.store(status, Ordering::Relaxed);
     let mut alarm = MaybeUninit::uninit();
     // SAFETY: the set is filled in before it is read, and the handler makes only system calls.
     unsafe {
-        libc::alarm(DEADLINE_SECONDS);
+        libc::alarm(seconds);
         libc::signal(libc::SIGALRM, at_deadline as *const () as libc::sighandler_t);
         libc::sigemptyset(alarm.as_mut_ptr());
         libc::sigaddset(alarm.as_mut_ptr(), libc::SIGALRM);
@@ -130,8 +141,12 @@ fn final_status(status: c_int) -> c_int {
 extern "C" fn _exit(status: c_int) -> ! {
     // Python's workers end in this way. A child of `vfork` shares the devices' memory, and must leave them alone.
     if status == 0 && process::has_started_here() {
-        set_deadline(status);
-        write_out(|| process::started().unwrap_or_default().iter().for_each(|device| device.flush()));
+        if call::is_under_way() {
+            finish_interrupted(status);
+        } else {
+            set_deadline(DEADLINE_SECONDS, status);
+            write_out(|| process::started().unwrap_or_default().iter().for_each(|device| device.flush()));
+        }
     }
     end_now(status)
 }

@@ -66,8 +66,8 @@ export!(
 
     #[names(__cudaUnregisterFatBinary)]
     fn unregister_module(_: Call, module: Handle) -> Result<()> {
-        // In a forked child, the parent's other threads may have left locks held.
-        if !process::is_forked() {
+        // In a forked child, the parent's other threads may have left locks held. So may an interrupted call.
+        if !process::is_forked() && !exit::has_interrupted_call() {
             MODULES.remove(module)?.unload();
         }
         Ok(())
