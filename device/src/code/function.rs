@@ -213,6 +213,11 @@ impl Function {
         require(policy <= LOAD_BALANCING).map(|()| self.attributes.lock().cluster_policy = policy)
     }
 
+    /// A launch of one row of threads, with the carve-out that is in force: for a question about occupancy.
+    pub fn single_block(&self, threads: u32, shared_bytes: u64) -> Shape {
+        Shape { carveout: self.carveout(), ..Shape::new([1; 3], [threads, 1, 1], shared_bytes) }
+    }
+
     /// How many blocks of such a launch one SM holds at once; 0 if one does not fit.
     pub fn resident_blocks(&self, gpu: &Gpu, shape: &Shape) -> u32 {
         let threads = shape.threads();
@@ -221,7 +226,7 @@ impl Function {
             registers: self.registers_for(gpu, threads),
             shared_bytes: shape.shared_bytes.saturating_add(self.attributes().static_shared_bytes.into()),
             barriers: self.barriers,
-            carveout: shape.carveout.or_else(|| self.carveout()),
+            carveout: shape.carveout,
         })
     }
 

@@ -40,11 +40,6 @@ impl Shape {
         }
     }
 
-    /// One row of threads, for a question about occupancy.
-    pub fn of_block(threads: u32, shared_bytes: u64) -> Self {
-        Self::new([1; 3], [threads, 1, 1], shared_bytes)
-    }
-
     /// The same sizes, with the launch attributes of `other`.
     pub fn with_attributes_of(self, other: Self) -> Self {
         Self { grid: self.grid, block: self.block, shared_bytes: self.shared_bytes, ..other }

@@ -348,6 +348,6 @@ fn get_function_attributes(call: &mut Call) -> Result<()> {
 fn get_resident_blocks(call: &mut Call) -> Result<()> {
     let threads = call.number(2) as u32;
     require(threads.cast_signed() > 0)?;
-    let shape = crate::Shape::of_block(threads, call.number(3));
-    call.answer(call.measured_function(1)?.resident_blocks(call.gpu(), &shape))
+    let function = call.measured_function(1)?;
+    call.answer(function.resident_blocks(call.gpu(), &function.single_block(threads, call.number(3))))
 }

@@ -13,7 +13,7 @@ fn allows(function: &Function, shared: u64) -> bool {
 /// How many blocks an SM holds.
 fn resident(function: &Function, gpu: &Gpu, threads: u32, shared: u64) -> u32 {
     if allows(function, shared) {
-        function.resident_blocks(gpu, &Shape::of_block(threads, shared))
+        function.resident_blocks(gpu, &function.single_block(threads, shared))
     } else {
         0
     }
@@ -30,14 +30,14 @@ fn blocks_in(cluster: [u32; 3]) -> u32 {
 
 impl Call {
     /// The shape in either API's description of a launch.
-    fn described_shape(self, launch: In<u8>) -> Result<Shape> {
+    fn described_shape(self, function: &Function, launch: In<u8>) -> Result<Shape> {
         let shape = match self.is_runtime {
             true => launch.cast::<Configuration<u64>>().get()?.shape()?,
             false => launch.cast::<Configuration<u32>>().get()?.shape()?,
         };
         require(shape.threads() > 0)?;
         // The driver's answers go by the kernel's carve-out, and not by the launch's.
-        Ok(Shape { carveout: None, ..shape })
+        Ok(Shape { carveout: function.carveout(), ..shape })
     }
 }
 
@@ -110,8 +110,8 @@ export!(
 
     #[names(cudaOccupancyMaxActiveClusters, cuOccupancyMaxActiveClusters)]
     fn get_resident_clusters(call: Call, clusters: Out<u32>, kernel: Handle, launch: In<u8>) -> Result<()> {
-        let shape = call.described_shape(launch)?;
         let function = call.measured_function(kernel)?;
+        let shape = call.described_shape(&function, launch)?;
         let attributes = function.attributes();
         let gpu = call.device_at(call.ordinal()?)?.gpu();
         let Some(blocks) = shape.cluster.or(attributes.cluster).map(blocks_in) else {
@@ -125,8 +125,8 @@ export!(
 
     #[names(cudaOccupancyMaxPotentialClusterSize, cuOccupancyMaxPotentialClusterSize)]
     fn get_largest_cluster(call: Call, blocks: Out<u32>, kernel: Handle, launch: In<u8>) -> Result<()> {
-        let shape = call.described_shape(launch)?;
         let function = call.measured_function(kernel)?;
+        let shape = call.described_shape(&function, launch)?;
         let attributes = function.attributes();
         let gpu = call.device_at(call.ordinal()?)?.gpu();
         let allowed = attributes.largest_cluster(gpu);
