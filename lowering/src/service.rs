@@ -206,6 +206,8 @@ pub struct Bulk {
     pub from: Space,
     /// Whether the global end is the generic address of a tensor map, with coordinates.
     pub is_tensor: bool,
+    /// Whether it is the prefetch of a tensor's box, which is checked as a load is, and moves nothing.
+    pub is_prefetch: bool,
     /// How many coordinates it has.
     pub rank: u8,
     /// Whether its mode is `im2col`, and not `tile`.

@@ -196,6 +196,9 @@ fn tensor(
     if let Some(objection) = map.objection(bulk, corner) {
         return Err(FaultKind::IllegalTensorCopy(objection));
     }
+    if bulk.is_prefetch {
+        return Ok(0);
+    }
     let ty = map.element().ok_or(FaultKind::IllegalAddress(map.address))?;
     if map.interleave != 0 && map.im2col != 0 {
         return Err(unsupported("a tensor map that is both interleaved and im2col"));

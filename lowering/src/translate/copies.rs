@@ -17,7 +17,9 @@ pub(super) const FAMILY: Family = Family { takes: |_| true, pure: false, instruc
 fn copy(t: &mut Translator, s: &Syntax) -> Built {
     s.ignore(&["async"]);
     ordering(s);
-    if ["commit_group", "wait_group", "wait_all", "prefetch"].iter().any(|name| s.has(name)) {
+    if s.has("prefetch") && s.has("tensor") {
+        tensor_prefetch(t, s)
+    } else if ["commit_group", "wait_group", "wait_all", "prefetch"].iter().any(|name| s.has(name)) {
         s.has_any(|_| true);
         let event = match s[0] {
             _ if s.has("commit_group") => Event::CommitCopies,
@@ -82,6 +84,32 @@ fn per_thread(t: &mut Translator, s: &Syntax) -> Built {
     Ok(())
 }
 
+/// It has the operands of a load, but for those in shared memory. Offsets do not decide whether it is legal.
+fn tensor_prefetch(t: &mut Translator, s: &Syntax) -> Built {
+    s.ignore(&["bulk", "L2", "global", "tile", "1d", "2d", "3d", "4d", "5d"]);
+    let Operand::Tuple(parts) = &s[0] else { return Err(NotBuilt::default()) };
+    let [map, corner] = &parts[..] else { return Err(NotBuilt::default()) };
+    let mut inputs = vec![t.g.word(0); 8];
+    inputs[1] = t.generic_address(map)?;
+    for coordinate in elements(corner) {
+        inputs.push(t.read(coordinate, Type::S32)?);
+    }
+    let prefetch = Bulk {
+        to: Space::Shared,
+        from: Space::Global,
+        is_tensor: true,
+        is_prefetch: true,
+        rank: elements(corner).len() as u8,
+        is_im2col: s.has("im2col"),
+        reduction: None,
+        signals: false,
+        multicast: false,
+        instruction: t.index,
+    };
+    t.call(Service::Bulk(prefetch), &inputs);
+    Ok(())
+}
+
 fn bulk(t: &mut Translator, s: &Syntax) -> Built {
     s.ignore(&["tile", "im2col_no_offs", "bulk_group", "noftz", "reduce"]);
     let ([to, from], rank) = (spaces(s)?, s.choose(&[("1d", 1), ("2d", 2), ("3d", 3), ("4d", 4), ("5d", 5)]));
@@ -115,6 +143,7 @@ fn bulk(t: &mut Translator, s: &Syntax) -> Built {
         to,
         from,
         is_tensor: rank.is_some(),
+        is_prefetch: false,
         rank: coordinates.len() as u8,
         is_im2col: s.has("im2col") || s.has("im2col_no_offs"),
         reduction,

@@ -315,7 +315,7 @@ void early_ptx() {
         run_early(".version 1.3 .target sm_13", instructions, false);
 }
 
-enum Move { LOAD, LOAD_3D, LOAD_IM2COL, STORE, STORE_IM2COL, LOWEST };
+enum Move { LOAD, LOAD_3D, LOAD_IM2COL, STORE, STORE_IM2COL, LOWEST, PREFETCH };
 
 __global__ void move_box(const char *map, Move move, int x, int y) {
     __shared__ alignas(128) uint32_t tile[64];
@@ -329,6 +329,7 @@ __global__ void move_box(const char *map, Move move, int x, int y) {
     if (move == STORE) COPY("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];");
     if (move == STORE_IM2COL) COPY("cp.async.bulk.tensor.3d.global.shared::cta.im2col_no_offs.bulk_group [%0, {%1, %2, 0}], [%3];");
     if (move == LOWEST) COPY("cp.reduce.async.bulk.tensor.2d.global.shared::cta.min.bulk_group [%0, {%1, %2}], [%3];");
+    if (move == PREFETCH) COPY("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];");
     COPY("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;");
     while (move < STORE && !done)
         asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }" : "=r"(done) : "r"(signal) : "memory");
@@ -359,6 +360,8 @@ int main() {
     for (auto part : {layouts, codes, reset, captures, occupancy, grid_ids, early_ptx}) apart(part);
     tensor_copy("a load before the tensor", TILED, LOAD, -4, -1);
     tensor_copy("a load at 8 bytes", TILED, LOAD, 2, 0);
+    tensor_copy("a prefetch before the tensor", TILED, PREFETCH, -4, -1);
+    tensor_copy("a prefetch at 8 bytes", TILED, PREFETCH, 2, 0);
     tensor_copy("a store past the end", TILED, STORE, 28, 31);
     tensor_copy("a store before the tensor", TILED, STORE, -4, 0);
     tensor_copy("three coordinates for two", TILED, LOAD_3D, 0, 0);
