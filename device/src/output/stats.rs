@@ -53,7 +53,7 @@ pub(super) fn layout(gpu: &Gpu) -> Layout {
     let peaks = json!({
         "issued": gpu.sms * gpu.sub_cores,
         "l2_bytes": per_cycle(gpu.l2_bytes_per_second()),
-        "dram_bytes": per_cycle(gpu.dram_bytes_per_second()),
+        "dram_bytes": per_cycle(gpu.dram_to_sms_bytes_per_second()),
     });
     let (name, version, configuration) = (json!(gpu.preset), json!(env!("CARGO_PKG_VERSION")), json!(gpu));
     Layout {

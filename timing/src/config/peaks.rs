@@ -26,6 +26,21 @@ impl Gpu {
         from_slices.min(through_ports)
     }
 
+    /// The peak bandwidth from DRAM to the SMs, which the L2 cache between them can bound.
+    pub fn dram_to_sms_bytes_per_second(&self) -> u64 {
+        let mut through_l2 = self.l2_bytes_per_second();
+        if self.l2_is_halved() {
+            // Of two lines, one is near and takes its home's data port. The other takes that port, and its twin's
+            // tags and data port.
+            let data_cycles =
+                ((LINE_BYTES / SECTOR_BYTES) as f64 / f64::from(self.l2.sectors_per_cycle)).max(1.0);
+            let slice_cycles = u64::from(self.l2_slices()) * hertz(self.l2.clock_khz);
+            let pairs = slice_cycles as f64 / (3.0 * data_cycles + 1.0);
+            through_l2 = through_l2.min(2 * LINE_BYTES * pairs as u64);
+        }
+        through_l2.min(self.dram_bytes_per_second())
+    }
+
     /// The peak bandwidth of DRAM, between two refreshes.
     pub fn dram_bytes_per_second(&self) -> u64 {
         let (dram, timing) = (&self.dram, &self.dram.timing);

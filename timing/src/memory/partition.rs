@@ -234,8 +234,9 @@ impl Partition {
             && matches!(request.reply, Reply::Fill | Reply::Load(_));
         let is_merged = is_read && has_room && slice.merger.merges(arrival, &request);
         let errand = if is_merged { Errand { role: Role::Merged, ..errand } } else { errand };
+        let mut moves_data = true;
         if role == Role::Twin {
-            self.serve_twin(now, index, errand, out);
+            moves_data = self.serve_twin(now, index, errand, out);
         } else if !self.serve_home(now, index, errand, out) {
             return self.slices[index].free = Tick::NEVER;
         }
@@ -253,8 +254,12 @@ impl Partition {
             let repeat_ticks = if request.piece.adds_floats { self.repeat_ticks } else { self.atomic_ticks };
             slice.atomic = (request.piece, start + u64::from(repeats - 1) * repeat_ticks + self.atomic_ticks);
             start + (sectors * u64::from(repeats) * self.atomic_ticks).max(self.cycle_ticks)
-        } else {
+        } else if moves_data {
             now + (sectors * self.sector_ticks).max(self.cycle_ticks)
+        } else {
+            // A read that the twin passes on takes only its tags. An H100 so reads about 2,300 bytes in a cycle of
+            // lines that are only in their homes.
+            now + self.cycle_ticks
         };
         if role != Role::FarHome {
             slice.free = slice.free.max(slice.inlet.occupy(arrival, self.inlet.request_ticks(&request)));
@@ -319,15 +324,17 @@ impl Partition {
         true
     }
 
-    /// Answers a read from the copy if it can, and passes all else on to the home.
+    /// Answers a read from the copy if it can, and passes all else on to the home. Tells whether that takes the
+    /// slice's data port, which a read that misses does not.
     fn serve_twin(
         &mut self,
         now: Tick,
         index: usize,
         errand: Errand,
         out: &mut Outbox<impl FnMut(Tick, Request)>,
-    ) {
+    ) -> bool {
         let Errand { line, role, request: request @ Request { piece, kind, launch, .. } } = errand;
+        let mut moves_data = true;
         let (slice, mut ignored) = (&mut self.slices[index], Lookups::default());
         let lookups =
             if role == Role::Merged { &mut ignored } else { &mut out.counters[launch.index()].l2[kind] };
@@ -343,6 +350,7 @@ impl Partition {
             slice.cache.read(line | COPY, piece.sectors, (role, request), Room::Unlimited, lookups)
         {
             wanted = Piece::whole(piece.line, fetch);
+            moves_data = false;
         } else {
             wanted.sectors = Sectors::NONE;
             slice.outlets.answer(now, errand, out);
@@ -352,6 +360,7 @@ impl Partition {
             slice.outlets.post(now, Errand { line, role: Role::FarHome, request }, out);
         }
         self.write_back(now, index, evicted, launch);
+        moves_data
     }
 
     fn take_answer(&mut self, now: Tick, index: usize, out: &mut Outbox<impl FnMut(Tick, Request)>) {

@@ -137,6 +137,11 @@ fn a_stream_reaches_the_peaks_that_are_derived_and_never_passes_them() {
     assert_eq!([dram("dram.channel_bits=32"), dram("dram.channel_bits=128")], [usual / 2, usual * 2]);
     assert_eq!([dram("dram.timing.ccd=4"), dram("dram.bank_groups=1")], [usual / 2; 2]);
     assert_eq!(dram("dram.transfers_per_cycle=4"), usual, "column commands cannot come sooner");
+    for halves in ["l2.far_latency=0", "l2.far_latency=20"] {
+        let wide =
+            ["dram.channel_bits=512", "dram.timing.ccd=1", "dram.timing.ccdl=1", "dram.latency=0", halves];
+        share(&wide, Gpu::dram_to_sms_bytes_per_second);
+    }
     for change in ["l2.sectors_per_cycle=1", "l2.sectors_per_cycle=16", "crossbar.response_flit_bytes=24"] {
         share(&["l2.cache.perfect=true", change], Gpu::l2_bytes_per_second);
     }
