@@ -6,7 +6,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use warpstep_lowering::abi::WARP_SIZE;
-use warpstep_timing::{LINE_BYTES, Operation, SECTOR_BYTES, bank_passes};
+use warpstep_timing::{LINE_BYTES, Operation, SECTOR_BYTES};
 
 use crate::Launch;
 
@@ -97,13 +97,12 @@ impl Profiler {
         self.chosen >> warp & 1 == 1
     }
 
-    /// Adds a warp-wide access of `size` bytes for each lane.
-    pub(crate) fn add_shared(&mut self, operation: Operation, size: u32, addresses: &[u64]) {
-        let (passes, _) = bank_passes(size, addresses, operation != Operation::Atomic);
-        self.shared_passes += u64::from(passes);
+    /// Adds passes through the banks of shared memory.
+    pub(crate) fn add_shared(&mut self, passes: u64) {
+        self.shared_passes += passes;
     }
 
-    /// Likewise. `offsets` count from the start of device memory, which is the same in every run.
+    /// Adds a warp-wide access. `offsets` count from the start of device memory, which makes them the same in every run.
     pub(crate) fn add_global(&mut self, warp: usize, operation: Operation, offsets: &mut [u64]) {
         debug_assert!(offsets.len() <= WARP_SIZE);
         offsets.sort_unstable();

@@ -123,7 +123,10 @@ impl Sampler {
         let suitable = self.suitable(&launch);
         if !has_near(&suitable, launch.work) {
             self.gap = 0;
-            self.omens.note_miss();
+            // Work like a sample's means that it is the accesses which differ.
+            if has_near(&self.samples, launch.work) {
+                self.omens.note_miss();
+            }
         }
         let is_in_reach =
             |samples: &VecDeque<Sample>| samples.iter().any(|sample| launch.work <= REACH * sample.work);

@@ -8,7 +8,7 @@ use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::mask::lanes;
 use warpstep_lowering::probe::{Probe, Touch};
 use warpstep_lowering::service::{Access, Space};
-use warpstep_timing::{Operation, SECTOR_BYTES};
+use warpstep_timing::{Operation, SECTOR_BYTES, bank_passes};
 
 use super::Request;
 
@@ -21,6 +21,12 @@ fn operation(touch: &Touch) -> Operation {
         Touch { writes: true, .. } => Operation::Write,
         _ => Operation::Read,
     }
+}
+
+/// Two accesses from one base that are whole words apart only shift each other's banks.
+fn have_same_conflicts(a: &Probe, b: &Probe) -> bool {
+    let is_same_kind = a.access.size == b.access.size && a.touch.is_atomic == b.touch.is_atomic;
+    is_same_kind && a.access.offset.abs_diff(b.access.offset).is_multiple_of(4)
 }
 
 impl Request<'_> {
@@ -45,15 +51,7 @@ impl Request<'_> {
             named => named,
         };
         if self.is_profiled() {
-            for probe in probes {
-                let all = self.addresses(probe.access);
-                self.profile(
-                    space,
-                    operation(&probe.touch),
-                    probe.access.size,
-                    lanes(mask).map(|lane| all[lane]),
-                );
-            }
+            self.profile(space, mask, probes);
         }
         if space == Space::Global && self.machine().footprint.is_some() {
             self.leave_footprint(mask, whole, probes);
@@ -70,8 +68,8 @@ impl Request<'_> {
             }
         }
         if self.is_profiled() {
-            for addresses in addresses.chunks(WARP_SIZE) {
-                self.profile(Space::Global, operation, size as u32, addresses.iter().copied());
+            for addresses in addresses.to_vec().chunks_mut(WARP_SIZE) {
+                self.profile_global(operation, addresses);
             }
         }
     }
@@ -86,15 +84,36 @@ impl Request<'_> {
         }
     }
 
-    fn profile(self, space: Space, operation: Operation, size: u32, addresses: impl Iterator<Item = u64>) {
+    fn profile(self, space: Space, mask: u32, probes: &[Probe]) {
+        let active = mask.count_ones() as usize;
+        let addresses = |probe: &Probe| {
+            let mut all = self.addresses(probe.access);
+            if mask.trailing_ones() as usize != active {
+                lanes(mask).enumerate().for_each(|(position, lane)| all[position] = all[lane]);
+            }
+            all
+        };
+        if space == Space::Global {
+            for probe in probes {
+                self.profile_global(operation(&probe.touch), &mut addresses(probe)[..active]);
+            }
+        } else if space == Space::Shared {
+            for alike in probes.chunk_by(have_same_conflicts) {
+                let probe = &alike[0];
+                let broadcasts = !probe.touch.is_atomic;
+                let (passes, _) = bank_passes(probe.access.size, &addresses(probe)[..active], broadcasts);
+                let passes = u64::from(passes) * alike.len() as u64;
+                self.machine().profiler.iter_mut().for_each(|profiler| profiler.add_shared(passes));
+            }
+        }
+    }
+
+    fn profile_global(self, operation: Operation, addresses: &mut [u64]) {
         let machine = self.machine();
-        let origin = if space == Space::Global { machine.running().launch.memory.origin() } else { 0 };
-        let mut offsets: SmallVec<[u64; WARP_SIZE]> =
-            addresses.map(|address| address.wrapping_sub(origin)).collect();
-        match (space, &mut machine.profiler) {
-            (Space::Shared, Some(profiler)) => profiler.add_shared(operation, size, &offsets),
-            (Space::Global, Some(profiler)) => profiler.add_global(machine.warp, operation, &mut offsets),
-            _ => {}
+        let origin = machine.running().launch.memory.origin();
+        addresses.iter_mut().for_each(|address| *address = address.wrapping_sub(origin));
+        if let Some(profiler) = &mut machine.profiler {
+            profiler.add_global(machine.warp, operation, addresses);
         }
     }
 

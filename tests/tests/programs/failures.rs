@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value;
 
 use crate::nested::NESTED;
-use crate::support::{MISLEADING, MODES, csv_rows, finish, launches_of, run, warpstep};
+use crate::support::{MISLEADING, MODES, RUNTIME, csv_rows, finish, launches, launches_of, run, warpstep};
 use crate::sweep::Study;
 
 const INVALID: &str = "cudaErrorInvalidValue";
@@ -51,6 +51,18 @@ fn a_launch_that_a_limit_stops_has_timed_out() {
     ] {
         assert_eq!(errors(&launches_of(&MISLEADING, scenario, options)), ["cudaErrorLaunchTimeout"]);
     }
+}
+
+#[test]
+fn a_launch_that_cannot_be_simulated_is_in_the_statistics() {
+    let without_ptx = launches_of(&RUNTIME, "launch_without_ptx", &["--max-capability=75"]);
+    assert_eq!(errors(&without_ptx)[0], "cudaErrorNoKernelImageForDevice");
+
+    let folder = tempfile::tempdir().unwrap();
+    let ptx = ".version 7.0\n.target sm_70\n.extern .func absent();\n.entry caller() { call absent; }";
+    fs::write(folder.path().join("a.ptx"), ptx).unwrap();
+    finish(warpstep(&["launch", "a.ptx", "--stats", "stats.json"]).current_dir(&folder)).exits(1);
+    assert_eq!(errors(&launches(&folder.path().join("stats.json"))), ["cudaErrorNotSupported"]);
 }
 
 #[test]
