@@ -59,7 +59,8 @@ pub enum WorkKind {
 #[derive(Clone)]
 pub struct KernelLaunch {
     pub(crate) context: Arc<Context>,
-    pub(crate) checked: CheckedLaunch,
+    /// The box keeps all work cheap to move.
+    pub(crate) checked: Box<CheckedLaunch>,
     /// What the program calls the kernel.
     pub label: usize,
 }
@@ -108,7 +109,7 @@ impl Work {
         shape: Shape,
         parameters: Vec<u8>,
     ) -> Result<Self> {
-        let checked = CheckedLaunch::new(context.device(), function, shape, parameters)?;
+        let checked = Box::new(CheckedLaunch::new(context.device(), function, shape, parameters)?);
         Ok(Self::Launch(KernelLaunch { context, checked, label }))
     }
 

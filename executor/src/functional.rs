@@ -65,10 +65,10 @@ impl Executor {
         let variant = launch.watch.checker.as_ref().map_or(unchecked, |checker| variant_for(checker.checks));
         let program = launch.kernel.program(launch.block, variant);
         let running = Arc::new(Running { launch, program });
-        let mut outcome = Outcome::default();
-        let polls = match running.kernel(&mut outcome.compile_time) {
+        let mut compile_time = Duration::ZERO;
+        let polls = match running.kernel(&mut compile_time) {
             Ok(kernel) => kernel.polls(),
-            Err(fault) => return Outcome { fault: Some(*fault), ..outcome },
+            Err(fault) => return Outcome { fault: Some(fault), compile_time, ..Outcome::default() },
         };
         let threads = if running.launch.watch.follows_order() { 1 } else { self.team.helpers() + 1 };
         let job = Arc::new(Job {
@@ -88,19 +88,23 @@ impl Executor {
         let expected = pace.load(Ordering::Relaxed).saturating_mul(blocks.saturating_mul(warps)) / 1000;
         let mut is_long =
             expected == 0 && blocks * warps > 64 || Duration::from_nanos(expected) > WORTH_SHARING;
-        let mut shared = threads == 1 || blocks == 1;
+        let can_share = threads > 1 && blocks > 1;
+        let mut has_invited = false;
         let mut checks = 0_u32;
-        let (own, own_blocks) = job.work(0, || {
+        let (mut outcome, own_blocks) = job.work(0, || {
             checks = checks.wrapping_add(1);
+            if !can_share || has_invited {
+                return;
+            }
             // The past can mislead, so look at the clock now and then.
-            is_long |=
-                !shared && checks > 1 && checks.is_power_of_two() && started.elapsed() > 4 * WORTH_SHARING;
-            if is_long && !std::mem::replace(&mut shared, true) {
+            is_long |= checks > 1 && checks.is_power_of_two() && started.elapsed() > 4 * WORTH_SHARING;
+            if is_long {
+                has_invited = true;
                 self.team
                     .invite(Arc::<Job>::downgrade(&job), usize::try_from(blocks - 1).unwrap_or(usize::MAX));
             }
         });
-        let picoseconds = started.elapsed().saturating_sub(own.compile_time).as_nanos() as u64 * 1000;
+        let picoseconds = started.elapsed().saturating_sub(outcome.compile_time).as_nanos() as u64 * 1000;
         pace.store(picoseconds / (own_blocks * warps).max(1), Ordering::Relaxed);
         wait_until(|| job.helpers.load(Ordering::SeqCst) == 0);
         if job.failed.load(Ordering::Relaxed)
@@ -108,8 +112,10 @@ impl Executor {
         {
             resume_unwind(panic);
         }
-        outcome.absorb(own);
-        outcome.absorb(std::mem::take(&mut lock(&job.outcome)));
+        outcome.compile_time += compile_time;
+        if has_invited {
+            outcome.absorb(std::mem::take(&mut lock(&job.outcome)));
+        }
         outcome
     }
 }

@@ -133,8 +133,8 @@ pub struct Outcome {
     pub footprint: Option<Box<Footprint>>,
     /// What was seen of its accesses, if [`Launch::notes_profile`] is set.
     pub profiler: Option<Box<Profiler>>,
-    /// Why it stopped early.
-    pub fault: Option<Fault>,
+    /// Why it stopped early. The box keeps an outcome cheap to move.
+    pub fault: Option<Box<Fault>>,
 }
 
 impl Outcome {

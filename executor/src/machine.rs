@@ -112,8 +112,8 @@ pub(crate) struct Machine {
     /// In a checked run, likewise.
     pub inspector: Option<Box<Inspector>>,
     /// While caches are being warmed, likewise.
-    pub footprint: Option<Footprint>,
-    pub profiler: Option<Profiler>,
+    pub footprint: Option<Box<Footprint>>,
+    pub profiler: Option<Box<Profiler>>,
 }
 
 // SAFETY: its pointers, and those in its context, are followed only during a step. `begin`, `Block::enter` and
@@ -190,8 +190,8 @@ impl Machine {
         context.parameters[..length].copy_from_slice(&launch.parameters[..length]);
         self.inspector =
             launch.watch.checker.clone().map(|checker| Box::new(Inspector::new(checker, running.clone())));
-        self.footprint = launch.notes_footprint.then(|| Footprint::new(launch));
-        self.profiler = launch.notes_profile.then(|| Profiler::new(launch));
+        self.footprint = launch.notes_footprint.then(|| Box::new(Footprint::new(launch)));
+        self.profiler = launch.notes_profile.then(|| Box::new(Profiler::new(launch)));
         self.running = Some(running);
     }
 
@@ -211,9 +211,9 @@ impl Machine {
             thread_instructions: counts[1],
             compile_time: std::mem::take(&mut self.compile_time),
             findings: self.inspector.take().map_or_else(Vec::new, |inspector| inspector.finish()),
-            footprint: self.footprint.take().map(Box::new),
-            profiler: self.profiler.take().map(Box::new),
-            fault: self.fault.take(),
+            footprint: self.footprint.take(),
+            profiler: self.profiler.take(),
+            fault: self.fault.take().map(Box::new),
             ..Outcome::default()
         }
     }

@@ -82,15 +82,19 @@ impl Call {
 
     /// Runs the body of an entry point.
     pub fn run<R: Reply>(self, body: impl FnOnce() -> R) -> R::Raw {
-        let was_under_way = IS_UNDER_WAY.replace(true);
-        let raw = stack::with_enough(|| {
+        let guarded = || {
             catch_unwind(AssertUnwindSafe(|| body().into_raw(self))).unwrap_or_else(|_| {
                 self.note_panic();
                 R::after_panic(self)
             })
-        });
-        IS_UNDER_WAY.set(was_under_way);
-        raw
+        };
+        // In a shared library, each use of a thread-local value is a call.
+        IS_UNDER_WAY.with(|is_under_way| {
+            let was_under_way = is_under_way.replace(true);
+            let raw = stack::with_enough(guarded);
+            is_under_way.set(was_under_way);
+            raw
+        })
     }
 
     #[cold]

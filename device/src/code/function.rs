@@ -221,10 +221,11 @@ impl Function {
     /// How many blocks of such a launch one SM holds at once; 0 if one does not fit.
     pub fn resident_blocks(&self, gpu: &Gpu, shape: &Shape) -> u32 {
         let threads = shape.threads();
+        let attributes = self.attributes();
         gpu.resident_blocks(BlockNeeds {
             threads,
-            registers: self.registers_for(gpu, threads),
-            shared_bytes: shape.shared_bytes.saturating_add(self.attributes().static_shared_bytes.into()),
+            registers: attributes.registers_for(gpu, threads),
+            shared_bytes: shape.shared_bytes.saturating_add(attributes.static_shared_bytes.into()),
             barriers: self.barriers,
             carveout: shape.carveout,
         })
@@ -236,11 +237,9 @@ impl Function {
         gpu.resident_clusters(blocks, self.resident_blocks(gpu, shape), policy != LOAD_BALANCING)
     }
 
-    /// Registers for each thread in a block of this size. An estimate is never the reason that a launch
-    /// fails.
+    /// Registers for each thread in a block of this size.
     pub(crate) fn registers_for(&self, gpu: &Gpu, threads: u32) -> u32 {
-        let Attributes { registers, origin, .. } = self.attributes();
-        if origin == Origin::Estimate { registers.min(gpu.register_budget(threads)) } else { registers }
+        self.attributes().registers_for(gpu, threads)
     }
 
     /// Whether its machine code keeps registers in local memory, in a block of this size.
@@ -285,6 +284,14 @@ impl Function {
 }
 
 impl Attributes {
+    /// An estimate is never the reason that a launch fails.
+    fn registers_for(&self, gpu: &Gpu, threads: u32) -> u32 {
+        match self.origin {
+            Origin::Estimate => self.registers.min(gpu.register_budget(threads)),
+            _ => self.registers,
+        }
+    }
+
     /// The most blocks in one of its clusters.
     pub fn largest_cluster(&self, gpu: &Gpu) -> u32 {
         match (gpu.capability, self.allows_large_clusters) {

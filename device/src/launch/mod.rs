@@ -29,6 +29,9 @@ pub(crate) struct CheckedLaunch {
     kernel: Arc<Kernel>,
     shape: Shape,
     threads: u32,
+    /// In the whole grid.
+    warps: u64,
+    blocks_per_sm: u32,
     parameters: Vec<u8>,
     /// Where a cooperative grid has its barrier while it runs, else 0.
     workspace: u64,
@@ -52,7 +55,7 @@ impl CheckedLaunch {
         let kernel = function.kernel()?.clone();
         shape.carveout = shape.carveout.or_else(|| function.carveout());
         let threads = check_shape(gpu, &shape)?;
-        check_function(gpu, &function, &shape, threads)?;
+        let blocks_per_sm = check_function(gpu, &function, &shape, threads)?;
         let (given, needed) = (parameters.len(), function.parameter_bytes()?);
         if given < needed {
             let name = function.name();
@@ -66,6 +69,8 @@ impl CheckedLaunch {
             kernel,
             shape,
             threads,
+            warps: shape.blocks().saturating_mul(threads.div_ceil(WARP_SIZE).into()),
+            blocks_per_sm,
             parameters,
             workspace: 0,
             unmodelled: UnmodelledSet::new(),
@@ -79,16 +84,12 @@ impl CheckedLaunch {
 
     /// How long the host will take, if earlier launches show that and the kernel cannot wait for anything.
     pub fn expected_time(&self) -> Option<Duration> {
-        self.function.pace.expected_time(self.warps())
-    }
-
-    fn warps(&self) -> u64 {
-        self.shape.blocks().saturating_mul(self.threads.div_ceil(WARP_SIZE).into())
+        self.function.pace.expected_time(self.warps)
     }
 
     /// Maps the memory that the runtime gives its kernel.
     pub fn prepare(&self, context: &Context) -> Result<()> {
-        context.device().memory.prepare_for_threads(self.warps().saturating_mul(WARP_SIZE.into()));
+        context.device().memory.prepare_for_threads(self.warps.saturating_mul(WARP_SIZE.into()));
         let nests = self.function.nesting_module().is_some();
         if self.function.uses_heap() || nests {
             context.prepare_heap()?;
@@ -110,10 +111,12 @@ impl CheckedLaunch {
             }
         };
         self.workspace = workspace;
-        let (device, warps) = (context.device(), self.warps());
-        let system: Arc<dyn System> = match self.expected_time() {
-            Some(_) => context.system(),
-            None => Arc::new(Overtakable { context: context.clone(), turn: turn.clone() }),
+        let device = context.device();
+        let warps = self.warps;
+        let never_waits = self.expected_time().is_some();
+        let system: Arc<dyn System> = match never_waits {
+            true => context.system(),
+            false => Arc::new(Overtakable { context: context.clone(), turn: turn.clone() }),
         };
         let spare = device.spare_clock(turn);
         let clock = spare.as_ref().unwrap_or(&device.clock);
@@ -123,9 +126,11 @@ impl CheckedLaunch {
                 Family::run((context.clone(), module, system), memory, (self, clock), stream, &mut record)
             }
             None => {
-                let (function, kernel) = (self.function.clone(), self.kernel.clone());
+                let function = self.function.clone();
                 let finished = self.execute(device, clock, (device.number_launch(), None), memory, system);
-                function.pace.note((!kernel.may_wait()).then_some(finished.running_time()), warps);
+                // Only code that has been compiled shows that it has no loop that polls.
+                let never_waits = never_waits || function.kernel().is_ok_and(|kernel| !kernel.may_wait());
+                function.pace.note(never_waits.then_some(finished.running_time()), warps);
                 let fault = finished.fault().cloned();
                 record(finished);
                 fault
@@ -170,7 +175,7 @@ impl CheckedLaunch {
             false => Mode::Functional,
         };
         let timing = (mode == Mode::Timed).then(|| self.timing_inputs(device, parent.is_some()));
-        let Self { function, kernel, shape, threads, parameters, workspace, .. } = self;
+        let Self { function, kernel, shape, threads, blocks_per_sm, parameters, workspace, .. } = self;
         let registers = function.registers_for(gpu, threads);
         let metered = device.outputs.meter.as_ref().map(|meter| meter.start(&function, shape.blocks()));
         let launch = Launch {
@@ -184,7 +189,7 @@ impl CheckedLaunch {
             workspace,
             registers,
             sms: gpu.sms,
-            blocks_per_sm: function.resident_blocks(gpu, &shape),
+            blocks_per_sm,
             parameters,
             memory,
             system,

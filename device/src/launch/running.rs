@@ -100,7 +100,9 @@ impl Started {
                 self.id
             ));
         }
-        outcome.findings = outcome.findings.iter().collect::<Findings>().list;
+        if !outcome.findings.is_empty() {
+            outcome.findings = outcome.findings.iter().collect::<Findings>().list;
+        }
         Finished {
             estimated_cycles,
             error: error_of(&outcome),
@@ -125,7 +127,7 @@ fn error_of(outcome: &Outcome) -> Option<Code> {
 
 impl Finished {
     pub fn fault(&self) -> Option<&Fault> {
-        self.outcome.fault.as_ref()
+        self.outcome.fault.as_deref()
     }
 
     /// See [`warpstep_executor::Report::is_dropped`].

@@ -71,7 +71,8 @@ pub(super) fn check_shape(gpu: &Gpu, shape: &Shape) -> Result<u32> {
     Ok(threads)
 }
 
-pub(super) fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, threads: u32) -> Result<()> {
+/// Returns how many of the blocks an SM holds.
+pub(super) fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, threads: u32) -> Result<u32> {
     let (name, bounds, attributes) = (function.name(), function.bounds(), function.attributes());
     let invalid = |reason: String| Err(Error::InvalidLaunch(format!("{name} {reason}")));
     if let Some(required) = bounds.required_threads.filter(|&required| required != shape.block) {
@@ -116,5 +117,5 @@ pub(super) fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, thre
             return Err(Error::CooperativeGridTooLarge);
         }
     }
-    Ok(())
+    Ok(resident)
 }

@@ -48,7 +48,7 @@ impl Stream {
         match work {
             Work::Launch(launch) if overlaps && launch.checked.is_self_contained() => {
                 launch.checked.prepare(&launch.context)?;
-                note_job(gather(&launch.context, Task::Launch(launch.checked)));
+                note_job(gather(&launch.context, Task::Launch(*launch.checked)));
             }
             Work::Transfer(transfer) if overlaps => note_job(gather(context, Task::Transfer(transfer))),
             Work::Record(event) if overlaps => {

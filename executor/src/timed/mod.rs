@@ -119,10 +119,10 @@ impl Timer {
         let program = launch.kernel.program(launch.block, variant);
         let (running, mut compile_time) = (Arc::new(Running { launch, program }), Duration::ZERO);
         let launch = &running.launch;
-        let fault = running.kernel(&mut compile_time).err().map(|fault| *fault).or_else(|| {
+        let fault = running.kernel(&mut compile_time).err().or_else(|| {
             let kind = FaultKind::Unsupported("a cluster has more blocks than this GPU holds at once".into());
             let is_too_large = launch.cluster_blocks() > launch.sms * launch.blocks_per_sm;
-            is_too_large.then(|| launch.kernel.fault(kind, launch.kernel.id(), 0, None))
+            is_too_large.then(|| launch.kernel.fault(kind, launch.kernel.id(), 0, None).into())
         });
         if fault.is_some() {
             return Err(Box::new(Outcome { fault, compile_time, ..Outcome::default() }));
@@ -175,7 +175,7 @@ impl Timer {
         }
         if ending == Ending::Stuck {
             let kind = FaultKind::Deadlock("every warp waits at a barrier".into());
-            outcome.fault = Some(kernel.fault(kind, kernel.id(), 0, None));
+            outcome.fault = Some(kernel.fault(kind, kernel.id(), 0, None).into());
         }
         outcome.cycles = Some(counters.cycles);
         let report = Report::new(&self.gpu, kernel, &listing, counters, outcome.thread_instructions);

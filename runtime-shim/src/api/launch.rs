@@ -28,7 +28,15 @@ pub type Arguments = In<In<u8>>;
 
 thread_local! {
     /// What `<<<...>>>` said, until the kernel's stub asks. It is a stack because an argument can launch too.
-    static CONFIGURATIONS: ThreadStack<(Shape, Handle)> = ThreadStack::default();
+    static CONFIGURATIONS: ThreadStack<Pushed> = ThreadStack::default();
+}
+
+/// The four arguments of `<<<...>>>`.
+struct Pushed {
+    grid: Dim3,
+    block: Dim3,
+    shared_bytes: u64,
+    stream: Handle,
 }
 
 /// `cudaLaunchAttribute` and `CUlaunchAttribute`.
@@ -115,7 +123,7 @@ pub fn gather_either(function: &Function, arguments: Arguments, extra: Arguments
 
 impl Call {
     fn is_cooperative(self) -> bool {
-        self.name.contains("Cooperative")
+        self.name.starts_with("cudaLaunchCooperative") || self.name.starts_with("cuLaunchCooperative")
     }
 
     pub fn kernel_work(
@@ -187,7 +195,7 @@ impl Call {
 export!(
     #[names(__cudaPushCallConfiguration)]
     fn push_configuration(_: Call, grid: Dim3, block: Dim3, shared_bytes: u64, stream: Handle) -> Result<()> {
-        CONFIGURATIONS.with_borrow_mut(|stack| stack.push((shape(grid, block, shared_bytes), stream)));
+        CONFIGURATIONS.with_borrow_mut(|stack| stack.push(Pushed { grid, block, shared_bytes, stream }));
         Ok(())
     }
 
@@ -199,12 +207,11 @@ export!(
         shared_bytes: Out<u64>,
         stream: Out<Handle>,
     ) -> Result<()> {
-        let (shape, handle) =
-            CONFIGURATIONS.with_borrow_mut(|stack| stack.pop()).ok_or(Code::MissingConfiguration)?;
-        grid.set(Dim3(shape.grid))?;
-        block.set(Dim3(shape.block))?;
-        shared_bytes.set(shape.shared_bytes)?;
-        stream.set(handle)
+        let pushed = CONFIGURATIONS.with_borrow_mut(|stack| stack.pop()).ok_or(Code::MissingConfiguration)?;
+        grid.set(pushed.grid)?;
+        block.set(pushed.block)?;
+        shared_bytes.set(pushed.shared_bytes)?;
+        stream.set(pushed.stream)
     }
 
     /// Exported by version because CUDA 13 changed the error for a bad shape.

@@ -68,16 +68,19 @@ fn redirect(object: &Object, file: &[u8]) -> Result<(), Box<dyn Error>> {
         let to = replacement(function.name, toolkit).filter(|to| !object.segment.contains(to))?;
         Some(Jump { from: object.bias.wrapping_add(function.address), original: function.code, to })
     });
+    let jumps = jumps.collect();
+    // SAFETY: the call has no precondition. It clears the error of the last lookup, which the program must not see.
+    unsafe { libc::dlerror() };
     // SAFETY: the segment holds the object's code, none of which has run but the `_init` that called here.
-    unsafe { patch::apply(&object.segment, jumps.collect()) }
+    unsafe { patch::apply(&object.segment, jumps) }
 }
 
 /// This library's function of this name, as programs of that toolkit expect it.
 fn replacement(name: &CStr, toolkit: u32) -> Option<u64> {
     let versioned = CString::new(format!("warpstep_{}_{toolkit}", name.to_str().ok()?)).ok()?;
     [&*versioned, name].into_iter().find_map(|name| {
-        // SAFETY: the name is a C string. Reading the error clears it, so that the program does not see it.
-        let address = unsafe { (libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()), libc::dlerror()).0 };
+        // SAFETY: the name is a C string.
+        let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
         (!address.is_null()).then_some(address as u64)
     })
 }
