@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::Module;
+use crate::{Module, isa};
 
 /// The most characters shown on either side of the caret.
 const CONTEXT: usize = 80;
@@ -15,8 +15,18 @@ const MESSAGE: usize = 600;
 pub(crate) struct Fault {
     pub at: usize,
     pub message: String,
-    /// As in [`Diagnostic`].
-    pub may_be_valid: bool,
+    pub validity: Validity,
+}
+
+/// Whether hardware would take a text that warpstep refuses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Validity {
+    /// It would not: the text has bad syntax, an instruction that PTX lacks, or a name that is not declared.
+    Invalid,
+    /// Only ptxas can tell, since warpstep's rules may be stricter.
+    Unknown,
+    /// It may well: the text passes one of warpstep's limits, or uses something that warpstep lacks.
+    Unsupported,
 }
 
 /// The result of a step of parsing or checking.
@@ -25,13 +35,19 @@ pub(crate) type Checked<T = ()> = Result<T, Box<Fault>>;
 /// A fault at byte `at`.
 #[cold]
 pub(crate) fn fault(at: usize, message: impl Into<String>) -> Box<Fault> {
-    Box::new(Fault { at, message: message.into(), may_be_valid: false })
+    Box::new(Fault { at, message: message.into(), validity: Validity::Unknown })
+}
+
+/// The same, for something that no PTX allows.
+#[cold]
+pub(crate) fn invalid(at: usize, message: impl Into<String>) -> Box<Fault> {
+    Box::new(Fault { at, message: message.into(), validity: Validity::Invalid })
 }
 
 /// The same, for something that PTX may well allow and warpstep does not.
 #[cold]
 pub(crate) fn unsupported(at: usize, message: impl Into<String>) -> Box<Fault> {
-    Box::new(Fault { at, message: message.into(), may_be_valid: true })
+    Box::new(Fault { at, message: message.into(), validity: Validity::Unsupported })
 }
 
 /// A fault in PTX text. It displays as `file:line:column: message`, the source line and a caret.
@@ -45,8 +61,8 @@ pub struct Diagnostic {
     pub column: usize,
     /// What is wrong.
     pub message: String,
-    /// Whether the text passes one of warpstep's limits, or uses something that warpstep lacks and PTX may have.
-    pub may_be_valid: bool,
+    /// Whether hardware would take the text.
+    pub validity: Validity,
     /// As in [`Module`], as far as the text was read.
     pub target: u32,
     /// Likewise.
@@ -60,12 +76,18 @@ impl Diagnostic {
         let (before, after) = text.split_at(text.floor_char_boundary(fault.at));
         let left = before.rsplit('\n').next().unwrap_or_default();
         let right = after.lines().next().unwrap_or_default();
+        // The grammar lacks some of what early PTX has, such as constant banks, and what later versions will add.
+        let is_known_version = ((3, 0)..=isa::VERSION).contains(&read.version) || read.version == (0, 0);
+        let validity = match fault.validity {
+            Validity::Invalid if !is_known_version => Validity::Unknown,
+            validity => validity,
+        };
         Self {
             file: file.to_owned(),
             line: before.matches('\n').count() + 1,
             column: left.chars().count() + 1,
             message: clip(fault.message.chars(), MESSAGE),
-            may_be_valid: fault.may_be_valid,
+            validity,
             target: read.target,
             target_suffix: read.target_suffix,
             before_caret: clip(left.chars().rev(), CONTEXT).chars().rev().collect(),

@@ -21,7 +21,7 @@ pub mod tools;
 mod types;
 
 pub use demangle::demangle;
-pub use diagnostic::Diagnostic;
+pub use diagnostic::{Diagnostic, Validity};
 pub use isa::Example;
 pub use link::{LinkError, link};
 pub use module::*;

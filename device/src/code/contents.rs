@@ -8,7 +8,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use warpstep_frontend::fatbin::{self, Cubin, Embedded, Entry, Fatbin, Kind};
 use warpstep_frontend::limits::MAX_TEXT_BYTES;
-use warpstep_frontend::{Diagnostic, LinkError, Module, link, parse};
+use warpstep_frontend::{Diagnostic, LinkError, Module, Validity, link, parse};
 
 use super::loader::Loader;
 use super::names::{is_device_runtime, kernels_in_fatbin};
@@ -150,11 +150,23 @@ impl Reader<'_> {
     /// The error for the program's own text. Where hardware would run it, the fault is warpstep's and the run fails.
     fn blame(&self, diagnostic: &Diagnostic, text: &str) -> Error {
         let target = Target::new(diagnostic.target, diagnostic.target_suffix);
-        if diagnostic.may_be_valid || self.loader.ptxas.accepts(text, target) {
-            Error::Unsupported(format!("warpstep cannot read PTX that hardware may run: {diagnostic}"))
-        } else {
-            Error::InvalidPtx(diagnostic.to_string())
+        let is_valid = match diagnostic.validity {
+            Validity::Unsupported => Some(true),
+            Validity::Unknown => self.loader.ptxas.accepts(text, target),
+            Validity::Invalid => self.loader.ptxas.accepts(text, target).or(Some(false)),
+        };
+        if is_valid == Some(true) {
+            return Error::Unsupported(format!(
+                "warpstep cannot read PTX that hardware may run: {diagnostic}"
+            ));
         }
+        if is_valid.is_none() {
+            self.loader.console.fail(&format!(
+                "only ptxas can tell whether hardware refuses {} too; set CUDA_INSTALL_PATH to a toolkit that has it",
+                self.name
+            ));
+        }
+        Error::InvalidPtx(diagnostic.to_string())
     }
 
     fn read_cubin(&self, cubin: &Cubin) -> Result<Contents> {

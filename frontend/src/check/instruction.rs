@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Checker, legacy};
-use crate::diagnostic::{Checked, fault, unsupported};
+use crate::diagnostic::{Checked, fault, invalid, unsupported};
 use crate::isa::{self, Decoded, Shape, Slot};
 use crate::syntax::{Expression, Guard, Word, Written, words};
 use crate::{Instruction, Operand, RegisterId, Type};
@@ -46,8 +46,14 @@ impl<'t> Checker<'t> {
         }
         let mut words = words(mnemonic.value);
         let opcode = words.next().unwrap_or_default();
-        // A later version of PTX may have added the instruction or the suffix.
-        let refuse = if self.module.version > isa::VERSION { unsupported } else { fault };
+        let refuse = if self.module.version > isa::VERSION {
+            // A later version of PTX may have added the instruction or the suffix.
+            unsupported
+        } else if isa::has_opcode(opcode) {
+            fault
+        } else {
+            invalid
+        };
         let decoded =
             legacy::decode(&self.module, opcode, words.collect()).map_err(|why| refuse(mnemonic.at, why))?;
         Ok(self.mnemonics.entry(mnemonic.value).or_insert(Rc::new(decoded)).clone())

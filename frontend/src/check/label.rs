@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Checker;
 use super::scope::{Meaning, declared_twice};
-use crate::diagnostic::{Checked, fault, unsupported};
+use crate::diagnostic::{Checked, fault, invalid, unsupported};
 use crate::limits::MAX_JUMP_TARGETS;
 use crate::syntax::{Declarator, Word};
 use crate::{Instruction, Label, Operand};
@@ -64,7 +64,7 @@ impl<'t> Labels<'t> {
     /// Replaces each use by its target, after the last block has closed.
     pub fn patch(self, instructions: &mut [Instruction]) -> Checked {
         let target = |Use { at, name, target }| {
-            target.ok_or_else(|| fault(at, format!("there is no label `{name}` in this scope")))
+            target.ok_or_else(|| invalid(at, format!("there is no label `{name}` in this scope")))
         };
         let targets: Vec<Label> = self.uses.into_iter().map(target).collect::<Checked<_>>()?;
         for instruction in instructions.iter_mut().filter(|i| matches!(i.opcode, "bra" | "brx")) {

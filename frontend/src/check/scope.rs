@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::diagnostic::{Checked, Fault, fault, unsupported};
+use crate::diagnostic::{Checked, Fault, fault, invalid, unsupported};
 use crate::limits::MAX_REGISTERS;
 use crate::syntax::Word;
 use crate::{RegisterId, Symbol, Type};
@@ -149,5 +149,5 @@ pub(super) fn declared_twice(name: Word) -> Box<Fault> {
 }
 
 pub(super) fn undeclared(at: usize, name: &str) -> Box<Fault> {
-    fault(at, format!("`{name}` is not declared"))
+    invalid(at, format!("`{name}` is not declared"))
 }

@@ -42,6 +42,10 @@ enum Misfit {
     Missing(Group),
 }
 
+pub(crate) fn has_opcode(opcode: &str) -> bool {
+    TABLE.forms(opcode).is_some()
+}
+
 /// Decodes an opcode and its suffixes. The error is a message.
 pub(crate) fn decode(opcode: &str, suffixes: &[&str]) -> Result<Decoded, String> {
     let (opcode, forms) = TABLE.forms(opcode).ok_or_else(|| format!("unknown instruction `{opcode}`"))?;

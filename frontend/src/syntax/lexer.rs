@@ -3,7 +3,7 @@
 use logos::{FilterResult, Lexer, Logos};
 
 use super::constant::{Constant, Operator};
-use crate::diagnostic::{Checked, fault, unsupported};
+use crate::diagnostic::{Checked, invalid, unsupported};
 use crate::limits::MAX_NESTING;
 
 /// Why some text is no token.
@@ -136,7 +136,7 @@ fn block_comment<'t>(lexer: &mut Lexer<'t, Token<'t>>) -> FilterResult<(), LexEr
 pub(super) fn tokens(text: &str) -> impl Iterator<Item = Checked<(usize, Token<'_>, usize)>> {
     let mut depth = 0_usize;
     Token::lexer(text).spanned().map(move |(token, span)| {
-        let token = token.map_err(|error| fault(span.start, error.describe(&text[span.start..])))?;
+        let token = token.map_err(|error| invalid(span.start, error.describe(&text[span.start..])))?;
         match token {
             Token::OpenBrace | Token::OpenParen | Token::OpenBracket => depth += 1,
             Token::CloseBrace | Token::CloseParen | Token::CloseBracket => depth = depth.saturating_sub(1),

@@ -10,7 +10,7 @@ pub(crate) use self::constant::Constant;
 use self::lexer::Token;
 pub(crate) use self::lexer::words;
 use crate::check::Checker;
-use crate::diagnostic::{Checked, fault, unsupported};
+use crate::diagnostic::{Checked, invalid, unsupported};
 use crate::limits::MAX_TEXT_BYTES;
 
 lalrpop_mod!(
@@ -126,13 +126,13 @@ pub(crate) fn parse<'t>(text: &'t str, checker: &mut Checker<'t>) -> Checked {
     grammar::FileParser::new().parse(text, checker, lexer::tokens(text)).map_err(|error| match error {
         ParseError::User { error } => error,
         ParseError::UnrecognizedEof { location, expected } => {
-            fault(location, format!("the file ends too early{}", hint(&expected)))
+            invalid(location, format!("the file ends too early{}", hint(&expected)))
         }
         ParseError::UnrecognizedToken { token: (start, _, end), expected } => {
-            fault(start, format!("unexpected `{}`{}", &text[start..end], hint(&expected)))
+            invalid(start, format!("unexpected `{}`{}", &text[start..end], hint(&expected)))
         }
         ParseError::ExtraToken { token: (at, ..) } | ParseError::InvalidToken { location: at } => {
-            fault(at, "unexpected text")
+            invalid(at, "unexpected text")
         }
     })
 }

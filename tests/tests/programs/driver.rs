@@ -108,6 +108,22 @@ fn valid_ptx_that_is_refused_fails_the_run_and_invalid_ptx_does_not() {
 }
 
 #[test]
+fn without_ptxas_refused_ptx_fails_the_run_unless_it_is_plainly_invalid() {
+    for (version, rest, code) in [
+        ("2.1", ".extern .const[2] .b32 bank[]; .entry k() { ret; }", 1),
+        ("8.0", ".entry k() { .reg .u32 a; add.sideways.u32 a, a, a; }", 1),
+        ("8.0", ".entry k() { no.such.instruction; }", 0),
+        ("8.0", ".entry k() { mov.u32 nowhere, 1; }", 0),
+        ("8.0", ".entry k() { ret; ", 0),
+    ] {
+        let mut command = warpstep(&["run"]);
+        command.arg(&*DRIVER).arg("given_ptx").env("PATH", "").env_remove("CUDA_INSTALL_PATH");
+        command.env("ROUTE", "module").env("PTX", format!(".version {version} .target sm_20 {rest}"));
+        finish(&mut command).exits(code).prints("218");
+    }
+}
+
+#[test]
 fn the_functions_of_later_runtimes_run_or_are_refused_by_name() {
     run(&DRIVER, "later_runtime", &[]).exits(1).says("cudaGreenCtxCreate is not supported");
 }

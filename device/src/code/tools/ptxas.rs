@@ -86,13 +86,19 @@ impl Ptxas {
         }
     }
 
-    /// Whether ptxas is to be had, and assembles this text.
-    pub fn accepts(&self, text: &str, target: Target) -> bool {
+    /// Whether ptxas assembles this text; `None` if there is none, or it is older than the text.
+    pub fn accepts(&self, text: &str, target: Target) -> Option<bool> {
+        self.tool.find()?;
         let target = format!("--gpu-name=sm_{}", target.for_any_ptxas());
         let whole = [&target, "--opt-level=0", INPUT, "--output-file", "module.cubin"];
         // Text that uses what other objects define needs this flag, and early PTX cannot have it.
         let object = [&whole[..], &["--compile-only"]].concat();
-        [&whole[..], &object].iter().any(|arguments| self.tool.run(arguments, &[(INPUT, text)]).is_ok())
+        let assemble = |arguments: &[&str]| self.tool.run(arguments, &[(INPUT, text)]);
+        match assemble(&whole) {
+            Ok(_) => Some(true),
+            Err(refusal) if refusal.contains("Unsupported .version") => None,
+            Err(_) => Some(assemble(&object).is_ok()),
+        }
     }
 
     fn ask(&self, source: &Source, kernel: Option<&str>) -> Result<FxHashMap<String, Report>, String> {
