@@ -7,12 +7,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use warpstep_device::{KernelSurvey, ModuleSurvey, Signature, replace_file, survey};
+use warpstep_device::{Editable, KernelSurvey, ModuleSurvey, survey};
 
 use crate::options::Selection;
 use warpstep_device::Terminal;
-
-const PTX: Signature = Signature { name: "PTX", start: "", marks: &[".version", ".target"] };
 
 /// Show a binary's modules, their targets and kernels, and which PTX is selected
 #[derive(clap::Args)]
@@ -80,15 +78,18 @@ fn print(out: &mut impl Write, number: usize, module: &ModuleSurvey) -> io::Resu
 fn extract(binary: &Path, modules: &[ModuleSurvey], folder: &Path) -> Result<()> {
     ensure!(modules.iter().any(|module| module.selected.is_some()), "there is no selected PTX to extract");
     fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let mut files = Vec::new();
     for (number, module) in (1..).zip(modules) {
         let Some((target, text)) = &module.selected else { continue };
         let mut name = binary.file_name().unwrap_or_default().to_owned();
         name.push(format!(".{number}.sm_{target}.ptx"));
-        let path = folder.join(name);
-        PTX.check(&path)
-            .and_then(|()| replace_file(&path, text.as_bytes()))
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        eprintln!("warpstep: wrote {}", path.display());
+        let file = Editable { path: folder.join(name), bytes: text.as_bytes() };
+        file.check().with_context(|| format!("cannot write {}", file.path.display()))?;
+        files.push(file);
+    }
+    for file in files {
+        file.write().with_context(|| format!("cannot write {}", file.path.display()))?;
+        eprintln!("warpstep: wrote {}", file.path.display());
     }
     Ok(())
 }

@@ -164,7 +164,7 @@ impl Options {
         named.vigilance.sarif.clone_from(&self.watching.sarif);
         let settings = self.over(Settings::from_environment()?)?;
         let shared = start_files(&named, &settings.resolve_all()?[0].1)?;
-        for path in shared.iter().filter(|_| settings.talks) {
+        for path in shared {
             eprintln!("warpstep: adding to {}, which a run beside this one has started", path.display());
         }
         Ok(settings)

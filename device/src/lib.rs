@@ -66,7 +66,7 @@ pub use limits::Limit;
 pub use memory::{
     Address, Advice, Allocation, Extent, GRANULARITY, Kind, Pattern, Physical, Rows, Transfer, is_mapped,
 };
-pub use output::{Signature, head_of, replace_file, start_files};
+pub use output::{Editable, Signature, head_of, replace_file, start_files};
 pub use place::Place;
 pub use pool::{Lease, Pool, Usage};
 pub use settings::{Extractor, GPGPUSIM_CONFIG, LIBRARY_LOG, Settings};

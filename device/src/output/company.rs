@@ -2,7 +2,6 @@
 //!
 //! The runs that have named a file are listed in the user's cache, so that the file itself is the same every time.
 
-use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use warpstep_executor::jit::Store;
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::processes::{Process, Status, awaited_jobs};
 use crate::variables::variable;
 
 const CACHE_BYTES: u64 = 8 << 20;
@@ -20,59 +20,32 @@ const RANKS: [&str; 5] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "LOCA
 const JOBS: [&[&str]; 3] =
     [&["PMIX_NAMESPACE"], &["OMPI_MCA_ess_base_jobid"], &["SLURM_JOB_ID", "SLURM_STEP_ID"]];
 
-/// A process that no other is mistaken for, on any host or after its id has been used again.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Process {
-    boot: String,
-    id: u32,
-    start_time: String,
-}
-
-/// What Linux says about a process.
-struct Status {
-    process: Process,
-    is_zombie: bool,
-    ignores_interrupts: bool,
-}
-
-impl Status {
-    fn of(id: u32) -> Option<Self> {
-        let text = String::from_utf8_lossy(&fs::read(format!("/proc/{id}/stat")).ok()?).into_owned();
-        // The second field is the command's name, in brackets, which may hold anything.
-        let fields: Vec<&str> = text.rsplit_once(')')?.1.split_whitespace().collect();
-        let field = |number: usize| fields.get(number - 3).copied();
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let ignored: u64 = field(33)?.parse().ok()?;
-        let interrupts = 1 << (libc::SIGINT - 1) | 1 << (libc::SIGQUIT - 1);
-        Some(Self {
-            process: Process { boot, id, start_time: field(22)?.into() },
-            is_zombie: field(3)? == "Z",
-            ignores_interrupts: ignored & interrupts == interrupts,
-        })
-    }
-}
-
 /// One use of the command.
-#[derive(Serialize, Deserialize)]
-struct Run {
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Run {
     process: Process,
     parent: Option<Process>,
     /// What its launcher calls the job, and its rank in that.
     job: Option<String>,
     rank: Option<String>,
-    /// Whether a script started it with `&`. A shell then makes it ignore the terminal's signals.
+    /// Whether a script started it with `&`.
     is_in_background: bool,
+    /// All of that script's jobs, if it went on to wait for them.
+    awaited: Option<Vec<u32>>,
 }
 
 impl Run {
-    fn this() -> Option<Self> {
+    pub fn this() -> Option<Self> {
         let own = Status::of(std::process::id())?;
-        let parent = Status::of(std::os::unix::process::parent_id());
+        let parent_id = std::os::unix::process::parent_id();
+        let parent = Status::of(parent_id);
+        let is_in_background =
+            own.ignores_interrupts && parent.as_ref().is_some_and(|parent| !parent.ignores_interrupts);
         let text = |name: &&str| Some(variable(name)?.to_string_lossy().into_owned());
         let job = |names: &&[&str]| Some(names.iter().map(text).collect::<Option<Vec<_>>>()?.join("."));
         Some(Self {
-            is_in_background: own.ignores_interrupts
-                && parent.as_ref().is_some_and(|it| !it.ignores_interrupts),
+            is_in_background,
+            awaited: if is_in_background { awaited_jobs(parent_id) } else { None },
             process: own.process,
             parent: parent.map(|parent| parent.process),
             job: JOBS.iter().find_map(job),
@@ -84,13 +57,11 @@ impl Run {
         self.parent.is_some() && self.parent == other.parent
     }
 
-    /// Whether an earlier run is still going, or was started beside this one with nothing to order them.
+    /// Whether an earlier run is still going.
     fn is_beside(&self, earlier: &Run) -> bool {
-        let is_sibling = self.is_sibling_of(earlier);
         let status = Status::of(earlier.process.id).filter(|status| status.process == earlier.process);
         // A zombie has not been waited for, so its parent cannot have meant this run to come after it.
-        let is_going = status.is_some_and(|status| !status.is_zombie || is_sibling);
-        is_going || is_sibling && self.is_in_background && earlier.is_in_background
+        status.is_some_and(|status| !status.is_zombie || self.is_sibling_of(earlier))
     }
 
     /// Whether it is a rank of the same job as the earlier runs, and no repetition of any.
@@ -101,25 +72,34 @@ impl Run {
         };
         self.rank.is_some() && !earlier.is_empty() && earlier.iter().all(is_other_rank)
     }
-}
 
-/// Lists this run among a file's writers. Tells whether the others stay on that list, and their items in the file.
-///
-/// The caller holds the file's lock.
-pub(super) fn join(path: &Path) -> bool {
-    let (Some(store), Some(run), Ok(path)) = (Store::cache("runs"), Run::this(), path.canonicalize()) else {
-        return false;
-    };
-    let store = store.with_size(CACHE_BYTES);
-    let key = xxh3_128(path.as_os_str().as_bytes());
-    let listed = store.get(key).and_then(|bytes| serde_json::from_slice(&bytes).ok());
-    let mut runs: Vec<Run> = listed.unwrap_or_default();
-    let joins = run.is_new_rank(&runs) || runs.iter().rev().any(|earlier| run.is_beside(earlier));
-    if !joins {
-        runs.clear();
+    /// Whether one script has started it and the earlier runs with `&`, with no `wait` to order them.
+    fn is_next_job(&self, earlier: &[Run]) -> bool {
+        let is_job = |other: &Run| other.is_in_background && self.is_sibling_of(other);
+        let comes_after =
+            |other: &Run| other.awaited.as_ref().is_some_and(|jobs| !jobs.contains(&self.process.id));
+        self.is_in_background && earlier.iter().any(is_job) && !earlier.iter().any(comes_after)
     }
-    runs.push(run);
-    // Without the list, a later run replaces the file. A process that loses items in that way marks it as partial.
-    let _ = serde_json::to_vec(&runs).map(|bytes| store.put(key, &bytes));
-    joins
+
+    /// Lists it among a file's writers. Tells whether the others stay on that list, and their items in the file.
+    ///
+    /// The caller holds the file's lock.
+    pub fn join(&self, path: &Path) -> bool {
+        let Some(store) = Store::cache("runs") else { return false };
+        let Ok(path) = path.canonicalize() else { return false };
+        let store = store.with_size(CACHE_BYTES);
+        let key = xxh3_128(path.as_os_str().as_bytes());
+        let listed = store.get(key).and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let mut runs: Vec<Run> = listed.unwrap_or_default();
+        let joins = self.is_new_rank(&runs)
+            || self.is_next_job(&runs)
+            || runs.iter().rev().any(|earlier| self.is_beside(earlier));
+        if !joins {
+            runs.clear();
+        }
+        runs.push(self.clone());
+        // Without the list, a later run replaces the file. A process that loses items in that way marks it as partial.
+        let _ = serde_json::to_vec(&runs).map(|bytes| store.put(key, &bytes));
+        joins
+    }
 }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::locked::LockedFile;
-use super::{Signature, company, replace_file};
+use super::{Run, Signature, replace_file};
 use crate::{Error, Result};
 
 /// How long items are gathered for. A signal or a crash loses at most those of one such period.
@@ -40,13 +40,13 @@ impl Layout {
         self.signature.check(path).map_err(|error| self.explain(path, error))
     }
 
-    /// Replaces the file at `path` with one that has no items yet, unless this run is in [`company`] with its writers.
-    /// Tells whether it is.
-    pub fn start(&self, path: &Path) -> Result<bool> {
+    /// Replaces the file at `path` with one that has no items yet, unless the run [joins](Run::join) its writers.
+    /// Tells whether it does.
+    pub fn start(&self, path: &Path, run: Option<&Run>) -> Result<bool> {
         let start = || {
             let file = LockedFile::open(path)?;
             self.signature.check(path)?;
-            if company::join(path) && file.length > 0 {
+            if run.is_some_and(|run| run.join(path)) && file.length > 0 {
                 return Ok(true);
             }
             replace_file(path, self.empty_file().as_bytes()).map(|()| false)

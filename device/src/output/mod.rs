@@ -6,11 +6,13 @@ mod journal;
 mod locked;
 mod meter;
 mod own;
+mod processes;
 mod replace;
 mod stats;
 mod summary;
 mod timeline;
 
+use std::cell::LazyCell;
 use std::io::{self, IsTerminal};
 use std::ops::Range;
 use std::path::PathBuf;
@@ -22,10 +24,11 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use warpstep_executor::checker::{Finding, SARIF_FRAME};
 
+use self::company::Run;
 use self::drop_in::Totals;
 use self::journal::{Journal, Layout};
 pub(crate) use self::meter::{Meter, Metered};
-pub use self::own::{Signature, head_of};
+pub use self::own::{Editable, Signature, head_of};
 pub use self::replace::replace_file;
 pub(crate) use self::stats::Entry;
 use self::stats::Statistics;
@@ -56,8 +59,9 @@ pub fn start_files<'a>(settings: &'a Settings, gpu: &Gpu) -> Result<Vec<&'a Path
     let files = files(settings, gpu);
     files.iter().flatten().try_for_each(|(path, layout)| layout.check(path))?;
     let mut kept = Vec::new();
+    let run = LazyCell::new(Run::this);
     for (path, layout) in files.into_iter().flatten() {
-        if layout.start(path)? {
+        if layout.start(path, run.as_ref())? {
             kept.push(path);
         }
     }

@@ -1,11 +1,18 @@
 //! Tells warpstep's own files from the user's, which no output may replace.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use warpstep_executor::jit::Store;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::replace_file;
 
 /// How much of a file is looked at.
 const HEAD_BYTES: u64 = 16 << 10;
+/// A hash takes one block of the disk.
+const HASHES_BYTES: u64 = 64 << 20;
 
 /// How one kind of output begins. White space does not count, since users reformat files.
 #[derive(Clone, Copy)]
@@ -31,6 +38,43 @@ impl Signature {
         let problem =
             format!("it exists and is not {} from warpstep; remove it or name another file", self.name);
         Err(io::Error::new(io::ErrorKind::AlreadyExists, problem))
+    }
+}
+
+/// An output that users edit in place, so that its kind does not show whether it can be replaced. The user's cache has
+/// a hash of each that has been written.
+pub struct Editable<'a> {
+    /// Where it goes.
+    pub path: PathBuf,
+    /// Its contents.
+    pub bytes: &'a [u8],
+}
+
+impl Editable<'_> {
+    /// Fails if writing it would destroy something other than an output as warpstep wrote it.
+    pub fn check(&self) -> io::Result<()> {
+        if head_of(&self.path)?.is_none() {
+            return Ok(());
+        }
+        let found = fs::read(&self.path)?;
+        let was_written = || Self::hashes().is_some_and(|hashes| hashes.get(xxh3_128(&found)).is_some());
+        if found == self.bytes || was_written() {
+            return Ok(());
+        }
+        let problem = "it exists and may have your changes; remove it or name another folder";
+        Err(io::Error::new(io::ErrorKind::AlreadyExists, problem))
+    }
+
+    /// Replaces the file.
+    pub fn write(&self) -> io::Result<()> {
+        replace_file(&self.path, self.bytes)?;
+        // Without its hash, a file is only kept from being replaced.
+        let _ = Self::hashes().map(|hashes| hashes.put(xxh3_128(self.bytes), &[]));
+        Ok(())
+    }
+
+    fn hashes() -> Option<Store> {
+        Some(Store::cache("written")?.with_size(HASHES_BYTES))
     }
 }
 

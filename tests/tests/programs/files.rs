@@ -8,7 +8,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::json;
 
 use crate::guest::GUEST;
-use crate::support::{Finished, finish, json, launches, libraries, prefix, sources, warpstep};
+use crate::support::{Finished, RUNTIME, finish, json, launches, libraries, prefix, sources, warpstep};
 
 fn in_folder(folder: &Path, arguments: &[&str]) -> Finished {
     finish(warpstep(arguments).current_dir(folder))
@@ -16,8 +16,12 @@ fn in_folder(folder: &Path, arguments: &[&str]) -> Finished {
 
 /// Runs a script in which `$W` is the command and `$APP` the program.
 fn script(folder: &Path, text: &str) -> Finished {
-    let mut shell = Command::new("sh");
-    shell.args(["-c", text]).current_dir(folder).env("XDG_CACHE_HOME", folder);
+    // The tests themselves may be a background job.
+    let mut shell = Command::new("env");
+    shell
+        .args(["--default-signal=INT,QUIT", "sh", "-c", text])
+        .current_dir(folder)
+        .env("XDG_CACHE_HOME", folder);
     finish(shell.env("W", prefix().join("bin/warpstep")).env("APP", &*GUEST))
 }
 
@@ -51,7 +55,7 @@ fn an_output_replaces_only_its_own_kind_of_file() {
     for (name, arguments) in outputs {
         for users in ["int main() {}\n", "{\"results\": [1,\n2\n]}\n", "\u{7f}ELF\0\0\0"] {
             fs::write(folder.join(name), users).unwrap();
-            in_folder(folder, arguments).exits(1).says("remove it or name another file");
+            in_folder(folder, arguments).exits(1).says("remove it or name another f");
             assert_eq!(fs::read_to_string(folder.join(name)).unwrap(), users);
         }
         fs::remove_file(folder.join(name)).unwrap();
@@ -66,14 +70,32 @@ fn an_output_replaces_only_its_own_kind_of_file() {
 }
 
 #[test]
+fn extraction_replaces_ptx_only_if_it_has_not_been_edited() {
+    let folder = tempfile::tempdir().unwrap();
+    let extract = |binary: &Path| {
+        fs::copy(binary, folder.path().join("app")).unwrap();
+        script(folder.path(), r#""$W" inspect app --extract ."#)
+    };
+    let path = folder.path().join("app.1.sm_80.ptx");
+    extract(&RUNTIME).exits(0);
+    let first = fs::read_to_string(&path).unwrap();
+    extract(&GUEST).exits(0);
+    let second = fs::read_to_string(&path).unwrap();
+    assert_ne!(first, second);
+
+    let edited = second.replace("ret;", "exit;");
+    fs::write(&path, &edited).unwrap();
+    extract(&GUEST).exits(1).says("may have your changes");
+    assert_eq!(fs::read_to_string(&path).unwrap(), edited);
+}
+
+#[test]
 fn a_run_adds_to_the_file_of_one_that_is_still_going() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("stats.json");
     let run = ["run", "--stats", "stats.json", GUEST.to_str().unwrap(), "one_launch"];
     let mut first = paused_run(folder.path());
-    finish(warpstep(&run).current_dir(&folder).env("WARPSTEP_QUIET", "0"))
-        .exits(0)
-        .says("adding to stats.json");
+    in_folder(folder.path(), &run).exits(0).says("adding to stats.json");
     assert!(first.wait().unwrap().success());
     assert_eq!((launches(&path).len(), &json(&path)["partial"]), (3, &json!(false)));
 
@@ -92,10 +114,13 @@ fn a_file_that_loses_launches_during_a_run_is_partial() {
 }
 
 #[test]
-fn ranks_and_background_jobs_share_a_file_even_if_one_ends_before_the_next_starts() {
+fn ranks_and_background_jobs_share_a_file_and_runs_in_sequence_do_not() {
     let run = r#""$W" run --stats stats.json --timeline trace.json "$APP" one_launch"#;
     for (text, wanted) in [
-        (format!("for rank in 0 1 2; do {run} & wait; done"), 3),
+        (format!("for rank in 0 1 2; do {run} & while kill -0 $!; do sleep 0.05; done; done"), 3),
+        (format!("for again in 0 1 2; do {run} & wait $!; done"), 1),
+        (format!("for again in 0 1 2; do {run} & {run} & wait; done"), 2),
+        (format!("(for again in 0 1 2; do {run} | cat; done; true) & wait"), 1),
         (format!("for rank in 2 0 1; do OMPI_COMM_WORLD_RANK=$rank {run}; done; true"), 3),
         (format!("for rank in 0 1 0 1; do PMI_RANK=$rank {run}; done; true"), 2),
         (format!("for again in 0 1 2; do SLURM_PROCID=0 {run}; done; true"), 1),
