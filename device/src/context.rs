@@ -305,10 +305,7 @@ impl Context {
         match fault.kind {
             // On hardware the program would hang, so it must not appear to succeed.
             FaultKind::Deadlock(_) => self.device.console.fail(&fault.to_string()),
-            FaultKind::Stopped(..) => {
-                self.device.console.fail(&fault.to_string());
-                self.device.abandon();
-            }
+            FaultKind::Stopped(..) => self.device.stop_at_limit(&fault.to_string(), Device::flush_partial),
             _ => self.device.console.warn(&fault.to_string()),
         }
         let mut health = self.health.lock();

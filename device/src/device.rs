@@ -49,7 +49,7 @@ pub struct Device {
     pub(crate) queue: Arc<Queue>,
     pub(crate) captures: Arc<Captures>,
     pub(crate) console: Arc<dyn Console>,
-    launches: Arc<AtomicU64>,
+    pub(crate) launches: Arc<AtomicU64>,
     pub(crate) outputs: Arc<Outputs>,
 }
 
@@ -233,12 +233,9 @@ impl Device {
     pub(crate) fn record(&self, entry: &Entry, start: Duration) {
         self.outputs.add_launch(self, entry, start);
         if entry.timing.is_some_and(|report| report.stopped_at_limit) {
-            self.console.fail(&format!(
-                "stopping in {}: a limit of cycles, instructions or blocks is reached",
-                entry.name
-            ));
-            self.close_as(true);
-            self.console.end_program();
+            let reason =
+                format!("stopping in {}: a limit of cycles, instructions or blocks is reached", entry.name);
+            self.stop_at_limit(&reason, |device| device.close_as(true));
         }
     }
 }

@@ -5,12 +5,22 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::Device;
+use crate::queue::Ticket;
 
 /// How long work may go on after the program has given up on it.
 const GRACE: Duration = Duration::from_secs(1);
 /// Otherwise it goes on until no block, launch or copy has ended for this long.
 const PATIENCE: Duration = Duration::from_secs(5);
 const POLL_PERIOD: Duration = Duration::from_micros(200);
+
+/// How far the work of a program that is exiting has got.
+#[derive(Clone, Copy)]
+struct Headway {
+    jobs_left: usize,
+    /// Those that have started.
+    launches: u64,
+    blocks: u64,
+}
 
 impl Device {
     /// Ends the run: lets the work that can end do so, and then does [`Device::close`]. Dropping the device does this
@@ -23,23 +33,40 @@ impl Device {
     /// Waits for the work of a program that is exiting. Hardware would drop it, but a program that succeeds without
     /// a last wait is usually run for the statistics of that very work.
     pub fn await_at_exit(&self, has_succeeded: bool) {
-        let progress = self.watcher.watch.progress.get_or_init(Default::default);
-        let count_ended = || self.queue.ended_jobs() + progress.blocks.load(Ordering::Relaxed);
+        // Other threads may go on submitting work for ever.
+        let last = self.queue.last_ticket();
         let is_patient = has_succeeded && !self.queue.has_waiter();
         let limit = if is_patient { PATIENCE } else { GRACE };
-        let mut ended = count_ended();
+        let mut at_last_job = self.headway(last);
+        let mut latest = at_last_job;
         let mut since = Instant::now();
-        while !self.queue.is_settled() {
-            if is_patient && count_ended() != ended {
-                ended = count_ended();
-                since = Instant::now();
-            }
+        while latest.jobs_left > 0 && !self.queue.is_settled() {
             if since.elapsed() > limit {
                 return self.console.warn(
                     "the program has ended before its kernels; to run them to their end, call cudaDeviceSynchronize",
                 );
             }
             thread::sleep(POLL_PERIOD);
+            let now = self.headway(last);
+            let has_ended_job = now.jobs_left < latest.jobs_left;
+            if has_ended_job {
+                at_last_job = now;
+            }
+            // More launches than jobs come from a graph's loop or from kernels that launch kernels. Those may never end.
+            let is_looping = now.launches - at_last_job.launches > now.jobs_left as u64;
+            if is_patient && (has_ended_job || now.blocks != latest.blocks && !is_looping) {
+                since = Instant::now();
+            }
+            latest = now;
+        }
+    }
+
+    fn headway(&self, last: Ticket) -> Headway {
+        let progress = self.watcher.watch.progress.get_or_init(Default::default);
+        Headway {
+            jobs_left: self.queue.jobs_through(last),
+            launches: self.launches.load(Ordering::Relaxed),
+            blocks: progress.blocks.load(Ordering::Relaxed),
         }
     }
 
@@ -66,9 +93,11 @@ impl Device {
         self.outputs.finish(&self.watcher.finish(), false);
     }
 
-    /// Ends the process in the middle of its work, with what is known so far written out.
-    pub(crate) fn abandon(&self) -> ! {
-        self.flush_partial();
+    /// Ends the process in the middle of its work. The user has asked for that, so it does not [fail](crate::Console::fail)
+    /// a script that goes on.
+    pub(crate) fn stop_at_limit(&self, reason: &str, write_out: impl FnOnce(&Self)) -> ! {
+        self.console.print_error(format!("warpstep: {reason}\n").as_bytes());
+        write_out(self);
         self.console.end_program()
     }
 }

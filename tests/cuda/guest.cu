@@ -145,6 +145,35 @@ void exits_in_handler() {
   cudaDeviceSynchronize();
 }
 
+void endless_graph() {
+  cudaGraph_t graph;
+  cudaGraphExec_t plan;
+  cudaGraphNode_t node;
+  cudaGraphNodeParams loop = {cudaGraphNodeTypeConditional};
+  loop.conditional.type = cudaGraphCondTypeWhile;
+  loop.conditional.size = 1;
+  OK(cudaGraphCreate(&graph, 0));
+  OK(cudaGraphConditionalHandleCreate(&loop.conditional.handle, graph, 1, cudaGraphCondAssignDefault));
+  OK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &loop));
+  unsigned *to = zeroed<unsigned>(), from = 1000000, step = 1;
+  void *arguments[] = {&to, &from, &step};
+  cudaKernelNodeParams body = {(void *)walk, 4, 32, 0, arguments};
+  OK(cudaGraphAddKernelNode(&node, loop.conditional.phGraph_out[0], nullptr, 0, &body));
+  OK(cudaGraphInstantiate(&plan, graph) || cudaGraphLaunch(plan, 0));
+}
+
+// The thread keeps the queue from ever being empty, and never waits for it.
+void endless_thread() {
+  unsigned *result = zeroed<unsigned>();
+  std::thread([=] {
+    for (;;) {
+      walk<<<4, 32>>>(result, 3000000, 1);
+      usleep(1000);
+    }
+  }).detach();
+  usleep(20000);
+}
+
 void forgets_to_wait() { walk<<<64, 32>>>(zeroed<unsigned>(), 1000, 1); }
 
 // Keeps the GPU busy until something has been written to standard error, which is a file.
@@ -260,7 +289,8 @@ int main(int argc, char **argv) {
                       {{"plugin", plugin}, {"shared_runtime", shared_runtime}, {"forks", forks}, {"one_launch", one_launch},
                        {"counted_children", counted_children}, {"ignored_children", ignored_children},
                        {"blocked_signal", blocked_signal}, {"small_stack", small_stack}, {"fibre", fibre},
-                       {"endless", endless}, {"gives_up", gives_up}, {"exits_in_handler", exits_in_handler},
+                       {"endless", endless}, {"endless_graph", endless_graph}, {"endless_thread", endless_thread},
+                       {"gives_up", gives_up}, {"exits_in_handler", exits_in_handler},
                        {"forgets_to_wait", forgets_to_wait}, {"changes_directory", changes_directory}, {"pauses", pauses},
                        {"runs_until_told", runs_until_told}, {"sparse", sparse}, {"many_registrations", many_registrations},
                        {"many_held_streams", many_held_streams}, {"many_holes", many_holes},

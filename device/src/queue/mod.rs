@@ -209,10 +209,14 @@ impl Queue {
         self.state.lock().waiters > 0
     }
 
-    /// How many jobs have ended.
-    pub fn ended_jobs(&self) -> u64 {
-        let state = self.state.lock();
-        state.last.0 - state.jobs.len() as u64
+    /// That of the latest job.
+    pub fn last_ticket(&self) -> Ticket {
+        self.state.lock().last
+    }
+
+    /// How many jobs up to this one have not ended.
+    pub fn jobs_through(&self, last: Ticket) -> usize {
+        self.state.lock().jobs.partition_point(|job| job.ticket <= last)
     }
 
     /// A job cannot wait, as it might for itself.

@@ -157,11 +157,12 @@ fn a_full_disk_is_an_error_and_destroys_no_earlier_file() {
     };
     let file = folder.path().join("file");
     for option in ["--sarif", "--timeline", "--stats"] {
-        fs::write(&file, "earlier").unwrap();
-        capped(10, option).exits(1).says("cannot write");
-        assert_eq!(fs::read_to_string(&file).unwrap(), "earlier");
+        fs::write(&file, "").unwrap();
+        capped(1 << 20, option).exits(0);
+        let earlier = fs::read(&file).unwrap();
+        capped(10, option).exits(1).says("File too large");
+        assert_eq!(fs::read(&file).unwrap(), earlier);
     }
-    capped(1 << 20, "--stats").exits(0);
     capped(file.metadata().unwrap().len() - 100, "--stats").exits(1).says("cannot write statistics");
     assert_eq!((launches(&file).len(), &json(&file)["partial"]), (0, &true.into()));
 }
@@ -174,7 +175,8 @@ fn statistics_are_partial_if_any_process_was_cut_short_but_not_after_a_bare_exit
         (launches(file.path()).len(), json(file.path())["partial"] == true)
     };
     assert_eq!(script(r#""$0" bare_exit; "$0" order"#), (2, false));
-    assert_eq!(script(r#"WARPSTEP_MAX_INSTRUCTIONS=9999 "$0" endless; "$0" order"#), (1, true));
+    assert_eq!(script(r#"WARPSTEP_MAX_INSTRUCTIONS=9999 "$0" endless; "$0" order"#), (2, true));
+    assert_eq!(launches(file.path())[0]["error"], "cudaErrorLaunchTimeout");
     finish(warpstep(&["run", "--stats"]).arg(file.path()).arg("./mistyped")).exits(127);
-    assert_eq!(launches(file.path()).len(), 1);
+    assert_eq!(launches(file.path()).len(), 2);
 }

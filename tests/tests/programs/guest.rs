@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
-use crate::support::{Finished, MODES, RUNTIME, build, cuda13, finish, json, launches, prefix};
+use crate::support::{Finished, MODES, RUNTIME, build, cuda13, finish, has, json, launches, prefix};
 
 pub static GUEST: LazyLock<PathBuf> = LazyLock::new(|| {
     let rpath = format!("-Xlinker=--disable-new-dtags,-rpath={}", cuda13().join("lib").display());
@@ -94,6 +94,16 @@ fn the_program_never_sees_the_compilers_that_run_for_it() {
 }
 
 #[test]
+fn the_compilers_run_for_a_program_under_valgrind() {
+    if has("valgrind") {
+        let place = Place::new();
+        let mut command = place.warpstep("run", &["--timing", "valgrind", "-q", "--tool=none"]);
+        finish(command.arg(&*GUEST).arg("one_launch")).is_clean();
+        assert_eq!(launches(&place.0.path().join("stats.json"))[0]["resources_from"], "ptxas");
+    }
+}
+
+#[test]
 fn signals_go_only_to_the_programs_threads() {
     Place::new().run("blocked_signal", &[]).is_clean();
 }
@@ -127,6 +137,14 @@ fn a_program_that_succeeds_without_waiting_has_its_kernels_run_unless_they_never
     }
     place.run("endless", &[]).exits(0).says("ended before its kernels");
     assert_eq!(place.outcome(), (1, true));
+}
+
+#[test]
+fn an_endless_series_of_launches_does_not_hold_up_the_exit() {
+    let place = Place::new();
+    place.run("endless_graph", &[]).exits(0).says("ended before its kernels");
+    assert!(place.outcome().1);
+    place.run("endless_thread", &[]).exits(0);
 }
 
 #[test]
