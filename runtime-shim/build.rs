@@ -19,11 +19,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         "-Wl,-soname,libcuda.so.1",
         // Worker threads and the exit handler outlive a `dlclose`.
         "-Wl,-z,nodelete",
-        // See src/threads.rs. The first has no wrapper, so Rust finds it missing and uses POSIX's thread keys.
-        "-Wl,--wrap=__cxa_thread_atexit_impl,--wrap=dlsym,--wrap=pthread_create",
     ] {
         println!("cargo::rustc-link-arg-cdylib={argument}");
     }
+    // See src/threads.rs. The first has no wrapper, so Rust finds it missing and uses POSIX's thread keys. The program
+    // that `cargo test --lib` builds needs these too.
+    println!("cargo::rustc-link-arg=-Wl,--wrap=__cxa_thread_atexit_impl,--wrap=dlsym,--wrap=pthread_create");
     println!("cargo::rerun-if-changed=versions.map");
     Ok(())
 }
