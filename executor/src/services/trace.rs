@@ -35,17 +35,10 @@ pub(super) fn access(request: Request) {
     let (mut left, mut addresses) = (request.mask(), [0; WARP_SIZE]);
     while let Some(first) = lanes(left).next() {
         let Some(window) = request.window(request.address(first)) else { return };
-        let (mut count, before) = (0, left);
-        for lane in lanes(left) {
-            let position = request.address(lane).wrapping_sub(window.start);
-            if position < window.length {
-                let is_local = window.space == Space::Local;
-                addresses[count % WARP_SIZE] =
-                    if is_local { interleaved(position, lane) as u64 } else { position };
-                (count, left) = (count + 1, left & !(1 << lane));
-            }
-        }
-        request.testify(window, before & !left, access.size);
+        let inside = request.positions(window, left, &mut addresses);
+        let count = inside.count_ones() as usize;
+        request.testify(window, inside, access.size);
+        left &= !inside;
         left &= !(1 << first);
         let Some(recorder) = &mut request.machine().recorder else { return };
         let (space, start) = match window.space {
@@ -63,6 +56,36 @@ pub(super) fn access(request: Request) {
 }
 
 impl Request<'_> {
+    /// Lists where in a window some lanes' addresses are, and gives the mask of those that are in it.
+    #[inline(always)]
+    fn positions(self, window: Window, mask: u32, positions: &mut [u64; WARP_SIZE]) -> u32 {
+        let position_of = |lane| self.address(lane).wrapping_sub(window.start);
+        let is_local = window.space == Space::Local;
+        // Nearly always a whole warp is within one window, which takes no branch for each lane.
+        if mask == u32::MAX && !is_local {
+            let mut furthest = 0;
+            for (lane, position) in positions.iter_mut().enumerate() {
+                *position = position_of(lane);
+                furthest = furthest.max(*position);
+            }
+            if furthest < window.length {
+                return mask;
+            }
+        }
+        let mut inside = 0;
+        let mut count = 0;
+        for lane in lanes(mask) {
+            let position = position_of(lane);
+            if position < window.length {
+                positions[count % WARP_SIZE] =
+                    if is_local { interleaved(position, lane) as u64 } else { position };
+                count += 1;
+                inside |= 1 << lane;
+            }
+        }
+        inside
+    }
+
     /// If the launch is being inspected, shows what is in the memory that some lanes are about to access.
     fn testify(self, window: Window, mask: u32, size: u32) {
         let Some(Recorder { inspection: Some(inspection), .. }) = &mut self.machine().recorder else {

@@ -1,6 +1,5 @@
 //! Notes what a timed launch really uses of the things that the model does not time.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use warpstep_lowering::machine::Listing;
@@ -14,8 +13,8 @@ pub(crate) struct Uses {
     /// The instructions that would add to that, by ascending number.
     instructions: Vec<(u32, Unmodelled)>,
     locate: Option<Locate>,
-    /// The start of each allocation that has been located, by its end.
-    allocations: BTreeMap<u64, u64>,
+    /// The allocations that have been located, by ascending address.
+    allocations: Vec<Range<u64>>,
 }
 
 impl Uses {
@@ -24,7 +23,7 @@ impl Uses {
             found: inputs.map(|inputs| inputs.unmodelled).unwrap_or_default(),
             instructions: listing.unmodelled.clone(),
             locate: inputs.map(|inputs| inputs.locate.clone()),
-            allocations: BTreeMap::new(),
+            allocations: Vec::new(),
         }
     }
 
@@ -44,12 +43,12 @@ impl Uses {
     /// A warp accesses global memory at this address.
     #[inline]
     pub fn access(&mut self, address: u64) {
-        let next = self.allocations.range(address + 1..).next();
-        if next.is_some_and(|(_, &start)| start <= address) {
+        let place = self.allocations.partition_point(|range| range.end <= address);
+        if self.allocations.get(place).is_some_and(|range| range.contains(&address)) {
             return;
         }
         if let Some((range, used)) = self.locate.as_ref().and_then(|locate| locate(address)) {
-            self.allocations.insert(range.end, range.start);
+            self.allocations.insert(place, range);
             self.found.extend(used);
         }
     }
