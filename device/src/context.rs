@@ -1,10 +1,10 @@
 //! A context: the allocations, modules and limits that a fault spoils and a reset drops.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use warpstep_executor::{Fault, FaultKind, System};
 
 use crate::abi::Code;
@@ -30,8 +30,8 @@ pub struct Context {
     health: Mutex<Health>,
     limits: Mutex<Limits>,
     pub(crate) cache_preference: Arc<Mutex<CachePreference>>,
-    /// Whether one of its streams has named addresses that are to stay in the L2 cache.
-    has_access_window: AtomicBool,
+    /// Its streams that name addresses which are to stay in the L2 cache.
+    pub(crate) streams_with_windows: Mutex<FxHashSet<u64>>,
     pub(crate) precedence: Mutex<Precedence>,
     /// By the library's id. A failure is kept, so that a loop of launches does not parse again each time.
     modules: Mutex<FxHashMap<u64, Result<Arc<Module>>>>,
@@ -63,7 +63,7 @@ impl Context {
             health: Mutex::new(Health::Running),
             limits: Mutex::new(limits),
             cache_preference: Arc::default(),
-            has_access_window: false.into(),
+            streams_with_windows: Mutex::default(),
             precedence: Mutex::default(),
             modules: Mutex::default(),
             refusal: Mutex::default(),
@@ -190,15 +190,6 @@ impl Context {
         *self.cache_preference.lock() = preference;
     }
 
-    /// Notes that one of its streams names addresses that are to stay in the L2 cache, which all its launches share.
-    pub fn note_access_window(&self) {
-        self.has_access_window.store(true, Ordering::Relaxed);
-    }
-
-    pub(crate) fn has_access_window(&self) -> bool {
-        self.has_access_window.load(Ordering::Relaxed)
-    }
-
     /// Waits for all work, prints what kernels printed, and reports a fault.
     pub fn synchronize(&self) -> Result<()> {
         self.device.captures.forbid_in(self.id)?;
@@ -252,7 +243,7 @@ impl Context {
         self.device.captures.forget(self.id);
         self.device.memory.free_all(self.id);
         self.services.forget_memory();
-        self.has_access_window.store(false, Ordering::Relaxed);
+        self.streams_with_windows.lock().clear();
         self.precedence.lock().complete_all();
         self.modules.lock().clear();
         self.refusal.lock().take();

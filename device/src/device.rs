@@ -50,6 +50,8 @@ pub struct Device {
     pub(crate) captures: Arc<Captures>,
     pub(crate) console: Arc<dyn Console>,
     pub(crate) launches: Arc<AtomicU64>,
+    /// A bit for each device of the process that has timed a launch.
+    pub(crate) timing_devices: Arc<AtomicU64>,
     pub(crate) outputs: Arc<Outputs>,
 }
 
@@ -99,6 +101,7 @@ impl Device {
         compiler.on_background_failure(move |message| listener.warn(message));
         let (pools, captures, launches): (Arc<_>, Arc<_>, Arc<_>) = Default::default();
         let has_warned_of_ptx = Arc::default();
+        let timing_devices = Arc::default();
         let create = |(ordinal, (place, (settings, gpu))): (u32, (Place, &(Settings, Gpu)))| {
             for difference in gpu.differences_from_file().iter().filter(|_| settings.timing) {
                 let note = format!("{}: {difference}", gpu.preset);
@@ -129,6 +132,7 @@ impl Device {
                 captures: Arc::clone(&captures),
                 console: console.clone(),
                 launches: Arc::clone(&launches),
+                timing_devices: Arc::clone(&timing_devices),
                 outputs: outputs.clone(),
             }))
         };

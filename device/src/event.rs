@@ -54,9 +54,13 @@ impl Event {
 
     /// Fails with [`Error::NotReady`] where [`Event::synchronize`] would wait.
     pub fn query(&self) -> Result<()> {
-        let Some(Record { context, ticket, .. }) = self.record()? else { return Ok(()) };
+        let Some(Record { context, ticket, earlier, .. }) = self.record()? else { return Ok(()) };
         context.check_captures()?;
-        context.report_unless(context.device().queue.has(ticket))
+        let is_busy = context.device().queue.has(ticket);
+        if !is_busy {
+            context.precedence.lock().complete(&earlier);
+        }
+        context.report_unless(is_busy)
     }
 
     /// The milliseconds from `start` to this event; negative if this one came first. In a timed run they are

@@ -21,6 +21,8 @@ pub enum Unmodelled {
     Wgmma,
     /// It never waits for registers.
     Setmaxnreg,
+    /// They take as long as those that order only the GPU's own threads.
+    SystemFences,
     /// Their blocks are placed like any others, and reach each other at no cost.
     Clusters,
     /// It takes as long as a barrier.
@@ -43,7 +45,11 @@ pub enum Unmodelled {
     GraphOverlap,
     /// It is a child launch, which ran after its parent and its siblings.
     ChildOverlap,
-    /// `griddepcontrol`, with which launches of one stream overlap.
+    /// It ran beside a copy or fill within the device, which took none of its DRAM.
+    CopyContention,
+    /// Another GPU has had a launch too, and a run's totals add up the times of all.
+    GpuOverlap,
+    /// `griddepcontrol` or the launch attribute, with which launches of one stream overlap.
     DependentLaunch,
 }
 
@@ -62,6 +68,7 @@ impl Unmodelled {
             Self::Mbarriers => "mbarriers",
             Self::Wgmma => "wgmma",
             Self::Setmaxnreg => "setmaxnreg",
+            Self::SystemFences => "system-wide fences",
             Self::Clusters => "clusters",
             Self::Nanosleep => "nanosleep",
             Self::Textures => "textures and surfaces",
@@ -73,6 +80,8 @@ impl Unmodelled {
             Self::StreamOverlap => "overlap with other streams",
             Self::GraphOverlap => "overlap of a graph's branches",
             Self::ChildOverlap => "overlap with child launches",
+            Self::CopyContention => "sharing DRAM with a copy",
+            Self::GpuOverlap => "overlap with other GPUs",
             Self::DependentLaunch => "programmatic dependent launch",
         }
     }

@@ -19,6 +19,9 @@ pub(crate) fn caveats(study: &Study) -> Markup {
         (failures(study))
         @if is_marked { p.warning { (MARKS) } }
         (unmodelled(study))
+        @if runs().any(|run| !run.has_caveats) {
+            p.warning { "Some runs were made by warpstep 0.1.0, which recorded neither failed launches nor what is unmodelled. Make them again to be sure of their figures." }
+        }
         @if runs().any(|run| !run.has_data_caches) {
             p.warning { "Some runs' " code { "stats.json" } " is gone, and their stored cache figures count code and constants as data." }
         }

@@ -26,6 +26,9 @@ pub struct Run {
     /// Whether its cache figures are of data alone. Those that the first release stored count code and constants too.
     #[serde(default)]
     pub(crate) has_data_caches: bool,
+    /// Whether it would show a launch that failed or used something unmodelled. The first release recorded neither.
+    #[serde(default)]
+    pub(crate) has_caveats: bool,
     pub(crate) peaks: Option<Peaks>,
     /// In the order of their first launches.
     pub(crate) kernels: Vec<Kernel>,

@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer};
 use crate::run::{Kernel, Line, Lookups, Part, Peaks, Run, SLOTS, Sums, share};
 
 const FORMAT: u32 = 1;
+const FIRST_RELEASE: &str = "0.1.0";
 /// The kinds of access that have caches of their own in an SM. All others are of data.
 const INSTRUCTION: &str = "instruction";
 const CONSTANT: &str = "constant";
@@ -20,6 +21,7 @@ const CONSTANT: &str = "constant";
 struct File {
     #[serde(rename = "format", deserialize_with = "known_format")]
     _format: (),
+    version: Option<String>,
     gpu: String,
     configuration: Option<Configuration>,
     peaks: Option<Peaks>,
@@ -82,6 +84,7 @@ impl Run {
                 is_partial: file.partial || file.kernels.has_reached_limit,
                 has_seconds: !file.kernels.lacks_seconds,
                 has_data_caches: true,
+                has_caveats: file.version.as_deref() != Some(FIRST_RELEASE),
                 peaks: file.peaks.filter(|_| !has_other_gpus),
                 kernels: file.kernels.list,
             };

@@ -103,6 +103,11 @@ void memories() {
   cudaStream_t stream = new_stream();
   OK(cudaDeviceSynchronize() || cudaStreamSetAttribute(stream, cudaStreamAttributeAccessPolicyWindow, &window));
   use<<<1, 1, 0, stream>>>(NOTHING, own);
+  window.accessPolicyWindow.num_bytes = 0;
+  OK(cudaStreamSetAttribute(stream, cudaStreamAttributeAccessPolicyWindow, &window));
+  use<<<1, 1, 0, stream>>>(NOTHING, own);
+  OK(cudaDeviceSynchronize() || cudaSetDevice(1));
+  use<<<1, 1>>>(NOTHING, peer);
   OK(cudaDeviceSynchronize());
 }
 
@@ -131,6 +136,10 @@ void streams() {
   alone(1, [&] { OK(cudaStreamSynchronize(first)); });
   alone(1, [&] { OK(cudaEventRecord(event, first) || cudaEventSynchronize(event)); });
   alone(1, [&] { join(first, second), cudaStreamQuery(first); });
+  alone(1, [&] { while (cudaStreamQuery(first) == cudaErrorNotReady) {} });
+  int *words = device_words(1 << 20);
+  OK(cudaDeviceSynchronize());
+  alone(1, [&] { OK(cudaMemsetAsync(words, 0, 4 << 20, second)); });
 
   for (bool is_chain : {true, false}) {
     cudaGraph_t graph;
@@ -142,6 +151,13 @@ void streams() {
     OK(cudaStreamEndCapture(first, &graph) || cudaGraphInstantiate(&plan, graph));
     OK(cudaGraphLaunch(plan, first) || cudaDeviceSynchronize());
   }
+}
+
+// Like most benchmarks, it does not look at errors.
+void faults() {
+  use<<<1, 1>>>(SLEEP, nullptr);
+  use<<<1, 1>>>(NOTHING, nullptr);
+  cudaDeviceSynchronize();
 }
 
 __constant__ int table[1024];
@@ -168,5 +184,5 @@ void limits() {
 int main(int argc, char **argv) {
   return run_scenario(argc, argv,
                       {{"atomics", atomics}, {"carveouts", carveouts}, {"instructions", instructions},
-                       {"memories", memories}, {"streams", streams}, {"limits", limits}});
+                       {"memories", memories}, {"streams", streams}, {"faults", faults}, {"limits", limits}});
 }

@@ -2,7 +2,7 @@
 
 use enum_map::{Enum, EnumMap};
 use serde::Serialize;
-use warpstep_machine_code::Class;
+use warpstep_machine_code::{Class, UnmodelledSet};
 
 use crate::history::History;
 
@@ -151,9 +151,9 @@ pub struct Counters {
     pub crossbar: Crossbar,
     /// DRAM.
     pub dram: Dram,
-    /// Whether it had more blocks to place than there were free SMs, while another launch held the others.
+    /// What it met on the GPU that the model does not time.
     #[serde(skip)]
-    pub lacked_sms: bool,
+    pub unmodelled: UnmodelledSet,
     /// By micro-operation; empty if `statistics.lines` is 0.
     #[serde(skip)]
     pub profile: Vec<Profile>,

@@ -18,10 +18,13 @@ use crate::launch::{Loaded, Run, code_lines};
 use crate::memory::{LineUse, Memory, Operation, Reply};
 use crate::sm::Sm;
 use crate::time::Tick;
-use crate::{Counters, Cycle, Gpu, Launch, Ticket, Workloads};
+use crate::{Counters, Cycle, Gpu, Launch, Ticket, Unmodelled, Workloads};
 
 /// Hours of simulated time, which keeps the latency of the largest grids far from [`Cycle::NEVER`].
 const LONGEST_WAIT: u64 = 1 << 46;
+
+/// Which of the engines copies within the device.
+const WITHIN_DEVICE: usize = 0;
 
 /// Why a launch ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -156,6 +159,9 @@ impl Model {
         // Within the device, each byte is read and written.
         let per_second = if crosses_link { link } else { gpu.dram_bytes_per_second() / 2 };
         let cycles = u128::from(bytes) * u128::from(gpu.sm_clock_khz) * 1000 / u128::from(per_second.max(1));
+        for flight in self.flights.iter().filter(|_| !crosses_link) {
+            self.counters[flight.loaded.ticket.index()].unmodelled.insert(Unmodelled::CopyContention);
+        }
         let engine = &mut self.engines[usize::from(crosses_link) << usize::from(to.is_some())];
         let start = self.now.max(*engine);
         *engine = Cycle(start.0 + cycles as u64) + gpu.copy.latency;
@@ -201,6 +207,9 @@ impl Model {
         self.counters.resize_with(self.counters.len().max(ticket.index() + 1), Counters::default);
         self.counters[ticket.index()] =
             Counters { history: self.keeps_history.then(Box::default), ..loaded.new_counters(gpu) };
+        if self.engines[WITHIN_DEVICE] > first {
+            self.counters[ticket.index()].unmodelled.insert(Unmodelled::CopyContention);
+        }
         let blocks = launch.blocks.min(left(gpu.limits.blocks, self.blocks));
         self.blocks += blocks;
         self.flights.push(Flight {
@@ -258,8 +267,11 @@ impl Model {
                 let free = self.sms.iter().filter(|sm| is_free(sm)).count() as u64;
                 let others_hold_some =
                     || self.sms.iter().any(|sm| sm.owner().is_some_and(|owner| owner != ticket));
-                let lacked_sms = &mut self.counters[ticket.index()].lacked_sms;
-                *lacked_sms = *lacked_sms || flight.dispatcher.blocks_left() > free && others_hold_some();
+                let unmodelled = &mut self.counters[ticket.index()].unmodelled;
+                let is_known = unmodelled.contains(Unmodelled::SharedSms);
+                if !is_known && flight.dispatcher.blocks_left() > free && others_hold_some() {
+                    unmodelled.insert(Unmodelled::SharedSms);
+                }
             }
             if flight.dispatcher.is_done() || flight.last >= flight.deadline || !self.sms.iter().any(is_free)
             {

@@ -118,7 +118,9 @@ impl Trace {
             }
         }
         let lines = first..self.pieces.len() as u32;
-        if space != Space::Shared && class != Class::Constant {
+        if class == Class::Constant {
+            passes = constant_passes(addresses);
+        } else if space != Space::Shared {
             // A line has one word in each bank, and a lane takes one word in a pass.
             let least = size.div_ceil(WORD) as u8;
             let is_spread = space == Space::Global && lines.len() > usize::from(least);
@@ -206,6 +208,13 @@ impl Trace {
     pub(crate) fn pieces(&self, access: &Access) -> &[Piece] {
         &self.pieces[access.lines.start as usize..access.lines.end as usize]
     }
+}
+
+/// The constant cache gives all lanes one address at a time. On an H100, each further one takes two cycles.
+fn constant_passes(addresses: &[u64]) -> u8 {
+    let is_new = |&lane: &usize| !addresses[..lane].contains(&addresses[lane]);
+    let further = (1..addresses.len()).filter(is_new).count();
+    1 + 2 * further as u8
 }
 
 /// A bit for each word of a sector that has all of its bytes in a mask.

@@ -180,6 +180,9 @@ pub fn calibrate(options: &Options) -> Result<()> {
     draft
         .keys
         .insert("crossbar.clock_khz".into(), (number("device.sm_clock_khz")?.to_string(), "the driver"));
+    // Lines that a copy has left are in their homes alone, so with halves they take longer than those that were read.
+    let has_halves = number("l2.after_copy")? > 1.1 * number("l2.near")?;
+    draft.keys.insert("l2.halves".into(), (has_halves.to_string(), "l2.after_copy"));
     for &(name, keys) in KEYS {
         eprintln!("fitting {} to {name}", keys[0]);
         let mut simulate = |value: i64| {

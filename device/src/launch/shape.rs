@@ -23,6 +23,8 @@ pub struct Shape {
     pub cluster_policy: Option<u32>,
     /// Whether it names addresses that are to stay in the L2 cache.
     pub has_access_window: bool,
+    /// Whether it may start before the launch before it in its stream has ended.
+    pub may_start_early: bool,
 }
 
 impl Shape {
@@ -37,6 +39,7 @@ impl Shape {
             carveout: None,
             cluster_policy: None,
             has_access_window: false,
+            may_start_early: false,
         }
     }
 

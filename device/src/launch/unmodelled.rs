@@ -1,6 +1,7 @@
 //! What the device can tell a timed launch uses, of the things that the model does not time.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use warpstep_executor::{TimingInputs, Unmodelled};
 
@@ -22,6 +23,8 @@ impl CheckedLaunch {
             (cluster.is_some_and(|size| size != [1; 3]), Unmodelled::Clusters),
             (self.shape.has_access_window, Unmodelled::PersistingL2),
             (self.first_unordered.is_some(), Unmodelled::StreamOverlap),
+            (self.shape.may_start_early, Unmodelled::DependentLaunch),
+            (device.note_timed_launch(), Unmodelled::GpuOverlap),
             (is_child, Unmodelled::ChildOverlap),
         ] {
             unmodelled.extend(holds.then_some(used));
@@ -33,6 +36,14 @@ impl CheckedLaunch {
             Some((allocation.address..allocation.address + allocation.bytes, place_of(&allocation, ordinal)))
         };
         TimingInputs { carveout: self.shape.carveout, unmodelled, locate: Arc::new(locate) }
+    }
+}
+
+impl Device {
+    /// Notes that it times a launch, and tells whether another device of the process has done so.
+    fn note_timed_launch(&self) -> bool {
+        let own = 1 << self.ordinal();
+        self.timing_devices.fetch_or(own, Ordering::Relaxed) & !own != 0
     }
 }
 

@@ -16,6 +16,9 @@ pub(crate) const OPENING: &str =
 #[used]
 static BUILD: &str = concat!("\0gpgpu-sim_git-commit-warpstep-", env!("CARGO_PKG_VERSION"), "\0");
 pub(crate) const CLOSING: &str = "GPGPU-Sim: *** exit detected ***\n";
+/// Scripts take a run without the line above for one that has failed.
+pub(crate) const CLOSING_AFTER_FAILURE: &str =
+    "warpstep: a launch has failed, so these are not the program's figures\n";
 const AT_LIMIT: &str = "GPGPU-Sim: ** break due to reaching the maximum cycles (or instructions) **\n";
 
 /// What has added up since the program started.
@@ -113,7 +116,13 @@ impl Totals {
             format!("gpgpu_silicon_slowdown = {:.0}x", f64::from(gpu.sm_clock_khz) * 1000.0 / cycle_rate),
         ];
         let sums = self.sums.iter().rev().map(|(name, sum)| format!("{name} = {sum}"));
-        let lines: Vec<String> = own.into_iter().chain(sums).chain(rates).collect();
+        let mut lines: Vec<String> = own.into_iter().chain(sums).chain(rates).collect();
+        if let Some(unmodelled) = entry.unmodelled.as_ref().filter(|names| !names.is_empty()) {
+            lines.push(format!("warpstep_unmodelled = {}", unmodelled.join("; ")));
+        }
+        if let Some(error) = entry.error {
+            lines.push(format!("warpstep_error = {}", error.name()));
+        }
         format!("\n{}\n{}", lines.join("\n"), if report.stopped_at_limit { AT_LIMIT } else { "" })
     }
 }

@@ -80,6 +80,8 @@ pub(crate) struct Outputs {
     timing: bool,
     has_timed: AtomicBool,
     has_skipped: AtomicBool,
+    /// Whether a launch has failed, other than at a limit of the configuration.
+    has_failed: AtomicBool,
     /// By device; empty unless GPGPU-Sim's statistics are being printed.
     drop_in: Mutex<Vec<Totals>>,
 }
@@ -97,6 +99,7 @@ impl Outputs {
             timing: settings.timing,
             has_timed: false.into(),
             has_skipped: false.into(),
+            has_failed: false.into(),
             statistics: statistics?.map(|journal| Statistics::new(journal, gpus)),
             timeline: timeline?.map(Timeline::new),
             sarif: sarif?,
@@ -122,6 +125,9 @@ impl Outputs {
 
     /// Counts a launch in the statistics and the summary, which is all that one that never started is in.
     pub fn add_entry(&self, entry: &Entry) {
+        if entry.error.is_some() && !entry.timing.is_some_and(|report| report.stopped_at_limit) {
+            self.has_failed.store(true, Relaxed);
+        }
         self.summary.iter().for_each(|summary| summary.lock().add(entry));
         self.check(self.statistics.as_ref().map(|statistics| statistics.add(entry)));
     }
@@ -152,7 +158,9 @@ impl Outputs {
             self.check(journal.map(|journal| journal.finish(is_complete)));
         }
         if is_complete && !std::mem::take(&mut *self.drop_in.lock()).is_empty() {
-            self.console.print(drop_in::CLOSING.as_bytes());
+            let closing =
+                if self.has_failed.load(Relaxed) { drop_in::CLOSING_AFTER_FAILURE } else { drop_in::CLOSING };
+            self.console.print(closing.as_bytes());
         }
         if self.timing && self.has_skipped.swap(false, Relaxed) && !self.has_timed.load(Relaxed) {
             self.console.warn("no launch was timed; --stats gives their numbers and names");

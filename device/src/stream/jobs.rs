@@ -116,7 +116,7 @@ impl Stream {
         match work {
             Work::Launch(launch) => {
                 launch.checked.first_unordered = self.context.precedence.lock().first_unordered(self.lane);
-                if self.context.has_access_window() {
+                if self.context.streams_with_windows.lock().contains(&self.id()) {
                     launch.checked.note_unmodelled(Unmodelled::PersistingL2);
                 }
             }

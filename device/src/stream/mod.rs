@@ -249,7 +249,21 @@ impl Stream {
     /// Fails with [`NotReady`](crate::Error::NotReady) where [`Stream::synchronize`] would wait.
     pub fn query(&self) -> Result<()> {
         self.forbid_capture()?;
-        self.context.report_unless(self.queue().is_stream_busy(self.lane))
+        let is_busy = self.queue().is_stream_busy(self.lane);
+        if !is_busy {
+            self.context.precedence.lock().complete_stream(self.lane);
+        }
+        self.context.report_unless(is_busy)
+    }
+
+    /// Notes whether its launches name addresses that are to stay in the L2 cache.
+    pub fn set_access_window(&self, has_window: bool) {
+        let mut streams = self.context.streams_with_windows.lock();
+        if has_window {
+            streams.insert(self.id());
+        } else {
+            streams.remove(&self.id());
+        }
     }
 
     fn queue(&self) -> &Arc<Queue> {

@@ -15,6 +15,9 @@ use super::Request;
 /// The lowest and the highest address of each run of lanes that leave no gap between them.
 type Runs = SmallVec<[[u64; 2]; WARP_SIZE]>;
 
+/// How many lines the L1 cache of a usual GPU looks up in one pass.
+const LINES_PER_PASS: u64 = 4;
+
 fn operation(touch: &Touch) -> Operation {
     match touch {
         Touch { is_atomic: true, .. } => Operation::Atomic,
@@ -103,6 +106,15 @@ impl Request<'_> {
                 let broadcasts = !probe.touch.is_atomic;
                 let (passes, _) = bank_passes(probe.access.size, &addresses(probe)[..active], broadcasts);
                 let passes = u64::from(passes) * alike.len() as u64;
+                self.machine().profiler.iter_mut().for_each(|profiler| profiler.add_shared(passes));
+            }
+        } else if space == Space::Local {
+            // Each word has a line of its own, and the L1 cache shares its passes with shared memory.
+            for probe in probes {
+                let words = &mut addresses(probe)[..active];
+                words.sort_unstable();
+                let lines = words.chunk_by(|a, b| a / 4 == b / 4).count() as u64;
+                let passes = lines.div_ceil(LINES_PER_PASS);
                 self.machine().profiler.iter_mut().for_each(|profiler| profiler.add_shared(passes));
             }
         }

@@ -13,7 +13,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 use warpstep_lowering::Variant;
 use warpstep_lowering::machine::{Listing, Target};
-use warpstep_timing::{Cycle, Ended, Ending, Gpu, LINE_BYTES, Model, Transfer, Unmodelled};
+use warpstep_timing::{Cycle, Ended, Ending, Gpu, LINE_BYTES, Model, Transfer};
 
 pub(crate) use self::recorder::Recorder;
 pub use self::report::{Line, Report};
@@ -167,7 +167,7 @@ impl Timer {
         let guarded_off = berth.machine.recorder.as_ref().map_or(0, |recorder| recorder.guarded_off);
         let mut unmodelled =
             berth.machine.recorder.as_ref().map(|recorder| recorder.uses.found).unwrap_or_default();
-        unmodelled.extend(counters.lacked_sms.then_some(Unmodelled::SharedSms));
+        unmodelled |= counters.unmodelled;
         outcome.absorb(berth.machine.end());
         if ending != Ending::Complete {
             // Blocks that stopped half way cannot be used again.

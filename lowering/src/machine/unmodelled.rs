@@ -12,6 +12,7 @@ pub(super) fn used_by(instruction: &Instruction, module: &Module) -> Option<Unmo
         "mbarrier" => Some(Unmodelled::Mbarriers),
         "wgmma" => Some(Unmodelled::Wgmma),
         "setmaxnreg" => Some(Unmodelled::Setmaxnreg),
+        "membar" | "fence" if has("sys") => Some(Unmodelled::SystemFences),
         "nanosleep" => Some(Unmodelled::Nanosleep),
         "griddepcontrol" => Some(Unmodelled::DependentLaunch),
         "prefetch" | "prefetchu" => Some(Unmodelled::Prefetches),

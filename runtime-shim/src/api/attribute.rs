@@ -70,9 +70,9 @@ export!(
         cuStreamSetAttribute_ptsz
     )]
     fn set_of_stream(call: Call, stream: Handle, id: u32, value: In<u8>) -> Result<()> {
-        let context = call.stream(stream)?.context().clone();
-        if id == launch::ACCESS_WINDOW && launch::is_window(value.cast().get()?) {
-            context.note_access_window();
+        let found = call.stream(stream)?;
+        if id == launch::ACCESS_WINDOW {
+            found.set_access_window(launch::is_window(value.cast().get()?));
         }
         if id == PRIORITY {
             let priority = super::stream::clamp_priority(value.cast().get()?);

@@ -21,6 +21,7 @@ const PROGRAMMATIC_EVENT: u32 = 7;
 const COMPLETION_EVENT: u32 = 12;
 const DEVICE_UPDATABLE: u32 = 13;
 pub const ACCESS_WINDOW: u32 = 1;
+const PROGRAMMATIC_SERIALIZATION: u32 = 6;
 pub const SHARED_CARVEOUT: u32 = 14;
 
 /// A pointer to each argument.
@@ -73,6 +74,7 @@ pub fn with_attribute(shape: Shape, id: u32, value: [u32; 3]) -> Shape {
         // Policy 0 leaves the choice to the kernel.
         CLUSTER_POLICY => Shape { cluster_policy: Some(value[0]).filter(|&policy| policy != 0), ..shape },
         ACCESS_WINDOW => Shape { has_access_window: is_window(value), ..shape },
+        PROGRAMMATIC_SERIALIZATION => Shape { may_start_early: value[0] != 0, ..shape },
         SHARED_CARVEOUT => Shape { carveout: Some(value[0]), ..shape },
         _ => shape,
     }

@@ -58,7 +58,15 @@ fn a_launch_lists_the_instructions_that_it_executed_and_the_model_does_not_time(
 
 #[test]
 fn a_launch_lists_memory_that_is_not_its_gpu_s_own() {
-    let expected = ["", "host memory", "managed memory", "another GPU's memory", "persisting L2 windows"];
+    let expected = [
+        "",
+        "host memory",
+        "managed memory",
+        "another GPU's memory",
+        "persisting L2 windows",
+        "",
+        "overlap with other GPUs",
+    ];
     assert_eq!(unmodelled("memories", &["--gpus", "2"]), expected);
 }
 
@@ -74,6 +82,8 @@ fn a_launch_says_if_a_gpu_could_have_overlapped_it_with_more() {
         ["", ""],
         ["", ""],
         ["", ""],
+        ["sharing DRAM with a copy", ""],
+        ["", ""],
         [branches, branches],
     ];
     assert_eq!(found, expected.as_flattened());
@@ -85,7 +95,7 @@ fn the_closing_line_names_what_was_not_modelled() {
     let finished = finish(command.arg(&*PROGRAM).arg("memories").env("WARPSTEP_QUIET", "0"));
     finished
         .exits(0)
-        .says("the cycles of 4 launches may be far off (unmodelled: persisting L2 windows; host memory;");
+        .says("the cycles of 5 launches may be far off (unmodelled: persisting L2 windows; host memory;");
 }
 
 #[test]
@@ -105,6 +115,18 @@ fn each_limit_of_the_configuration_is_what_programs_meet() {
     assert_eq!(seen("max_block=[32, 32, 32]"), "Mine 9.0 11011");
     assert_eq!(seen("shared_per_block=2048"), "Mine 9.0 11101");
     assert_eq!(seen("constant_bytes=2048"), "Mine 9.0 10000", "the module of all kernels is too large");
+}
+
+#[test]
+fn in_place_of_gpgpusim_a_launch_says_what_was_not_modelled_and_a_failed_run_does_not_look_finished() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("gpgpusim.config"), "-gpgpu_n_clusters 3").unwrap();
+    let mut command = Command::new(&*PROGRAM);
+    let finished = finish(command.arg("faults").current_dir(&folder).env("LD_LIBRARY_PATH", libraries()));
+    finished
+        .shows("\nwarpstep_unmodelled = nanosleep\n")
+        .shows("\nwarpstep_error = cudaErrorIllegalAddress\n");
+    assert!(!finished.stdout.contains("exit detected"), "{finished:?}");
 }
 
 #[test]

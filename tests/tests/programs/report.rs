@@ -162,6 +162,8 @@ fn what_each_format_stored_still_opens() {
         let rows = csv_rows(&folder.path().join("kernels.csv"));
         assert_eq!([&rows[1]["symbol"], &rows[1]["cycles"]], ["_Z6spreadPfPKf", "5018"]);
         assert_eq!(rows[1]["seconds"], format!("{:.9e}", 5018.0 / 1680e6));
+        let page = fs::read_to_string(folder.path().join("page.html")).unwrap();
+        assert!(page.contains("recorded neither failed launches nor what is unmodelled"));
     }
     let gpu = sources().join("../stored/format-1/gpu.toml");
     finish(warpstep(&["gpus"]).arg(gpu)).is_clean().shows("sms = 30");

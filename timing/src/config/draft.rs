@@ -8,12 +8,10 @@ use rustc_hash::FxHashMap;
 use toml::de::{DeTable, DeValue};
 use toml::{Table, Value};
 
-use super::{ConfigError, DEFAULT_PRESET, Gpu, OptionFile, check, preset_names, presets};
+use super::{ConfigError, DEFAULT_PRESET, Gpu, OptionFile, check, migration, preset_names, presets};
 
 /// The key with which a file names the preset that it changes.
 const EXTENDS: &str = "extends";
-const BURST_LENGTH: &str = "dram.burst_length";
-const SECTOR_BITS: i64 = 8 * crate::SECTOR_BYTES as i64;
 /// The largest file that is read. A whole configuration takes a few KiB.
 const LARGEST_FILE: u64 = 1 << 20;
 /// The byte order marks with which Windows starts what it calls Unicode.
@@ -82,16 +80,8 @@ impl Draft {
         leaves(&values)
             .into_iter()
             .try_for_each(|(key, value)| draft.set(&key, value.clone(), &place_of(&key)))?;
-        if offset_of(&spans, "dram.timing.ccd").is_some() && offset_of(&spans, BURST_LENGTH).is_none() {
-            draft.take_bursts_as_sectors(&place_of("dram.timing.ccd"))?;
-        }
+        migration::add_later_keys(&mut draft, |key| offset_of(&spans, key).map(place))?;
         Ok(draft)
-    }
-
-    /// A file of format 1 has no burst length, and times each column command as one sector.
-    fn take_bursts_as_sectors(&mut self, place: &str) -> Result<(), ConfigError> {
-        let channel_bits = self.get("dram.channel_bits").and_then(Value::as_integer).unwrap_or(SECTOR_BITS);
-        self.set(BURST_LENGTH, (SECTOR_BITS / channel_bits).max(1).into(), place)
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {

@@ -6,6 +6,7 @@ mod check;
 mod draft;
 mod error;
 mod gpgpusim;
+mod migration;
 mod occupancy;
 mod option_file;
 mod peaks;
@@ -201,6 +202,7 @@ pub struct Crossbar {
 pub struct L2 {
     pub clock_khz: u32,
     pub latency: u32,
+    pub halves: bool,
     pub far_latency: u32,
     pub slices_per_channel: u32,
     pub interleave_bytes: u32,
@@ -219,7 +221,7 @@ pub struct Dram {
     pub channels: u32,
     pub channel_bits: u32,
     pub transfers_per_cycle: u32,
-    pub burst_length: u32,
+    pub burst_cycles: u32,
     pub latency: u32,
     pub banks: u32,
     pub bank_groups: u32,
@@ -336,11 +338,6 @@ impl Gpu {
             }
         }
         operation
-    }
-
-    /// Whether the L2 cache is in two halves.
-    pub(crate) fn l2_is_halved(&self) -> bool {
-        self.l2.far_latency > 0
     }
 
     /// The width of all DRAM channels together.

@@ -1,13 +1,18 @@
 //! The most bytes that each level of memory can move. Each is the least that any of its parts allows.
 
-use super::{Dram, Gpu};
+use super::{Dram, DramTiming, Gpu};
 use crate::cache::{LINE_BYTES, SECTOR_BYTES};
 
 impl Dram {
-    /// The sectors that one column command moves: those of a burst, but at least one and at most a line's.
+    /// The bits that one column command moves: those of a burst, but at least a sector's and at most a line's.
+    pub(crate) fn burst_bits(&self) -> u64 {
+        let bits = u64::from(self.channel_bits * self.transfers_per_cycle * self.burst_cycles);
+        bits.clamp(8 * SECTOR_BYTES, 8 * LINE_BYTES)
+    }
+
+    /// The aligned group of sectors that a request moves even if it wants only one of them.
     pub(crate) fn burst_sectors(&self) -> u32 {
-        let sectors = self.channel_bits * self.burst_length / (8 * SECTOR_BYTES as u32);
-        1 << sectors.clamp(1, (LINE_BYTES / SECTOR_BYTES) as u32).ilog2()
+        1 << (self.burst_bits() / (8 * SECTOR_BYTES)).ilog2()
     }
 }
 
@@ -26,10 +31,10 @@ impl Gpu {
         from_slices.min(through_ports)
     }
 
-    /// The peak bandwidth from DRAM to the SMs, which the L2 cache between them can bound.
+    /// The peak bandwidth from DRAM to the SMs, less refresh. The L2 cache between them can bound it.
     pub fn dram_to_sms_bytes_per_second(&self) -> u64 {
         let mut through_l2 = self.l2_bytes_per_second();
-        if self.l2_is_halved() {
+        if self.l2.halves {
             // Of two lines, one is near and takes its home's data port. The other takes that port, and its twin's
             // tags and data port.
             let data_cycles =
@@ -38,13 +43,15 @@ impl Gpu {
             let pairs = slice_cycles as f64 / (3.0 * data_cycles + 1.0);
             through_l2 = through_l2.min(2 * LINE_BYTES * pairs as u64);
         }
-        through_l2.min(self.dram_bytes_per_second())
+        let DramTiming { refi, rfc, .. } = self.dram.timing;
+        let between_refreshes = self.dram_bytes_per_second() / u64::from(refi) * u64::from(refi - rfc);
+        through_l2.min(between_refreshes)
     }
 
     /// The peak bandwidth of DRAM, between two refreshes.
     pub fn dram_bytes_per_second(&self) -> u64 {
         let (dram, timing) = (&self.dram, &self.dram.timing);
-        let burst_bytes = u64::from(dram.burst_sectors()) * SECTOR_BYTES;
+        let burst_bytes = dram.burst_bits() / 8;
         // Each limit on a channel is so many bytes in so many cycles.
         let limits = [
             (u64::from(dram.channel_bits * dram.transfers_per_cycle), 8),

@@ -46,11 +46,12 @@ pub(super) struct Channel {
     scheduler: Box<dyn DramScheduler>,
     hash: Box<dyn AddressHash>,
     row_lines: u64,
-    /// The aligned sectors that one column command moves.
+    /// See [`crate::config::Dram::burst_sectors`].
     burst_sectors: u32,
-    /// Times in ticks: a clock cycle, a burst on the bus, and the path back to the L2 cache.
+    /// Times in ticks: a clock cycle; what a sector takes of the bus, and of its bank group; the path back to the L2 cache.
     period: u64,
-    burst: u64,
+    sector_on_bus: u64,
+    sector_in_group: u64,
     latency: u64,
     timing: DramTiming,
 }
@@ -59,8 +60,10 @@ impl Channel {
     pub fn new(gpu: &Gpu, number: u32) -> Self {
         let dram = &gpu.dram;
         let period = gpu.ticks(dram.clock_khz, 1);
-        let burst_bits = u64::from(dram.burst_sectors()) * SECTOR_BYTES * 8;
-        let transfer = period * burst_bits / u64::from(dram.channel_bits * dram.transfers_per_cycle);
+        let sector_bits = 8 * SECTOR_BYTES;
+        let transfer = period * sector_bits / u64::from(dram.channel_bits * dram.transfers_per_cycle);
+        // A sector takes its share of the time from one column command to the next.
+        let share_of = |cycles: u32| period * u64::from(cycles) * sector_bits / dram.burst_bits();
         let bank = |number: u32| Bank { group: (number % dram.bank_groups) as usize, ..Bank::default() };
         Self {
             banks: (0..dram.banks).map(bank).collect(),
@@ -81,7 +84,8 @@ impl Channel {
             row_lines: u64::from(dram.row_bytes) / LINE_BYTES,
             burst_sectors: dram.burst_sectors(),
             period,
-            burst: transfer.max(1),
+            sector_on_bus: transfer.max(share_of(dram.timing.ccd)).max(1),
+            sector_in_group: share_of(dram.timing.ccdl),
             latency: gpu.ticks(gpu.l2.clock_khz, dram.latency),
             timing: dram.timing,
         }
@@ -199,9 +203,9 @@ impl Channel {
     /// Issues a column command for each burst that has some of a request's sectors.
     fn transfer(&mut self, now: Tick, number: usize, request: DramRequest, counters: &mut Counters) {
         let (timing, sectors) = (self.timing, request.sectors.count());
-        let bursts = request.sectors.widened(self.burst_sectors).count() >> self.burst_sectors.ilog2();
-        let bus_free = now + bursts * self.burst.max(self.ticks(timing.ccd));
-        let group_free = bus_free.max(now + bursts * self.ticks(timing.ccdl));
+        let moved = request.sectors.widened(self.burst_sectors).count();
+        let bus_free = now + moved * self.sector_on_bus;
+        let group_free = bus_free.max(now + moved * self.sector_in_group);
         let precharge_allowed = if request.writes {
             counters.dram.write_sectors += sectors;
             self.write_allowed = bus_free;

@@ -56,7 +56,11 @@ impl Memory {
             // No answer may come within the SM cycle of its request, however fast the other clocks are.
             inward: (outward + gpu.ticks(gpu.l2.clock_khz, gpu.l2.latency)).max(Tick::PER_CYCLE),
             outward,
-            across: gpu.l2_is_halved().then(|| gpu.ticks(gpu.l2.clock_khz, gpu.l2.far_latency)),
+            // The halves take turns in steps of this length, so it cannot be nothing.
+            across: gpu
+                .l2
+                .halves
+                .then(|| gpu.ticks(gpu.l2.clock_khz, gpu.l2.far_latency).max(Tick::PER_CYCLE / 2)),
             mail: Vec::new(),
             horizon: Tick(0),
         }

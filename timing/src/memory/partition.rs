@@ -146,7 +146,7 @@ impl Partition {
             channel: Channel::new(gpu, channel),
             next: Tick::NEVER,
             slice_bytes: l2.cache.bytes / gpu.l2_slices(),
-            is_halved: gpu.l2_is_halved(),
+            is_halved: l2.halves,
             cycle_ticks: gpu.ticks(l2.clock_khz, 1),
             sector_ticks: gpu.ticks(l2.clock_khz, 1) / u64::from(l2.sectors_per_cycle),
             atomic_ticks: gpu.ticks(l2.clock_khz, l2.atomic_interval),

@@ -203,8 +203,11 @@ impl Sm {
             profile.issued += 1;
             profile.stalled += now - warp.stalled_since;
         }
-        (warp.op, warp.stalled_since) = (warp.op + 1, now + 1);
-        warp.earliest = now + op.hold;
+        // A fence's own round trip overlaps those of the accesses that it has waited for.
+        let held_from = if op.class == Class::Fence { warp.stalled_since } else { now };
+        warp.earliest = (held_from + op.hold).max(now + 1);
+        warp.op += 1;
+        warp.stalled_since = now + 1;
         if op.class == Class::Barrier {
             let counted = self.barrier_free.max(now);
             (warp.earliest, self.barrier_free) = (counted + op.hold, counted + run.gpu.core.barrier_interval);

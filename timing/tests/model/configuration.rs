@@ -32,11 +32,26 @@ fn a_file_changes_a_preset_and_changes_come_last() {
 }
 
 #[test]
-fn a_file_that_times_column_commands_and_has_no_burst_length_moves_a_sector_with_each() {
+fn a_file_of_format_1_gets_the_halves_and_the_bursts_that_it_meant() {
     for name in preset_names() {
-        let whole = Gpu::load(name, &[]).unwrap().to_toml();
-        let lines: Vec<_> = whole.lines().filter(|line| !line.starts_with("burst_length")).collect();
-        assert_eq!(load("old.toml", &lines.join("\n"), &[]).unwrap().to_toml(), whole);
+        let gpu = Gpu::load(name, &[]).unwrap();
+        let whole = gpu.to_toml();
+        let is_old = |line: &&str| !line.starts_with("burst_cycles") && !line.starts_with("halves");
+        let mut old = whole.lines().filter(is_old).collect::<Vec<_>>().join("\n");
+        if !gpu.l2.halves {
+            old = old.replace(&format!("far_latency = {}", gpu.l2.far_latency), "far_latency = 0");
+        }
+        // A preset is known by its name, and any other GPU by the width of its channels.
+        for text in [old.clone(), old.replace(&gpu.name, "mine")] {
+            let opened = load("old.toml", &text, &[]).unwrap();
+            assert_eq!((opened.l2.halves, opened.dram.burst_cycles), (gpu.l2.halves, gpu.dram.burst_cycles));
+        }
+        let width = |bits| format!("channel_bits = {bits}");
+        let wider = old.replace(&width(gpu.dram.channel_bits), &width(2 * gpu.dram.channel_bits));
+        assert_eq!(
+            load("old.toml", &wider, &[]).unwrap().dram_bytes_per_second(),
+            2 * gpu.dram_bytes_per_second()
+        );
     }
 }
 

@@ -131,6 +131,13 @@ fn what_no_key_can_express_is_named() {
         ("-gpgpu_n_cores_per_cluster 2", "one port of the interconnect for 2 SMs"),
         ("-ptx_opcode_latency_fp 4,4,4,4,39", "the 39 for DIV in -ptx_opcode_latency_fp"),
         ("-gpgpu_shmem_sizeDefault 1024", "a size other than that of -gpgpu_shmem_size"),
+        ("-gpgpu_memory_partition_indexing 4", "the exact hash 4"),
+        ("-gpgpu_scheduler two_level_active:5:1:0", "orders other than 0:1"),
+        ("-gpgpu_num_sp_units 3", "a share of 3 units"),
+        (
+            "-ptx_opcode_latency_tesnor 10 -ptx_opcode_initiation_tensor 64",
+            "a latency below half the interval",
+        ),
         ("-gpgpu_mem_address_mask 2", "the map number 2"),
     ] {
         let notes = named(options);

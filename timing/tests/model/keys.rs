@@ -170,7 +170,7 @@ fn operations(trials: &mut Trials) {
             }
             _ => chain(class),
         };
-        trials.slows(&format!("{table}.latency=40,80,160"), "", &waiting);
+        trials.slows(&format!("{table}.latency=40,80,160"), "operations.fence.latency=1", &waiting);
         let independent = Kernel::of(&[op(class, 0, &[])], 20);
         let quick = format!("{table}.latency=1");
         trials.slows(&format!("{table}.interval=40,80,160"), &quick, &independent);
@@ -297,8 +297,8 @@ fn crossbar(trials: &mut Trials) {
 }
 
 fn l2(trials: &mut Trials) {
-    let delays = "l2.latency=50,100,200 l2.far_latency=0,50,100 l2.clock_khz=2000000,1000000,500000";
-    trials.slows(delays, "", &chase(Load));
+    let delays = "l2.latency=50,100,200 l2.halves=false,true l2.far_latency=0,50,100 l2.clock_khz=2000000,1000000,500000";
+    trials.slows(delays, "l2.halves=true", &chase(Load));
     let one_slice = "sms=8 dram.channels=1 l2.cache.perfect=true crossbar.response_flit_bytes=128";
     trials.slows("l2.slices_per_channel=4,2,1 l2.sectors_per_cycle=4,2,1", one_slice, &stream(Load, 8));
 
@@ -315,11 +315,10 @@ fn l2(trials: &mut Trials) {
 
 fn dram(trials: &mut Trials) {
     let one = "sms=4 dram.channels=1";
-    let widths = "dram.channels=4,2,1 dram.channel_bits=128,64,32 dram.clock_khz=2000000,1000000,500000
+    let widths = "dram.channels=4,2,1 dram.channel_bits=128,96,64,32 dram.transfers_per_cycle=4,2,1 dram.clock_khz=2000000,1000000,500000
                   dram.timing.ccd=2,4,8 dram.timing.ccdl=4,32,64 dram.timing.rfc=0,1000,4000";
     trials.slows(widths, one, &stream(Load, 4));
     for (moves, given) in [
-        ("dram.transfers_per_cycle=4,2,1", "dram.timing.ccd=1"),
         ("dram.bank_groups=4,2,1", "dram.timing.ccdl=16"),
         ("dram.row_bytes=512,256,128", "dram.timing.rrd=64"),
         ("dram.timing.refi=8000,2000,1000", "dram.timing.rfc=500"),
@@ -330,7 +329,7 @@ fn dram(trials: &mut Trials) {
     trials.slows(scattered, &format!("{one} dram.bank_groups=1"), &gather(Load));
     // A long burst moves sectors that nobody asked for.
     trials.slows(
-        "dram.burst_length=4,8,16",
+        "dram.burst_cycles=2,4,8",
         &format!("{one} dram.timing.rrd=1 l2.cache.fetch_sectors=1"),
         &gather(Load),
     );

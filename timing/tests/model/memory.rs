@@ -92,10 +92,15 @@ fn the_l1_cache_is_bound_by_its_banks_or_by_its_tags() {
 
 #[test]
 fn the_far_half_of_the_l2_cache_is_slower_until_the_near_one_has_a_copy() {
-    let (gpu, kernel) =
-        (plain(&["l2.far_latency=70", "l2.interleave_bytes=512", "l2.cache.fetch_sectors=1"]), |class| {
-            Kernel { addresses: &|at| vec![at.turn * 512], ..Kernel::of(&[op(class, 1, &[1])], 80) }
-        });
+    let (gpu, kernel) = (
+        plain(&[
+            "l2.halves=true",
+            "l2.far_latency=70",
+            "l2.interleave_bytes=512",
+            "l2.cache.fetch_sectors=1",
+        ]),
+        |class| Kernel { addresses: &|at| vec![at.turn * 512], ..Kernel::of(&[op(class, 1, &[1])], 80) },
+    );
     let mut model = Model::new(&gpu);
     model.start_transfer(Transfer { bytes: 0, from: None, to: Some(0..80 * 512), crosses_link: true });
     let [first, second, atomic] =
@@ -110,7 +115,8 @@ fn the_far_half_of_the_l2_cache_is_slower_until_the_near_one_has_a_copy() {
 #[test]
 fn the_l2_cache_has_halves_on_any_number_of_slices() {
     for channels in [1, 2, 3, 7, 8] {
-        let gpu = plain(&["sms=2", "l2.far_latency=70", &format!("dram.channels={channels}")]);
+        let gpu =
+            plain(&["sms=2", "l2.halves=true", "l2.far_latency=70", &format!("dram.channels={channels}")]);
         let addresses = &|at: At| lanes(at.turn * 128, 4);
         let kernel = Kernel { blocks: 2, addresses, ..Kernel::of(&[op(StrongLoad, 1, &[1])], 200) };
         let mut model = Model::new(&gpu);
@@ -136,10 +142,20 @@ fn a_stream_reaches_the_peaks_that_are_derived_and_never_passes_them() {
     let usual = dram("dram.channel_bits=64");
     assert_eq!([dram("dram.channel_bits=32"), dram("dram.channel_bits=128")], [usual / 2, usual * 2]);
     assert_eq!([dram("dram.timing.ccd=4"), dram("dram.bank_groups=1")], [usual / 2; 2]);
-    assert_eq!(dram("dram.transfers_per_cycle=4"), usual, "column commands cannot come sooner");
-    for halves in ["l2.far_latency=0", "l2.far_latency=20"] {
-        let wide =
-            ["dram.channel_bits=512", "dram.timing.ccd=1", "dram.timing.ccdl=1", "dram.latency=0", halves];
+    assert_eq!(
+        [dram("dram.transfers_per_cycle=4"), dram("dram.channel_bits=96")],
+        [usual * 2, usual * 3 / 2]
+    );
+    share(&["dram.timing.refi=2000", "dram.timing.rfc=500"], Gpu::dram_to_sms_bytes_per_second);
+    for halves in ["l2.halves=false", "l2.halves=true"] {
+        let wide = [
+            "dram.channel_bits=512",
+            "dram.timing.ccd=1",
+            "dram.timing.ccdl=1",
+            "dram.latency=0",
+            "l2.far_latency=20",
+            halves,
+        ];
         share(&wide, Gpu::dram_to_sms_bytes_per_second);
     }
     for change in ["l2.sectors_per_cycle=1", "l2.sectors_per_cycle=16", "crossbar.response_flit_bytes=24"] {
@@ -340,6 +356,17 @@ fn atomics_on_one_address_take_turns() {
 }
 
 #[test]
+fn the_constant_cache_gives_a_warp_one_address_at_a_time() {
+    let pace = |stride| {
+        let kernel =
+            Kernel { warps: 16, addresses: &|_| lanes(0, stride), ..Kernel::of(&[op(Constant, 0, &[])], 50) };
+        kernel.pace(&plain(&[])) / 16.0
+    };
+    assert_near(pace(0), 1.0, 0.02);
+    assert_near(pace(4), 64.0, 0.02);
+}
+
+#[test]
 fn a_fence_waits_until_stores_are_answered() {
     let gpu = plain(&[
         "operations.fence.latency=10",
@@ -349,7 +376,12 @@ fn a_fence_waits_until_stores_are_answered() {
     ]);
     let kernel =
         Kernel { addresses: &|_| vec![0], ..Kernel::of(&[op(Store, 0, &[]), op(Fence, 0, &[])], 10) };
-    assert_eq!(kernel.pace(&gpu), 201.0 + 7.0 + 10.0);
+    assert_eq!(kernel.pace(&gpu), 201.0 + 7.0 + 1.0);
+    assert_eq!(
+        kernel.pace(&plain(&["operations.fence.latency=700"])),
+        1.0 + 700.0,
+        "its own latency runs meanwhile"
+    );
 }
 
 #[test]

@@ -24,6 +24,7 @@ const CHOICES: &[(&str, &str)] = &[
     ("launch.flushes_l2", "false true"),
     ("l1.write_buffer", "0 16"),
     ("crossbar.merge_cycles", "0 100"),
+    ("l2.halves", "false true"),
     ("l2.far_latency", "0 1 72"),
     ("dram.timing.rfc", "0 500"),
     ("dram.timing.refi", "700 10200"),

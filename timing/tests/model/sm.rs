@@ -200,12 +200,9 @@ fn prefetching_hides_most_of_a_long_fetch() {
 
 #[test]
 fn constants_come_through_their_own_cache() {
-    let (gpu, kernel) =
-        (plain(&["operations.constant.latency=28"]), Kernel::of(&[op(Constant, 1, &[1])], 10));
+    let gpu = plain(&["operations.constant.latency=28"]);
+    let kernel = Kernel { addresses: &|_| lanes(0, 0), ..Kernel::of(&[op(Constant, 1, &[1])], 10) };
     assert_eq!(kernel.pace(&gpu), 28.0);
     let l1 = kernel.run(&gpu).l1;
-    assert_eq!(
-        (l1[Kind::Constant].misses, l1[Kind::Constant].hits, l1[Kind::GlobalRead].total()),
-        (4, 36, 0)
-    );
+    assert_eq!((l1[Kind::Constant].misses, l1[Kind::Constant].hits, l1[Kind::GlobalRead].total()), (1, 9, 0));
 }

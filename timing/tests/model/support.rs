@@ -28,7 +28,7 @@ pub fn plain(changes: &[&str]) -> Gpu {
         "l1.write_buffer=0",
         "crossbar.mask_flits=0",
         "crossbar.merge_cycles=0",
-        "l2.far_latency=0",
+        "l2.halves=false",
         "l2.latency=100",
         "l2.interleave_bytes=256",
         "dram.timing.rrd=4",

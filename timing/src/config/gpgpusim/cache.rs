@@ -17,7 +17,7 @@ pub(super) struct Description<'a> {
     pub write_policy: &'a str,
     allocation: &'a str,
     write_allocation: &'a str,
-    is_hashed: bool,
+    index: &'a str,
     mshrs: i64,
     merges: i64,
     miss_queue: Option<i64>,
@@ -49,7 +49,7 @@ pub(super) fn map<'a>(
     m.set(&key("ways"), cache.ways)?;
     m.set(&key("fetch_sectors"), cache.fetched_sectors())?;
     m.set(&key("replacement"), if cache.replacement == "L" { "lru" } else { "fifo" })?;
-    m.set(&key("set_hash"), if cache.is_hashed { "scrambled" } else { "linear" })?;
+    m.set_hash(&key("set_hash"), (cache.index != "L").then_some(cache.index))?;
     m.set(&key("misses"), cache.mshrs)?;
     m.set(&key("merges"), cache.merges)?;
     Ok(Some(cache))
@@ -64,7 +64,7 @@ impl<'a> Description<'a> {
         let &[replacement, write_policy, allocation, write_allocation, ref index @ ..] = group(1) else {
             return Err(malformed());
         };
-        let &[_, mshrs, merges] = group(2) else { return Err(malformed()) };
+        let &[mshr_kind, mshrs, merges] = group(2) else { return Err(malformed()) };
         let kind = kind.first().copied().unwrap_or("N");
         let index = index.first().copied().unwrap_or("L");
         for (letter, known) in [
@@ -74,6 +74,7 @@ impl<'a> Description<'a> {
             (allocation, "mfs"),
             (write_allocation, "NWFL"),
             (index, "LHPXC"),
+            (mshr_kind, "ASFT"),
         ] {
             if letter.len() != 1 || !known.contains(letter) {
                 return Err(m.refuse(&format!("`{letter}` must be one of the letters {known}")));
@@ -89,7 +90,7 @@ impl<'a> Description<'a> {
             write_policy,
             allocation,
             write_allocation,
-            is_hashed: index != "L",
+            index,
             mshrs: m.parse(mshrs)?,
             merges: m.parse(merges)?,
             miss_queue: first_of(3)?,

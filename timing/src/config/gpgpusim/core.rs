@@ -27,10 +27,10 @@ pub(super) fn map(m: &mut Mapper) -> Mapped {
         ("crossbar.merge_cycles", 0),
         ("core.bypass_latency", 0),
         ("core.divergence_latency", 0),
-        ("l2.far_latency", 0),
         ("dram.timing.rfc", 0),
     ];
     absent.into_iter().try_for_each(|(key, value)| m.set(key, value))?;
+    m.set("l2.halves", false)?;
     m.copy("-gpgpu_max_concurrent_kernel", &["launch.concurrent"])?;
     let limits = [
         ("-gpgpu_max_cycle", "limits.cycles"),
@@ -99,7 +99,10 @@ fn clocks(m: &mut Mapper) -> Mapped {
 fn scheduler(m: &mut Mapper) -> Mapped {
     let Some(text) = m.text("-gpgpu_scheduler") else { return Ok(()) };
     match text.split(':').collect::<Vec<_>>()[..] {
-        ["two_level_active", warps, ..] => {
+        ["two_level_active", warps, ref orders @ ..] => {
+            if orders != ["0", "1"] {
+                m.note("orders other than 0:1");
+            }
             m.set("core.active_warps", m.parse(warps)?)?;
             m.set("core.scheduler", "two-level")
         }

@@ -7,6 +7,8 @@ use crate::config::option_file::whole_number;
 
 /// What stands for a queue of size 0, which is unlimited.
 const LONGEST_QUEUE: i64 = 4096;
+/// GPGPU-Sim's default for the length of a burst.
+const BURST_TRANSFERS: i64 = 4;
 
 pub(super) fn map(m: &mut Mapper) -> Mapped {
     m.copy("-gpgpu_n_mem", &["dram.channels"])?;
@@ -23,9 +25,14 @@ pub(super) fn map(m: &mut Mapper) -> Mapped {
         m.set("dram.scheduler", if reorders { "fr-fcfs" } else { "fcfs" })?;
     }
     if let Some(policy) = m.number("-dram_bnk_indexing_policy")? {
-        m.set("dram.bank_hash", if policy == 0 { "linear" } else { "scrambled" })?;
+        m.set_hash("dram.bank_hash", (policy != 0).then_some(policy))?;
     }
-    m.copy("-gpgpu_dram_burst_length", &["dram.burst_length"])?;
+    let transfers = m.number("-gpgpu_dram_burst_length")?.unwrap_or(BURST_TRANSFERS);
+    let transfers_per_cycle = m.get("dram.transfers_per_cycle");
+    m.set("dram.burst_cycles", (transfers + transfers_per_cycle - 1) / transfers_per_cycle)?;
+    if transfers % transfers_per_cycle != 0 {
+        m.note("a burst that ends within a cycle");
+    }
     if burst_bytes(m) > LINE_BYTES as i64 {
         m.note("a burst of over 128 bytes");
     }
@@ -34,7 +41,7 @@ pub(super) fn map(m: &mut Mapper) -> Mapped {
 }
 
 fn burst_bytes(m: &Mapper) -> i64 {
-    m.get("dram.burst_length") * m.get("dram.channel_bits") / 8
+    m.get("dram.burst_cycles") * m.get("dram.transfers_per_cycle") * m.get("dram.channel_bits") / 8
 }
 
 /// Maps `[dramid@BIT;]MAP`. The map has a letter for each bit, from the highest down: `D` for the channel unless `BIT`
@@ -69,6 +76,7 @@ fn address_map(m: &mut Mapper) -> Mapped {
         None => {}
     }
     m.set("dram.row_bytes", 1_i64 << bits.matches(['C', 'S']).count().min(32))?;
+    m.note("the places of the bank, row and column bits");
     // A map takes the place of the numbered one.
     m.text("-gpgpu_mem_address_mask");
     Ok(())

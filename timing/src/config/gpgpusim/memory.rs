@@ -84,7 +84,7 @@ fn second_level(m: &mut Mapper) -> Mapped {
     }
     m.copy_as_l2_cycles("-gpgpu_l2_rop_latency", "l2.latency")?;
     if let Some(indexing) = m.number("-gpgpu_memory_partition_indexing")? {
-        m.set("l2.slice_hash", if indexing == 0 { "linear" } else { "scrambled" })?;
+        m.set_hash("l2.slice_hash", (indexing != 0).then_some(indexing))?;
     }
     Ok(())
 }

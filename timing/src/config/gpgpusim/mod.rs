@@ -14,6 +14,7 @@ mod renamed;
 mod units;
 
 use std::collections::BTreeSet;
+use std::fmt::Display;
 
 use toml::Value;
 
@@ -24,7 +25,7 @@ type Mapped<T = ()> = Result<T, ConfigError>;
 
 const UNMAPPED: &str = include_str!("unmapped.txt");
 /// The options that say most about a GPU. A timed run names those that its file lacks.
-const MAIN_OPTIONS: [&str; 8] = [
+const MAIN_OPTIONS: [&str; 11] = [
     "-gpgpu_n_clusters",
     "-gpgpu_clock_domains",
     "-gpgpu_shader_core_pipeline",
@@ -33,6 +34,9 @@ const MAIN_OPTIONS: [&str; 8] = [
     "-gpgpu_cache:dl2",
     "-gpgpu_n_mem",
     "-gpgpu_dram_timing_opt",
+    "-gpgpu_coalesce_arch",
+    "-gpgpu_flush_l1_cache",
+    "-network_mode",
 ];
 
 struct Mapper<'a> {
@@ -122,6 +126,13 @@ impl<'a> Mapper<'a> {
 
     fn set(&mut self, key: &str, value: impl Into<Value>) -> Mapped {
         self.draft.set(key, value.into(), &self.file.quote(self.current))
+    }
+
+    /// Sets an index to linear, or to the one hash that stands for all of GPGPU-Sim's.
+    fn set_hash(&mut self, key: &str, hash: Option<impl Display>) -> Mapped {
+        let Some(hash) = hash else { return self.set(key, "linear") };
+        self.note(&format!("the exact hash {hash}"));
+        self.set(key, "scrambled")
     }
 
     /// Sets keys to an option's number, if the file has it.

@@ -116,10 +116,17 @@ impl Unit {
         let sub_cores = m.get("sub_cores");
         let units = count.filter(|_| exists).unwrap_or(sub_cores);
         let intervals = self.list(m, self.interval_option)?;
+        let mut is_rounded = false;
         for (table, place) in self.tables() {
             let key = format!("{table}.interval");
             let interval = intervals.as_ref().map_or_else(|| m.get(&key), |intervals| intervals[place]);
             m.set(&key, (interval * sub_cores + units - 1) / units)?;
+            // No scheduler issues more often than in every cycle, however many units it has.
+            is_rounded |= interval * sub_cores > units && interval * sub_cores % units != 0;
+        }
+        if is_rounded {
+            m.text(self.count_option);
+            m.note(&format!("a share of {units} units that is no whole number of cycles"));
         }
         Ok(())
     }
@@ -173,6 +180,9 @@ fn split_tensor_products(m: &mut Mapper) -> Mapped {
     }
     if m.text(TENSOR.latency_option).is_some() {
         let last_step_starts = (TENSOR_STEPS - 1) * m.get(INTERVAL);
+        if m.get(LATENCY) <= last_step_starts {
+            m.note("a latency below half the interval");
+        }
         m.set(LATENCY, (m.get(LATENCY) - last_step_starts).max(1))?;
     }
     Ok(())
