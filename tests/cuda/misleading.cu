@@ -92,6 +92,21 @@ __global__ void through_atomics(float *data, unsigned shape, int turn) {
   for (int step = 0; step < 4; step++) atomicAdd(&data[shape ? 0 : threadIdx.x], turn);
 }
 
+__global__ void through_local(float *data, unsigned shape, int turn) {
+  float own[32], sum = 0;
+  for (int word = 0; word < 32; word++) own[word] = turn + word;
+  for (int step = 0; step < 64; step++) sum += own[(threadIdx.x * shape + step) % 32];
+  data[threadIdx.x] = sum;
+}
+
+__constant__ float weights[32];
+
+__global__ void through_constants(float *data, unsigned shape, int turn) {
+  float sum = turn;
+  for (int step = 0; step < 16; step++) sum += weights[(threadIdx.x * shape + step) % 8];
+  data[threadIdx.x] = sum;
+}
+
 // A quarter of the launches are slow, and no launch has the parameters of another.
 template <void (*kernel)(float *, unsigned, int)> void phases() {
   float *data = zeroed<float>(1 << 16);
@@ -123,6 +138,7 @@ int main(int argc, char **argv) {
                       {{"whole", whole}, {"refusals", refusals}, {"fault", fault}, {"fault_beside", fault_beside},
                        {"endless", endless}, {"endless_in_stream", endless_in_stream},
                        {"banks", phases<through_banks>}, {"sectors", phases<through_sectors>},
+                       {"local", phases<through_local>}, {"constants", phases<through_constants>},
                        {"lines", phases<through_lines>}, {"atomics", phases<through_atomics>},
                        {"forwards", scale_then_norm<false>}, {"backwards", scale_then_norm<true>}});
 }

@@ -29,7 +29,7 @@ pub use launch::{Launch, Ticket, Workload, Workloads};
 pub use memory::{LineUse, Operation};
 pub use model::{Ended, Ending, Model, Transfer};
 pub use time::Cycle;
-pub use trace::{End, Space, Trace, bank_passes};
+pub use trace::{End, Space, Trace, bank_passes, constant_passes};
 pub use warpstep_machine_code::{Unmodelled, UnmodelledSet};
 
 /// Threads in a warp.

@@ -211,7 +211,7 @@ impl Trace {
 }
 
 /// The constant cache gives all lanes one address at a time. On an H100, each further one takes two cycles.
-fn constant_passes(addresses: &[u64]) -> u8 {
+pub fn constant_passes(addresses: &[u64]) -> u8 {
     let is_new = |&lane: &usize| !addresses[..lane].contains(&addresses[lane]);
     let further = (1..addresses.len()).filter(is_new).count();
     1 + 2 * further as u8

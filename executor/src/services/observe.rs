@@ -8,7 +8,7 @@ use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::mask::lanes;
 use warpstep_lowering::probe::{Probe, Touch};
 use warpstep_lowering::service::{Access, Space};
-use warpstep_timing::{Operation, SECTOR_BYTES, bank_passes};
+use warpstep_timing::{Operation, SECTOR_BYTES, bank_passes, constant_passes};
 
 use super::Request;
 
@@ -98,26 +98,33 @@ impl Request<'_> {
         };
         if space == Space::Global {
             for probe in probes {
-                self.profile_global(operation(&probe.touch), &mut addresses(probe)[..active]);
+                let addresses = &mut addresses(probe)[..active];
+                if self.machine().running().launch.memory.is_constant(addresses[0]) {
+                    self.profile_passes(constant_passes(addresses).into());
+                }
+                self.profile_global(operation(&probe.touch), addresses);
             }
         } else if space == Space::Shared {
             for alike in probes.chunk_by(have_same_conflicts) {
                 let probe = &alike[0];
                 let broadcasts = !probe.touch.is_atomic;
                 let (passes, _) = bank_passes(probe.access.size, &addresses(probe)[..active], broadcasts);
-                let passes = u64::from(passes) * alike.len() as u64;
-                self.machine().profiler.iter_mut().for_each(|profiler| profiler.add_shared(passes));
+                self.profile_passes(u64::from(passes) * alike.len() as u64);
             }
         } else if space == Space::Local {
-            // Each word has a line of its own, and the L1 cache shares its passes with shared memory.
+            // Each word has a line of its own.
             for probe in probes {
                 let words = &mut addresses(probe)[..active];
                 words.sort_unstable();
                 let lines = words.chunk_by(|a, b| a / 4 == b / 4).count() as u64;
-                let passes = lines.div_ceil(LINES_PER_PASS);
-                self.machine().profiler.iter_mut().for_each(|profiler| profiler.add_shared(passes));
+                self.profile_passes(lines.div_ceil(LINES_PER_PASS));
             }
         }
+    }
+
+    /// Notes passes of the load/store unit, which serves local and constant memory as it does shared memory.
+    fn profile_passes(self, passes: u64) {
+        self.machine().profiler.iter_mut().for_each(|profiler| profiler.add_shared(passes));
     }
 
     fn profile_global(self, operation: Operation, addresses: &mut [u64]) {

@@ -77,7 +77,7 @@ fn warming_leaves_the_latest_lines_and_leaves_them_dirty() {
 
 #[test]
 fn sampling_sees_launches_that_differ_only_in_their_accesses() {
-    for scenario in ["banks", "sectors", "lines", "atomics"] {
+    for scenario in ["banks", "sectors", "lines", "atomics", "local", "constants"] {
         let [all, sampled] =
             ["--timing", "--sample"].map(|mode| launches_of(&MISLEADING, scenario, &["--gpu=rtx2060", mode]));
         assert!(
