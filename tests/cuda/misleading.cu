@@ -103,7 +103,7 @@ __constant__ float weights[32];
 
 __global__ void through_constants(float *data, unsigned shape, int turn) {
   float sum = turn;
-  for (int step = 0; step < 16; step++) sum += weights[(threadIdx.x * shape + step) % 8];
+  for (int step = 0; step < 32; step++) sum += weights[(threadIdx.x * shape + step) % 32];
   data[threadIdx.x] = sum;
 }
 
