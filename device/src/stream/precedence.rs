@@ -13,7 +13,7 @@ const MOST_KEPT: usize = 64;
 /// A launch or a copy that the host has not waited for.
 struct Outstanding {
     ticket: Ticket,
-    /// The streams whose later work comes after it.
+    /// The streams whose later work comes after it, its own first.
     followers: Vec<Lane>,
 }
 
@@ -47,7 +47,9 @@ impl Precedence {
         self.mark(lane);
         self.jobs.retain(|job| job.followers.len() < MOST_KEPT);
         if self.jobs.len() == MOST_KEPT {
-            self.jobs.pop_front();
+            // A busy stream makes room with its own jobs, so that another's long one is not forgotten.
+            let own = self.jobs.iter().position(|job| job.followers[0] == lane);
+            self.jobs.remove(own.unwrap_or(0));
         }
         self.jobs.push_back(Outstanding { ticket, followers: vec![lane] });
     }
@@ -85,5 +87,19 @@ impl Precedence {
     /// The host has waited for all streams.
     pub fn complete_all(&mut self) {
         self.jobs.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_busy_stream_does_not_push_out_the_job_that_it_could_overlap() {
+        let lane = |stream| Lane { context: 1, stream, is_blocking: false };
+        let mut precedence = Precedence::default();
+        precedence.add(lane(1), Ticket::default());
+        (0..2 * MOST_KEPT).for_each(|_| precedence.add(lane(2), Ticket::default()));
+        assert!(precedence.first_unordered(lane(2)).is_some());
     }
 }

@@ -69,6 +69,11 @@ impl Draft {
                 changes: 0,
             });
         }
+        if values.is_empty() {
+            let problem =
+                format!("this file has no keys, so it describes no GPU; `{EXTENDS}` alone names a preset");
+            return Err(ConfigError::new(name, problem));
+        }
         let spans = DeTable::parse(text).map_err(refuse)?.into_inner();
         let place_of = |key: &str| place(offset_of(&spans, key).unwrap_or(0));
         let base = values.remove(EXTENDS).unwrap_or_else(|| DEFAULT_PRESET.into());

@@ -59,6 +59,7 @@ fn a_file_of_format_1_gets_the_halves_and_the_bursts_that_it_meant() {
 fn a_mistake_in_a_file_is_refused_with_its_line() {
     for (text, message) in [
         ("\n[l2]\nlatancy = 1", "a.toml:3: there is no key `l2.latancy`; did you mean `l2.latency`?"),
+        ("# nothing\n", "a.toml: this file has no keys"),
         ("extends = 'a10'", "a.toml:1: there is no preset `a10`; did you mean `a100`?"),
         ("\nsms = 0", "a.toml:2: `sms` must be from 1 to 1024, not 0"),
         ("sms = 'all'", "a.toml:1: `sms` takes a value like 132, not \"all\""),
