@@ -45,7 +45,8 @@ impl Stopwatch {
         for (mode, simulator) in [("functional", &self.simulator), ("timed", &timed)] {
             let base = self.seconds(simulator, &program)?;
             for option in ["--stats", "--timeline"] {
-                let seconds = self.seconds(&simulator.with(option).with(&file("output.json")), &program)?;
+                let seconds = self
+                    .seconds(&simulator.with(option).with(&file(option.trim_start_matches('-'))), &program)?;
                 rows.push((format!("{mode} {option}, times"), seconds / base));
             }
         }
