@@ -204,7 +204,7 @@ impl Sm {
             profile.stalled += now - warp.stalled_since;
         }
         // A fence's own round trip overlaps those of the accesses that it has waited for.
-        let held_from = if op.class == Class::Fence { warp.stalled_since } else { now };
+        let held_from = if op.class == Class::Fence { warp.fence_reached.take().unwrap_or(now) } else { now };
         warp.earliest = (held_from + op.hold).max(now + 1);
         warp.op += 1;
         warp.stalled_since = now + 1;
@@ -289,7 +289,12 @@ impl Sm {
         }
         match ready {
             Some(at) => sub_core.schedule(warp.position, pipe, at),
-            None => sub_core.wait(warp.position, Wait::Memory),
+            None => {
+                if op.class == Class::Fence {
+                    warp.fence_reached.get_or_insert(warp.earliest);
+                }
+                sub_core.wait(warp.position, Wait::Memory)
+            }
         }
     }
 

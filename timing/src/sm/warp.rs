@@ -47,6 +47,8 @@ pub(super) struct Warp {
     pub stores: u32,
     /// When the stores that have been answered are complete.
     pub stores_complete: Cycle,
+    /// When it came to the fence at which it has had to wait for its accesses.
+    pub fence_reached: Option<Cycle>,
     /// The open group of copies, and how many of each group are incomplete.
     group: u8,
     copies: [u32; GROUPS],

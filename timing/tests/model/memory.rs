@@ -367,6 +367,13 @@ fn the_constant_cache_gives_a_warp_one_address_at_a_time() {
 }
 
 #[test]
+fn a_fence_takes_its_whole_latency_after_any_other_wait() {
+    let gpu = plain(&["operations.fence.latency=700", "operations.barrier.latency=100"]);
+    assert_eq!(Kernel::of(&[op(Fence, 0, &[])], 10).pace(&gpu), 700.0);
+    assert_eq!(Kernel::of(&[op(Fence, 0, &[]), op(Barrier, 0, &[])], 10).pace(&gpu), 800.0);
+}
+
+#[test]
 fn a_fence_waits_until_stores_are_answered() {
     let gpu = plain(&[
         "operations.fence.latency=10",
