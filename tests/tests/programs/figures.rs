@@ -1,13 +1,11 @@
 //! Simulated figures are right, or say that they may not be.
 
-use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::support::{build, cuda13, finish, launches, libraries, run, warpstep};
+use crate::support::{build, cuda13, finish, launches, run, run_beside, warpstep};
 
 static PROGRAM: LazyLock<PathBuf> =
     LazyLock::new(|| build(&cuda13(), "figures.cu", "figures", &["-cudart=shared", "-arch=sm_90"]));
@@ -119,10 +117,7 @@ fn each_limit_of_the_configuration_is_what_programs_meet() {
 
 #[test]
 fn in_place_of_gpgpusim_a_launch_says_what_was_not_modelled_and_a_failed_run_does_not_look_finished() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("gpgpusim.config"), "-gpgpu_n_clusters 3").unwrap();
-    let mut command = Command::new(&*PROGRAM);
-    let finished = finish(command.arg("faults").current_dir(&folder).env("LD_LIBRARY_PATH", libraries()));
+    let finished = run_beside(&PROGRAM, "faults", "gpgpusim.config", "-gpgpu_n_clusters 3");
     finished
         .shows("\nwarpstep_unmodelled = nanosleep\n")
         .shows("\nwarpstep_error = cudaErrorIllegalAddress\n");
@@ -131,9 +126,6 @@ fn in_place_of_gpgpusim_a_launch_says_what_was_not_modelled_and_a_failed_run_doe
 
 #[test]
 fn a_gpgpusim_config_that_was_saved_as_text_is_not_passed_over() {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("gpgpusim.config.txt"), "-gpgpu_n_clusters 3").unwrap();
-    let mut command = Command::new(&*PROGRAM);
-    let finished = finish(command.arg("limits").current_dir(&folder).env("LD_LIBRARY_PATH", libraries()));
+    let finished = run_beside(&PROGRAM, "limits", "gpgpusim.config.txt", "-gpgpu_n_clusters 3");
     finished.exits(1).says("gpgpusim.config.txt: this is not read under that name; rename it");
 }

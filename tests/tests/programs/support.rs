@@ -76,6 +76,13 @@ pub fn run(program: &Path, scenario: &str, options: &[&str]) -> Finished {
     finish(warpstep(&["run"]).args(options).arg("--").arg(program).arg(scenario))
 }
 
+/// Runs a scenario with no wrapper, beside a file with this name and these options of GPGPU-Sim's.
+pub fn run_beside(program: &Path, scenario: &str, name: &str, options: &str) -> Finished {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join(name), options).unwrap();
+    finish(Command::new(program).arg(scenario).current_dir(&folder).env("LD_LIBRARY_PATH", libraries()))
+}
+
 /// Runs a command to its end. There is no closing summary, unless the test asks for one.
 pub fn finish(command: &mut Command) -> Finished {
     if !command.get_envs().any(|(name, _)| name == "WARPSTEP_QUIET") {

@@ -1,13 +1,11 @@
 //! Timed runs of whole programs.
 
-use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::support::{Finished, build, cuda13, finish, launches, libraries, run, warpstep};
+use crate::support::{Finished, build, cuda13, finish, launches, run, run_beside, warpstep};
 
 static PROGRAM: LazyLock<PathBuf> =
     LazyLock::new(|| build(&cuda13(), "timing.cu", "timing", &["-cudart=shared", "-arch=sm_90"]));
@@ -26,9 +24,7 @@ fn timed(scenario: &str, options: &[&str]) -> (Finished, Vec<Value>) {
 
 /// Runs a scenario with no wrapper, beside a `gpgpusim.config`.
 fn drop_in(scenario: &str, options: &str) -> Finished {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("gpgpusim.config"), options).unwrap();
-    finish(Command::new(&*PROGRAM).arg(scenario).current_dir(&folder).env("LD_LIBRARY_PATH", libraries()))
+    run_beside(&PROGRAM, scenario, "gpgpusim.config", options)
 }
 
 #[test]
