@@ -61,7 +61,7 @@ pub use focus::{Focus, Ranges};
 pub use graph::{
     Branch, BranchKind, Capture, CaptureFault, CaptureMode, Condition, Graph, Mismatch, Plan, UserObject,
 };
-pub use launch::{Refusal, Shape};
+pub use launch::{Refusal, Shape, volume};
 pub use limits::Limit;
 pub use memory::{
     Address, Advice, Allocation, Extent, GRANULARITY, Kind, Pattern, Physical, Rows, Transfer, is_mapped,

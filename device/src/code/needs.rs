@@ -6,7 +6,7 @@ use warpstep_executor::{Image, Kernel};
 use warpstep_frontend::fatbin::Resources;
 use warpstep_frontend::{Function, FunctionId, LaunchBounds, Linkage, Module, Space};
 
-use crate::Gpu;
+use crate::{Gpu, volume};
 
 /// Where a kernel's register count and memory sizes come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, strum::Display)]
@@ -74,5 +74,5 @@ pub(super) fn kernels(module: &Module) -> impl Iterator<Item = (FunctionId, &Fun
 
 /// The largest block that a kernel's directives allow.
 pub(super) fn declared_threads(bounds: &LaunchBounds) -> Option<u32> {
-    bounds.required_threads.or(bounds.max_threads).map(|block| block.into_iter().fold(1, u32::saturating_mul))
+    bounds.required_threads.or(bounds.max_threads).map(volume)
 }

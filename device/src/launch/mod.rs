@@ -13,7 +13,7 @@ use warpstep_executor::{Fault, FaultKind, Kernel, Launch, MemoryMap, System, Thr
 
 pub use self::refusal::Refusal;
 pub(crate) use self::running::{Finished, Started};
-pub use self::shape::Shape;
+pub use self::shape::{Shape, volume};
 use self::shape::{check_function, check_shape};
 use crate::abi::Code;
 use crate::clock::Clock;
@@ -54,8 +54,9 @@ impl CheckedLaunch {
         }
         let kernel = function.kernel()?.clone();
         shape.carveout = shape.carveout.or_else(|| function.carveout());
-        let threads = check_shape(gpu, &shape)?;
-        let blocks_per_sm = check_function(gpu, &function, &shape, threads)?;
+        check_shape(gpu, &shape)?;
+        let blocks_per_sm = check_function(gpu, &function, &shape)?;
+        let threads = shape.threads();
         let (given, needed) = (parameters.len(), function.parameter_bytes()?);
         if given < needed {
             let name = function.name();

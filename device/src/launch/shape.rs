@@ -3,6 +3,11 @@
 use crate::code::Origin;
 use crate::{Error, Function, Gpu, Result};
 
+/// The threads in a block, or the blocks in a cluster, with these sizes along its axes. It saturates.
+pub fn volume(sizes: [u32; 3]) -> u32 {
+    sizes.into_iter().fold(1, u32::saturating_mul)
+}
+
 /// The threads and shared memory of a launch.
 #[derive(Clone, Copy, Debug)]
 pub struct Shape {
@@ -50,7 +55,7 @@ impl Shape {
 
     /// The threads in a block.
     pub fn threads(&self) -> u32 {
-        self.block.into_iter().fold(1, u32::saturating_mul)
+        volume(self.block)
     }
 
     pub(crate) fn blocks(&self) -> u64 {
@@ -58,8 +63,7 @@ impl Shape {
     }
 }
 
-/// Returns the threads in a block.
-pub(super) fn check_shape(gpu: &Gpu, shape: &Shape) -> Result<u32> {
+pub(super) fn check_shape(gpu: &Gpu, shape: &Shape) -> Result<()> {
     for (what, size, limit) in [("grid", shape.grid, gpu.max_grid), ("block", shape.block, gpu.max_block)] {
         if size.iter().zip(limit).any(|(&size, limit)| size == 0 || size > limit) {
             return Err(Error::InvalidShape(format!(
@@ -67,15 +71,16 @@ pub(super) fn check_shape(gpu: &Gpu, shape: &Shape) -> Result<u32> {
             )));
         }
     }
-    let (threads, limit) = (shape.block.iter().product(), gpu.threads_per_block);
+    let (threads, limit) = (shape.threads(), gpu.threads_per_block);
     if threads > limit {
         return Err(Error::InvalidShape(format!("a block has at most {limit} threads, not {threads}")));
     }
-    Ok(threads)
+    Ok(())
 }
 
 /// Returns how many of the blocks an SM holds.
-pub(super) fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, threads: u32) -> Result<u32> {
+pub(super) fn check_function(gpu: &Gpu, function: &Function, shape: &Shape) -> Result<u32> {
+    let threads = shape.threads();
     let (name, bounds, attributes) = (function.name(), function.bounds(), function.attributes());
     let invalid = |reason: String| Err(Error::InvalidLaunch(format!("{name} {reason}")));
     if let Some(required) = bounds.required_threads.filter(|&required| required != shape.block) {
@@ -107,7 +112,7 @@ pub(super) fn check_function(gpu: &Gpu, function: &Function, shape: &Shape, thre
         return Err(Error::CooperativeGridTooLarge);
     }
     if let Some(cluster) = shape.cluster.or(attributes.cluster) {
-        let blocks = cluster.into_iter().fold(1, u32::saturating_mul);
+        let blocks = volume(cluster);
         let divides = (0..3).all(|axis| shape.grid[axis].checked_rem(cluster[axis]) == Some(0));
         let is_required = attributes.cluster.is_none_or(|required| required == cluster);
         let most = attributes.largest_cluster(gpu).min(bounds.max_cluster_blocks.unwrap_or(u32::MAX));

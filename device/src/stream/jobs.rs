@@ -41,7 +41,7 @@ impl Stream {
         };
         let unless_long = |is_quick| if is_quick { Nature::Quick } else { Nature::Long };
         // The legacy stream's work runs at once, since other streams usually wait for it anyway.
-        let overlaps = device.clock.is_simulated() && self.id() != 0;
+        let overlaps = device.clock.is_simulated() && !self.is_legacy();
         let gather = |context: &Arc<Context>, task| {
             self.queue().gather(self.lane, Step { context: context.clone(), task })
         };

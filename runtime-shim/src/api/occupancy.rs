@@ -1,6 +1,6 @@
 //! How many blocks and clusters the GPU holds at once.
 
-use warpstep_device::{Function, Gpu, Shape, WARP_SIZE};
+use warpstep_device::{Function, Gpu, Shape, WARP_SIZE, volume};
 
 use super::launch::Configuration;
 use super::prelude::*;
@@ -22,10 +22,6 @@ fn resident(function: &Function, gpu: &Gpu, threads: u32, shared: u64) -> u32 {
 /// How many clusters of `blocks` the GPU holds.
 fn resident_clusters(function: &Function, gpu: &Gpu, shape: &Shape, blocks: u32) -> u32 {
     if allows(function, shape.shared_bytes) { function.resident_clusters(gpu, shape, blocks) } else { 0 }
-}
-
-fn blocks_in(cluster: [u32; 3]) -> u32 {
-    cluster.into_iter().fold(1, u32::saturating_mul)
 }
 
 impl Call {
@@ -114,7 +110,7 @@ export!(
         let shape = call.described_shape(&function, launch)?;
         let attributes = function.attributes();
         let gpu = call.device_at(call.ordinal()?)?.gpu();
-        let Some(blocks) = shape.cluster.or(attributes.cluster).map(blocks_in) else {
+        let Some(blocks) = shape.cluster.or(attributes.cluster).map(volume) else {
             return clusters.set(0);
         };
         if !(1..=attributes.largest_cluster(gpu)).contains(&blocks) {
@@ -130,7 +126,7 @@ export!(
         let attributes = function.attributes();
         let gpu = call.device_at(call.ordinal()?)?.gpu();
         let allowed = attributes.largest_cluster(gpu);
-        let most = attributes.cluster.map_or(allowed, |required| blocks_in(required).min(allowed));
+        let most = attributes.cluster.map_or(allowed, |required| volume(required).min(allowed));
         let fits = |&size: &u32| resident_clusters(&function, gpu, &shape, size) > 0;
         blocks.set((1..=most).rfind(fits).unwrap_or(0))
     }
