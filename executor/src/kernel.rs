@@ -46,6 +46,7 @@ pub struct Kernel {
     pub(crate) has_cluster_barrier: bool,
     parameters: Vec<Range<usize>>,
     resources: Resources,
+    wanted_registers: u32,
     reachable: Vec<FunctionId>,
     programs: Mutex<Vec<Arc<Program>>>,
     /// How long a warp took in the latest launch; 0 before the first.
@@ -67,9 +68,10 @@ impl Kernel {
         let (module, function) = (&image.module, &image.module.functions[id.0 as usize]);
         let (layout, reachable) = (KernelLayout::of(module, id), reachable_functions(module, id));
         let registers = reachable.iter().map(|id| estimate_registers(&module.functions[id.0 as usize]));
+        let wanted_registers = registers.max().unwrap_or(0);
         let locals = function.locals.iter().filter(|local| local.space == warpstep_frontend::Space::Local);
         let resources = Resources {
-            registers: registers.max().unwrap_or(0).min(register_budget(function)),
+            registers: wanted_registers.min(register_budget(function)),
             static_shared_bytes: layout.static_shared,
             local_bytes: locals
                 .fold(0, |sum: u64, local| sum.saturating_add(local.size))
@@ -91,6 +93,7 @@ impl Kernel {
             has_cluster_barrier,
             parameters,
             resources,
+            wanted_registers,
             reachable,
             programs,
             picoseconds_per_warp,
@@ -104,7 +107,7 @@ impl Kernel {
 
     /// An estimate of the registers that it would take if no launch bound made it spill.
     pub fn wanted_registers(&self) -> u32 {
-        self.reachable.iter().map(|&id| estimate_registers(self.function(id))).max().unwrap_or(0)
+        self.wanted_registers
     }
 
     /// The most stack that the `.local` variables of all its functions can take, with each frame aligned.
