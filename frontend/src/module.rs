@@ -25,6 +25,9 @@ pub struct Module {
     pub target_suffix: Option<char>,
     /// The major and minor number in `.version`.
     pub version: (u32, u32),
+    /// Whether it comes with machine code for its target. A GPU then runs what the ptxas of its own toolkit made of it,
+    /// and otherwise what the driver's makes.
+    pub has_machine_code: bool,
     /// Every `.global`, `.const` and `.shared` variable, also those declared inside a function.
     pub variables: Vec<Variable>,
     /// Kernels and device functions. A declaration, its definition and its aliases share one entry.

@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <cstdio>
 
+#ifndef UNIT
 constexpr uint64_t UNIT = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ < 1205 ? 16 : 1;
+#endif
 constexpr int ROWS = 4, COLUMNS = 4, WORDS = 8192;
 
 __global__ void set_stride(CUtensorMap *map, uint64_t stride) {

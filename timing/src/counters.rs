@@ -146,6 +146,8 @@ counters! {
         pub cycles: u64,
         /// Those of them in which a launch that started earlier was under way too.
         pub overlapped_cycles: u64,
+        /// Those of its cycles in which tensor cores had lowered the SM clock.
+        pub lowered_clock_cycles: u64,
         /// Blocks that were started.
         pub blocks: u64,
         /// Cycles in which an SM held a block, summed over SMs.
@@ -260,6 +262,11 @@ counters! {
 }
 
 impl Counters {
+    /// The time that its cycles took, in cycles of `sm_clock_khz`.
+    pub fn duration(&self, gpu: &crate::Gpu) -> u64 {
+        self.cycles + gpu.lost_cycles(self.lowered_clock_cycles)
+    }
+
     /// The mean share of an SM's warp slots that were in use while it held a block.
     pub fn occupancy(&self, gpu: &crate::Gpu) -> f64 {
         let slots = self.active_cycles * u64::from(gpu.threads_per_sm / crate::WARP_SIZE);

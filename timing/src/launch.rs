@@ -87,7 +87,7 @@ pub struct Ended {
     pub id: LaunchId,
     /// When it started.
     pub start: Cycle,
-    /// The cycle after its last.
+    /// The cycle after its last, put off by what a lowered clock has cost it: see [`Gpu::lost_cycles`].
     pub end: Cycle,
     /// Why it ended.
     pub ending: Ending,

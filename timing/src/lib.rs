@@ -20,6 +20,7 @@
 #![forbid(unsafe_code)]
 
 mod cache;
+mod clock;
 mod cluster_placement;
 mod coalescer;
 mod command;

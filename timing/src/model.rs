@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::clock::SmClock;
 use crate::copy_engine::CopyEngines;
 use crate::counters::Slot;
 use crate::epoch::{Hardware, Setting};
@@ -50,6 +51,10 @@ struct Running {
     /// How many lines of its code are being fetched ahead.
     prefetches: u64,
     has_clusters: bool,
+    /// See [`Program::lowers_clock`].
+    lowers_clock: bool,
+    /// See [`SmClock::lowered_cycles`], at its start.
+    lowered_before: u64,
     has_faulted: bool,
 }
 
@@ -79,6 +84,7 @@ pub struct Model {
     horizon: Cycle,
     window: u64,
     hardware: Hardware,
+    clock: SmClock,
     copy_engines: CopyEngines,
     /// The device memory that transfers have touched since anything looked at the L2 cache, and whether they wrote it.
     copied: Vec<(Range<u64>, bool)>,
@@ -106,6 +112,7 @@ impl Model {
             horizon: Cycle(0),
             window: u64::MAX,
             hardware,
+            clock: SmClock::default(),
             threads,
             copy_engines: CopyEngines::new(),
             copied: Vec::new(),
@@ -314,6 +321,8 @@ impl Model {
             is_whole,
             prefetches,
             has_clusters: launch.cluster.is_some(),
+            lowers_clock: launch.program.lowers_clock,
+            lowered_before: self.clock.lowered_cycles(start),
             has_faulted: false,
         });
         id
@@ -408,6 +417,27 @@ impl Model {
         self.observers
             .end_epoch(epoch.end, &mut self.hardware, launches);
         self.end_launches(false, workload);
+        self.adjust_clock();
+    }
+
+    /// Gives the SMs their clock for the next epoch, which is the lower one if a tensor core has worked of late.
+    fn adjust_clock(&mut self) {
+        let with_products = self.running.iter().filter(|launch| launch.lowers_clock);
+        let first_start = with_products.map(|launch| launch.ready).min();
+        let is_lowered = first_start.is_some_and(|start| {
+            let memory = self.gpu.core.tensor_clock_cycles.into();
+            let since = Cycle(self.horizon.0.saturating_sub(memory)).max(start);
+            let sms = &self.hardware.sms;
+            sms.iter().any(|sm| sm.has_multiplied_since(since))
+        });
+        if !self.clock.set(self.horizon, is_lowered) {
+            return;
+        }
+        if is_lowered {
+            self.hardware.memory.retime(&self.gpu.with_lowered_clock());
+        } else {
+            self.hardware.memory.retime(&self.gpu);
+        }
     }
 
     /// Ends the launches that have nothing more to do. If one cannot go on, all end, and the hardware starts afresh.
@@ -454,6 +484,7 @@ impl Model {
             }
             workload.drop_blocks();
             self.hardware = Hardware::new(&self.gpu, self.threads.count());
+            self.clock.set(self.horizon, false);
             self.observers.subscribe(&mut self.hardware);
         }
     }
@@ -520,8 +551,12 @@ impl Model {
             launch.elders_end
         };
         counters.overlapped_cycles = end.min(elders_end) - launch.start;
+        let lowered_cycles = self.clock.lowered_cycles(end);
+        counters.lowered_clock_cycles = lowered_cycles.saturating_sub(launch.lowered_before);
         let slots = counters.cycles * u64::from(self.gpu.sms * self.gpu.sub_cores);
         counters.slots[Slot::Idle] = slots.saturating_sub(counters.slots.values().sum());
+        let history = self.observers.history(id, end, &counters);
+        let end = Cycle(end.0 + self.gpu.lost_cycles(counters.lowered_clock_cycles));
         for younger in &mut self.running[position..] {
             younger.elders_end = younger.elders_end.max(end);
         }
@@ -546,7 +581,7 @@ impl Model {
                 .then(|| hardware.unit_counters(id)),
             observed: self.observers.counters(id),
             profile: hardware.take_profile(id),
-            history: self.observers.history(id, end, &counters),
+            history,
         };
         hardware.clear_counters(id);
         self.notify(time, Notice::LaunchEnded(Box::new(ended)));

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use warpstep_machine_code::{Class, Code, MicroOp, Product, Queue, Register, SOURCES};
+use warpstep_machine_code::{Class, Code, MicroOp, Product, Queue, Register, SOURCES, Subclass};
 
 use crate::Gpu;
 use crate::cache::{LINE_BYTES, SECTOR_BYTES, Sectors};
@@ -161,6 +161,8 @@ pub struct Program {
     pub(crate) registers: usize,
     /// Whether all of it is fetched ahead and fits, so that an instruction cache need not be asked.
     pub(crate) always_hits: bool,
+    /// Whether it has matrix products that lower the SM clock.
+    pub(crate) lowers_clock: bool,
     /// How many aligned micro-operations a warp fetches at once. It is a power of two.
     fetch_ops: u32,
     first_line: u64,
@@ -185,7 +187,12 @@ impl Program {
             _ => length.min(u64::from(gpu.launch.prefetch_bytes) / OP_BYTES),
         };
         let fits = length * OP_BYTES <= gpu.instruction_cache.bytes.into();
+        let lowers_clock = |op: &MicroOp| {
+            matches!(op.class, Class::Tensor | Class::Wgmma)
+                && op.subclass != Some(Subclass::TensorFp64)
+        };
         Self {
+            lowers_clock: gpu.core.tensor_clock_percent < 100 && code.ops.iter().any(lowers_clock),
             ops: code.ops.iter().enumerate().map(decode).collect(),
             blocks: code.blocks.clone(),
             registers: 1 + usize::from(highest_register.unwrap_or(0)),

@@ -294,6 +294,15 @@ pub fn calibrate(options: &Options) -> Result<()> {
         "l2.halves".into(),
         (has_halves.to_string(), "l2.after_copy"),
     );
+    // A stream from DRAM takes a fixed time, so its cycles are in proportion to the SM clock.
+    if let (Ok(with), Ok(without)) = (number("clock.with_mma"), number("clock.without_mma")) {
+        let percent = (100.0 * with / without).round().min(100.0);
+        draft.set(
+            &["core.tensor_clock_percent"],
+            percent as i64,
+            "clock.with_mma",
+        );
+    }
     let rows = rows_to_fit(&measurements);
     for &(name, keys) in &rows {
         eprintln!("fitting {} to {name}", keys[0]);

@@ -47,6 +47,15 @@ impl Contents {
         }
     }
 
+    /// Adds what the machine code beside the PTX says, if there is any.
+    fn with_machine_code(mut self, needs: Option<FxHashMap<String, Needs>>) -> Self {
+        if let Ok(module) = &mut self.ptx {
+            module.has_machine_code = needs.is_some();
+        }
+        self.needs = needs.unwrap_or_default();
+        self
+    }
+
     /// Links parsed texts, of which there is at least one.
     fn of(parts: Vec<Part>, is_relocatable: bool) -> std::result::Result<Self, LinkError> {
         let mut modules = Vec::new();
@@ -248,10 +257,7 @@ impl Reader<'_> {
             Contents::without_ptx("is a cubin without PTX; build it with -lineinfo or -ptx".into())
         };
         let contents = self.parse_and_link(texts, false)?.unwrap_or_else(otherwise);
-        Ok(Contents {
-            needs: measure(cubin).unwrap_or_default(),
-            ..contents
-        })
+        Ok(contents.with_machine_code(measure(cubin)))
     }
 
     /// If there are objects, those have the PTX and `image` has the machine code that was linked from them.
@@ -301,10 +307,7 @@ impl Reader<'_> {
 
         let ptx_target = contents.ptx.as_ref().ok().map(|module| module.target);
         let needs = measure_fatbin(&image.fatbin, ptx_target);
-        Ok(Contents {
-            needs: needs.unwrap_or_default(),
-            ..contents
-        })
+        Ok(contents.with_machine_code(needs))
     }
 
     /// The text of a module's PTX entry, by way of the chosen extractor.

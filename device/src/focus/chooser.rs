@@ -19,6 +19,14 @@ const LONGEST_TURN: u64 = 8;
 /// A launch *streams* if more than one in so many of its accesses to the L2 cache reach DRAM.
 const STREAMING_RATIO: u64 = 50;
 
+/// What a launch that was not timed would have taken.
+#[derive(Clone, Copy)]
+pub(crate) struct Estimate {
+    pub cycles: u64,
+    /// See [`warpstep_timing::Counters::duration`].
+    pub duration: u64,
+}
+
 pub(crate) struct Chooser {
     focus: Focus,
     state: Mutex<State>,
@@ -44,6 +52,8 @@ struct KernelHistory {
     latest: Option<u64>,
     /// See [`Sampler::streams`], for that launch.
     streams: bool,
+    /// In what share of its latest timed launch's cycles the SM clock was lowered.
+    lowered_share: f64,
     /// By the threads and the dynamic shared memory of a block.
     samplers: FxHashMap<([u32; 3], u64), Sampler>,
 }
@@ -145,7 +155,7 @@ impl Chooser {
         (id, name, shape): (u64, &str, &Shape),
         mode: Mode,
         outcome: &Outcome,
-    ) -> Option<u64> {
+    ) -> Option<Estimate> {
         if !self.compares(mode) {
             return None;
         }
@@ -168,8 +178,12 @@ impl Chooser {
         let Some(Report { counters, .. }) = report else {
             let cycles = kernel.sampler(shape).estimate(observed);
             kernel.streams = kernel.sampler(shape).streams(&observed);
-            return cycles;
+            return cycles.map(|cycles| Estimate {
+                cycles,
+                duration: cycles + gpu.lost_cycles((cycles as f64 * kernel.lowered_share) as u64),
+            });
         };
+        kernel.lowered_share = counters.lowered_clock_cycles as f64 / counters.cycles.max(1) as f64;
         if is_cold {
             kernel
                 .sampler(shape)
@@ -193,6 +207,7 @@ impl KernelHistory {
             is_named,
             latest: None,
             streams: false,
+            lowered_share: 0.0,
             samplers: FxHashMap::default(),
         }
     }

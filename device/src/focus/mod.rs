@@ -10,7 +10,7 @@ use std::ffi::OsString;
 
 use serde::Serialize;
 
-pub(crate) use self::chooser::Chooser;
+pub(crate) use self::chooser::{Chooser, Estimate};
 pub use self::ranges::Ranges;
 use crate::variables::{lines, parse, switch, text};
 use crate::{Error, Result};

@@ -10,7 +10,7 @@ use warpstep_executor::{Fault, Launch, MemoryMap, Outcome, System, Unmodelled};
 
 use super::{CheckedLaunch, Refusal, Shape};
 use crate::abi::Code;
-use crate::focus::Mode;
+use crate::focus::{Estimate, Mode};
 use crate::output::{Entry, Metered};
 use crate::{Context, Device, Function};
 
@@ -50,7 +50,7 @@ pub(crate) struct Finished {
     host_time: Duration,
     /// When it was under way in a timed run.
     pub simulated_time: Option<Range<Duration>>,
-    pub estimated_cycles: Option<u64>,
+    pub estimate: Option<Estimate>,
     /// What ended it early.
     pub error: Option<Code>,
 }
@@ -181,7 +181,7 @@ impl Started {
                 "--code has nothing for {name} in this mode with --block {x},{y},{z}"
             ));
         }
-        let estimated_cycles = device.chooser.conclude(
+        let estimate = device.chooser.conclude(
             device.gpu(),
             (self.identity.id, name, &self.shape),
             self.mode,
@@ -190,7 +190,7 @@ impl Started {
         outcome.profiler = None;
         if self.mode == Mode::Estimated && outcome.fault.is_some() {
             self.mode = Mode::Functional;
-        } else if self.mode == Mode::Estimated && estimated_cycles.is_none() {
+        } else if self.mode == Mode::Estimated && estimate.is_none() {
             self.mode = Mode::Functional;
             device.console.warn(&format!(
                 "--sample has no estimate for launch {} of {name}, which is unlike any that was timed",
@@ -205,7 +205,7 @@ self.identity.id
             self.note_pace(host_time.saturating_sub(outcome.compile_time));
         }
         Finished {
-            estimated_cycles,
+            estimate,
             error: error_of(&outcome),
             simulated_time: None,
             host_time,
@@ -266,6 +266,7 @@ impl Finished {
             .iter()
             .for_each(|finding| device.watcher.report(finding));
         let seconds = |cycles| device.gpu().seconds(cycles);
+        let report = outcome.report.as_deref();
         let entry = Entry {
             name: function.name(),
             device: device.ordinal(),
@@ -282,16 +283,14 @@ impl Finished {
             mode: *mode,
             error: self.error,
             cycles: outcome.cycles,
-            seconds: outcome.cycles.map(seconds),
+            seconds: report.map(|report| seconds(report.counters.duration(device.gpu()))),
             start_seconds: simulated_time.map(|time| time.start.as_secs_f64()),
             end_seconds: simulated_time.map(|time| time.end.as_secs_f64()),
-            estimated_cycles: self.estimated_cycles,
-            estimated_seconds: self.estimated_cycles.map(seconds),
-            unmodelled: outcome
-                .report
-                .as_ref()
+            estimated_cycles: self.estimate.map(|estimate| estimate.cycles),
+            estimated_seconds: self.estimate.map(|estimate| seconds(estimate.duration)),
+            unmodelled: report
                 .map(|report| report.unmodelled.iter().map(Unmodelled::name).collect()),
-            timing: outcome.report.as_deref(),
+            timing: report,
             host_seconds: self.host_time.as_secs_f64(),
             findings: &outcome.findings,
             engine: Some(outcome.origin.into()),

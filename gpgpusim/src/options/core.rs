@@ -59,6 +59,7 @@ pub(super) fn map(mapper: &mut Mapper) -> Mapped {
         ("l1.write_buffer", 0),
         ("crossbar.merge_cycles", 0),
         ("core.bypass_latency", 0),
+        ("core.tensor_clock_percent", 100),
         ("core.divergence_latency", 0),
         ("dram.timing.rfc", 0),
     ];

@@ -54,9 +54,11 @@ fn replace(t: &mut Translator, s: &Syntax) -> Built {
         _ => return Err(NotBuilt::default()),
     };
     let (map, mut value) = (t.address(s, &s[0])?, t.read(operand, s.ty())?);
+    let module = t.source.module;
+    let has_early_ptxas = module.has_machine_code && module.version < STRIDES_IN_BYTES_FROM;
     if s.has("rank") {
         value = t.g.imm(Pure::Add, value, 1);
-    } else if s.has("global_stride") && t.source.module.version < STRIDES_IN_BYTES_FROM {
+    } else if s.has("global_stride") && has_early_ptxas {
         value = t.g.imm(Pure::Mul, value, 16);
     } else if s.has("elemtype") {
         let (table, position) = (

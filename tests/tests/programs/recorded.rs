@@ -55,6 +55,22 @@ fn a_maps_stride_is_replaced_in_the_unit_of_each_toolkit() {
 }
 
 #[test]
+fn a_maps_stride_is_in_bytes_if_the_driver_assembles_early_ptx() {
+    let Some(toolkit) = cuda12() else {
+        return eprintln!("skipped: WARPSTEP_CUDA12 is not set");
+    };
+    let options = [
+        "-gencode=arch=compute_90a,code=compute_90a",
+        "-DUNIT=1",
+        "-ldl",
+    ];
+    let program = build(&toolkit, "map_strides.cu", "map-strides-ptx", &options);
+    run(&program, "", &[])
+        .exits(0)
+        .prints("rows at 0 512 1024 1536\n");
+}
+
+#[test]
 fn what_the_headers_leave_open_matches_hardware() {
     check("rules");
 }

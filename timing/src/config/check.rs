@@ -65,6 +65,7 @@ const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
         0..=64,
     ),
     (&["register_percent"], 0..=400),
+    (&["tensor_clock_percent"], 10..=100),
     (&["concurrent"], 1..=256),
     (&["channel_bits"], 8..=4096),
     (&["fetch_sectors"], 1..=4),

@@ -7,6 +7,7 @@ use crate::SECTOR_BYTES;
 
 const HALVES: &str = "l2.halves";
 const BURST_CYCLES: &str = "dram.burst_cycles";
+const TENSOR_CLOCK: &str = "core.tensor_clock_percent";
 const COPY_SETUPS: [&str; 3] = [
     "stream.copy_in_latency",
     "stream.copy_out_latency",
@@ -45,6 +46,12 @@ pub(super) fn add_later_keys(
         {
             description.set(key, 0.into(), &place)?;
         }
+    }
+    // The SM clock never changed.
+    if let Some(place) = place_of("sm_clock_khz")
+        && place_of(TENSOR_CLOCK).is_none()
+    {
+        description.set(TENSOR_CLOCK, 100.into(), &place)?;
     }
     // Every kind of copy took the same latency.
     if let Some(place) = place_of("copy.latency") {

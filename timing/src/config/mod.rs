@@ -117,6 +117,8 @@ pub struct Core {
     pub bank_ports: u32,
     pub wake_latency: u32,
     pub try_wait_ns: u32,
+    pub tensor_clock_percent: u32,
+    pub tensor_clock_cycles: u32,
 }
 
 /// The pipes of a sub-core. `Shared` and `Global` lead to the SM's load/store unit.

@@ -27,6 +27,15 @@ impl AtomicUnit {
         }
     }
 
+    /// See [`super::Memory::retime`].
+    pub fn retime(&mut self, gpu: &Gpu) {
+        *self = Self {
+            latest: self.latest,
+            latest_done: self.latest_done,
+            ..Self::new(gpu)
+        };
+    }
+
     /// Starts an atomic, and gives when the slice can take its next request.
     ///
     /// A request's lanes on one address wait for each other's results, but other addresses can go between them.

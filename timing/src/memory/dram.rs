@@ -76,15 +76,23 @@ pub(super) struct Channel {
     /// See [`crate::config::Dram::burst_sectors`].
     burst_sectors: u32,
     timing: DramTiming,
-    /// In ticks: a clock cycle; what a sector takes of the bus, and of its bank group; the way back to the L2 cache.
+    pace: Pace,
+}
+
+/// A channel's times, in ticks.
+#[derive(Clone, Copy)]
+struct Pace {
+    /// A cycle of its clock.
     period: u64,
+    /// What a sector takes of the bus, and of its bank group.
     sector_on_bus: u64,
     sector_in_group: u64,
+    /// The way back to the L2 cache.
     latency: u64,
 }
 
-impl Channel {
-    pub fn new(gpu: &Gpu, number: usize) -> Self {
+impl Pace {
+    fn new(gpu: &Gpu) -> Self {
         let dram = &gpu.dram;
         let period = gpu.ticks(dram.clock_khz, 1);
         let sector_bits = 8 * SECTOR_BYTES;
@@ -92,7 +100,20 @@ impl Channel {
             period * sector_bits / u64::from(dram.channel_bits * dram.transfers_per_cycle);
         // A sector takes its share of the time from one column command to the next.
         let share_of = |cycles: u32| period * u64::from(cycles) * sector_bits / dram.burst_bits();
-        let refresh_interval = period * u64::from(dram.timing.refi);
+        Self {
+            period,
+            sector_on_bus: transfer.max(share_of(dram.timing.ccd)).max(1),
+            sector_in_group: share_of(dram.timing.ccdl),
+            latency: gpu.ticks(gpu.l2.clock_khz, dram.latency),
+        }
+    }
+}
+
+impl Channel {
+    pub fn new(gpu: &Gpu, number: usize) -> Self {
+        let dram = &gpu.dram;
+        let pace = Pace::new(gpu);
+        let refresh_interval = pace.period * u64::from(dram.timing.refi);
         Self {
             counters: ByLaunch::default(),
             number: number as u16,
@@ -114,11 +135,13 @@ impl Channel {
             row_lines: u64::from(dram.row_bytes) / LINE_BYTES,
             burst_sectors: dram.burst_sectors(),
             timing: dram.timing,
-            period,
-            sector_on_bus: transfer.max(share_of(dram.timing.ccd)).max(1),
-            sector_in_group: share_of(dram.timing.ccdl),
-            latency: gpu.ticks(gpu.l2.clock_khz, dram.latency),
+            pace,
         }
+    }
+
+    /// See [`super::Memory::retime`].
+    pub fn retime(&mut self, gpu: &Gpu) {
+        self.pace = Pace::new(gpu);
     }
 
     /// Whether it can take another request of the L2 cache.
@@ -331,7 +354,7 @@ impl Channel {
 
     /// Opens a request's row.
     fn activate(&mut self, now: Tick, number: usize, request: &DramRequest) {
-        let period = self.period;
+        let period = self.pace.period;
         let after = |cycles: u32| now + period * u64::from(cycles);
         self.allowed[DramCommand::Activate as usize] = after(self.timing.rrd);
         self.wanted[number].command = column_command(request);
@@ -347,8 +370,8 @@ impl Channel {
     fn access_column(&mut self, now: Tick, number: usize, request: &DramRequest) {
         let timing = self.timing;
         let moved = request.sectors.widened(self.burst_sectors).count();
-        let bus_free = now + moved * self.sector_on_bus;
-        let group_free = bus_free.max(now + moved * self.sector_in_group);
+        let bus_free = now + moved * self.pace.sector_on_bus;
+        let group_free = bus_free.max(now + moved * self.pace.sector_in_group);
         self.group_allowed[usize::from(self.wanted[number].group)] = group_free;
 
         // Turning the bus round takes time.
@@ -373,7 +396,7 @@ impl Channel {
             return;
         };
         if let Some(mshr) = request.mshr {
-            let arrival = group_free + self.ticks(timing.cl) + self.latency;
+            let arrival = group_free + self.ticks(timing.cl) + self.pace.latency;
             // A short read can overtake a long one of another group.
             let overtaken = self
                 .returning
@@ -406,7 +429,7 @@ impl Channel {
     }
 
     fn ticks(&self, cycles: u32) -> u64 {
-        self.period * u64::from(cycles)
+        self.pace.period * u64::from(cycles)
     }
 }
 

@@ -51,7 +51,6 @@ pub(super) struct L2Slice {
     free: Tick,
     /// Its port for requests from the crossbar.
     request_port: Port,
-    request_flits: Flits,
     /// What waits in an MSHR is the request itself.
     cache: Cache<Packet>,
     bytes: u32,
@@ -63,9 +62,31 @@ pub(super) struct L2Slice {
     /// Its number within its partition, and how many slices that has. They share the channel's lines in turn.
     position: u64,
     siblings: u64,
+    pace: Pace,
+}
+
+/// How fast a slice works.
+struct Pace {
     /// The ticks of one of its cycles, and those that its data port takes for a sector.
     cycle_ticks: u64,
     sector_ticks: u64,
+    request_flits: Flits,
+}
+
+impl Pace {
+    fn new(gpu: &Gpu) -> Self {
+        let cycle_ticks = gpu.ticks(gpu.l2.clock_khz, 1);
+        Self {
+            cycle_ticks,
+            sector_ticks: cycle_ticks / u64::from(gpu.l2.sectors_per_cycle),
+            request_flits: Flits::new(gpu, gpu.l2.clock_khz, gpu.crossbar.request_flit_bytes),
+        }
+    }
+}
+
+fn reply_flits(gpu: &Gpu) -> Flits {
+    let crossbar = &gpu.crossbar;
+    Flits::new(gpu, crossbar.clock_khz, crossbar.response_flit_bytes)
 }
 
 /// A slice's ports to the crossbar and to the other half.
@@ -130,14 +151,12 @@ impl Output {
 impl L2Slice {
     pub fn new(gpu: &Gpu, id: SliceId) -> Self {
         let l2 = &gpu.l2;
-        let cycle_ticks = gpu.ticks(l2.clock_khz, 1);
         let mut slice = Self {
             counters: ByLaunch::default(),
             requests: ArrivalQueue::default(),
             remote: ArrivalQueue::default(),
             free: Tick(0),
             request_port: Port::default(),
-            request_flits: Flits::new(gpu, l2.clock_khz, gpu.crossbar.request_flit_bytes),
             cache: Cache::new(&l2.cache),
             bytes: l2.cache.bytes / gpu.l2_slices(),
             partial_lines: FxHashMap::default(),
@@ -148,21 +167,23 @@ impl L2Slice {
                 sender: Sender::of_slice(id),
                 to_sms: Port::default(),
                 to_other_half: Port::default(),
-                flits: Flits::new(
-                    gpu,
-                    gpu.crossbar.clock_khz,
-                    gpu.crossbar.response_flit_bytes,
-                ),
+                flits: reply_flits(gpu),
                 latencies: Latencies::new(gpu),
                 slices: Slices::new(gpu),
             },
             position: id.index() as u64 % u64::from(l2.slices_per_channel),
             siblings: l2.slices_per_channel.into(),
-            cycle_ticks,
-            sector_ticks: cycle_ticks / u64::from(l2.sectors_per_cycle),
+            pace: Pace::new(gpu),
         };
         slice.flush();
         slice
+    }
+
+    /// See [`super::Memory::retime`].
+    pub fn retime(&mut self, gpu: &Gpu) {
+        self.pace = Pace::new(gpu);
+        self.output.flits = reply_flits(gpu);
+        self.atomics.retime(gpu);
     }
 
     /// Takes a packet that is on its way here. [`Self::end_arrivals`] must follow.
@@ -257,11 +278,11 @@ impl L2Slice {
             // A read that the proxy passes on takes only its tags. An H100 so reads about 2,300 bytes in a cycle of
             // lines that are only in their homes.
             let sectors = u64::from(takes_data_port) * request.access.sectors.count();
-            now + (sectors * self.sector_ticks).max(self.cycle_ticks)
+            now + (sectors * self.pace.sector_ticks).max(self.pace.cycle_ticks)
         };
         if role != Role::RemoteHome {
-            let ticks =
-                u64::from(self.request_flits.of_request(&request)) * self.request_flits.ticks;
+            let ticks = u64::from(self.pace.request_flits.of_request(&request))
+                * self.pace.request_flits.ticks;
             self.free = self
                 .free
                 .max(self.request_port.occupy(request.arrival, ticks));
@@ -405,7 +426,8 @@ impl L2Slice {
             self.output.reply(now, &packet, around.outbox);
         } else {
             // Writing the copy takes the slice's data port.
-            self.free = Tick::NEVER.min(now.max(self.free) + sectors.count() * self.sector_ticks);
+            self.free =
+                Tick::NEVER.min(now.max(self.free) + sectors.count() * self.pace.sector_ticks);
             let fetch = Fetch {
                 mshr: MshrId::new(packet.tag as usize),
                 sectors,

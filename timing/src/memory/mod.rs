@@ -188,6 +188,18 @@ impl Memory {
             .sum()
     }
 
+    /// The SM clock has become that of this GPU, which changes how many SM cycles the slices and channels take.
+    ///
+    /// The [`Latencies`] stay, since the length of an epoch depends on them.
+    pub fn retime(&mut self, gpu: &Gpu) {
+        for slice in self.slices() {
+            slice.retime(gpu);
+        }
+        for partition in &mut self.partitions {
+            partition.channel.retime(gpu);
+        }
+    }
+
     /// Empties the L2 cache, in no time.
     pub fn flush(&mut self) {
         self.slices().for_each(L2Slice::flush);

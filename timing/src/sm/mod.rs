@@ -197,6 +197,12 @@ impl Sm {
         self.load_store.expect_window(replies);
     }
 
+    /// Whether one of its tensor cores has worked after a cycle.
+    pub fn has_multiplied_since(&self, cycle: Cycle) -> bool {
+        let has_worked = |sub_core: &SubCore| sub_core.tensor_core_free() > cycle;
+        self.sub_cores.iter().any(has_worked)
+    }
+
     /// The next cycle in which it has work.
     pub fn next(&self) -> Cycle {
         if self.has_faulted {

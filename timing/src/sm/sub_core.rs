@@ -182,6 +182,11 @@ impl SubCore {
         self.throttle(now, self.ready & self.wanting[Pipe::Tensor], end);
     }
 
+    /// When its tensor core ends the latest of its products so far.
+    pub fn tensor_core_free(&self) -> Cycle {
+        self.pipe_free[Pipe::Tensor]
+    }
+
     /// Has it look at its warps again, since a gate has opened.
     pub fn rouse(&mut self, now: Cycle) {
         self.next = self.next.min(now.max(self.counted));

@@ -32,6 +32,7 @@ pub fn plain(changes: &[&str]) -> Gpu {
         "launch.prefetchers=0",
         "core.jump_latency=0",
         "core.bypass_latency=0",
+        "core.tensor_clock_percent=100",
         "core.barrier_interval=0",
         "core.pass_interval=1",
         "l1.write_buffer=0",

@@ -321,7 +321,7 @@ impl Simulation {
         }
 
         let mut finished = launch.started.finish(context, outcome);
-        let estimate = finished.estimated_cycles.unwrap_or(0);
+        let estimate = finished.estimate.map_or(0, |estimate| estimate.duration);
         let end = self.now
             + Time::cycles(
                 estimate.saturating_sub(launch.hidden_latency.into()),
