@@ -7,7 +7,9 @@ use std::str::FromStr;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use strum::VariantNames;
-use warpstep_device::{Checks, Engine, Extractor, Focus, Ranges, Settings, Vigilance, start_files};
+use warpstep_device::{
+    Checks, Engine, Extractor, Focus, MachineCode, Ranges, Settings, Vigilance, start_files,
+};
 
 /// The options that decide which GPU is simulated and which PTX it gets.
 #[derive(clap::Args)]
@@ -37,6 +39,9 @@ pub struct Options {
     /// Simulate cycles as well as results
     #[arg(long)]
     timing: bool,
+    /// Where timed instructions come from: ptxas, or an estimate [default: auto]
+    #[arg(long, value_parser = by_name::<MachineCode>())]
+    machine_code: Option<MachineCode>,
     /// The code generator [default: auto]
     #[arg(long, value_parser = by_name::<Engine>())]
     engine: Option<Engine>,
@@ -185,6 +190,7 @@ impl Options {
         let mut settings = self.selection.over(settings);
         settings.focus = self.focusing.over(settings.focus);
         settings.timing |= self.timing || settings.focus.is_narrow();
+        settings.machine_code = self.machine_code.or(settings.machine_code);
         settings.engine = self.engine.or(settings.engine);
         settings.threads = self.threads.or(settings.threads);
         settings.code = absolute(self.code)?.or(settings.code);

@@ -71,7 +71,7 @@ pub use memory::{
 pub use output::{Editable, Signature, head_of, start_files};
 pub use place::Place;
 pub use pool::{Lease, Pool, Usage};
-pub use settings::{Extractor, GPGPUSIM_CONFIG, Settings};
+pub use settings::{Extractor, GPGPUSIM_CONFIG, MachineCode, Settings};
 pub use stream::Stream;
 pub use texture::{Array, Resource};
 pub use verdict::Verdict;

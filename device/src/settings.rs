@@ -25,6 +25,7 @@ const CODE: &str = "WARPSTEP_CODE";
 const THREADS: &str = "WARPSTEP_THREADS";
 const MAX_CAPABILITY: &str = "WARPSTEP_MAX_CAPABILITY";
 const EXTRACTOR: &str = "WARPSTEP_EXTRACTOR";
+const MACHINE_CODE: &str = "WARPSTEP_MACHINE_CODE";
 const CDP: &str = "WARPSTEP_CDP";
 const STATS: &str = "WARPSTEP_STATS";
 const TIMELINE: &str = "WARPSTEP_TIMELINE";
@@ -66,6 +67,29 @@ pub enum Extractor {
     Cuobjdump,
 }
 
+/// Where timed instructions come from.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::VariantNames,
+)]
+#[strum(serialize_all = "lowercase")]
+pub enum MachineCode {
+    /// From ptxas for each kernel for which it and nvdisasm can give them, and otherwise from the estimate.
+    #[default]
+    Auto,
+    /// From ptxas, or else the launch fails.
+    Sass,
+    /// From warpstep's reading of the PTX.
+    Estimate,
+}
+
 /// The settings of a process's devices. `None` and empty values mean the default.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -83,6 +107,8 @@ pub struct Settings {
     pub blocks_launches: bool,
     /// `KEY=VALUE` changes to each GPU's configuration.
     pub overrides: Vec<String>,
+    /// Where timed instructions come from.
+    pub machine_code: Option<MachineCode>,
     /// Which launches a timed run times.
     pub focus: Focus,
     /// Checks and limits.
@@ -136,6 +162,7 @@ impl Settings {
                 .map(|list| list.to_string_lossy().into_owned()),
             blocks_launches: variable(LAUNCH_BLOCKING).is_some_and(|value| value == "1"),
             overrides: lines(SET)?,
+            machine_code: parse(MACHINE_CODE)?,
             focus: Focus::from_environment()?,
             vigilance: Vigilance::from_environment()?,
             engine: parse(ENGINE)?,
@@ -184,6 +211,9 @@ impl Settings {
         let loading = OptionFile::read(path)?.loading()?;
         self.max_capability = self.max_capability.or(loading.max_capability);
         self.cdp |= loading.cdp;
+        self.machine_code = self
+            .machine_code
+            .or(loading.times_machine_code.then_some(MachineCode::Sass));
         self.occupancy_target = self.occupancy_target.or(loading.occupancy_target);
         Ok(self)
     }
@@ -214,6 +244,7 @@ impl Settings {
                 SET,
                 text((!self.overrides.is_empty()).then(|| self.overrides.join("\n"))),
             ),
+            (MACHINE_CODE, text(self.machine_code)),
             (ENGINE, text(self.engine)),
             (CODE, self.code.clone().map(Into::into)),
             (THREADS, text(self.threads)),

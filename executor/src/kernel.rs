@@ -8,7 +8,6 @@ use parking_lot::Mutex;
 use warpstep_frontend::{
     Function, FunctionId, Instruction, Module, Operand, SourcePosition, Space, VariableId,
 };
-use warpstep_lowering::machine::Listing;
 use warpstep_lowering::step::Code;
 use warpstep_lowering::{
     Geometry, KernelLayout, Options, Source, Unsupported, Variant, estimate_registers, lower,
@@ -40,6 +39,15 @@ pub struct Resources {
     pub local_bytes: u32,
 }
 
+/// Gets what ptxas makes of one kernel.
+pub trait Assembler: Send + Sync {
+    /// Its module's disassembly, as [`crate::sass::Spread::condense`] gives it, or why there is none.
+    fn disassembly(&self) -> Result<Arc<str>, String>;
+
+    /// Hears why the kernel cannot be timed by that. Gives the launch's error, unless the estimate may stand in.
+    fn excuse(&self, reason: &str) -> Result<(), String>;
+}
+
 /// A kernel and the code compiled for it so far.
 pub struct Kernel {
     pub(crate) image: Arc<Image>,
@@ -52,6 +60,7 @@ pub struct Kernel {
     wanted_registers: u32,
     reachable: Vec<FunctionId>,
     needs_order: OnceLock<bool>,
+    pub(crate) assembler: OnceLock<Box<dyn Assembler>>,
     programs: Mutex<Vec<Arc<Program>>>,
     /// How long a warp took in the latest launch; 0 before the first.
     pub(crate) picoseconds_per_warp: AtomicU64,
@@ -103,6 +112,7 @@ impl Kernel {
             wanted_registers,
             reachable,
             needs_order: OnceLock::new(),
+            assembler: OnceLock::new(),
             programs: Mutex::default(),
             picoseconds_per_warp: AtomicU64::new(0),
         })
@@ -168,9 +178,9 @@ impl Kernel {
         &self.image.module.functions[id.0 as usize]
     }
 
-    /// The kernel's machine code, for the timing model.
-    pub(crate) fn listing(&self, target: warpstep_lowering::machine::Target) -> Listing {
-        Listing::of(&self.image.module, self.id, &self.layout, target)
+    /// Has the kernel timed by the machine code that ptxas makes of it, and not by an estimate. The first call counts.
+    pub fn time_by(&self, assembler: Box<dyn Assembler>) {
+        _ = self.assembler.set(assembler);
     }
 
     /// The kernel, and the device functions that it may call.

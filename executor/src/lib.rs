@@ -31,6 +31,7 @@ mod program;
 mod site;
 
 mod kernel;
+mod machine_code;
 
 // 3. A launch, and what observes it.
 mod footprint;
@@ -72,16 +73,17 @@ mod timed;
 pub use fault::{Fault, FaultKind};
 pub use footprint::Footprint;
 pub use functional::Executor;
-pub use kernel::{Image, Kernel, Resources};
+pub use kernel::{Assembler, Image, Kernel, Resources};
 pub use launch::{Launch, Outcome, System, Thread, TimingInputs};
+pub use machine_code::MachineCodeKind;
 pub use memory::MemoryMap;
 pub use profile::{Profile, Profiler};
-pub use report::{HostTime, Line, Report};
+pub use report::{HostTime, Line, MachineInstruction, Report};
 pub use texture::{Number, Sampler, TexelFormat, Texels, Texture};
 pub use timed::{Notice, OperationId, Start, Timer};
 pub use warpstep_checker as checker;
 pub use warpstep_jit as jit;
 pub use warpstep_lowering::abi::{function_address, function_at};
-pub use warpstep_lowering::{Options, TensorMap, Variant};
+pub use warpstep_lowering::{Options, TensorMap, Variant, sass};
 pub use warpstep_timing::{Cycle, Unmodelled, UnmodelledSet};
 pub use watch::{Progress, Watch, variant_for};

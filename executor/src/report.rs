@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use warpstep_lowering::machine::Listing;
 use warpstep_timing::counters::{Profile, Units};
 use warpstep_timing::history::History;
-use warpstep_timing::{Counters, Ended, Ending, Gpu, UnmodelledSet};
+use warpstep_timing::{Counters, Ended, Ending, Gpu, OP_BYTES, UnmodelledSet};
 
 use crate::Kernel;
+use crate::machine_code::{MachineCode, MachineCodeKind};
 
 /// The statistics of a timed launch.
 #[derive(Debug, Serialize)]
@@ -26,6 +26,9 @@ pub struct Report {
     /// What it used that the model does not time.
     #[serde(skip)]
     pub unmodelled: UnmodelledSet,
+    /// Where its machine instructions came from.
+    #[serde(skip)]
+    pub machine_code: MachineCodeKind,
     /// PTX thread instructions per cycle, over the whole GPU.
     pub ipc: f64,
     /// See [`Counters::occupancy`].
@@ -88,13 +91,29 @@ pub struct Line {
     pub issued: u64,
     /// The cycles that warps waited to issue them.
     pub stalled: u64,
+    /// The real machine instructions that were issued for it, by address.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub machine: Vec<MachineInstruction>,
+}
+
+/// One instruction's part of a [`Line`].
+#[derive(Debug, Serialize)]
+pub struct MachineInstruction {
+    /// Its distance in bytes from the kernel's start.
+    pub address: u64,
+    /// As nvdisasm prints it.
+    pub text: String,
+    /// How often it was issued.
+    pub issued: u64,
+    /// The cycles that warps waited to issue it.
+    pub stalled: u64,
 }
 
 impl Report {
     pub(crate) fn new(
         gpu: &Gpu,
         kernel: &Kernel,
-        listing: &Listing,
+        code: &MachineCode,
         ended: Ended,
         instructions: u64,
     ) -> Self {
@@ -112,6 +131,7 @@ impl Report {
             is_dropped: ended.ending == Ending::Dropped,
             guarded_off: 0,
             unmodelled: UnmodelledSet::new(),
+            machine_code: code.kind(),
             ipc: instructions as f64 / ended.counters.cycles.max(1) as f64,
             occupancy: ended.counters.occupancy(gpu),
             counters: ended.counters,
@@ -119,38 +139,48 @@ impl Report {
             units: ended.units,
             history: ended.history,
             host: None,
-            lines: hottest_lines(
-                kernel,
-                listing,
-                &ended.profile,
-                gpu.statistics.lines as usize,
-            ),
+            lines: hottest_lines(kernel, code, &ended.profile, gpu.statistics.lines as usize),
         }
     }
 }
 
 fn hottest_lines(
     kernel: &Kernel,
-    listing: &Listing,
+    code: &MachineCode,
     profiles: &[Profile],
     count: usize,
 ) -> Vec<Line> {
-    let mut sums = BTreeMap::<_, Profile>::new();
-    for (op, profile) in listing
-        .code
-        .ops
+    // By function and line: the micro-operations that were issued.
+    let mut lines = BTreeMap::<_, Vec<usize>>::new();
+    for (op, _) in profiles
         .iter()
-        .zip(profiles)
+        .enumerate()
         .filter(|(_, profile)| profile.issued > 0)
     {
-        let place = listing.instruction(op.instruction);
-        let sum = sums.entry((place.function, place.line)).or_default();
-        sum.issued += profile.issued;
-        sum.stalled += profile.stalled;
+        let place = code
+            .listing
+            .instruction(code.listing.code.ops[op].instruction);
+        lines
+            .entry((place.function, place.line))
+            .or_default()
+            .push(op);
     }
-    let mut sums = Vec::from_iter(sums);
-    sums.sort_by_key(|(_, sum)| Reverse(sum.issued + sum.stalled));
-    let describe = |((id, line), Profile { issued, stalled })| {
+    let sum = |ops: &[usize], part: fn(&Profile) -> u64| {
+        ops.iter().map(|&op| part(&profiles[op])).sum::<u64>()
+    };
+    let mut lines = Vec::from_iter(lines);
+    lines.sort_by_cached_key(|(_, ops)| {
+        Reverse(sum(ops, |profile| profile.issued + profile.stalled))
+    });
+    let machine_instruction = |&op: &usize| {
+        Some(MachineInstruction {
+            address: op as u64 * OP_BYTES,
+            text: code.guide.as_ref()?.text(op).into(),
+            issued: profiles[op].issued,
+            stalled: profiles[op].stalled,
+        })
+    };
+    let describe = |((id, line), ops): (_, Vec<usize>)| {
         let function = kernel.function(id);
         let source = kernel.source_at(id, line);
         let body = function.body.as_deref().unwrap_or_default();
@@ -162,9 +192,10 @@ fn hottest_lines(
                 .map(|instruction| instruction.mnemonic())
                 .unwrap_or_default(),
             source: source.map(|source| (source.file.to_string(), source.line)),
-            issued,
-            stalled,
+            issued: sum(&ops, |profile| profile.issued),
+            stalled: sum(&ops, |profile| profile.stalled),
+            machine: ops.iter().filter_map(machine_instruction).collect(),
         }
     };
-    sums.into_iter().take(count).map(describe).collect()
+    lines.into_iter().take(count).map(describe).collect()
 }

@@ -4,12 +4,12 @@ use warpstep_timing::ConfigError;
 
 use crate::OptionFile;
 
-const PTXPLUS: &str = "-gpgpu_ptx_convert_to_ptxplus";
-
 /// A file's rules for loading PTX.
 pub struct Loading {
     /// The highest PTX target to select, or 0 for no cap.
     pub max_capability: Option<u32>,
+    /// Whether it asks for PTXPlus, whose purpose was to time real machine code.
+    pub times_machine_code: bool,
     /// Whether NVIDIA's tools get their flags for dynamic parallelism.
     pub cdp: bool,
     /// The target that ptxas is asked about.
@@ -19,12 +19,9 @@ pub struct Loading {
 impl OptionFile {
     /// Its rules for loading PTX.
     pub fn loading(&self) -> Result<Loading, ConfigError> {
-        if self.flag(PTXPLUS)? == Some(true) {
-            let problem = "PTXPlus needs a target below 2.0, which no supported toolkit can build; set it to 0";
-            return Err(self.refuse(PTXPLUS, problem));
-        }
         Ok(Loading {
             max_capability: self.get("-gpgpu_ptx_force_max_capability")?,
+            times_machine_code: self.flag("-gpgpu_ptx_convert_to_ptxplus")? == Some(true),
             cdp: self.flag("-gpgpu_cdp_enabled")? == Some(true),
             occupancy_target: self
                 .get("-gpgpu_occupancy_sm_number")?

@@ -6,7 +6,8 @@
 //! | `ir/` | the warp IR, its passes and step code; all that an emitter depends on |
 //! | `numerics/` | float formats, directed rounding and matrix products |
 //! | `estimate/` | PTX to the machine code that ptxas would roughly make of it |
-//! | `machine-code/` | the micro-operations of that code; all that the timing model depends on |
+//! | `sass/` | the machine code that ptxas really makes, and a warp's way through it |
+//! | `machine-code/` | the micro-operations of both; all that the timing model depends on |
 
 #![forbid(unsafe_code)]
 
@@ -18,6 +19,7 @@ pub use warpstep_ir::{
 pub use warpstep_numerics::tiles::swizzled;
 pub use warpstep_numerics::whole::{Accumulators, Refusal, WarpRoutine, Workspace};
 pub use warpstep_numerics::{Format, Rounding, Sign, inlined, with_host_vectors};
+pub use warpstep_sass as sass;
 pub use warpstep_translate::{
     KernelLayout, LocalLayout, Source, estimate_registers, knows_opcode, may_poll_memory,
     needs_order, reachable_functions,

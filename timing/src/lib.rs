@@ -42,6 +42,7 @@ mod pool;
 mod program;
 mod shards;
 mod sm;
+mod stall_counts;
 mod time;
 mod trace;
 mod work_distributor;
@@ -57,11 +58,11 @@ pub use index::{CtaSlot, LaunchId, SmId};
 pub use launch::{ClusterShape, Ended, Ending, Launch};
 pub use memory::{LineUse, Operation, half_of_sm};
 pub use model::{Model, Notice};
-pub use program::Program;
+pub use program::{OP_BYTES, Program};
 pub use shards::{HostThreads, OneThread};
 pub use time::Cycle;
 pub use trace::{End, Space, Trace};
-pub use warpstep_machine_code::{Unmodelled, UnmodelledSet};
+pub use warpstep_machine_code::{Class, Unmodelled, UnmodelledSet};
 pub use workload::{Cta, Signal, SmWorkload, Workload};
 
 /// Threads in a warp.

@@ -4,16 +4,17 @@ use std::ops::Range;
 
 use warpstep_machine_code::{Class, Code, MicroOp, Product, Queue, Register, SOURCES, Subclass};
 
-use crate::Gpu;
 use crate::cache::{LINE_BYTES, SECTOR_BYTES, Sectors};
 use crate::config::Pipe;
 use crate::counters::Stall;
+use crate::sm::Reads;
+use crate::{Gpu, stall_counts};
 
 /// Where code lies, and the distance from one kernel's to the next.
 const CODE_START: u64 = 1 << 49;
 const CODE_SPACING: u64 = 1 << 28;
 /// The size of a micro-operation in memory.
-const OP_BYTES: u64 = 16;
+pub const OP_BYTES: u64 = 16;
 /// A reader that is further than this from a result does not notice which way it comes.
 const NEAR_READER: usize = 8;
 
@@ -29,8 +30,8 @@ pub(crate) struct Op {
     pub guard: Register,
     /// How much sooner than an operand it needs its guard.
     pub guard_latency: u32,
-    /// The cycles that the operand collector takes beyond the first. The next two include them.
-    pub bank_conflicts: u8,
+    /// What it reads from the register file if another warp has just issued, and if its own has.
+    pub reads: [Reads; 2],
     pub latency: u32,
     pub interval: u32,
     /// The cycles until its warp can issue again.
@@ -51,23 +52,47 @@ pub(crate) struct Op {
     pub product: Product,
     pub adds_floats: bool,
     pub instruction: u32,
+    pub closes_group: bool,
+    /// Whether it gives commands, beside its accesses.
+    pub signals: bool,
+    /// Whether it writes a register.
+    pub has_result: bool,
+    /// These are as in [`warpstep_machine_code::Control`].
+    pub wait_mask: u8,
+    pub write_barrier: Option<u8>,
+    pub read_barrier: Option<u8>,
 }
 
 impl Op {
+    /// Why a warp stalls that waits for it to read its operands.
+    #[inline]
+    pub fn read_stall(&self) -> Stall {
+        match self.pipe {
+            Pipe::Global => Stall::LongScoreboard,
+            _ => Stall::ShortScoreboard,
+        }
+    }
+
     /// `later` are the micro-operations that follow it in memory.
     fn new(gpu: &Gpu, op: &MicroOp, later: &[MicroOp]) -> Self {
         use Class::*;
         let timing = gpu.operation(op.class, op.subclass);
-        let bank_conflicts = bank_conflicts(gpu, op);
-        let latency = timing.latency + bank_conflicts + forwarding_latency(gpu, op, later);
-        let interval = timing.interval.max(1 + bank_conflicts);
+        let steps = match op.class {
+            Tensor => op.product.steps.max(1).into(),
+            _ => 1,
+        };
+        let interval = timing.interval * steps;
+        let latency = timing.latency + forwarding_latency(gpu, op, later);
         let has_no_result = matches!(op.class, Converge | CommitCopies | AwaitCopies);
         let held = if op.class.holds_warp() || has_no_result {
             latency
-        } else {
-            // A warp hands over a step of a `wgmma` in each cycle.
+        } else if op.class == Wgmma && op.control.is_none() {
+            // A warp hands over a step of a `wgmma` in each cycle, which real code has as stall counts.
             op.product.steps.into()
+        } else {
+            0
         };
+        let control = op.control.unwrap_or_default();
         Self {
             class: op.class,
             pipe: timing.pipe,
@@ -79,7 +104,8 @@ impl Op {
             } else {
                 gpu.core.guard_latency
             },
-            bank_conflicts: bank_conflicts as u8,
+            reads: [op.banked | op.reused, op.banked]
+                .map(|sources| Reads::of(&gpu.core, op, sources)),
             latency,
             interval,
             hold: held.max(gpu.core.warp_interval),
@@ -117,24 +143,24 @@ impl Op {
             product: op.product,
             adds_floats: op.adds_floats,
             instruction: op.instruction,
+            closes_group: op.closes_group,
+            signals: op.signals || op.class == Mbarrier,
+            has_result: op.target != Register::NONE,
+            wait_mask: control.wait_mask,
+            write_barrier: control.write_barrier,
+            read_barrier: control.read_barrier,
         }
     }
-}
-
-/// The operand collector reads each bank of the register file through `core.bank_ports` ports.
-fn bank_conflicts(gpu: &Gpu, op: &MicroOp) -> u32 {
-    let banks = (0..SOURCES)
-        .filter(|source| op.banked >> source & 1 == 1)
-        .map(|source| u32::from(op.sources[source].0) % gpu.core.register_banks);
-    let reads_of = |bank| banks.clone().filter(|&other| other == bank).count() as u32;
-    let most_reads = banks.clone().map(reads_of).max().unwrap_or(1);
-    most_reads.div_ceil(gpu.core.bank_ports) - 1
 }
 
 /// A result takes longer to reach another pipe than its own. The FP32 pipe and the multiplier count as one.
 fn forwarding_latency(gpu: &Gpu, op: &MicroOp, later: &[MicroOp]) -> u32 {
     if op.class == Class::Skip {
         return gpu.core.jump_latency;
+    }
+    // ptxas has allowed for that in its stall counts.
+    if op.control.is_some() {
+        return 0;
     }
     let reads_result =
         |other: &&MicroOp| op.target != Register::NONE && other.sources.contains(&op.target);
@@ -174,9 +200,10 @@ impl Program {
     /// `number` decides where the code lies in memory.
     pub fn new(gpu: &Gpu, code: &Code, number: u32) -> Self {
         let decode = |(at, op)| Op::new(gpu, op, &code.ops[at + 1..]);
-        let operands = |op: &MicroOp| op.sources.into_iter().chain([op.target, op.guard]);
-        let highest_register = code
-            .ops
+        let mut ops: Vec<Op> = code.ops.iter().enumerate().map(decode).collect();
+        stall_counts::apply(gpu, &code.ops, &mut ops);
+        let operands = |op: &Op| op.sources.into_iter().chain([op.target, op.guard]);
+        let highest_register = ops
             .iter()
             .flat_map(operands)
             .map(|register| register.0)
@@ -193,7 +220,7 @@ impl Program {
         };
         Self {
             lowers_clock: gpu.core.tensor_clock_percent < 100 && code.ops.iter().any(lowers_clock),
-            ops: code.ops.iter().enumerate().map(decode).collect(),
+            ops,
             blocks: code.blocks.clone(),
             registers: 1 + usize::from(highest_register.unwrap_or(0)),
             always_hits: gpu.instruction_cache.perfect || prefetched_ops == length && fits,

@@ -71,6 +71,8 @@ pub(crate) struct Access {
     instruction: u32,
     pub route: Route,
     pub passes: Passes,
+    /// Whether it is a command that another trace has taken over.
+    is_spent: bool,
     lines: Range<u32>,
 }
 
@@ -161,6 +163,7 @@ impl Trace {
             instruction,
             route: Route::Own(space),
             passes,
+            is_spent: false,
             lines,
         });
     }
@@ -182,6 +185,35 @@ impl Trace {
         self.commands.push((position as u32, command));
     }
 
+    /// Notes a mask of lanes for an instruction of the latest block that makes no access. That is not for the model.
+    pub fn push_lanes(&mut self, instruction: u32, lanes: u32) {
+        let note = LineAccess {
+            words: lanes,
+            ..LineAccess::default()
+        };
+        self.push_access(
+            instruction,
+            Space::Global,
+            Passes::default(),
+            std::iter::once(note),
+        );
+    }
+
+    /// The mask that has been noted for an instruction in a step; 0 if there is none.
+    #[inline]
+    pub fn noted_lanes(&self, step: usize, instruction: u32) -> u32 {
+        let note = self.accesses(step, instruction).first();
+        note.map_or(0, |note| self.lines(note)[0].words)
+    }
+
+    /// How many passes an instruction's accesses in a step take beyond the least, because of bank conflicts.
+    pub fn conflicts(&self, step: usize, instruction: u32) -> u32 {
+        let accesses = self.accesses(step, instruction).iter();
+        accesses
+            .map(|access| u32::from(access.passes.conflicts))
+            .sum()
+    }
+
     /// The commands that an instruction gives in a step, each with its lines.
     pub(crate) fn commands(
         &self,
@@ -196,6 +228,65 @@ impl Trace {
             .iter()
             .take_while(move |&&(position, _)| (position as usize) < positions.end)
             .map(|&(position, command)| (command, self.lines(&self.accesses[position as usize])))
+    }
+
+    /// The block and the lanes of each step.
+    pub fn steps(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.steps.iter().map(|step| (step.block, step.lanes))
+    }
+
+    /// Gives the instruction with this `number` in the latest block the accesses that an instruction makes in a step of
+    /// another trace. A command is given only once.
+    #[inline]
+    pub fn take_over(&mut self, number: u32, other: &mut Self, step: usize, instruction: u32) {
+        for position in other.positions(step, instruction) {
+            self.take_access(number, other, position);
+        }
+    }
+
+    /// Repeats a step of another trace, for some lanes.
+    pub fn take_step(&mut self, other: &mut Self, step: usize, lanes: u32) {
+        self.enter(other.steps[step].block, lanes);
+        for position in other.accesses_of(step) {
+            self.take_access(other.accesses[position].instruction, other, position);
+        }
+    }
+
+    #[inline]
+    fn take_access(&mut self, number: u32, other: &mut Self, position: usize) {
+        let access = &mut other.accesses[position];
+        if access.route == Route::Command {
+            if std::mem::replace(&mut access.is_spent, true) {
+                return;
+            }
+            let found = other
+                .commands
+                .partition_point(|&(at, _)| (at as usize) < position);
+            self.commands
+                .push((self.accesses.len() as u32, other.commands[found].1));
+        }
+        let first = self.lines.len() as u32;
+        self.lines.extend_from_slice(
+            &other.lines[access.lines.start as usize..access.lines.end as usize],
+        );
+        self.accesses.push(Access {
+            instruction: number,
+            is_spent: false,
+            lines: first..self.lines.len() as u32,
+            ..*access
+        });
+    }
+
+    /// The step and the instruction of each command that no other trace has taken over.
+    pub fn unspent_commands(&self) -> Vec<(usize, u32)> {
+        let unspent = |&(position, _): &(u32, Command)| {
+            let access = &self.accesses[position as usize];
+            let steps = self
+                .steps
+                .partition_point(|step| step.first_access <= position);
+            Some((steps.checked_sub(1)?, access.instruction)).filter(|_| !access.is_spent)
+        };
+        self.commands.iter().filter_map(unspent).collect()
     }
 
     /// The block of the latest step.
@@ -236,8 +327,9 @@ impl Trace {
         self.steps.len() + self.accesses.len() + self.lines.len()
     }
 
+    /// Drops all of its records.
     #[inline]
-    pub(crate) fn clear(&mut self) {
+    pub fn clear(&mut self) {
         self.steps.clear();
         self.accesses.clear();
         self.lines.clear();
@@ -259,13 +351,17 @@ impl Trace {
         &self.accesses[self.positions(step, instruction)]
     }
 
+    /// The positions of a step's accesses.
+    #[inline]
+    fn accesses_of(&self, step: usize) -> Range<usize> {
+        let next = self.steps.get(step + 1);
+        let end = next.map_or(self.accesses.len(), |next| next.first_access as usize);
+        self.steps[step].first_access as usize..end
+    }
+
     #[inline]
     fn positions(&self, step: usize, instruction: u32) -> Range<usize> {
-        let first = self.steps[step].first_access as usize;
-        let end = self
-            .steps
-            .get(step + 1)
-            .map_or(self.accesses.len(), |next| next.first_access as usize);
+        let Range { start: first, end } = self.accesses_of(step);
         let from = first
             + self.accesses[first..end].partition_point(|access| access.instruction < instruction);
         self.latest_access.set(from as u32);

@@ -60,8 +60,13 @@ impl Contents {
     fn of(parts: Vec<Part>, is_relocatable: bool) -> std::result::Result<Self, LinkError> {
         let mut modules = Vec::new();
         let mut sources = FxHashMap::default();
-        for Part { module, text } in parts {
-            let source = Source::new(text, Target::of_module(&module), is_relocatable);
+        for Part {
+            module,
+            text,
+            options,
+        } in parts
+        {
+            let source = Source::new(&module, text, options, is_relocatable);
             for (_, kernel) in kernels(&module) {
                 sources.insert(kernel.name.clone(), source.clone());
             }
@@ -85,6 +90,8 @@ impl Contents {
 struct Part {
     module: Module,
     text: String,
+    /// What its compiler would have given ptxas.
+    options: String,
 }
 
 /// Reads one module's bytes by a device's rules.
@@ -130,6 +137,7 @@ impl Reader<'_> {
             parts.push(Part {
                 module: self.read_text(text)?,
                 text: text.into(),
+                options: String::new(),
             });
         }
         Contents::of(parts, is_linked)
@@ -252,11 +260,11 @@ impl Reader<'_> {
     fn read_cubin(&self, cubin: &Cubin) -> Result<Contents> {
         let texts = cubin
             .all_ptx()
-            .map(|text| Ok((self.name.to_owned(), self.intact(text)?)));
+            .map(|text| self.parse_compiled(self.name, self.intact(text)?, ""));
         let otherwise = || {
             Contents::without_ptx("is a cubin without PTX; build it with -lineinfo or -ptx".into())
         };
-        let contents = self.parse_and_link(texts, false)?.unwrap_or_else(otherwise);
+        let contents = self.link(texts, false)?.unwrap_or_else(otherwise);
         Ok(contents.with_machine_code(measure(cubin)))
     }
 
@@ -292,12 +300,10 @@ impl Reader<'_> {
             } else {
                 &entry.identifier
             };
-            Ok((
-                format!("{name}.sm_{}.ptx", Target::of(entry)),
-                self.text(source, entry)?,
-            ))
+            let name = format!("{name}.sm_{}.ptx", Target::of(entry));
+            self.parse_compiled(&name, self.text(source, entry)?, &entry.ptxas_options)
         });
-        let contents = match self.parse_and_link(texts, sources[0].relocatable)? {
+        let contents = match self.link(texts, sources[0].relocatable)? {
             Some(contents) => Contents {
                 left_out,
                 ..contents
@@ -327,18 +333,22 @@ impl Reader<'_> {
             .explain(&targets(modules, Kind::Ptx), &targets(modules, Kind::Cubin))
     }
 
-    /// Parses and links named PTX texts, if there are any.
-    fn parse_and_link(
+    /// Parses PTX that a compiler wrote.
+    fn parse_compiled(&self, name: &str, text: String, options: &str) -> Result<Part> {
+        Ok(Part {
+            module: parse(name, &text).map_err(|error| self.unreadable(&error))?,
+            text,
+            options: options.into(),
+        })
+    }
+
+    /// Links parsed texts, if there are any.
+    fn link(
         &self,
-        texts: impl Iterator<Item = Result<(String, String)>>,
+        parts: impl Iterator<Item = Result<Part>>,
         is_relocatable: bool,
     ) -> Result<Option<Contents>> {
-        let mut parts = Vec::new();
-        for named in texts {
-            let (name, text) = named?;
-            let module = parse(&name, &text).map_err(|error| self.unreadable(&error))?;
-            parts.push(Part { module, text });
-        }
+        let parts = parts.collect::<Result<Vec<_>>>()?;
         if parts.is_empty() {
             return Ok(None);
         }

@@ -2,14 +2,17 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use warpstep_frontend::Module;
 
 use super::contents::{Contents, Reader};
 use super::loader::Loader;
 use super::needs::{Needs, kernels};
 use super::selection::Target;
+use super::tools::Source;
 use crate::settings::KERNEL_FILE;
 use crate::{Console, Device, Error, Result};
 
@@ -17,6 +20,7 @@ pub(crate) struct Edit {
     /// The variable and its value, for messages.
     label: String,
     module: Module,
+    text: String,
     kernels: BTreeSet<String>,
     /// The kernels that have replaced nothing so far, until that is reported.
     unused: Mutex<BTreeSet<String>>,
@@ -44,15 +48,25 @@ impl Edit {
         Ok(Self {
             label,
             module,
+            text: text.into(),
             unused: Mutex::new(kernels.clone()),
             kernels,
         })
     }
 
     /// Replaces the kernels of a module that is being loaded. They keep the original's registers and memory
-    /// sizes, so that an edit does not move occupancy.
-    pub(super) fn apply(&self, device: &Device, contents: &mut Contents) -> Result<()> {
-        let Contents { ptx, needs, .. } = contents;
+    /// sizes, so that an edit does not move occupancy. Gives the text that each is assembled from.
+    pub(super) fn apply(
+        &self,
+        device: &Device,
+        contents: &mut Contents,
+    ) -> Result<FxHashMap<String, Arc<Source>>> {
+        let Contents {
+            ptx,
+            needs,
+            sources,
+            ..
+        } = contents;
         let is_edited = |name: &str| self.kernels.contains(name);
         let replaced = match ptx {
             Ok(module) if kernels(module).any(|(_, kernel)| is_edited(&kernel.name)) => {
@@ -70,7 +84,7 @@ impl Edit {
                     .cloned()
                     .collect()
             }
-            _ => return Ok(()),
+            _ => return Ok(FxHashMap::default()),
         };
         let target = Target::of_module(&self.module);
         if !device.loader.selector.admit(target) {
@@ -87,7 +101,15 @@ impl Edit {
         for name in &replaced {
             unused.remove(name);
         }
-        Ok(())
+        let original = replaced.iter().find_map(|name| sources.get(name));
+        let source = match original {
+            Some(original) => original.edited(&self.module, self.text.clone()),
+            None => Source::new(&self.module, self.text.clone(), String::new(), false),
+        };
+        Ok(replaced
+            .into_iter()
+            .map(|name| (name, source.clone()))
+            .collect())
     }
 
     /// Modules load lazily, so only the end of the run shows that a kernel replaced nothing.

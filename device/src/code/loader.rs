@@ -2,15 +2,22 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use rustc_hash::FxHashSet;
+
 use super::selection::Selector;
 use super::tools::{Cuobjdump, Ptxas};
-use crate::{Console, Device, Extractor, Gpu, Result, Settings};
+use crate::{Console, Device, Extractor, Gpu, MachineCode, Result, Settings};
 
 pub(crate) struct Loader {
     pub(super) selector: Selector,
     /// `None` for the built-in reader.
     pub(super) cuobjdump: Option<Cuobjdump>,
     pub(super) ptxas: Ptxas,
+    /// Whether a kernel must not be timed by an estimate of its machine code.
+    pub(super) requires_sass: bool,
+    /// The reasons for such estimates that the user has been told.
+    pub(super) excuses: Mutex<FxHashSet<String>>,
     pub(super) console: Arc<dyn Console>,
 }
 
@@ -32,6 +39,8 @@ impl Loader {
             selector: Selector::new(settings, gpu),
             cuobjdump: uses_cuobjdump.then(|| Cuobjdump::new(settings)),
             ptxas: Ptxas::new(settings, gpu),
+            requires_sass: settings.machine_code == Some(MachineCode::Sass),
+            excuses: Mutex::default(),
             console,
         }))
     }

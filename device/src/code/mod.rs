@@ -1,5 +1,6 @@
 //! Device code: from the bytes that a program brings to kernels that can be launched.
 
+mod assembler;
 mod barriers;
 mod carveout;
 mod contents;

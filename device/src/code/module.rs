@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use warpstep_executor::{Image, function_address};
 use warpstep_frontend::{FunctionId, Linkage, Space, Symbol, Variable};
 
+use super::assembler::KernelAssembler;
 use super::contents::Contents;
 use super::function::PtxasQuery;
 use super::loader::Loader;
@@ -28,6 +29,8 @@ pub struct Module {
     /// As in [`Contents`].
     sources: FxHashMap<String, Arc<Source>>,
     left_out: FxHashMap<String, String>,
+    /// By kernel, the text of the PTX override, if that has replaced it.
+    edited_sources: FxHashMap<String, Arc<Source>>,
     /// Whether the module's kernels may call the device runtime.
     nests: bool,
     loader: Arc<Loader>,
@@ -43,21 +46,16 @@ impl Module {
     pub(crate) fn load(context: &Context, library: &Library) -> Result<Self> {
         let device = context.device();
         let mut contents = library.read(&device.loader)?;
-        if let Some(edit) = &device.edit {
-            edit.apply(device, &mut contents)?;
-        }
+        let edited_sources = match &device.edit {
+            Some(edit) => edit.apply(device, &mut contents)?,
+            None => FxHashMap::default(),
+        };
         let Contents {
             ptx,
             needs,
-            mut sources,
+            sources,
             left_out,
         } = contents;
-        // ptxas is asked only about kernels that have no machine code.
-        sources.retain(|kernel, _| {
-            needs
-                .get(kernel)
-                .is_none_or(|needs| needs.origin == Origin::Estimate)
-        });
         if let Some(reason) = left_out.values().min() {
             library.warn(device, reason);
         }
@@ -86,6 +84,7 @@ impl Module {
             needs,
             sources,
             left_out,
+            edited_sources,
             nests,
             loader: device.loader.clone(),
             cache_preference: context.cache_preference.clone(),
@@ -145,12 +144,15 @@ impl Module {
                 None => Err(Error::NotFound(name.into())),
             };
         };
-        let ptxas = self.sources.get(name).map(|source| PtxasQuery {
+        let source = self.sources.get(name);
+        // ptxas is asked only about the needs of kernels that have no machine code.
+        let is_unmeasured = needs.is_none_or(|needs| needs.origin == Origin::Estimate);
+        let ptxas = source.filter(|_| is_unmeasured).map(|source| PtxasQuery {
             loader: self.loader.clone(),
             source: source.clone(),
         });
         let nesting_module = self.nests.then(|| Arc::downgrade(self));
-        Ok(Function::new(
+        let function = Function::new(
             &self.gpu,
             image.clone(),
             id,
@@ -158,7 +160,16 @@ impl Module {
             ptxas,
             nesting_module,
             self.cache_preference.clone(),
-        ))
+        );
+        if self.loader.ptxas.lists
+            && let Some(source) = self.edited_sources.get(name).or(source)
+        {
+            let kernel = function.kernel()?;
+            let assembler =
+                KernelAssembler::new(self.loader.clone(), source.clone(), &image.module, kernel);
+            kernel.time_by(Box::new(assembler));
+        }
+        Ok(function)
     }
 
     /// The kernel that a pointer in device code stands for.

@@ -290,6 +290,7 @@ impl Finished {
             estimated_seconds: self.estimate.map(|estimate| seconds(estimate.duration)),
             unmodelled: report
                 .map(|report| report.unmodelled.iter().map(Unmodelled::name).collect()),
+            machine_code: report.map(|report| report.machine_code),
             timing: report,
             host_seconds: self.host_time.as_secs_f64(),
             findings: &outcome.findings,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
-use warpstep_executor::Report;
 use warpstep_executor::checker::Finding;
+use warpstep_executor::{MachineCodeKind, Report};
 
 use super::Signature;
 use super::journal::{Journal, Layout};
@@ -43,6 +43,8 @@ pub(crate) struct Entry<'a> {
     pub estimated_seconds: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmodelled: Option<Vec<&'static str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine_code: Option<MachineCodeKind>,
     pub host_seconds: f64,
     pub compile_seconds: f64,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]

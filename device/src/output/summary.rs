@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanCount;
-use warpstep_executor::{Unmodelled, UnmodelledSet};
+use warpstep_executor::{MachineCodeKind, Unmodelled, UnmodelledSet};
 
 use super::Entry;
 use crate::focus::Mode;
@@ -41,6 +41,8 @@ pub(super) struct Summary {
     all: Sum,
     timed: Sum,
     estimated: Sum,
+    /// How many launches were timed by real machine code.
+    sass_launches: u64,
     /// How many launches failed, by the name of their error.
     errors: BTreeMap<&'static str, u64>,
     /// What timed launches used that the model does not time.
@@ -62,6 +64,7 @@ impl Summary {
             all: Sum::default(),
             timed: Sum::default(),
             estimated: Sum::default(),
+            sass_launches: 0,
             errors: BTreeMap::new(),
             unmodelled: UnmodelledSet::new(),
             unmodelled_launches: 0,
@@ -75,6 +78,7 @@ impl Summary {
             Mode::Estimated => self.estimated.add(entry),
             Mode::Functional | Mode::Refused => {}
         }
+        self.sass_launches += u64::from(entry.machine_code == Some(MachineCodeKind::Sass));
         if let Some(error) = entry.error {
             *self.errors.entry(error.name()).or_default() += 1;
         }
@@ -123,6 +127,16 @@ impl Summary {
         }
         if is_estimate {
             text += &format!(" from {} timed", HumanCount(timed.launches));
+        }
+        match std::mem::take(&mut self.sass_launches) {
+            0 => text += "; machine code: estimate",
+            all if all == timed.launches => text += "; machine code: sass",
+            some => {
+                text += &format!(
+                    "; machine code: sass, but the estimate for {}",
+                    launches(timed.launches - some)
+                )
+            }
         }
         text
     }

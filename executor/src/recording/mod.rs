@@ -1,6 +1,7 @@
 //! Turns what traced code reports, in PTX instructions, into step records of machine blocks.
 
 mod addresses;
+mod following;
 pub(crate) mod inspection;
 mod unmodelled;
 
@@ -10,14 +11,18 @@ use std::sync::Arc;
 
 use warpstep_frontend::FunctionId;
 use warpstep_lowering::abi::WARP_SIZE;
-use warpstep_lowering::machine::{Aggregation, Listing, UNROLLED_TURNS};
+use warpstep_lowering::machine::{Aggregation, UNROLLED_TURNS};
+use warpstep_lowering::sass::Stop;
 use warpstep_lowering::service::Clock;
 use warpstep_timing::{Addresses, Coalescer, Command, Cycle, Gpu, Space, Trace, gather_distinct};
 
 pub(crate) use self::addresses::PARAMETERS;
+pub(crate) use self::following::Trail;
+use self::following::Translator;
 use self::inspection::Inspection;
 use self::unmodelled::Uses;
 use crate::launch::Launch;
+use crate::machine_code::MachineCode;
 use crate::mask::LaneMask;
 use crate::memory::MemoryMap;
 use crate::store_buffer::StoreBuffer;
@@ -41,7 +46,10 @@ pub(crate) struct Recorder {
     pub coalescer: Box<Coalescer>,
     /// The pieces of global memory that the next command touches, at the model's addresses.
     rows: Vec<Range<u64>>,
-    listing: Arc<Listing>,
+    code: Arc<MachineCode>,
+    translator: Translator,
+    /// How many records the running warp may have before it stops.
+    most_records: usize,
     gpu: Arc<Gpu>,
     /// The machine blocks that the warp has been reported to go through, and that are not in its trace yet.
     unrecorded: Range<u32>,
@@ -50,14 +58,14 @@ pub(crate) struct Recorder {
 
 impl Recorder {
     pub fn new(
-        listing: Arc<Listing>,
+        code: Arc<MachineCode>,
         gpu: Arc<Gpu>,
         launch: &Launch,
         coalescer: Box<Coalescer>,
     ) -> Self {
         Self {
             memory: launch.memory.clone(),
-            uses: Uses::new(&listing, launch.timing.as_ref()),
+            uses: Uses::new(&code, launch.timing.as_ref()),
             trace: Trace::default(),
             now: Cycle(0),
             store_buffer: None,
@@ -65,11 +73,24 @@ impl Recorder {
             guarded_off: 0,
             coalescer,
             rows: Vec::new(),
-            listing,
+            code,
+            translator: Translator::default(),
+            most_records: RUN_AHEAD,
             gpu,
             unrecorded: 0..0,
             lanes: 0,
         }
+    }
+
+    /// A warp starts a step, whose records are to go to an empty `trace`.
+    #[inline]
+    pub fn begin(&mut self, now: Cycle, trace: &mut Trace, trail: &mut Trail) {
+        self.now = now;
+        if self.code.guide.is_none() {
+            return std::mem::swap(&mut self.trace, trace);
+        }
+        trail.resume(&mut self.trace);
+        self.most_records = self.trace.records() + RUN_AHEAD;
     }
 
     /// Some lanes are about to execute these instructions. Tells whether the warp may run further ahead.
@@ -81,17 +102,17 @@ impl Recorder {
     ) -> bool {
         self.record_before(u32::MAX);
         self.lanes = lanes;
-        let first = self.listing.first_instruction(function);
+        let first = self.code.listing.first_instruction(function);
         let numbers = first + instructions.start..first + instructions.end;
         self.uses.execute(numbers.clone());
-        self.unrecorded = self.listing.blocks_in(numbers.clone());
-        if self.trace.records() < RUN_AHEAD {
+        self.unrecorded = self.code.listing.blocks_in(numbers.clone());
+        if self.trace.records() < self.most_records {
             return true;
         }
         // It goes on to the last of the turns that will be joined, which this may be.
-        let block = self.listing.instruction(numbers.start).block;
+        let block = self.code.listing.instruction(numbers.start).block;
         let turns = self.trace.run_of(block) + usize::from(self.unrecorded.contains(&block));
-        self.listing.unrolled(block).is_some() && !turns.is_multiple_of(UNROLLED_TURNS)
+        self.code.listing.unrolled(block).is_some() && !turns.is_multiple_of(UNROLLED_TURNS)
     }
 
     /// One of them makes an access of `size` bytes for each lane.
@@ -104,8 +125,8 @@ impl Recorder {
         size: u32,
         addresses: Addresses,
     ) {
-        let number = self.listing.first_instruction(function) + index;
-        let instruction = self.listing.instruction(number);
+        let number = self.code.listing.first_instruction(function) + index;
+        let instruction = self.code.listing.instruction(number);
         self.record_before(instruction.block + 1);
         let Some(class) = instruction.access else {
             return;
@@ -150,9 +171,18 @@ impl Recorder {
 
     /// The latest access that an instruction has made is to the shared memory of another block, with this rank.
     pub fn aim_at_peer(&mut self, function: FunctionId, index: u32, rank: u32) {
-        let number = self.listing.first_instruction(function) + index;
-        if self.listing.instruction(number).access.is_some() {
+        let number = self.code.listing.first_instruction(function) + index;
+        if self.code.listing.instruction(number).access.is_some() {
             self.trace.aim_at_peer(rank as u8);
+        }
+    }
+
+    /// Some lanes take the slow path of an instruction, such as a division, which only real machine code has.
+    pub fn slow_path(&mut self, function: FunctionId, index: u32, lanes: LaneMask) {
+        if self.code.guide.is_some() {
+            let number = self.code.listing.first_instruction(function) + index;
+            self.record_before(self.code.listing.instruction(number).block + 1);
+            self.trace.push_lanes(number, lanes);
         }
     }
 
@@ -167,23 +197,31 @@ impl Recorder {
 
     /// An instruction gives a command to an asynchronous unit.
     pub fn command(&mut self, function: FunctionId, index: u32, command: Command) {
-        let number = self.listing.first_instruction(function) + index;
-        self.record_before(self.listing.instruction(number).block + 1);
+        let number = self.code.listing.first_instruction(function) + index;
+        self.record_before(self.code.listing.instruction(number).block + 1);
         self.trace.push_command(number, command, &self.rows);
         self.rows.clear();
     }
 
-    /// Completes the trace.
-    pub fn finish(&mut self) {
+    /// Completes the trace that [`Self::begin`] was given.
+    #[inline]
+    pub fn finish(&mut self, stop: Stop, trace: &mut Trace, trail: &mut Trail) {
         self.record_before(u32::MAX);
+        if let Some(guide) = &self.code.guide {
+            let traces = (&mut self.trace, trace);
+            return self
+                .translator
+                .translate(guide, trail, stop, traces, &mut self.coalescer);
+        }
         self.join_turns();
+        std::mem::swap(&mut self.trace, trace);
     }
 
     /// Replaces the latest turns of a loop with its unrolled block, if there have been enough.
     #[inline]
     fn join_turns(&mut self) {
         if let Some(block) = self.trace.latest()
-            && let Some(unrolled) = self.listing.unrolled(block)
+            && let Some(unrolled) = self.code.listing.unrolled(block)
             && self.trace.run_of(block) == UNROLLED_TURNS
         {
             let renumber = |turn, number| unrolled.instruction(turn, number);

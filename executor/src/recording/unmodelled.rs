@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use warpstep_lowering::machine::Listing;
 use warpstep_timing::{Unmodelled, UnmodelledSet};
 
 use crate::launch::{Locate, TimingInputs};
+use crate::machine_code::MachineCode;
 
 #[derive(Default)]
 pub(crate) struct Uses {
@@ -18,10 +18,14 @@ pub(crate) struct Uses {
 }
 
 impl Uses {
-    pub fn new(listing: &Listing, inputs: Option<&TimingInputs>) -> Self {
+    pub fn new(code: &MachineCode, inputs: Option<&TimingInputs>) -> Self {
+        let mut found = inputs.map(|inputs| inputs.unmodelled).unwrap_or_default();
+        if code.guide.is_some() {
+            found.remove(Unmodelled::RegisterSpills);
+        }
         Self {
-            found: inputs.map(|inputs| inputs.unmodelled).unwrap_or_default(),
-            instructions: listing.unmodelled.clone(),
+            found,
+            instructions: code.listing.unmodelled.clone(),
             locate: inputs.map(|inputs| inputs.locate.clone()),
             allocations: Vec::new(),
         }

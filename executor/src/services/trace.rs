@@ -35,6 +35,17 @@ pub(super) fn guard(mut request: Request) {
     }
 }
 
+pub(super) fn slow_path(mut request: Request) {
+    let bound = request.bound;
+    let lanes = request.mask() & request.get::<u32>(bound.inputs[0], 0);
+    if lanes != 0
+        && let Service::TraceSlowPath(index) = bound.site.service
+        && let Some(recorder) = &mut request.machine().recorder
+    {
+        recorder.slow_path(bound.owner, index, lanes);
+    }
+}
+
 /// Records an access, window by window. Lanes whose address does not exist are left out: the access itself will fault.
 pub(super) fn access(mut request: Request) {
     let operands = request.operands();

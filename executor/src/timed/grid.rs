@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use warpstep_lowering::machine::Listing;
 use warpstep_timing::{Cycle, SmId};
 
 use super::OperationId;
 use crate::cluster::Cluster;
 use crate::fault::Fault;
 use crate::machine::Machine;
+use crate::machine_code::MachineCode;
 use crate::native::Native;
 use crate::recording::Recorder;
 use crate::report::HostTime;
@@ -25,7 +25,7 @@ const SUSPICIOUS_STEPS: u64 = 1 << 16;
 pub(super) struct Grid {
     pub id: OperationId,
     pub running: Arc<Running>,
-    pub listing: Arc<Listing>,
+    pub code: Arc<MachineCode>,
     pub compile_time: Duration,
     /// The timer's when it started.
     pub host_time_before: HostTime,
@@ -58,7 +58,7 @@ impl Grid {
     pub fn new(
         id: OperationId,
         running: Arc<Running>,
-        listing: Arc<Listing>,
+        code: Arc<MachineCode>,
         compile_time: Duration,
     ) -> Self {
         let launch = &running.launch;
@@ -69,7 +69,7 @@ impl Grid {
         let counts_down = launch.watch.instructions_left.is_some();
         Self {
             id,
-            listing,
+            code,
             compile_time,
             host_time_before: HostTime::default(),
             needs_order: kernel.needs_order() || calls_system || counts_down,

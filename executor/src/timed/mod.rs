@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use warpstep_lowering::Variant;
-use warpstep_lowering::machine::{Listing, Target};
+use warpstep_lowering::machine::Target;
 use warpstep_timing::event::Observer;
 use warpstep_timing::{
     self as timing, ClusterShape, Cycle, Ended, Ending, Gpu, HostThreads, LINE_BYTES, Model,
@@ -34,6 +34,7 @@ use crate::footprint::Footprint;
 use crate::functional::Executor;
 use crate::kernel::Kernel;
 use crate::launch::{Launch, Outcome};
+use crate::machine_code::MachineCode;
 use crate::memory::MemoryMap;
 use crate::report::{HostTime, Report};
 use crate::running::Running;
@@ -70,12 +71,12 @@ pub enum Notice {
     Spinning(OperationId, Vec<u64>),
 }
 
-/// A kernel's machine code.
+/// A kernel's machine code, as the model has it.
 #[derive(Clone)]
-struct MachineCode {
+struct Decoded {
     /// Keeps the address by which the kernel is known from being used again.
     kernel: Weak<Kernel>,
-    listing: Arc<Listing>,
+    code: Arc<MachineCode>,
     program: Arc<timing::Program>,
 }
 
@@ -92,7 +93,7 @@ pub struct Timer {
     /// The host's time in the model so far, if `statistics.host_time` is set.
     model_time: Duration,
     /// By the address of the kernel.
-    code: FxHashMap<usize, MachineCode>,
+    code: FxHashMap<usize, Decoded>,
     /// The number of the latest, which decides where it lies in memory.
     code_number: u16,
 }
@@ -144,8 +145,10 @@ impl Timer {
         memory: &MemoryMap,
         footprint: &Footprint,
     ) {
-        let code = self.machine_code(kernel, registers, || {});
-        self.model.warm_code(&code.program);
+        // A kernel that has none fails if it is ever timed.
+        if let Ok(decoded) = self.machine_code(kernel, registers, || {}) {
+            self.model.warm_code(&decoded.program);
+        }
         // Lines before these would be displaced even from the sets that get fewest.
         let most = 2 * u64::from(self.gpu.l2.cache.bytes) / LINE_BYTES;
         let lines = footprint.latest_lines(most as usize);
@@ -247,7 +250,7 @@ impl Timer {
         let mut compile_time = Duration::ZERO;
         let mut fault = None;
         let compile = || fault = running.kernel(&mut compile_time).err();
-        let code = self.machine_code(&launch.kernel, launch.registers, compile);
+        let decoded = self.machine_code(&launch.kernel, launch.registers, compile);
         let cluster = launch.has_clusters().then(|| ClusterShape {
             blocks: launch.cluster_blocks(),
             spreads: launch
@@ -267,17 +270,17 @@ impl Timer {
                 FaultKind::Unsupported(problem.into()),
             ));
         }
-        if fault.is_some() {
-            return Err(Box::new(Outcome {
-                fault,
-                compile_time,
-                ..Outcome::default()
-            }));
-        }
+        let unsupported = |problem| fault_of(&launch.kernel, FaultKind::Unsupported(problem));
+        let decoded = fault.map_or_else(|| decoded.map_err(unsupported), Err);
+        let decoded = decoded.map_err(|fault| Outcome {
+            fault: Some(fault),
+            compile_time,
+            ..Outcome::default()
+        })?;
         running.program.expect(|| 0);
 
         let launch_id = self.model.start(&timing::Launch {
-            program: code.program,
+            program: decoded.program,
             blocks: launch.blocks(),
             cluster,
             warps: launch.warps() as u32,
@@ -289,7 +292,7 @@ impl Timer {
             priority: start.priority,
         });
         let id = self.next_id();
-        let mut grid = Grid::new(id, running, code.listing, compile_time);
+        let mut grid = Grid::new(id, running, decoded.code, compile_time);
         grid.host_time_before = self.host_time();
         self.launches.add(launch_id, grid);
         Ok(id)
@@ -352,7 +355,7 @@ impl Timer {
         let mut report = Report::new(
             &self.gpu,
             kernel,
-            &grid.listing,
+            &grid.code,
             ended,
             outcome.thread_instructions,
         );
@@ -371,11 +374,11 @@ impl Timer {
         kernel: &Arc<Kernel>,
         registers: u32,
         meanwhile: impl FnOnce() + Send,
-    ) -> MachineCode {
+    ) -> Result<Decoded, String> {
         let key = Arc::as_ptr(kernel).addr();
         if let Some(code) = self.code.get(&key) {
             meanwhile();
-            return code.clone();
+            return Ok(code.clone());
         }
         if self.code.len() == self.code.capacity() {
             self.code.retain(|_, code| code.kernel.strong_count() > 0);
@@ -384,16 +387,15 @@ impl Timer {
         let gpu = &*self.gpu;
         let number = self.code_number.into();
         let derive = || {
-            let listing = kernel.listing(Target {
+            let target = Target {
                 capability: gpu.capability,
                 registers,
-            });
-            let program = Arc::new(timing::Program::new(gpu, &listing.code, number));
-            MachineCode {
+            };
+            MachineCode::of(kernel, target).map(|code| Decoded {
                 kernel: Arc::downgrade(kernel),
-                listing: Arc::new(listing),
-                program,
-            }
+                program: Arc::new(timing::Program::new(gpu, &code.listing.code, number)),
+                code: Arc::new(code),
+            })
         };
         let code = OnceLock::new();
         let meanwhile = parking_lot::Mutex::new(Some(meanwhile));
@@ -407,9 +409,9 @@ impl Timer {
         });
         let code = code
             .into_inner()
-            .expect("the calling thread has seen to it");
+            .expect("the calling thread has seen to it")?;
         self.code.insert(key, code.clone());
-        code
+        Ok(code)
     }
 }
 

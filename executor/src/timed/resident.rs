@@ -4,6 +4,7 @@ use warpstep_timing::{Cycle, LaunchId};
 
 use crate::block::Block;
 use crate::machine::Petition;
+use crate::recording::Trail;
 use crate::warp::WarpStatus;
 
 /// What a CTA slot holds. Its memory serves one block after another.
@@ -13,6 +14,7 @@ pub(super) struct ResidentBlock {
     pub launch: LaunchId,
     /// By warp.
     pub turns: Vec<Turn>,
+    pub trails: Vec<Trail>,
     /// Whether it has let the next launch start.
     pub has_triggered: bool,
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use warpstep_lowering::sass::Stop;
 use warpstep_timing::{Coalescer, Cta, Cycle, End, Gpu, LaunchId, Signal, SmId, SmWorkload, Trace};
 
 use super::grid::{Grid, Tally, Worker};
@@ -10,8 +11,8 @@ use super::resident::{ResidentBlock, Turn};
 use super::waiting::Waiters;
 use crate::block::Block;
 use crate::machine::Machine;
-use crate::recording::Recorder;
 use crate::recording::inspection::{Finding, WarpKey};
+use crate::recording::{Recorder, Trail};
 use crate::store_buffer::StoreBuffer;
 use crate::warp::WarpStatus;
 
@@ -56,7 +57,7 @@ impl ThreadState {
                 .unwrap_or_else(|| (Machine::new(), Box::default()));
             machine.begin(grid.running.clone());
             let recorder = Recorder::new(
-                grid.listing.clone(),
+                grid.code.clone(),
                 gpu.clone(),
                 &grid.running.launch,
                 coalescer,
@@ -128,6 +129,8 @@ impl SmWorkload for Visit<'_> {
         };
         resident.turns.clear();
         resident.turns.resize(launch.warps(), first_turn);
+        resident.trails.clear();
+        resident.trails.resize_with(launch.warps(), Trail::default);
     }
 
     fn step(&mut self, cta: Cta, warp: usize, now: Cycle, trace: &mut Trace) {
@@ -138,12 +141,16 @@ impl SmWorkload for Visit<'_> {
         }
         let kernel = Grid::kernel(&grid.running);
         let worker = self.thread.worker(cta.launch, grid, self.gpu);
-        let ResidentBlock { block, turns, .. } = &mut self.sm.blocks[cta.slot.index()];
+        let ResidentBlock {
+            block,
+            turns,
+            trails,
+            ..
+        } = &mut self.sm.blocks[cta.slot.index()];
         let turn = &mut turns[warp];
 
         let recorder = worker.recorder();
-        recorder.now = now;
-        std::mem::swap(&mut recorder.trace, trace);
+        recorder.begin(now, trace, &mut trails[warp]);
         if !grid.needs_order {
             recorder.store_buffer = Some(self.sm.store_buffer.take().unwrap_or_default());
         }
@@ -153,8 +160,12 @@ impl SmWorkload for Visit<'_> {
         turn.fuel = worker.machine.context().fuel;
         turn.petition = worker.machine.petition.take();
         let recorder = worker.recorder();
-        recorder.finish();
-        std::mem::swap(&mut recorder.trace, trace);
+        let stop = match turn.status {
+            WarpStatus::Yielded { polls: false } => Stop::RunAhead,
+            WarpStatus::Finished => Stop::Exit,
+            _ => Stop::Pause,
+        };
+        recorder.finish(stop, trace, &mut trails[warp]);
         if !grid.needs_order {
             self.sm.store_buffer = recorder.store_buffer.take();
         }

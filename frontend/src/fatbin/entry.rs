@@ -46,6 +46,8 @@ pub struct Entry<'a> {
     pub suffix: Option<char>,
     /// The name of its source file, if the compiler recorded it; otherwise empty.
     pub identifier: Cow<'a, str>,
+    /// The options that the compiler would give ptxas for it, between spaces.
+    pub ptxas_options: Cow<'a, str>,
     flags: u64,
     stored: &'a [u8],
     plain_size: usize,
@@ -130,12 +132,25 @@ impl<'a> Entry<'a> {
             number(header, 36, 4),
         );
         let identifier = String::from_utf8_lossy(identifier.unwrap_or_default().trim_ascii());
+        // The header says where it has the place and the length of the options.
+        let options = match number(header, 20, 4) as usize {
+            0 => None,
+            place => part(
+                "options",
+                header,
+                number(header, place, 4),
+                number(header, place + 4, 4),
+            )
+            .ok(),
+        };
+        let ptxas_options = String::from_utf8_lossy(options.unwrap_or_default());
         let architecture = number(header, 28, 4) as u32;
         Self {
             kind,
             architecture,
             suffix,
             identifier,
+            ptxas_options,
             flags,
             stored,
             plain_size,

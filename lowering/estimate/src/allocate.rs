@@ -131,7 +131,6 @@ pub(crate) fn emit(
                     && !node.class.accesses_memory()
             };
             code.ops.push(MicroOp {
-                class: node.class,
                 subclass: node.subclass,
                 target: entry(node.target.as_ref()),
                 sources: std::array::from_fn(|source| entry(kept.get(source))),
@@ -143,7 +142,7 @@ pub(crate) fn emit(
                 queue: node.queue,
                 product: node.product,
                 adds_floats: node.adds_floats,
-                instruction: first + node.index,
+                ..MicroOp::new(node.class, first + node.index)
             });
             previous = kept;
         }

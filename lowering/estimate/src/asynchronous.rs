@@ -54,7 +54,7 @@ pub(crate) fn may_wait(instruction: &Instruction) -> bool {
 }
 
 /// The kind of operation whose groups an instruction commits or waits for.
-pub(crate) fn queue(instruction: &Instruction) -> Queue {
+pub fn queue(instruction: &Instruction) -> Queue {
     match instruction.opcode {
         "wgmma" => Queue::Products,
         _ if instruction.modifiers.contains(&"bulk") => Queue::BulkCopies,

@@ -27,10 +27,14 @@ mod vectors;
 use std::ops::Range;
 
 use smallvec::SmallVec;
-use warpstep_frontend::{Function, FunctionId, Module};
+use warpstep_frontend::{Function, FunctionId, Instruction, Module};
 use warpstep_machine_code::{Class, Code, Product, Queue, Subclass, Unmodelled};
 
 pub use self::aggregation::Aggregation;
+pub use self::asynchronous::queue;
+pub use self::recipes::{is_fixed, space};
+pub use self::regions::ends_block;
+pub use self::tensor::{FP64_STEP_WORK, STEP_WORK};
 use warpstep_translate::{KernelLayout, reachable_functions};
 
 use self::analysis::Analysis;
@@ -76,9 +80,10 @@ pub struct Listing {
     pub code: Code,
     /// The instructions that use something which the model does not time, by ascending number.
     pub unmodelled: Vec<(u32, Unmodelled)>,
-    /// By function, and by instruction.
+    /// By number.
+    pub instructions: Vec<Listed>,
+    /// By function.
     first_instructions: Vec<u32>,
-    instructions: Vec<Listed>,
     /// By block.
     unrolled: Vec<Option<Unrolled>>,
 }
@@ -98,7 +103,29 @@ pub struct Listed {
     pub joined_bytes: Option<u8>,
     /// Which of its lanes make the access, if it is an atomic that they need not all make.
     pub aggregation: Option<Aggregation>,
-    starts_block: bool,
+    /// Whether it is the first of its block.
+    pub starts_block: bool,
+}
+
+impl Listed {
+    fn new(
+        function: FunctionId,
+        body: &[Instruction],
+        index: usize,
+        analysis: &Analysis,
+        capability: u32,
+    ) -> Self {
+        let aggregation = aggregation::find(body, index, analysis, capability);
+        Self {
+            function,
+            line: body[index].line,
+            block: 0,
+            access: None,
+            joined_bytes: None,
+            aggregation: aggregation.map(|(aggregation, _)| aggregation),
+            starts_block: false,
+        }
+    }
 }
 
 /// A PTX register, or a value within the expansion of an instruction.
@@ -146,6 +173,31 @@ impl Node {
 impl Listing {
     /// Lists a kernel and each function that it may call.
     pub fn of(module: &Module, kernel: FunctionId, layout: &KernelLayout, target: Target) -> Self {
+        Self::by_function(module, kernel, layout, |listing, id, function, analysis| {
+            listing.add(id, function, analysis, target);
+        })
+    }
+
+    /// The same with no code, no blocks and no accesses, which real machine code is to give it.
+    pub fn outline(
+        module: &Module,
+        kernel: FunctionId,
+        layout: &KernelLayout,
+        capability: u32,
+    ) -> Self {
+        Self::by_function(module, kernel, layout, |listing, id, function, analysis| {
+            let body = function.body.as_deref().unwrap_or_default();
+            let listed = |index| Listed::new(id, body, index, analysis, capability);
+            listing.instructions.extend((0..body.len()).map(listed));
+        })
+    }
+
+    fn by_function(
+        module: &Module,
+        kernel: FunctionId,
+        layout: &KernelLayout,
+        add: impl Fn(&mut Self, FunctionId, &Function, &Analysis),
+    ) -> Self {
         let mut listing = Self {
             first_instructions: vec![0; module.functions.len()],
             ..Self::default()
@@ -156,7 +208,7 @@ impl Listing {
             let analysis = Analysis::of(function, body, layout);
             let first = listing.instructions.len() as u32;
             listing.first_instructions[id.0 as usize] = first;
-            listing.add(id, function, &analysis, target);
+            add(&mut listing, id, function, &analysis);
             for (number, instruction) in (first..).zip(body) {
                 let has_usual_policy = || {
                     let policy = instruction.operands.last();
@@ -187,7 +239,7 @@ impl Listing {
 
     /// What can take the place of several turns of a block.
     pub fn unrolled(&self, block: u32) -> Option<Unrolled> {
-        self.unrolled[block as usize]
+        *self.unrolled.get(block as usize)?
     }
 
     fn add(&mut self, id: FunctionId, function: &Function, analysis: &Analysis, target: Target) {
@@ -212,17 +264,14 @@ impl Listing {
             let block = first_block + blocks.len();
             self.instructions.extend(range.clone().map(|index| {
                 Listed {
-                    function: id,
-                    line: body[index].line,
                     block: block as u32,
                     access: expansions[index]
                         .iter()
                         .map(|node| node.class)
                         .find(|class| class.accesses_memory()),
                     joined_bytes: parts.get(&index).map(|part| part.bytes),
-                    aggregation: aggregation::find(body, index, analysis, target.capability)
-                        .map(|found| found.0),
                     starts_block: index == range.start,
+                    ..Listed::new(id, body, index, analysis, target.capability)
                 }
             }));
             let nodes: Vec<_> = expansions[range.clone()]

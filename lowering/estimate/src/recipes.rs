@@ -63,7 +63,7 @@ const DIVIDE_SIGNED: Recipe = steps![
 const DIVIDE_BY_CONSTANT: Recipe = steps![Sfu, Sfu, Int, Sfu, IntMultiply, WideMultiply, WideMultiply, IntMultiply, Int, Int 2 if 1, Int, Int 2 if 1, Int];
 
 /// The state space that an instruction names.
-pub(crate) fn space(instruction: &Instruction) -> Option<Space> {
+pub fn space(instruction: &Instruction) -> Option<Space> {
     instruction
         .modifiers
         .iter()
@@ -160,7 +160,7 @@ fn access(instruction: &Instruction) -> Recipe {
 }
 
 /// Whether a load's address is a symbol and a constant.
-pub(crate) fn is_fixed(load: &Instruction) -> bool {
+pub fn is_fixed(load: &Instruction) -> bool {
     matches!(load.operands.get(1), Some(Operand::Address(base, _)) if matches!(**base, Operand::Symbol(..)))
 }
 

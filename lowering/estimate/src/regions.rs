@@ -28,7 +28,7 @@ pub(crate) struct Regions {
 }
 
 /// Whether other code may run between an instruction and the next.
-pub(crate) fn ends_block(instruction: &Instruction) -> bool {
+pub fn ends_block(instruction: &Instruction) -> bool {
     matches!(
         instruction.opcode,
         "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "brkpt" | "bar" | "barrier"

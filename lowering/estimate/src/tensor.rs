@@ -9,9 +9,9 @@ use crate::folding::HOPPER;
 use crate::recipes::{Recipe, Step, steps};
 
 /// What one step multiplies, `m16n8k16` on 16-bit elements: m times n times the bits along k.
-const STEP_WORK: usize = 16 * 8 * 16 * 16;
+pub const STEP_WORK: usize = 16 * 8 * 16 * 16;
 /// The same for 64-bit elements: `m8n8k4`.
-const FP64_STEP_WORK: usize = 8 * 8 * 4 * 64;
+pub const FP64_STEP_WORK: usize = 8 * 8 * 4 * 64;
 
 /// Hopper has no `mma` for 8-bit floats. It widens them, multiplies twice, and adds that to the sums.
 const WIDENED_PRODUCT: Recipe = steps![
@@ -94,25 +94,12 @@ pub(crate) fn is_wgmma(instruction: &Instruction) -> bool {
     instruction.opcode == "wgmma" && instruction.modifiers.contains(&"mma_async")
 }
 
-/// The size of a `wgmma`. Whatever the type, it reads 32 bytes of each row of A, and of each column of B unless A is
-/// sparse, which makes that 64.
+/// The size of a `wgmma`.
 pub(crate) fn wgmma_size(instruction: &Instruction) -> Product {
-    const ROWS_PER_LINE: usize = 4;
-    let [m, n, _] = shape(instruction);
+    let [_, columns, _] = shape(instruction);
     let registers = |operand: usize| match instruction.operands.get(operand) {
         Some(Operand::Vector(registers)) => registers.len(),
         _ => 0,
     };
-    let a_lines = if registers(1) == 0 {
-        m / ROWS_PER_LINE
-    } else {
-        0
-    };
-    let b_lines = (n << usize::from(is_sparse(instruction))) / ROWS_PER_LINE;
-    Product {
-        steps: (n / 8) as u8,
-        operand_lines: (a_lines + b_lines) as u8,
-        sum_registers: registers(0) as u8,
-        a_registers: registers(1) as u8,
-    }
+    Product::new(columns, is_sparse(instruction), registers(0), registers(1))
 }

@@ -312,6 +312,8 @@ pub enum Service {
     TraceBlock(Range<u32>),
     /// `(mask)`: of the active lanes, only these pass an instruction's guard.
     TraceGuard,
+    /// `(mask)`: of the active lanes, these have an operand for which the instruction with this index has a slow path.
+    TraceSlowPath(u32),
     /// `(base, index)`: the active lanes make this access, for the instruction with this index.
     TraceAccess(Addressing, Access, u32),
     /// `(base, index, values...)`: in checked code, the active lanes are about to make these accesses, which the first

@@ -107,7 +107,7 @@ pub enum Queue {
 /// The size of one warp's part of a `wgmma`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Product {
-    /// One for each eight columns, whatever the type.
+    /// One for each eight columns, whatever the type. An `mma` that is several steps in one instruction has this too.
     pub steps: u8,
     /// The lines of 128 bytes that the whole warpgroup reads from shared memory.
     pub operand_lines: u8,
@@ -115,6 +115,27 @@ pub struct Product {
     pub sum_registers: u8,
     /// Those that hold A, of which there are none if it is in shared memory.
     pub a_registers: u8,
+}
+
+impl Product {
+    /// That of a `wgmma` with so many columns. Whatever the type, it reads 32 bytes of each of A's 64 rows, and of each
+    /// column of B unless A is sparse, which makes that 64.
+    pub fn new(columns: usize, is_sparse: bool, sum_registers: usize, a_registers: usize) -> Self {
+        const ROWS: usize = 64;
+        const ROWS_PER_LINE: usize = 4;
+        let a_lines = if a_registers == 0 {
+            ROWS / ROWS_PER_LINE
+        } else {
+            0
+        };
+        let b_lines = (columns << usize::from(is_sparse)) / ROWS_PER_LINE;
+        Self {
+            steps: (columns / 8) as u8,
+            operand_lines: (a_lines + b_lines) as u8,
+            sum_registers: sum_registers as u8,
+            a_registers: a_registers as u8,
+        }
+    }
 }
 
 impl Class {
@@ -165,6 +186,8 @@ pub enum Subclass {
     Fp64MinMax,
     /// A product of 64-bit floats to which nothing is added.
     Fp64Product,
+    /// A move of a constant into a uniform register.
+    UniformMove,
     /// A matrix product that does half of a step's work, or less.
     TensorHalf,
     /// A step of a matrix product of 64-bit floats: `m8n8k4`.
@@ -183,6 +206,27 @@ impl Register {
 /// The most registers that a micro-operation waits for.
 pub const SOURCES: usize = 4;
 
+/// How many dependency barriers a warp has.
+pub const DEPENDENCY_BARRIERS: usize = 6;
+
+/// How ptxas has scheduled an instruction. Hardware checks no registers: it trusts these fields.
+///
+/// Results of fixed latency are waited for by stall counts. Any other instruction holds a *dependency barrier*, which is
+/// a counter of its warp's, until it is done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Control {
+    /// The cycles until its warp can issue again.
+    pub stall: u8,
+    /// Whether its warp gives up the next cycle.
+    pub yields: bool,
+    /// The barrier that it holds until it has written its result.
+    pub write_barrier: Option<u8>,
+    /// The barrier that it holds until it has read its operands.
+    pub read_barrier: Option<u8>,
+    /// A bit for each barrier that must be free before it issues.
+    pub wait_mask: u8,
+}
+
 /// One machine instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MicroOp {
@@ -198,6 +242,10 @@ pub struct MicroOp {
     pub guard: Register,
     /// A bit for each source that is read from the banks of the register file.
     pub banked: u8,
+    /// The same for those that the reuse cache has instead, unless another warp has issued since the one before.
+    pub reused: u8,
+    /// A bit for each of all those that is a pair of registers.
+    pub paired: u8,
     /// See [`Class::AwaitCopies`].
     pub groups: u8,
     /// What those are groups of.
@@ -208,6 +256,36 @@ pub struct MicroOp {
     pub adds_floats: bool,
     /// The source instruction that it is part of. Step records name that with each access.
     pub instruction: u32,
+    /// Whether it also does what [`Class::CommitCopies`] does.
+    pub closes_group: bool,
+    /// Whether it is an access that also tells an `mbarrier` of its bytes.
+    pub signals: bool,
+    /// `None` in estimated code, which waits for its registers.
+    pub control: Option<Control>,
+}
+
+impl MicroOp {
+    /// One with no operands.
+    pub fn new(class: Class, instruction: u32) -> Self {
+        Self {
+            class,
+            subclass: None,
+            target: Register::NONE,
+            sources: [Register::NONE; SOURCES],
+            guard: Register::NONE,
+            banked: 0,
+            reused: 0,
+            paired: 0,
+            groups: 0,
+            queue: Queue::default(),
+            product: Product::default(),
+            adds_floats: false,
+            instruction,
+            closes_group: false,
+            signals: false,
+            control: None,
+        }
+    }
 }
 
 /// The machine code of a kernel and of the functions that it calls.
@@ -217,4 +295,12 @@ pub struct Code {
     pub ops: Vec<MicroOp>,
     /// Each block's part of them.
     pub blocks: Vec<Range<u32>>,
+}
+
+impl Code {
+    /// Makes some micro-operations a block, and gives its number.
+    pub fn add_block(&mut self, ops: Range<u32>) -> u32 {
+        self.blocks.push(ops);
+        self.blocks.len() as u32 - 1
+    }
 }

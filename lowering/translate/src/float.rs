@@ -2,7 +2,8 @@
 
 use rustc_apfloat::Float;
 use warpstep_frontend::Type;
-use warpstep_ir::{FloatTest, Graph, IntTest, Pure, Rounding, Routine, Sign, Ty, Value};
+use warpstep_ir::service::Service;
+use warpstep_ir::{FloatTest, Graph, IntTest, Level, Op, Pure, Rounding, Routine, Sign, Ty, Value};
 use warpstep_numerics::real::{Format, Inexact, in_software, to_single};
 
 use crate::operands::width;
@@ -197,7 +198,7 @@ fn arithmetic(t: &mut Translator, s: &Syntax, op: Pure) -> Built {
     let (ty, ftz, rounding) = (width(s.ty()), s.has("ftz"), s.rounding());
     // A correctly rounded result is within the bounds of the approximate forms.
     let approximate = s.has("approx");
-    s.ignore(&["full"]);
+    let is_exact = !s.has("full") && !approximate;
     let (op, operands) = fused_operands(t, s, op, |g, value| g.op(Pure::FNeg, &[value]))?;
     let g = &mut t.g;
     let mut operands: Vec<Value> = operands
@@ -243,7 +244,38 @@ fn arithmetic(t: &mut Translator, s: &Syntax, op: Pure) -> Built {
     } else {
         value
     };
+    if matches!(op, Pure::FDiv | Pure::FSqrt) && is_exact && t.variant.is_traced() {
+        trace_slow_path(t, value);
+    }
     t.result(s, value)
+}
+
+/// Reports the lanes whose quotient or root is no normal number. For those, and for few others, ptxas calls a routine.
+fn trace_slow_path(t: &mut Translator, result: Value) {
+    let ty = t.g[result].ty;
+    let (normal, infinity) = normal_magnitudes(ty);
+    let magnitude = t.g.imm(Pure::And, result, sign_bit(ty) - 1);
+    let above = t.g.imm(Pure::Sub, magnitude, normal);
+    let is_normal = t.g.imm(
+        Pure::Compare(IntTest::Less(Sign::Unsigned)),
+        above,
+        infinity - normal,
+    );
+    let mut is_slow = t.g.not(is_normal);
+    if let Some(guard) = t.guard {
+        is_slow = t.g.op(Pure::And, &[is_slow, guard]);
+    }
+    let lanes = t.g.push(Op::Ballot, Ty::B32, Level::Warp, &[is_slow]);
+    t.call(Service::TraceSlowPath(t.index), &[lanes]);
+}
+
+/// The bits of the smallest normal number, and of infinity.
+fn normal_magnitudes(ty: Ty) -> (u64, u64) {
+    if ty == Ty::B64 {
+        (1 << 52, 0x7ff << 52)
+    } else {
+        (1 << 23, 0xff << 23)
+    }
 }
 
 fn change_sign(t: &mut Translator, s: &Syntax, op: Pure) -> Built {
@@ -320,11 +352,7 @@ fn copy_sign(t: &mut Translator, s: &Syntax) -> Built {
 
 fn classify(t: &mut Translator, s: &Syntax) -> Built {
     let ([value], ty) = (t.sources(s)?, width(s.ty()));
-    let (normal, infinity) = if ty == Ty::B64 {
-        (1 << 52, 0x7ff << 52)
-    } else {
-        (1 << 23, 0xff << 23)
-    };
+    let (normal, infinity) = normal_magnitudes(ty);
     // Each class is a range of magnitudes, as bits. Zero counts as normal.
     let (start, end): (u64, u64) = s.require(&[
         ("finite", (0, infinity)),

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::accounts::Accounts;
-use crate::cache::{SECTOR_BYTES, Sectors};
+use crate::cache::SECTOR_BYTES;
 use crate::counters::Kind;
 use crate::event::{Event, Origin};
 use crate::mail::{ArrivalQueue, Mail, Mailbag, SortKey};
@@ -213,21 +213,18 @@ impl CrossbarPort {
         mail.send(self.map.slices.partition_of(packet.slice), packet);
     }
 
-    /// Makes a store part of a recent one to the same sectors, if there is one. Tells whether there is.
+    /// Makes a store part of a recent one to the same words, if there is one. Tells whether there is.
     pub fn merge_store(&mut self, at: Cycle, access: LineAccess, launch: LaunchId) -> bool {
         let Some(position) = self.position_of(access.line) else {
             return false;
         };
-        let store = &mut self.write_buffer[position];
-        let earlier = &mut store.packet.access;
+        let store = &self.write_buffer[position];
+        let earlier = &store.packet.access;
         let is_recent = at < store.sent.cycle() + self.latencies.merge_cycles;
-        let is_covered = access.sectors.without(earlier.sectors).is_empty();
-        if !is_recent || !is_covered || store.packet.origin.launch != launch {
-            return false;
-        }
-        earlier.words |= access.words;
-        earlier.whole = earlier.whole | access.whole | Sectors::filled_by(earlier.words);
-        true
+        let is_covered = access.words != 0
+            && access.words & !earlier.words == 0
+            && access.sectors.without(earlier.sectors).is_empty();
+        is_recent && is_covered && store.packet.origin.launch == launch
     }
 
     /// The last cycle before the oldest buffered store must be posted.

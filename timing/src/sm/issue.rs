@@ -26,7 +26,9 @@ impl Sm {
         let op = &program.ops[warp.op as usize];
         let sub_core = &mut self.sub_cores[usize::from(warp.sub_core)];
 
+        let conflicts = sub_core.read_operands(now, warp.position.into(), &op.reads);
         if self.slots.has_details {
+            self.accounts.of(launch).register_conflicts += u64::from(conflicts);
             let pipe_free = sub_core.available(op.pipe, self.load_store.gates);
             let profile = context.profiles[launch.index()].get_mut(warp.op as usize);
             count_issue(now, warp, op, pipe_free, profile, &mut self.accounts);
@@ -42,8 +44,8 @@ impl Sm {
         warp.stalled_since = now + 1;
         warp.earliest = now + op.hold;
         warp.hold_stall = op.hold_stall;
-        warp.scoreboard
-            .write(op.target, Readiness::new(now + op.latency, op.result_stall));
+        warp.expect_result(op, now + op.latency);
+        warp.expect_reads(op, now + context.gpu.core.read_latency);
         if op.has_effect {
             self.take_effect(slot, op, context);
         }
@@ -68,7 +70,12 @@ impl Sm {
                 self.barrier_free = counted + context.gpu.core.barrier_interval;
             }
             Class::CommitCopies => self.commit_group(slot, op.queue),
-            Class::Wgmma => self.start_product(context.gpu, slot, op),
+            Class::Wgmma => {
+                self.start_product(context.gpu, slot, op);
+                if op.closes_group {
+                    self.commit_group(slot, op.queue);
+                }
+            }
             Class::BulkCopy => self.give_commands(context.gpu, slot, op),
             _ => {
                 let mut uplink = Uplink {
@@ -80,19 +87,23 @@ impl Sm {
                     self.load_store
                         .issue(context.gpu, now, slot, warp, op, &mut uplink);
                 match ready {
-                    Some(at) => warp
-                        .scoreboard
-                        .write(op.target, Readiness::new(at, op.result_stall)),
+                    Some(at) => warp.expect_result(op, at),
                     None => warp.expect_load(warp.target(op)),
                 }
+                // An access reads its registers when its turn in the load/store unit comes.
+                warp.expect_reads(
+                    op,
+                    self.load_store.last_pass() + context.gpu.core.read_latency,
+                );
                 let sub_core = usize::from(warp.sub_core);
                 self.sub_cores[sub_core]
                     .occupy(op.pipe, now + passes * context.gpu.core.pass_interval);
                 self.first_sub_core = sub_core + 1;
-                if op.class == Class::Mbarrier {
-                    self.give_commands(context.gpu, slot, op);
-                } else if !self.load_store.peer_accesses.is_empty() {
+                if !self.load_store.peer_accesses.is_empty() {
                     self.send_peer_accesses(slot);
+                }
+                if op.signals {
+                    self.give_commands(context.gpu, slot, op);
                 }
             }
         }
@@ -234,7 +245,6 @@ fn count_issue(
     }
     counters.stalls[Stall::Selected] += 1;
     counters.mix[op.class] += 1;
-    counters.register_conflicts += u64::from(op.bank_conflicts);
     if let Some(profile) = profile {
         profile.issued += 1;
         profile.stalled += now.0 - warp.stalled_since.0;

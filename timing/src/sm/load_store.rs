@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use warpstep_machine_code::{Class, Register};
+use warpstep_machine_code::Class;
 
 use super::Wakeup;
 use super::crossbar_port::{Request, Uplink};
@@ -136,6 +136,12 @@ impl LoadStoreUnit {
         };
     }
 
+    /// The cycle of the last pass that is booked.
+    #[inline]
+    pub fn last_pass(&self) -> Cycle {
+        Cycle(self.free.0.saturating_sub(1))
+    }
+
     /// Books passes, and gives the cycle of the last.
     fn book(&mut self, now: Cycle, passes: u32) -> Cycle {
         let last = self.free.max(now) + passes.saturating_sub(1);
@@ -242,8 +248,10 @@ impl LoadStoreUnit {
         let passes = u32::from(access.passes.all);
         issuing.passes += passes;
         let last_pass = self.book(issuing.now, passes);
-        let has_result = issuing.op.target != Register::NONE;
-        let load = has_result.then(|| self.add_parts(warp, issuing, 1));
+        let load = issuing
+            .op
+            .has_result
+            .then(|| self.add_parts(warp, issuing, 1));
         self.peer_accesses.push(PeerAccess {
             rank,
             passes,
@@ -278,8 +286,7 @@ impl LoadStoreUnit {
         let lines = warp.trace.lines(access);
         let is_local = access.route == Route::Own(Space::Local);
         let kind = kind_of(op.class, is_local);
-        let has_result =
-            op.class != Class::Store && !(op.class == Class::Atomic && op.target == Register::NONE);
+        let has_result = op.class != Class::Store && (op.class != Class::Atomic || op.has_result);
         let line_count = (lines.len() as u32).max(1);
         let passes = u32::from(access.passes.all).max(line_count.div_ceil(gpu.l1.lines_per_cycle));
         let least_passes = u32::from(access.passes.all - access.passes.conflicts).max(1);
@@ -376,7 +383,15 @@ impl LoadStoreUnit {
                 .crossbar += 1;
             return false;
         }
-        self.free = start + pass.cycles;
+        // Accesses go through the unit in order, so even hits wait behind requests that the port has no room for.
+        let has_room = Cycle(
+            uplink
+                .port
+                .all_sent()
+                .0
+                .saturating_sub(gpu.l1.request_queue.into()),
+        );
+        self.free = (start + pass.cycles).max(has_room);
         self.passes += u64::from(pass.cycles);
         true
     }
@@ -446,7 +461,13 @@ impl LoadStoreUnit {
             Reply::Fill if reply.kind == Kind::Constant => {
                 self.constants.fill(now, reply, uplink, complete)
             }
-            Reply::Fill => self.data.fill(now, reply, uplink, complete),
+            Reply::Fill => {
+                self.data.fill(now, reply, uplink, complete);
+                // The banks are taken from other accesses only if those are waiting.
+                if self.free > now {
+                    self.free = self.free + gpu.l1.fill_passes;
+                }
+            }
             Reply::Load => complete(&LoadId::new(reply.tag as usize)),
             Reply::Store => {
                 let class = if reply.kind == Kind::Atomic {
@@ -493,7 +514,7 @@ impl Issuing<'_> {
 
 fn kind_of(class: Class, is_local: bool) -> Kind {
     match class {
-        Class::Atomic => Kind::Atomic,
+        Class::Atomic | Class::SharedAtomic => Kind::Atomic,
         Class::Constant => Kind::Constant,
         Class::Store if is_local => Kind::LocalWrite,
         Class::Store => Kind::GlobalWrite,

@@ -3,8 +3,8 @@
 //! | file | unit |
 //! |---|---|
 //! | `cta.rs` | thread blocks: their start, their barriers and their end |
-//! | `sub_core.rs` | a warp scheduler and its pipes |
-//! | `issue.rs`, `warp.rs`, `scoreboard.rs` | the issue stage |
+//! | `sub_core.rs`, `register_file.rs` | a warp scheduler, its pipes, and the banks that feed them |
+//! | `issue.rs`, `warp.rs`, `scoreboard.rs`, `dependency_barriers.rs` | the issue stage |
 //! | `fetch.rs` | instruction fetch |
 //! | `load_store.rs`, `pending_loads.rs`, `l1_cache.rs` | the load/store unit, and the caches |
 //! | `crossbar_port.rs` | the way to the L2 cache and back, and the write buffer |
@@ -16,12 +16,14 @@ mod asynchronous;
 mod cluster_port;
 mod crossbar_port;
 mod cta;
+mod dependency_barriers;
 mod fetch;
 mod groups;
 mod issue;
 mod l1_cache;
 mod load_store;
 mod pending_loads;
+mod register_file;
 mod scoreboard;
 mod sub_core;
 mod tensor_core;
@@ -41,6 +43,7 @@ use self::cta::{ResidentBlock, WarpSlots};
 use self::fetch::FetchUnit;
 use self::load_store::LoadStoreUnit;
 use self::pending_loads::Load;
+pub(crate) use self::register_file::Reads;
 pub(crate) use self::sub_core::MOST_WARPS;
 use self::sub_core::{Slots, SubCore};
 use self::timers::{Timer, Timers};

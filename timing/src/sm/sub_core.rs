@@ -4,6 +4,7 @@ use std::hint::select_unpredictable;
 
 use enum_map::EnumMap;
 
+use super::register_file::{Reads, RegisterFile};
 use super::tensor_core::TensorCore;
 use super::wake_wheel::WakeWheel;
 use crate::Cycle;
@@ -55,6 +56,10 @@ pub(super) struct SubCore {
     products_end: Cycle,
     /// The sleeping warps that wait for their pipe, and not for their operands.
     throttled: u64,
+    /// When the register file lets it issue again, and the warp whose operands the reuse cache has.
+    banks_free: Cycle,
+    latest_warp: usize,
+    register_file: RegisterFile,
     scheduler: Checked<dyn WarpScheduler>,
     /// By warp: see [`Candidates::arrivals`].
     arrivals: Vec<u64>,
@@ -78,6 +83,9 @@ impl SubCore {
             ready: 0,
             sleeping: 0,
             throttled: 0,
+            banks_free: Cycle(0),
+            latest_warp: 0,
+            register_file: RegisterFile::new(core),
             pipes: [Pipe::Int; MOST_WARPS],
             waiting: EnumMap::default(),
             wanting: EnumMap::default(),
@@ -221,6 +229,10 @@ impl SubCore {
             self.next = self.wheel.next(now).min(gate);
             return None;
         }
+        if now < self.banks_free {
+            self.next = self.banks_free.min(self.wheel.next(now));
+            return None;
+        }
         let active = self.ready | self.sleeping;
         Some(self.scheduler.pick(&Candidates {
             ready,
@@ -252,6 +264,17 @@ impl SubCore {
             }
             woken &= !self.wanting[pipe];
         }
+    }
+
+    /// Reads the operands of a warp that issues now. Gives the cycles that the sub-core loses by that.
+    #[inline(always)]
+    pub fn read_operands(&mut self, now: Cycle, warp: usize, reads: &[Reads; 2]) -> u32 {
+        let is_same_warp = std::mem::replace(&mut self.latest_warp, warp) == warp;
+        let lost = self
+            .register_file
+            .read(now, reads[usize::from(is_same_warp)]);
+        self.banks_free = now + 1 + lost;
+        lost
     }
 
     /// Uses this cycle for a warp, which is then in no state.

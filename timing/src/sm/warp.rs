@@ -2,6 +2,7 @@
 
 use warpstep_machine_code::{Class, Queue, Register};
 
+use super::dependency_barriers::DependencyBarriers;
 use super::groups::{CopyGroups, GroupId, ProductGroups};
 use super::scoreboard::{Readiness, Scoreboard};
 use crate::config::Core;
@@ -14,6 +15,8 @@ use crate::{CtaSlot, Cycle, Trace};
 #[derive(Clone, Copy)]
 pub(super) enum Target {
     Register(Register),
+    /// A register that a dependency barrier guards.
+    Barrier(u8),
     /// Shared memory, as part of a group of copies.
     Group(GroupId),
 }
@@ -40,6 +43,7 @@ pub(super) struct Warp {
     pub sub_core: u8,
     pub position: u8,
 
+    pub barriers: DependencyBarriers,
     /// Its launch, its block and its number there.
     pub origin: Origin,
     pub cta: CtaSlot,
@@ -84,6 +88,7 @@ impl Warp {
         self.earliest = earliest;
         self.hold_stall = Stall::NoInstruction;
         self.scoreboard.reset(registers);
+        self.barriers = DependencyBarriers::default();
     }
 
     /// Tells the host that it will likely issue soon.
@@ -153,7 +158,10 @@ impl Warp {
     /// When a micro-operation has all that it waits for; `None` if that depends on a reply from memory.
     #[inline(always)]
     pub fn readiness(&self, op: &Op) -> Option<Readiness> {
-        let operands = self.scoreboard.operands(op)?;
+        let mut operands = self.scoreboard.operands(op)?;
+        if op.wait_mask != 0 {
+            operands = operands.max(self.barriers.all_free(op.wait_mask)?);
+        }
         if op.awaits_accesses {
             return self.after_accesses(op, operands);
         }
@@ -185,9 +193,29 @@ impl Warp {
 
     /// Where a load's result goes.
     pub fn target(&self, op: &Op) -> Target {
-        match op.class {
-            Class::AsyncCopy => Target::Group(self.copies.open()),
-            _ => Target::Register(op.target),
+        match (op.class, op.write_barrier) {
+            (Class::AsyncCopy, _) => Target::Group(self.copies.open()),
+            (_, Some(barrier)) => Target::Barrier(barrier),
+            (_, None) => Target::Register(op.target),
+        }
+    }
+
+    /// Notes when a micro-operation's result is there.
+    #[inline(always)]
+    pub fn expect_result(&mut self, op: &Op, at: Cycle) {
+        let result = Readiness::new(at, op.result_stall);
+        match op.write_barrier {
+            Some(barrier) => self.barriers.hold(barrier, result),
+            None => self.scoreboard.write(op.target, result),
+        }
+    }
+
+    /// Notes when a micro-operation has read its operands.
+    #[inline(always)]
+    pub fn expect_reads(&mut self, op: &Op, at: Cycle) {
+        if let Some(barrier) = op.read_barrier {
+            self.barriers
+                .hold(barrier, Readiness::new(at, op.read_stall()));
         }
     }
 
@@ -196,6 +224,7 @@ impl Warp {
         self.loads += 1;
         match target {
             Target::Register(register) => self.scoreboard.write(register, Readiness::UNKNOWN),
+            Target::Barrier(barrier) => self.barriers.expect_load(barrier),
             Target::Group(_) => self.copies.add(),
         }
     }
@@ -205,6 +234,7 @@ impl Warp {
         self.loads -= 1;
         match target {
             Target::Register(register) => self.scoreboard.write(register, result),
+            Target::Barrier(barrier) => self.barriers.complete_load(barrier, result),
             Target::Group(group) => self.copies.complete(group, result.cycle()),
         }
     }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use warpstep_machine_code::{Class, Code, MicroOp, Product, Queue, Register};
+use warpstep_machine_code::{Class, Code, MicroOp, Register};
 use warpstep_timing::event::{EventKinds, Observer, Record};
 use warpstep_timing::{
     Addresses, ClusterShape, Coalescer, Command, Counters, Cta, Cycle, End, Ended, Ending, Gpu,
@@ -52,17 +52,9 @@ pub fn plain(changes: &[&str]) -> Gpu {
 pub fn op(class: Class, target: u8, sources: &[u8]) -> MicroOp {
     let sources = std::array::from_fn(|index| Register(sources.get(index).copied().unwrap_or(0)));
     MicroOp {
-        class,
-        subclass: None,
         target: Register(target),
         sources,
-        guard: Register::NONE,
-        banked: 0,
-        groups: 0,
-        queue: Queue::Copies,
-        product: Product::default(),
-        adds_floats: false,
-        instruction: 0,
+        ..MicroOp::new(class, 0)
     }
 }
 

@@ -1,5 +1,6 @@
 //! NVIDIA's tools. They run with no shell, in a folder of their own that is removed afterwards.
 
+mod cache;
 mod cuobjdump;
 mod ptxas;
 
@@ -10,6 +11,9 @@ use std::{fs, io};
 
 pub(super) use cuobjdump::Cuobjdump;
 pub(super) use ptxas::{Assemble, Ptxas, Source};
+
+/// The file of machine code that ptxas writes, and that nvdisasm reads.
+const CUBIN: &str = "module.cubin";
 
 /// One of the toolkit's programs.
 struct Tool {
@@ -22,6 +26,8 @@ struct Tool {
 struct Output {
     results: String,
     messages: String,
+    /// The file [`CUBIN`]; empty if there is none.
+    cubin: Vec<u8>,
 }
 
 impl Tool {
@@ -35,11 +41,11 @@ impl Tool {
         path::absolute(found).ok()
     }
 
-    /// Runs the tool beside `files`, each a name and a text. The error has the command line and the tool's own words.
+    /// Runs the tool beside `files`, each a name and its bytes. The error has the command line and the tool's own words.
     fn run(
         &self,
         arguments: &[impl AsRef<OsStr>],
-        files: &[(&str, &str)],
+        files: &[(&str, &[u8])],
     ) -> Result<Output, String> {
         let found = self.find();
         let mut command = Command::new(found.as_deref().unwrap_or(self.name.as_ref()));
@@ -51,7 +57,7 @@ impl Tool {
                 self.name
             ));
         }
-        let output = run_in_scratch(command, files)
+        let (output, cubin) = run_in_scratch(command, files)
             .map_err(|error| format!("cannot run {line}: {error}"))?;
         let results = String::from_utf8_lossy(&output.stdout).into_owned();
         let messages = String::from_utf8_lossy(&output.stderr).into_owned();
@@ -67,17 +73,25 @@ impl Tool {
                 words.trim()
             ));
         }
-        Ok(Output { results, messages })
+        Ok(Output {
+            results,
+            messages,
+            cubin,
+        })
     }
 }
 
 fn run_in_scratch(
     mut command: Command,
-    files: &[(&str, &str)],
-) -> io::Result<std::process::Output> {
+    files: &[(&str, &[u8])],
+) -> io::Result<(std::process::Output, Vec<u8>)> {
     let folder = tempfile::tempdir()?;
-    for (name, text) in files {
-        fs::write(folder.path().join(name), text)?;
+    for (name, bytes) in files {
+        fs::write(folder.path().join(name), bytes)?;
     }
-    warpstep_executor::jit::child::output(command.current_dir(&folder), &[])
+    let output = warpstep_executor::jit::child::output(command.current_dir(&folder), &[])?;
+    Ok((
+        output,
+        fs::read(folder.path().join(CUBIN)).unwrap_or_default(),
+    ))
 }

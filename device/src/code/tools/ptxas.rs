@@ -1,42 +1,83 @@
-//! Asks ptxas what kernels need, and keeps its answers in the user's cache folder.
+//! Asks ptxas what kernels need, and nvdisasm what machine code ptxas has made of them.
 
-use std::hash::Hash;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::{env, fs};
 
-use rustc_hash::FxHashMap;
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use warpstep_executor::sass::{self, Spread};
+use warpstep_frontend::Module;
 use warpstep_frontend::fatbin::Resources;
 use warpstep_frontend::tools::ptxas::{Report, parse};
-use xxhash_rust::xxh3::Xxh3;
 
-use super::Tool;
-use crate::code::needs::{Needs, Origin};
+use super::cache::Answer;
+use super::{CUBIN, Output, Tool};
+use crate::code::needs::{Needs, Origin, kernels};
 use crate::code::selection::Target;
-use crate::{Console, Gpu, Settings};
+use crate::{Console, Gpu, MachineCode, Settings};
 
 const INPUT: &str = "module.ptx";
+const NVDISASM_ARGUMENTS: [&str; 4] = [
+    "--print-code",
+    "--print-line-info-ptx",
+    "--print-instruction-encoding",
+    CUBIN,
+];
+/// The longest text whose kernels are all assembled at once for timing. Of a longer one, few are usually launched.
+const LONGEST_WHOLE_TEXT: usize = 512 << 10;
 
 /// The PTX of one source file, as the compiler wrote it.
 pub(in crate::code) struct Source {
-    pub text: String,
-    pub target: Target,
+    text: String,
+    /// What the compiler would have given ptxas.
+    options: String,
+    target: Target,
     /// Whether the text is an object of an `-rdc` build, which may use what others define.
-    pub is_relocatable: bool,
+    is_relocatable: bool,
+    /// The functions that it defines.
+    functions: FxHashSet<String>,
+    /// How much of it is assembled when a kernel is to be timed.
+    timed_scope: Assemble,
     /// The latest that ptxas has said about each kernel; `None` once ptxas has failed on this text.
-    reports: parking_lot::Mutex<Option<FxHashMap<String, Report>>>,
+    reports: Mutex<Option<FxHashMap<String, Report>>>,
+    /// The latest machine code that ptxas has made and nvdisasm has not read, with the arguments that it was made with.
+    cubin: Mutex<Option<(Vec<String>, Vec<u8>)>>,
+    /// That of all of its kernels, once it has been asked for.
+    disassembly: Mutex<Option<Result<Arc<str>, String>>>,
 }
 
 impl Source {
-    pub fn new(text: String, target: Target, is_relocatable: bool) -> Arc<Self> {
+    /// `module` is what the text has been parsed to.
+    pub fn new(module: &Module, text: String, options: String, is_relocatable: bool) -> Arc<Self> {
+        let defined = module
+            .functions
+            .iter()
+            .filter(|function| function.body.is_some());
+        let is_small = text.len() <= LONGEST_WHOLE_TEXT || kernels(module).count() == 1;
         Arc::new(Self {
             text,
-            target,
+            options,
+            target: Target::of_module(module),
             is_relocatable,
+            functions: defined.map(|function| function.name.clone()).collect(),
+            timed_scope: if is_small {
+                Assemble::Module
+            } else {
+                Assemble::Kernel
+            },
             reports: Some(FxHashMap::default()).into(),
+            cubin: Mutex::default(),
+            disassembly: Mutex::default(),
         })
+    }
+
+    /// Another text, which is assembled as this one is.
+    pub fn edited(&self, module: &Module, text: String) -> Arc<Self> {
+        Self::new(module, text, self.options.clone(), self.is_relocatable)
+    }
+
+    pub fn defines(&self, function: &str) -> bool {
+        self.functions.contains(function)
     }
 }
 
@@ -50,26 +91,36 @@ pub(in crate::code) enum Assemble {
 
 pub(in crate::code) struct Ptxas {
     tool: Tool,
-    /// The number of the target that ptxas is asked about.
+    nvdisasm: Tool,
+    /// Whether kernels are to be timed by their machine code.
+    pub lists: bool,
+    /// The number of the target that ptxas is asked about, and that of the simulated GPU.
     target: u32,
+    capability: u32,
     cdp: bool,
     is_missing: AtomicBool,
 }
 
 impl Ptxas {
     pub fn new(settings: &Settings, gpu: &Gpu) -> Self {
-        let toolkits = settings
-            .ptxas_toolkit
-            .iter()
-            .chain(&settings.toolkit)
-            .cloned()
-            .collect();
+        let toolkits = settings.ptxas_toolkit.iter().chain(&settings.toolkit);
+        let toolkits: Vec<_> = toolkits.cloned().collect();
+        let [tool, nvdisasm] = ["ptxas", "nvdisasm"].map(|name| Tool {
+            name,
+            toolkits: toolkits.clone(),
+        });
+        let lists = settings.timing
+            && match settings.machine_code.unwrap_or_default() {
+                MachineCode::Auto => tool.find().is_some() && nvdisasm.find().is_some(),
+                MachineCode::Sass => true,
+                MachineCode::Estimate => false,
+            };
         Self {
-            tool: Tool {
-                name: "ptxas",
-                toolkits,
-            },
+            tool,
+            nvdisasm,
+            lists,
             target: settings.occupancy_target.unwrap_or(gpu.capability),
+            capability: gpu.capability,
             cdp: settings.cdp,
             is_missing: AtomicBool::new(false),
         }
@@ -89,8 +140,16 @@ impl Ptxas {
             && !known.contains_key(kernel)
             && !self.is_missing.load(Ordering::Relaxed)
         {
-            let entry = (assemble == Assemble::Kernel).then_some(kernel);
-            match self.ask(source, entry) {
+            // One run of ptxas then serves both for this and for the listing.
+            let assemble = if self.lists {
+                source.timed_scope
+            } else {
+                assemble
+            };
+            match self.ask(
+                source,
+                self.arguments(source, self.target, kernel, assemble),
+            ) {
                 Ok(answer) => known.extend(answer),
                 Err(problem) => {
                     console.warn(&format!(
@@ -128,16 +187,10 @@ impl Ptxas {
     pub fn accepts(&self, text: &str, target: Target) -> Option<bool> {
         self.tool.find()?;
         let target = format!("--gpu-name=sm_{}", target.for_any_ptxas());
-        let whole = [
-            &target,
-            "--opt-level=0",
-            INPUT,
-            "--output-file",
-            "module.cubin",
-        ];
+        let whole = [&target, "--opt-level=0", INPUT, "--output-file", CUBIN];
         // Text that uses what other objects define needs this flag, and early PTX cannot have it.
         let object = [&whole[..], &["--compile-only"]].concat();
-        let assemble = |arguments: &[&str]| self.tool.run(arguments, &[(INPUT, text)]);
+        let assemble = |arguments: &[&str]| self.tool.run(arguments, &[(INPUT, text.as_bytes())]);
         match assemble(&whole) {
             Ok(_) => Some(true),
             Err(refusal) if refusal.contains("Unsupported .version") => None,
@@ -145,30 +198,54 @@ impl Ptxas {
         }
     }
 
-    fn ask(
+    /// The disassembly that has a kernel's machine code for the simulated GPU.
+    pub fn disassemble(&self, source: &Source, kernel: &str) -> Result<Arc<str>, String> {
+        let arguments = self.arguments(source, self.capability, kernel, source.timed_scope);
+        match source.timed_scope {
+            Assemble::Kernel => self.list(source, arguments),
+            Assemble::Module => {
+                let mut known = source.disassembly.lock();
+                known
+                    .get_or_insert_with(|| self.list(source, arguments))
+                    .clone()
+            }
+        }
+    }
+
+    fn arguments(
         &self,
         source: &Source,
-        kernel: Option<&str>,
-    ) -> Result<FxHashMap<String, Report>, String> {
-        let target = format!("--gpu-name=sm_{}", source.target.assembled_for(self.target));
-        let mut arguments = vec!["-v", &target, INPUT, "--output-file", "module.cubin"];
+        capability: u32,
+        kernel: &str,
+        assemble: Assemble,
+    ) -> Vec<String> {
+        let target = format!("--gpu-name=sm_{}", source.target.assembled_for(capability));
+        let mut arguments = vec!["-v", &target, INPUT, "--output-file", CUBIN];
+        arguments.extend(source.options.split_whitespace());
         if self.cdp || source.is_relocatable {
             arguments.push("--compile-only");
         }
-        if let Some(kernel) = kernel {
+        if self.lists {
+            arguments.push("--generate-line-info");
+        }
+        if assemble == Assemble::Kernel {
             arguments.extend(["--entry", kernel]);
         }
+        arguments.into_iter().map(str::to_owned).collect()
+    }
 
-        let place = self.place_in_cache(&arguments, &source.text);
-        if let Some(place) = &place
-            && let Ok(cached) = fs::read_to_string(place)
-        {
-            let reports = parse(&cached);
-            if !reports.is_empty() {
-                return Ok(reports);
-            }
+    fn ask(
+        &self,
+        source: &Source,
+        arguments: Vec<String>,
+    ) -> Result<FxHashMap<String, Report>, String> {
+        let answer = Answer::to((&arguments, &source.text), &[&self.tool]);
+        let reports = parse(&answer.read().unwrap_or_default());
+        if !reports.is_empty() {
+            return Ok(reports);
         }
-        let output = self.tool.run(&arguments, &[(INPUT, &source.text)])?;
+        let spread = self.lists.then(|| Spread::new(&source.text).text);
+        let output = self.assemble(spread.as_ref().unwrap_or(&source.text), &arguments)?;
         let text = output.messages + &output.results;
         let reports = parse(&text);
         if reports.is_empty() {
@@ -178,39 +255,36 @@ impl Ptxas {
                 text.trim()
             ));
         }
-        if let Some(place) = &place {
-            // A cache that cannot be written costs only time.
-            let _ = store(place, &text);
+        answer.write(&text);
+        if self.lists {
+            *source.cubin.lock() = Some((arguments, output.cubin));
         }
         Ok(reports)
     }
 
-    /// The file for an answer. Its name is a hash of the question, and of which ptxas is asked.
-    fn place_in_cache(&self, arguments: &[&str], text: &str) -> Option<PathBuf> {
-        let chosen = env::var_os("XDG_CACHE_HOME")
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute());
-        let folder = chosen
-            .or_else(|| Some(env::home_dir()?.join(".cache")))?
-            .join("warpstep/ptxas");
-        let program = self.tool.find()?;
-        let version = program.metadata().ok()?;
-        let mut key = Xxh3::new();
-        program.hash(&mut key);
-        version.len().hash(&mut key);
-        version.modified().ok()?.hash(&mut key);
-        arguments.hash(&mut key);
-        text.hash(&mut key);
-        Some(folder.join(format!("{:032x}", key.digest128())))
+    fn assemble(&self, text: &str, arguments: &[String]) -> Result<Output, String> {
+        self.tool.run(arguments, &[(INPUT, text.as_bytes())])
     }
-}
 
-/// Renames the file into place, so that other runs never read half of it.
-fn store(place: &Path, text: &str) -> io::Result<()> {
-    let folder = place.parent().unwrap_or(place);
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(text.as_bytes())?;
-    file.persist(place)?;
-    Ok(())
+    fn list(&self, source: &Source, arguments: Vec<String>) -> Result<Arc<str>, String> {
+        // The form of the answer is warpstep's own.
+        let question = (env!("CARGO_PKG_VERSION"), &arguments, &source.text);
+        let answer = Answer::to(question, &[&self.tool, &self.nvdisasm]);
+        if let Some(text) = answer.read().filter(|text| sass::is_whole(text)) {
+            return Ok(text.into());
+        }
+        let spread = Spread::new(&source.text);
+        let made = source
+            .cubin
+            .lock()
+            .take_if(|(made_with, _)| *made_with == arguments);
+        let cubin = match made {
+            Some((_, cubin)) => cubin,
+            None => self.assemble(&spread.text, &arguments)?.cubin,
+        };
+        let printed = self.nvdisasm.run(&NVDISASM_ARGUMENTS, &[(CUBIN, &cubin)])?;
+        let text = spread.condense(&printed.results);
+        answer.write(&text);
+        Ok(text.into())
+    }
 }

@@ -1,0 +1,123 @@
+//! Turns a warp's records of pieces of PTX into step records of real machine code.
+
+use warpstep_lowering::sass::{Cursor, Follower, Guide, Sink, Spill, Stop, Visit};
+use warpstep_timing::{Addresses, Class, Coalescer, LINE_BYTES, Rows, Space, Trace};
+
+/// Where spilled registers lie in a thread's local memory, in words. That is beyond any frame that fits on a GPU.
+const SPILL_WORDS: u64 = 1 << 16;
+const WORD: u32 = 4;
+
+/// What one warp keeps from one step to the next.
+#[derive(Default)]
+pub(crate) struct Trail {
+    cursor: Cursor,
+    /// The visits for which no machine code has been chosen yet.
+    held: Option<Box<Trace>>,
+}
+
+impl Trail {
+    /// Starts an empty trace with the visits that were held back.
+    #[inline]
+    pub fn resume(&mut self, recorded: &mut Trace) {
+        if let Some(held) = self.held.as_mut().filter(|held| held.records() > 0) {
+            std::mem::swap(recorded, held);
+        }
+    }
+}
+
+/// One host thread has one for each launch.
+#[derive(Default)]
+pub(super) struct Translator {
+    follower: Follower,
+    visits: Vec<Visit>,
+}
+
+struct Traces<'a> {
+    recorded: &'a mut Trace,
+    issued: &'a mut Trace,
+    coalescer: &'a mut Coalescer,
+}
+
+impl Translator {
+    /// Fills `issued` from `recorded`, which is left empty.
+    pub fn translate(
+        &mut self,
+        guide: &Guide,
+        trail: &mut Trail,
+        stop: Stop,
+        (recorded, issued): (&mut Trace, &mut Trace),
+        coalescer: &mut Coalescer,
+    ) {
+        self.visits.clear();
+        self.visits.extend(
+            recorded
+                .steps()
+                .map(|(piece, lanes)| Visit { piece, lanes }),
+        );
+        let mut traces = Traces {
+            recorded,
+            issued,
+            coalescer,
+        };
+        let followed = self.follower.follow(
+            guide,
+            &mut trail.cursor,
+            &mut self.visits,
+            stop,
+            &mut traces,
+        );
+
+        for (step, visit) in self.visits.iter().enumerate().skip(followed) {
+            trail
+                .held
+                .get_or_insert_default()
+                .take_step(recorded, step, visit.lanes);
+        }
+        for (step, instruction) in recorded.unspent_commands() {
+            if let Some(block) = guide.stand_in(instruction) {
+                issued.enter(block, u32::MAX);
+                issued.take_over(instruction, recorded, step, instruction);
+            }
+        }
+        recorded.clear();
+    }
+}
+
+impl Sink for Traces<'_> {
+    #[inline]
+    fn enter(&mut self, block: u32, lanes: u32) {
+        self.issued.enter(block, lanes);
+    }
+
+    #[inline]
+    fn access(&mut self, number: u32, visit: usize, instruction: u32) {
+        self.issued
+            .take_over(number, self.recorded, visit, instruction);
+    }
+
+    #[inline]
+    fn slow_lanes(&self, visit: usize, instruction: u32) -> u32 {
+        self.recorded.noted_lanes(visit, instruction)
+    }
+
+    fn retries(&self, visit: usize, instruction: u32) -> u32 {
+        self.recorded.conflicts(visit, instruction)
+    }
+
+    fn spill(&mut self, number: u32, spill: Spill, lanes: u32) {
+        let word = SPILL_WORDS + u64::from(spill.offset / WORD);
+        let addresses = Addresses::Rows(Rows {
+            starts: &[word * LINE_BYTES],
+            step: WORD as i32,
+            mask: lanes,
+        });
+        let class = if spill.is_store {
+            Class::Store
+        } else {
+            Class::Load
+        };
+        let bytes = u32::from(spill.bytes).max(WORD);
+        self.coalescer
+            .record(self.issued, number, class, Space::Local, bytes, addresses);
+    }
+}

@@ -1,0 +1,190 @@
+//! Which pieces of PTX each unit does the work of, and how many times.
+//!
+//! A unit *covers* several pieces where ptxas has predicated a branch, and one piece several times where it has unrolled
+//! a loop. It also moves single instructions far from their pieces, so a piece's instructions vote.
+
+use std::collections::BTreeMap;
+
+use warpstep_machine_code::Class;
+
+use crate::flow::{Flow, Stretch};
+use crate::guide::{Cover, PieceGuide};
+use crate::listing::Disassembly;
+use crate::origins::Origin;
+use crate::ptx::Ptx;
+use crate::{loops, opcodes};
+
+/// The votes of an instruction with a role, of arithmetic, and of what steers a branch, which ptxas copies freely.
+const ROLE_VOTES: u32 = 16;
+const ARITHMETIC_VOTES: u32 = 4;
+const STEERING_VOTES: u32 = 1;
+/// The most votes of a piece that ptxas may have moved away whole, such as out of a loop.
+const LIGHT_PIECE: u32 = 32;
+
+/// The integer instructions that mostly become one machine instruction.
+const SINGLE: [&str; 18] = [
+    "add", "sub", "mul", "mad", "and", "or", "xor", "shl", "shr", "min", "max", "selp", "popc",
+    "dp4a", "prmt", "lop3", "shf", "setp",
+];
+
+/// What a unit has of one piece.
+#[derive(Default)]
+struct Tally {
+    votes: u32,
+    has_role: bool,
+    /// How many of those instructions have a guard that their PTX has not, and how many have none.
+    predicated: u32,
+    unpredicated: u32,
+    has_unpredicated_role: bool,
+    /// How often it has each instruction that ptxas neither splits nor merges when it unrolls, and each other one.
+    sure_counts: BTreeMap<u32, u16>,
+    other_counts: BTreeMap<u32, u16>,
+}
+
+impl Tally {
+    /// How many copies of the piece that is. A few instructions with wrong lines do not decide it.
+    fn copies(&self) -> u16 {
+        let counts = if self.sure_counts.is_empty() {
+            &self.other_counts
+        } else {
+            &self.sure_counts
+        };
+        let mut counts: Vec<u16> = counts.values().copied().collect();
+        counts.sort_unstable();
+        let upper_quartile = counts.iter().rev().nth(counts.len() / 4);
+        upper_quartile.copied().unwrap_or(1)
+    }
+}
+
+/// What is known of each piece, and each unit's covers by ascending piece.
+pub(crate) fn find(
+    disassembly: &Disassembly,
+    flow: &Flow,
+    origins: &[Origin],
+    ptx: &Ptx,
+) -> (Vec<PieceGuide>, Vec<Vec<Cover>>) {
+    let tally = |unit| tally(disassembly, unit, origins, ptx);
+    let mut tallies: Vec<BTreeMap<u32, Tally>> = flow.units.iter().map(tally).collect();
+    // To save registers, ptxas works out some values anew in the loop that uses them.
+    if ptx.function_names.len() == 1 {
+        let successors: Vec<_> = flow
+            .units
+            .iter()
+            .map(|unit| unit.successors.clone())
+            .collect();
+        for (tallies, depth) in tallies.iter_mut().zip(loops::depths(&successors)) {
+            tallies.retain(|&piece, tally| {
+                tally.has_role || depth <= ptx.pieces[piece as usize].loop_depth
+            });
+        }
+    }
+    let mut pieces = vec![PieceGuide::default(); ptx.pieces.len()];
+    let mut has_role = vec![false; pieces.len()];
+    for (&piece, tally) in tallies.iter().flatten() {
+        let guide = &mut pieces[piece as usize];
+        guide.weight = guide.weight.max(tally.votes);
+        has_role[piece as usize] |= tally.has_role;
+    }
+    for (piece, &has_role) in pieces.iter_mut().zip(&has_role) {
+        piece.is_light = !has_role && piece.weight <= LIGHT_PIECE;
+    }
+
+    let mut all_covers = Vec::new();
+    for (unit, mut tallies) in (0..).zip(tallies) {
+        tallies.retain(|&piece, tally| {
+            let has_majority = 2 * tally.votes > pieces[piece as usize].weight;
+            has_majority && tally.has_role == has_role[piece as usize]
+        });
+        let covered: Vec<u32> = tallies.keys().copied().collect();
+        let mut covers = Vec::new();
+        let mut first_copy = 0;
+        for (piece, tally) in tallies {
+            let is_implied = covered.iter().all(|&other| ptx.is_implied_by(piece, other));
+            let is_predicated = tally.predicated > tally.unpredicated;
+            let repeats = ptx.repeats(piece);
+            let copies = if repeats { tally.copies() } else { 1 };
+            covers.push(Cover {
+                piece,
+                copies,
+                first_copy,
+                weight: pieces[piece as usize].weight,
+                is_required: !is_predicated && (is_implied || tally.has_unpredicated_role),
+            });
+            first_copy += u32::from(copies);
+            pieces[piece as usize].units.push(unit);
+        }
+        all_covers.push(covers);
+    }
+    (pieces, all_covers)
+}
+
+fn tally(
+    disassembly: &Disassembly,
+    unit: &Stretch,
+    origins: &[Origin],
+    ptx: &Ptx,
+) -> BTreeMap<u32, Tally> {
+    // By PTX instruction and opcode: how many there are, and the position of one.
+    let mut groups = BTreeMap::<(u32, &str, u8), (u16, u32)>::new();
+    for position in unit.positions() {
+        let origin = origins[position as usize];
+        let instruction = disassembly.at(position);
+        // The address of an access has its line too, and is often worked out long before.
+        let is_evidence = match ptx.role(origin.nearest) {
+            Some(_) => origin.role.is_some(),
+            None => !opcodes::is_bookkeeping(instruction, origin.class) && origin.spill.is_none(),
+        };
+        if origin.is_exact && is_evidence {
+            let (count, _) = groups
+                .entry((origin.nearest, instruction.name, origin.class as u8))
+                .or_insert((0, position));
+            *count = count.saturating_add(1);
+        }
+    }
+
+    let mut tallies = BTreeMap::<u32, Tally>::new();
+    for ((number, ..), (count, position)) in groups {
+        let origin = origins[position as usize];
+        let original = ptx.instruction(number);
+        // A load of a constant is safe to make anywhere.
+        let has_role = origin.role.is_some() && origin.class != Class::Constant;
+        let votes = match (original.opcode, origin.class) {
+            _ if has_role => ROLE_VOTES,
+            ("bra" | "brx", Class::Branch)
+                if original.guard.is_some() || original.opcode == "brx" =>
+            {
+                STEERING_VOTES
+            }
+            ("call", Class::Branch) | ("setp", _) => STEERING_VOTES,
+            ("bra" | "brx" | "call" | "ret" | "exit" | "mov" | "cvta", _) | (_, Class::Branch) => {
+                continue;
+            }
+            ("ld" | "st", _) if origin.role.is_none() => continue,
+            _ => ARITHMETIC_VOTES,
+        };
+        let tally = tallies.entry(ptx.piece_of(number)).or_default();
+        tally.votes += votes;
+        tally.has_role |= has_role;
+
+        let is_guarded = !disassembly.at(position).guard.is_empty();
+        if original.guard.is_none() {
+            tally.predicated += u32::from(is_guarded) * votes;
+            tally.unpredicated += u32::from(!is_guarded) * votes;
+            tally.has_unpredicated_role |= has_role && !is_guarded;
+        }
+        let is_float = original.types.last().is_some_and(|ty| ty.is_float());
+        let is_narrow = original.types.iter().all(|ty| ty.bits() <= 32);
+        let counts = match original.opcode {
+            "wmma" | "tex" => continue,
+            _ if origin.role.is_some() => &mut tally.sure_counts,
+            "add" | "sub" | "mul" | "fma" if is_float => &mut tally.sure_counts,
+            "wgmma" | "shfl" => &mut tally.sure_counts,
+            opcode if is_narrow && SINGLE.contains(&opcode) => &mut tally.other_counts,
+            _ => continue,
+        };
+        // An instruction that becomes several has at least one opcode once.
+        let least = counts.entry(number).or_insert(count);
+        *least = count.min(*least);
+    }
+    tallies
+}
