@@ -113,7 +113,8 @@ template <int MATRICES> void add_matrix_moves() {
 }
 
 // Streams from DRAM, which takes the same time with an `mma` in each turn. So its cycles tell the SM clock.
-__global__ void stream_and_multiply(int4 *data, unsigned count, bool multiplies) {
+// Even an `mma` whose predicate is false lowers the clock.
+template <bool MULTIPLIES> __global__ void stream_and_multiply(int4 *data, unsigned count) {
     Tensor product;
     product.start(threadIdx.x, 0);
     int sum = 0;
@@ -122,22 +123,22 @@ __global__ void stream_and_multiply(int4 *data, unsigned count, bool multiplies)
     for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i + step < count; i += 2 * step) {
         int4 first = __ldcg(data + i), second = __ldcg(data + i + step);
         sum += first.x + first.y + first.z + first.w + second.x + second.y + second.z + second.w;
-        if (multiplies) product.step();
+        if (MULTIPLIES) product.step();
     }
     if (sum + product.x == 0.5f) data->x = sum;
 }
 
-inline void add_clock(std::string name, bool multiplies) {
+template <bool MULTIPLIES> void add_clock(std::string name) {
     add(name, [=] {
         constexpr unsigned COUNT = (192 << 20) / sizeof(int4);
         Device<int4> data(COUNT);
-        launch(stream_and_multiply, {2 * sms(), 1024}, data, COUNT, false);
-        return launch(stream_and_multiply, {2 * sms(), 1024}, data, COUNT, multiplies);
+        launch(stream_and_multiply<false>, {2 * sms(), 1024}, data, COUNT);
+        return launch(stream_and_multiply<MULTIPLIES>, {2 * sms(), 1024}, data, COUNT);
     });
 }
 
 inline void add_fragments() {
-    add_clock("clock.without_mma", false), add_clock("clock.with_mma", true);
+    add_clock<false>("clock.without_mma"), add_clock<true>("clock.with_mma");
     add_pipe<Tensor>("mma.f16.k8");
     add_pipe<MmaHalfSums>("mma.f16_sums");
     add_pipe<MmaBf16>("mma.bf16");

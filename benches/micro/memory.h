@@ -84,6 +84,21 @@ __global__ void write_fields(int *data, int records, int work, int one) {
         }
 }
 
+// Each thread has an array in local memory. The first `lanes` lanes of each warp write an item of it, and read that back.
+template <class T> __global__ void rewrite_local(Reading *reading, int lanes, int zero) {
+    volatile T items[256];
+    time_block(reading, 1, [&] {
+        int at = zero;
+        if (threadIdx.x % 32 < lanes)
+#pragma unroll 1
+            for (int i = 0; i < 256; i++) {
+                items[(i + at) % 256] = T(at);
+                at = items[(i + zero) % 256];
+            }
+        return at;
+    });
+}
+
 template <Access ACCESS> std::string sweep_all(void *data, size_t bytes, int passes, int blocks = 2 * sms()) {
     return launch(sweep<ACCESS>, {blocks, 1024}, (int4 *)data, unsigned(bytes / 16), passes);
 }
@@ -125,6 +140,26 @@ inline void add_pages(int pages, int runs) {
     });
 }
 
+// The same for pages that only the copy engine has touched.
+inline void add_copied_pages(int pages) {
+    add("pages." + std::to_string(pages) + ".after_copy", [=] {
+        size_t stride = 2 * MB + 128;
+        Device<char> data(pages * stride);
+        CUDA(cudaMemcpy2D(data, stride, Host<char>(128 * pages).data(), 128, 128, pages, cudaMemcpyHostToDevice));
+        return timed(chase<Access::LOAD>, {1, 1}, pages, data, 1, pages, stride);
+    });
+}
+
+// The first launch that touches some memory, which is new or which a copy has filled.
+template <Access ACCESS> void add_first_touch(std::string name, size_t bytes, bool is_copied) {
+    add(name, [=] {
+        displace();
+        Device<char> data(bytes);
+        if (is_copied) data.upload(Host<char>(bytes));
+        return sweep_all<ACCESS>(data, bytes, 1);
+    });
+}
+
 // The second of two equal launches counts.
 template <Access ACCESS> void add_sweep(std::string name, size_t bytes, int passes, int blocks = 0) {
     add(name, [=] {
@@ -162,6 +197,18 @@ inline void add_memory() {
         add_chase("l2.after_copy." + std::to_string(size) + "m", size * MB, Before::COPY);
     }
     for (int pages : {8, 32, 128, 1024, 4096}) add_pages(pages, 1), add_pages(pages, 2);
+    size_t free_bytes, all_bytes;
+    CUDA(cudaMemGetInfo(&free_bytes, &all_bytes));
+    for (int pages : {8192, 16384, 32768})
+        if (pages * 2 * MB < 0.9 * free_bytes) add_pages(pages, 2);
+    for (int pages : {16, 64, 512}) add_copied_pages(pages);
+    for (size_t size : {1, 8}) {
+        std::string suffix = "." + std::to_string(size) + "m";
+        add_first_touch<Access::LOAD>("first.read" + suffix, size * MB, false);
+        add_first_touch<Access::LOAD>("first.read.after_copy" + suffix, size * MB, true);
+        add_first_touch<Access::STORE>("first.write" + suffix, size * MB, false);
+        add_first_touch<Access::STORE>("first.write.after_copy" + suffix, size * MB, true);
+    }
 
     add_sweep<Access::LOAD>("sm.read", 2 * MB, 2, 1);
     add_sweep<Access::STORE>("sm.write", 2 * MB, 2, 1);
@@ -188,6 +235,11 @@ inline void add_memory() {
                 Device<int> data(Host<int>(sms() * 1024 * 16));
                 return launch(write_fields, {blocks ? 1 : sms(), 1024}, data, blocks ? 64 : 4, work, 1);
             });
+    add("local.words", [] { return timed(rewrite_local<int>, {1, 32}, 256, 32, 0); });
+    add("local.one_lane", [] { return timed(rewrite_local<int>, {1, 32}, 256, 1, 0); });
+    add("local.bytes", [] { return timed(rewrite_local<char>, {1, 32}, 256, 32, 0); });
+    add("local.words.4_warps", [] { return timed(rewrite_local<int>, {1, 128}, 256, 32, 0); });
+    add("local.words.32_warps", [] { return timed(rewrite_local<int>, {1, 1024}, 256, 32, 0); });
     add_scatter<Access::LOAD>("dram.gather", 256 * MB, 1, 4);
     add_scatter<Access::STORE>("dram.scatter", 256 * MB, 1, 4);
     add_scatter<Access::ADD>("atomic.scattered", 4 * MB, 1, 4);

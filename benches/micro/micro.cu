@@ -2,10 +2,14 @@
 // the GPU.
 //
 //     micro [NAME...]
+#include "atomics.h"
+#include "hints.h"
+#include "host_memory.h"
 #include "launching.h"
 #include "memory.h"
 #include "on_chip.h"
 #include "pipes.h"
+#include "textures.h"
 using namespace micro;
 
 // Prints what the driver knows, under the keys of a configuration.
@@ -31,6 +35,7 @@ static void describe() {
 
 int main(int argc, char **argv) {
     add_pipes(), add_on_chip(), add_memory(), add_launching();
+    add_atomics(), add_hints(), add_textures(), add_host_memory();
     if (argc == 1) describe();
     return run(argc, argv);
 }

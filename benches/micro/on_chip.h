@@ -138,6 +138,8 @@ inline void add_on_chip() {
     add_follow<Path::SHARED>("shared.latency", 2, 1024, 0);
     add_follow<Path::SHARED_ATOMIC>("shared_atomic.latency", 2, 1024, 0);
     add_follow<Path::CONSTANT>("constant.latency", 2, 1024, 0);
+    for (int kib : {1, 2, 4})
+        add_follow<Path::CONSTANT>("constant." + std::to_string(kib) + "k.warm", 2, 16 * kib, 64);
     add_follow<Path::CONSTANT>("constant.16k.warm", 2, 256, 64);
     add_follow<Path::CONSTANT>("constant.16k.cold", 1, 256, 64);
     add_follow<Path::GLOBAL>("l1.latency", 2, 1024, 0);

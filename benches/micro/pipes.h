@@ -96,6 +96,10 @@ struct Fence : Value<int> {
     __device__ void step() { __threadfence(); }
 };
 
+struct SystemFence : Value<int> {
+    __device__ void step() { __threadfence_system(); }
+};
+
 // A loop that does nothing but count. Its turn is a product, a comparison and a taken branch.
 __global__ void spin(Reading *reading, int turns, int one) {
     time_block(reading, 2, [&] {
@@ -157,6 +161,10 @@ template <int STEPS> void add_code() {
             timed(straight<STEPS>, {1, 32}, STEPS, 1, 1.f);
             return timed(straight<STEPS>, {1, 32}, STEPS, runs, 1.f);
         });
+    add(name + ".4_warps", [] { return timed(straight<STEPS>, {1, 128}, STEPS, 3, 1.f); });
+    add(name + ".16_warps", [] { return timed(straight<STEPS>, {1, 512}, STEPS, 3, 1.f); });
+    add(name + ".all", [] { return launch(straight<STEPS>, {sms(), 128}, Device<Reading>(1), 3, 1.f); });
+    add(name + ".all.once", [] { return launch(straight<STEPS>, {sms(), 128}, Device<Reading>(1), 1, 1.f); });
 }
 
 inline void add_pipes() {
@@ -182,6 +190,7 @@ inline void add_pipes() {
     add_pipe<Vote>("vote");
     add_pipe<DeepTensor>("tensor");
     add("fence.latency", [] { return timed(chains<Fence, 1>, {1, 32}, CHAIN * TURNS, 0); });
+    add("fence.system", [] { return timed(chains<SystemFence, 1>, {1, 32}, CHAIN * TURNS, 0); });
     for (int warps : {1, 8, 32}) {
         std::string suffix = "." + std::to_string(warps);
         add("barrier" + suffix, [=] { return timed(chains<Barrier, 1>, {1, 32 * warps}, CHAIN * TURNS, 0); });

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs;
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::process::Command;
 
@@ -18,6 +19,8 @@ pub const CYCLES: &str = "gpc__cycles_elapsed.max";
 pub enum Caches {
     /// What the program has left there. Only one pass is true to that, so ask for few metrics.
     Warm,
+    /// The same, and only this many launches are measured.
+    WarmAtFirst(NonZeroUsize),
     /// Nothing. Only this many launches are measured.
     Cold(usize),
 }
@@ -61,6 +64,10 @@ pub fn profile(
     ]);
     match caches {
         Caches::Warm => ncu.arg("--cache-control=none"),
+        Caches::WarmAtFirst(launches) => ncu.args([
+            "--cache-control=none",
+            &format!("--launch-count={launches}"),
+        ]),
         Caches::Cold(launches) => {
             ncu.args(["--cache-control=all", &format!("--launch-count={launches}")])
         }

@@ -8,6 +8,7 @@ mod report;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -50,6 +51,12 @@ pub struct Options {
     /// First write the recording, from this machine's GPU.
     #[arg(long, requires = "recording")]
     record: bool,
+    /// Stop after that.
+    #[arg(long, requires = "record")]
+    no_compare: bool,
+    /// Record and compare only each program's first N launches, with the caches as it leaves them.
+    #[arg(long, value_name = "N", requires = "suite")]
+    launches: Option<NonZeroUsize>,
     /// Run the already built programs that this TOML file lists, on their medium inputs.
     #[arg(long, value_name = "FILE", requires = "recording")]
     suite: Option<PathBuf>,
@@ -83,6 +90,8 @@ struct Case {
     libraries: Option<OsString>,
     /// Whether it does its work twice, of which the first time only warms the caches and is not compared.
     warms_up: bool,
+    /// How many of its launches count, unless all do.
+    launches: Option<NonZeroUsize>,
 }
 
 /// Prints each program's errors and draws the plot.
@@ -100,7 +109,7 @@ pub fn correlate(options: &Options) -> Result<()> {
     }
     let mut plan = Plan::default();
     let cases = match &options.suite {
-        Some(file) => listed(file, options.plan, wants)?,
+        Some(file) => listed(file, options, wants)?,
         None => {
             plan = Plan::load(options.plan)?;
             plan.build(&toolkit, &installed, &options.gpu, wants)?
@@ -124,6 +133,9 @@ pub fn correlate(options: &Options) -> Result<()> {
         .unwrap_or_else(|| options.plan.recording());
     if options.record {
         recording::record(&cases, &file)?;
+    }
+    if options.no_compare {
+        return Ok(());
     }
     let simulator = installed.timing(&options.gpu, &toolkit)?;
     let simulator = options
@@ -173,7 +185,7 @@ pub fn check(name: PlanName, toolkit: &Toolkit, installed: &Simulator) -> Result
         .with_context(|| format!("accuracy is worse than {} allows", name.file()))
 }
 
-fn listed(file: &Path, plan: PlanName, wants: impl Fn(&str, &str) -> bool) -> Result<Vec<Case>> {
+fn listed(file: &Path, options: &Options, wants: impl Fn(&str, &str) -> bool) -> Result<Vec<Case>> {
     let case = |program: suite::Program| {
         let arguments = program
             .arguments(Size::Medium)
@@ -185,7 +197,8 @@ fn listed(file: &Path, plan: PlanName, wants: impl Fn(&str, &str) -> bool) -> Re
             executable: program.executable,
             arguments,
             libraries: None,
-            warms_up: plan.warms_up(),
+            warms_up: options.plan.warms_up(),
+            launches: options.launches,
         })
     };
     suite::load(file)?
@@ -216,7 +229,12 @@ fn compare(case: &Case, rows: &[&Row], simulator: &Simulator, sectors: bool) -> 
     ensure!(!rows.is_empty(), "it is not in the recording");
     let first_compared = if case.warms_up { rows.len() / 2 } else { 0 };
     let run = |simulator: &Simulator| {
+        let simulator = match case.launches {
+            Some(count) => &simulator.with(&format!("--time-launches=0-{}", count.get() - 1)),
+            None => simulator,
+        };
         let (_, mut launches) = simulator.launches(&case.executable, &case.arguments)?;
+        launches.truncate(case.launches.map_or(usize::MAX, NonZeroUsize::get));
         ensure!(
             launches.len() == rows.len(),
             "it makes {} launches, and the recording has {}",

@@ -127,6 +127,7 @@ impl Plan {
                 arguments,
                 libraries: Some(toolkit.library_path()?),
                 warms_up: self.name.warms_up(),
+                launches: None,
             })
         };
         self.programs()

@@ -16,7 +16,7 @@ const L2_READS: &str = "lts__t_sectors_op_read.sum";
 const DRAM_READS: &str = "dram__sectors_read.sum";
 
 /// One launch. All after `cycles` is from a second run, with the caches emptied before each launch. A program that
-/// warms the caches itself has no such run, and its instructions and registers are from the first.
+/// warms the caches itself, or of which only some launches count, has no such run: its instructions and registers are from the first.
 #[derive(Serialize, Deserialize)]
 pub struct Row {
     pub program: String,
@@ -59,14 +59,16 @@ fn measure(case: &Case) -> Result<Vec<Row>> {
     };
     let warm;
     let mut cold = Vec::new();
-    if case.warms_up {
-        warm = profile(&[CYCLES, INSTRUCTIONS, REGISTERS], Caches::Warm)?;
+    let has_cold_run = !case.warms_up && case.launches.is_none();
+    if !has_cold_run {
+        let caches = case.launches.map_or(Caches::Warm, Caches::WarmAtFirst);
+        warm = profile(&[CYCLES, INSTRUCTIONS, REGISTERS], caches)?;
     } else {
         warm = profile(&[CYCLES], Caches::Warm)?;
         let metrics = [INSTRUCTIONS, REGISTERS, CYCLES, L2_READS, DRAM_READS];
         cold = profile(&metrics, Caches::Cold(COLD_LAUNCHES))?;
     }
-    let counted = if case.warms_up { &warm } else { &cold };
+    let counted = if has_cold_run { &cold } else { &warm };
     let row = |(launch, measured): (usize, &nsight::Launch)| {
         let count = |run: &[nsight::Launch], metric| {
             run.get(launch).map(|own| own.count(metric)).transpose()
