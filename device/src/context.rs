@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use warpstep_executor::{Fault, FaultKind, System};
+use warpstep_timing::{AccessWindow, Persistence};
 
 use crate::abi::Code;
 use crate::error::require;
@@ -30,8 +31,10 @@ pub struct Context {
     health: Mutex<Health>,
     limits: Mutex<Limits>,
     pub(crate) cache_preference: Arc<Mutex<CachePreference>>,
-    /// Its streams that name addresses which are to stay in the L2 cache.
-    pub(crate) streams_with_windows: Mutex<FxHashSet<u64>>,
+    /// By the id of a stream: the addresses that its launches are to keep in the L2 cache.
+    pub(crate) access_windows: Mutex<FxHashMap<u64, AccessWindow>>,
+    /// How often the program has made all persisting lines normal ones.
+    persistence_resets: AtomicU64,
     /// By the library's id. A failure is kept, so that a loop of launches does not parse again each time.
     modules: Mutex<FxHashMap<u64, Result<Arc<Module>>>>,
     /// Why a launch could not be simulated, until the program is told.
@@ -62,7 +65,8 @@ impl Context {
             health: Mutex::new(Health::Running),
             limits: Mutex::new(limits),
             cache_preference: Arc::default(),
-            streams_with_windows: Mutex::default(),
+            access_windows: Mutex::default(),
+            persistence_resets: AtomicU64::new(0),
             modules: Mutex::default(),
             refusal: Mutex::default(),
         })
@@ -183,6 +187,20 @@ impl Context {
         self.limits.lock().get(limit)
     }
 
+    /// Makes the lines that persist in the L2 cache normal ones, from the next launch on.
+    pub fn reset_persisting_lines(&self) {
+        self.persistence_resets.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// What a launch in the stream with this id asks of the L2 cache.
+    pub(crate) fn persistence(&self, stream: u64) -> Persistence {
+        Persistence {
+            set_aside_bytes: self.limit(Limit::PersistingL2),
+            resets: self.persistence_resets.load(Ordering::Relaxed),
+            window: self.access_windows.lock().get(&stream).copied(),
+        }
+    }
+
     /// Changes a limit. The heap cannot be resized once a kernel has allocated from it.
     pub fn set_limit(&self, limit: Limit, value: u64) -> Result<()> {
         self.check_captures()?;
@@ -268,7 +286,7 @@ impl Context {
         self.device.captures.forget(self.id);
         self.device.memory.free_all(self.id);
         self.services.forget_memory();
-        self.streams_with_windows.lock().clear();
+        self.access_windows.lock().clear();
         self.modules.lock().clear();
         self.refusal.lock().take();
         let limits = Limits::new(self.device.gpu());

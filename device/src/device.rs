@@ -107,6 +107,9 @@ impl Device {
         );
         let memory = Arc::new(Memory::new(
             chosen.iter().map(|(_, (_, gpu))| gpu.memory_bytes),
+            settings
+                .timing
+                .then(|| warpstep_timing::PageTable::new(&first.managed)),
             watcher.clone(),
         )?);
         let executor = Arc::new(Executor::new(settings.host_threads()));

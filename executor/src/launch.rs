@@ -7,7 +7,7 @@ use std::time::Duration;
 use warpstep_checker::Finding;
 use warpstep_jit::{Compiler, Origin};
 use warpstep_lowering::abi::WARP_SIZE;
-use warpstep_timing::{Unmodelled, UnmodelledSet};
+use warpstep_timing::{Persistence, Place, UnmodelledSet};
 
 use crate::fault::{Fault, FaultKind};
 use crate::footprint::Footprint;
@@ -63,14 +63,20 @@ pub struct TimingInputs {
     pub carveout: Option<u32>,
     /// Whether each block of a cluster needs an SM of its own.
     pub spreads_clusters: bool,
+    /// How many registers' values each thread keeps on its stack, as far as is known without its machine code.
+    pub spilled_registers: u32,
+    /// What it asks of the L2 cache. A window's addresses are those that kernels use.
+    pub persistence: Persistence,
     /// What it is known to use that the model does not time.
     pub unmodelled: UnmodelledSet,
-    /// Tells whether its memory adds to that.
+    /// Whether the table of managed memory learns which pages the host touches.
+    pub sees_host_touches: bool,
+    /// Tells whose memory it accesses.
     pub locate: Locate,
 }
 
-/// Gives the allocation that holds an address, and what that is if it is not in this GPU's own memory.
-pub type Locate = Arc<dyn Fn(u64) -> Option<(Range<u64>, Option<Unmodelled>)> + Send + Sync>;
+/// Gives the allocation that holds an address, and what kind of memory that is to the launch's GPU.
+pub type Locate = Arc<dyn Fn(u64) -> Option<(Range<u64>, Place)> + Send + Sync>;
 
 /// Where a block is in its grid.
 pub(crate) struct BlockPosition {

@@ -80,7 +80,7 @@ pub use memory::MemoryMap;
 pub use profile::{Profile, Profiler};
 pub use report::{HostTime, Line, MachineInstruction, Report};
 pub use texture::{Number, Sampler, TexelFormat, Texels, Texture};
-pub use timed::{Notice, OperationId, Start, Timer};
+pub use timed::{Notice, OperationId, Registers, Start, Timer};
 pub use warpstep_checker as checker;
 pub use warpstep_jit as jit;
 pub use warpstep_lowering::abi::{function_address, function_at};

@@ -57,6 +57,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 kernel,
                 &layout,
                 Target {
+                    spilled_registers: 8,
                     capability: 90,
                     registers: 32,
                 },

@@ -162,7 +162,8 @@ impl Coalescer {
     }
 }
 
-/// Adds an access's lines to an empty list, and gives its passes.
+/// Adds an access's lines to an empty list, and gives its passes. In shared memory only an atomic has a line, which is
+/// for its first lane's word.
 fn coalesce(
     class: Class,
     space: Space,
@@ -174,6 +175,15 @@ fn coalesce(
         Space::Shared => {
             let broadcasts = !matches!(class, Class::Atomic | Class::SharedAtomic);
             let (all, conflicts) = bank_passes(size, addresses, broadcasts);
+            if let Some(&first) = addresses.first().filter(|_| !broadcasts) {
+                let sharers = addresses.iter().filter(|&&address| address == first);
+                lines.push(LineAccess {
+                    line: first / LINE_BYTES,
+                    words: 1 << (first % LINE_BYTES / u64::from(WORD)),
+                    repeats: sharers.count() as u8,
+                    ..LineAccess::default()
+                });
+            }
             // Even from a broadcast, a lane takes only two words in a pass.
             return Passes {
                 all: all.max((size / (2 * WORD)) as u8),

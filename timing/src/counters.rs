@@ -178,6 +178,12 @@ counters! {
         pub crossbar: Crossbar,
         /// DRAM.
         pub dram: Dram,
+        /// Address translation.
+        pub tlb: Tlb,
+        /// The links to other memories.
+        pub links: Links,
+        /// Managed memory.
+        pub managed: Managed,
         /// How long things took.
         pub latencies: Latencies,
         /// How often a unit had to hold something back.
@@ -204,6 +210,34 @@ counters! {
         pub row_hits: u64,
         /// Requests that had to open it.
         pub row_misses: u64,
+    }
+
+    /// What the TLBs could not translate.
+    pub struct Tlb {
+        /// Requests whose page was not in their SM's.
+        pub sm_misses: u64,
+        /// Page walks, for pages that were not in the shared one either.
+        pub walks: u64,
+    }
+
+    /// The data that accesses have moved over the links, in both directions.
+    pub struct Links {
+        /// That of the host's memory.
+        pub host_bytes: u64,
+        /// That of other GPUs' memory.
+        pub peer_bytes: u64,
+    }
+
+    /// What the driver did for page faults.
+    pub struct Managed {
+        /// Pages that it was asked for.
+        pub faults: u64,
+        /// The batches that it served them in.
+        pub batches: u64,
+        /// What it copied to the GPU, prefetched pages included.
+        pub migrated_bytes: u64,
+        /// What it copied back to make room.
+        pub evicted_bytes: u64,
     }
 
     /// What the TMAs, the tensor cores and the clusters' network did.

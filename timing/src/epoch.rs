@@ -7,7 +7,7 @@
 //! 1. The SMs, in parallel.
 //! 2. Whatever they must do in turn, by cycle and then by SM: replacing blocks that have ended, and the steps of a
 //!    workload that needs order.
-//! 3. The memory partitions, in parallel.
+//! 3. The hub, and then the memory partitions, in parallel.
 //!
 //! An *epoch* is the longest window that there can be. Epochs are part of the model, since the workload's stores become
 //! visible at their ends. They are shorter while a launch has clusters, whose SMs hear from each other sooner. Windows are not: an epoch can be cut into any number of them.
@@ -26,7 +26,7 @@ use crate::shards::{HostThreads, Phase};
 use crate::sm::{Bounds, Context, Message, Sm};
 use crate::time::Tick;
 use crate::work_distributor::WorkDistributor;
-use crate::{Cycle, Gpu, LaunchId, SmId, Workload};
+use crate::{Cycle, Gpu, LaunchId, PageTable, SmId, Workload};
 
 /// Something that waits for its turn in a window's second phase.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -92,13 +92,14 @@ pub(crate) struct Hardware {
 }
 
 impl Hardware {
-    pub fn new(gpu: &Gpu, threads: usize) -> Self {
+    /// That of the GPU with an ordinal.
+    pub fn new(gpu: &Gpu, threads: usize, pages: (PageTable, u32)) -> Self {
         let count = gpu.sms as usize;
         Self {
             sms: (0..count).map(|sm| Sm::new(gpu, SmId::new(sm))).collect(),
             next: vec![Cycle::NEVER; count],
             distributor: WorkDistributor::new(gpu),
-            memory: Memory::new(gpu, threads),
+            memory: Memory::new(gpu, threads, pages),
             replies: Mail::new(threads, count),
             shards: (0..threads).map(|_| Shard::default()).collect(),
             phase: Phase::default(),

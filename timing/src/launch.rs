@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use warpstep_machine_code::Priority;
+
 use crate::counters::{Profile, Units};
 use crate::event::NamedCounter;
 use crate::history::History;
@@ -26,6 +28,8 @@ pub struct Launch {
     pub shared_bytes: u32,
     /// See [`crate::config::BlockNeeds::carveout`].
     pub carveout: Option<u32>,
+    /// What it asks of the L2 cache, beyond the hints of its instructions.
+    pub persistence: Persistence,
     /// The cycles from its start until its first block is sent, apart from `launch.latency_per_block`.
     ///
     /// What this leaves of `launch.latency` is taken to have passed behind earlier work. It counts among the launch's
@@ -33,6 +37,32 @@ pub struct Launch {
     pub latency: u32,
     /// As in CUDA, the blocks of a launch with a lower number go first.
     pub priority: i32,
+}
+
+/// How a program keeps lines in the L2 cache.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Persistence {
+    /// How much of the cache lines with [`Priority::EvictLast`] can keep.
+    pub set_aside_bytes: u64,
+    /// How often the program has given all lines the normal priority.
+    pub resets: u64,
+    /// The addresses whose accesses have a priority without asking.
+    pub window: Option<AccessWindow>,
+}
+
+/// CUDA's access policy window.
+#[derive(Clone, Copy, Debug)]
+pub struct AccessWindow {
+    /// Its first address.
+    pub start: u64,
+    /// Its size.
+    pub bytes: u64,
+    /// The share of its lines that are hits, from 0 to 1.
+    pub hit_ratio: f32,
+    /// The priority of those.
+    pub hit: Priority,
+    /// That of its other lines.
+    pub miss: Priority,
 }
 
 /// What decides where a launch's clusters can go: see [`Gpu::resident_clusters`].
@@ -51,6 +81,7 @@ pub(crate) struct Grid {
     pub warps: u32,
     /// What its shared memory leaves of an L1 cache.
     pub l1_bytes: u32,
+    pub window: Option<AccessWindow>,
 }
 
 impl Grid {
@@ -58,6 +89,7 @@ impl Grid {
         Self {
             program: launch.program.clone(),
             warps: launch.warps,
+            window: launch.persistence.window,
             l1_bytes: gpu.l1_bytes(launch.blocks_per_sm, launch.shared_bytes, launch.carveout),
         }
     }

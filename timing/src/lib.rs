@@ -6,7 +6,8 @@
 //! | layer | modules |
 //! |---|---|
 //! | time, and what is under way | `model`, `epoch`, `launch`, `program`, `workload`, `trace`, `command` |
-//! | hardware, a file for each unit | `work_distributor`, `cluster_placement`, `copy_engine`, `coalescer`, `sm/`, `memory/`, `cache/`, [`policy`] |
+//! | hardware, a file for each unit | `work_distributor`, `cluster_placement`, `copy_engine`, `coalescer`, `tlb`, `sm/`, `memory/`, `cache/`, [`policy`] |
+//! | whose memory an address is in | `place`, `page_table` |
 //! | host threads | `shards`, `mail`, `host_cache` |
 //! | what it tells of itself | [`counters`], [`event`], [`history`], `observation` |
 //!
@@ -37,6 +38,8 @@ mod mail;
 mod memory;
 mod model;
 mod observation;
+mod page_table;
+mod place;
 pub mod policy;
 mod pool;
 mod program;
@@ -44,6 +47,7 @@ mod shards;
 mod sm;
 mod stall_counts;
 mod time;
+mod tlb;
 mod trace;
 mod work_distributor;
 mod workload;
@@ -55,14 +59,16 @@ pub use config::{ConfigError, Gpu};
 pub use copy_engine::{Transfer, TransferId};
 pub use counters::Counters;
 pub use index::{CtaSlot, LaunchId, SmId};
-pub use launch::{ClusterShape, Ended, Ending, Launch};
+pub use launch::{AccessWindow, ClusterShape, Ended, Ending, Launch, Persistence};
 pub use memory::{LineUse, Operation, half_of_sm};
 pub use model::{Model, Notice};
+pub use page_table::{Holder, PageAdvice, PageTable};
+pub use place::Place;
 pub use program::{OP_BYTES, Program};
 pub use shards::{HostThreads, OneThread};
 pub use time::Cycle;
 pub use trace::{End, Space, Trace};
-pub use warpstep_machine_code::{Class, Unmodelled, UnmodelledSet};
+pub use warpstep_machine_code::{Class, Priority, Unmodelled, UnmodelledSet};
 pub use workload::{Cta, Signal, SmWorkload, Workload};
 
 /// Threads in a warp.

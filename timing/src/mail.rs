@@ -95,6 +95,20 @@ impl Mail {
         }
     }
 
+    /// The same for a unit that works alone, whose packets then leave the mail.
+    pub fn take(&mut self, receiver: usize, take: impl FnMut(&Packet)) {
+        if self.bags.iter().all(|bag| bag.packets[receiver].is_empty()) {
+            return;
+        }
+        let mut keys = std::mem::take(&mut self.bags[0].keys);
+        self.deliver(receiver, &mut keys, take);
+        self.bags[0].keys = keys;
+        for bag in &mut self.bags {
+            bag.packets[receiver].clear();
+            bag.receivers.retain(|&other| other != receiver);
+        }
+    }
+
     /// Empties it, once every receiver has collected its packets.
     pub fn clear(&mut self) {
         self.bags.iter_mut().for_each(Mailbag::clear);

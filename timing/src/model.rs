@@ -15,8 +15,8 @@ use crate::memory::{LineUse, Operation};
 use crate::observation::Observers;
 use crate::sm::Sm;
 use crate::{
-    Cycle, Ended, Ending, Gpu, HostThreads, Launch, LaunchId, Program, Transfer, TransferId,
-    Workload, policy,
+    Cycle, Ended, Ending, Gpu, HostThreads, Launch, LaunchId, PageTable, Program, Transfer,
+    TransferId, Workload, policy,
 };
 
 /// Hours of simulated time, which keeps the latency of the largest grids far from [`Cycle::NEVER`].
@@ -84,6 +84,8 @@ pub struct Model {
     horizon: Cycle,
     window: u64,
     hardware: Hardware,
+    /// The table of managed memory, and this GPU's ordinal there.
+    pages: (PageTable, u32),
     clock: SmClock,
     copy_engines: CopyEngines,
     /// The device memory that transfers have touched since anything looked at the L2 cache, and whether they wrote it.
@@ -103,8 +105,19 @@ pub struct Model {
 impl Model {
     /// An idle GPU with empty caches.
     pub fn new(gpu: &Gpu, threads: Arc<dyn HostThreads + Send>) -> Self {
+        Self::sharing(gpu, threads, PageTable::new(&gpu.managed), 0)
+    }
+
+    /// The same for the GPU with an ordinal, among those that share managed memory.
+    pub fn sharing(
+        gpu: &Gpu,
+        threads: Arc<dyn HostThreads + Send>,
+        table: PageTable,
+        ordinal: u32,
+    ) -> Self {
         let observers = Observers::default();
-        let mut hardware = Hardware::new(gpu, threads.count());
+        let pages = (table, ordinal);
+        let mut hardware = Hardware::new(gpu, threads.count(), pages.clone());
         observers.subscribe(&mut hardware);
         Self {
             gpu: gpu.clone(),
@@ -112,6 +125,7 @@ impl Model {
             horizon: Cycle(0),
             window: u64::MAX,
             hardware,
+            pages,
             clock: SmClock::default(),
             threads,
             copy_engines: CopyEngines::new(),
@@ -269,9 +283,7 @@ impl Model {
             self.horizon = elders_end;
         }
         self.fill_l2();
-        if self.gpu.launch.flushes_l2 {
-            self.hardware.memory.flush();
-        }
+        self.hardware.memory.welcome(&self.gpu, launch.persistence);
 
         let gpu = &self.gpu;
         let grid = Grid::new(gpu, launch);
@@ -483,7 +495,7 @@ impl Model {
                 self.end_launch(0, Ending::Dropped, workload);
             }
             workload.drop_blocks();
-            self.hardware = Hardware::new(&self.gpu, self.threads.count());
+            self.hardware = Hardware::new(&self.gpu, self.threads.count(), self.pages.clone());
             self.clock.set(self.horizon, false);
             self.observers.subscribe(&mut self.hardware);
         }

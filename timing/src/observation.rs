@@ -114,6 +114,7 @@ impl Hardware {
         for sm in &self.distributor.placement(launch).sms {
             add(&self.sms[sm.index()].accounts.counters);
         }
+        add(&self.memory.hub.counters);
         self.memory.slice_counters().for_each(|slice| add(slice));
         self.memory
             .channel_counters()

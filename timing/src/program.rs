@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use warpstep_machine_code::{Class, Code, MicroOp, Product, Queue, Register, SOURCES, Subclass};
+use warpstep_machine_code::{
+    Class, Code, Hints, MicroOp, Product, Queue, Register, SOURCES, Spill, Subclass,
+};
 
 use crate::cache::{LINE_BYTES, SECTOR_BYTES, Sectors};
 use crate::config::Pipe;
@@ -51,6 +53,8 @@ pub(crate) struct Op {
     pub queue: Queue,
     pub product: Product,
     pub adds_floats: bool,
+    pub hints: Hints,
+    pub spill: Option<Spill>,
     pub instruction: u32,
     pub closes_group: bool,
     /// Whether it gives commands, beside its accesses.
@@ -118,7 +122,7 @@ impl Op {
                 _ => Stall::Wait,
             },
             result_stall: match op.class {
-                Load | StrongLoad | Atomic | AsyncCopy => Stall::LongScoreboard,
+                Load | StrongLoad | Texture | Atomic | AsyncCopy => Stall::LongScoreboard,
                 Shared | SharedAtomic | Mbarrier | Shuffle | Constant | Parameter | Special
                 | Sfu => Stall::ShortScoreboard,
                 _ => Stall::Wait,
@@ -142,6 +146,8 @@ impl Op {
             queue: op.queue,
             product: op.product,
             adds_floats: op.adds_floats,
+            hints: op.hints,
+            spill: op.spill,
             instruction: op.instruction,
             closes_group: op.closes_group,
             signals: op.signals || op.class == Mbarrier,
@@ -213,7 +219,11 @@ impl Program {
             0 => 0,
             _ => length.min(u64::from(gpu.launch.prefetch_bytes) / OP_BYTES),
         };
-        let fits = length * OP_BYTES <= gpu.instruction_cache.bytes.into();
+        let room = match gpu.first_levels.instruction_bytes {
+            0 => gpu.instruction_cache.bytes,
+            bytes => gpu.instruction_cache.bytes.min(bytes),
+        };
+        let fits = length * OP_BYTES <= room.into();
         let lowers_clock = |op: &MicroOp| {
             matches!(op.class, Class::Tensor | Class::Wgmma)
                 && op.subclass != Some(Subclass::TensorFp64)

@@ -12,7 +12,7 @@ use crate::host_cache::prefetch_index;
 /// Where an access really goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
-    /// Device memory. Addresses must be below 2^48.
+    /// Global memory. Addresses are those of [`crate::Place::address`].
     Global,
     /// The block's shared memory.
     Shared,
@@ -107,6 +107,15 @@ impl LineAccess {
         })
     }
 
+    /// Every byte of the words in a mask.
+    pub fn of_words(line: u64, words: u32) -> Self {
+        Self {
+            whole: Sectors::filled_by(words),
+            words,
+            ..Self::whole(line, Sectors::touched_by(words))
+        }
+    }
+
     /// Every byte of some sectors.
     pub fn whole(line: u64, sectors: Sectors) -> Self {
         Self {
@@ -183,6 +192,23 @@ impl Trace {
         self.push_access(instruction, Space::Global, Passes::default(), lines);
         self.accesses[position].route = Route::Command;
         self.commands.push((position as u32, command));
+    }
+
+    /// Records a texture lookup of the latest block, which reads these sectors in so many passes. They are in order.
+    pub fn push_lookup(&mut self, instruction: u32, sector_addresses: &[u64], passes: u8) {
+        let line_of = |address: u64| address / LINE_BYTES;
+        let lines = sector_addresses
+            .chunk_by(|&a, &b| line_of(a) == line_of(b))
+            .map(|addresses| {
+                let bit_of = |address: &u64| 1 << (address % LINE_BYTES / SECTOR_BYTES);
+                let sectors = addresses.iter().map(bit_of).fold(0, |all, bit| all | bit);
+                LineAccess::whole(line_of(addresses[0]), Sectors::from_bits(sectors))
+            });
+        let passes = Passes {
+            all: passes,
+            conflicts: 0,
+        };
+        self.push_access(instruction, Space::Global, passes, lines);
     }
 
     /// Notes a mask of lanes for an instruction of the latest block that makes no access. That is not for the model.

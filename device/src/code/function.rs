@@ -281,25 +281,21 @@ impl Function {
         self.attributes().registers_for(gpu, threads)
     }
 
-    /// Whether the kernel's machine code keeps registers in local memory, in a block of this size.
-    pub(crate) fn spills(&self, gpu: &Gpu, threads: u32) -> bool {
+    /// How many registers' values the kernel's machine code keeps in local memory, in a block of this size.
+    pub(crate) fn spilled_registers(&self, gpu: &Gpu, threads: u32) -> u32 {
+        const REGISTER_BYTES: u64 = 4;
         let Ok(kernel) = &self.kernel else {
-            return false;
+            return 0;
         };
-        let Attributes {
-            origin,
-            local_bytes,
-            ..
-        } = self.attributes();
-        match origin {
-            Origin::Estimate => {
-                let wanted = kernel.wanted_registers();
-                wanted > self.registers_for(gpu, threads)
-                    || Some(wanted) == self.bounds.max_registers
-            }
-            // What the stack has beyond the PTX's own variables, ptxas has put there.
-            _ => u64::from(local_bytes) > kernel.declared_stack_bytes(),
+        let attributes = self.attributes();
+        if attributes.origin == Origin::Estimate {
+            let room = self.registers_for(gpu, threads);
+            return kernel.wanted_registers().saturating_sub(room);
         }
+        // What the stack has beyond the PTX's own variables, ptxas has put there.
+        let spilled_bytes =
+            u64::from(attributes.local_bytes).saturating_sub(kernel.declared_stack_bytes());
+        (spilled_bytes / REGISTER_BYTES) as u32
     }
 
     pub(crate) fn kernel(&self) -> Result<&Arc<Kernel>> {

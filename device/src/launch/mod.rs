@@ -7,13 +7,14 @@
 mod refusal;
 mod running;
 mod shape;
-mod unmodelled;
+mod timing_inputs;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use warpstep_executor::{Kernel, UnmodelledSet};
+use warpstep_timing::Persistence;
 
 pub use self::refusal::Refusal;
 pub(crate) use self::running::{Finished, Identity, Source, Started};
@@ -34,6 +35,7 @@ pub(crate) struct CheckedLaunch {
     parameters: Vec<u8>,
     /// Where a cooperative grid has its barrier while it runs, else 0.
     workspace: u64,
+    persistence: Persistence,
     /// What the way in which it was submitted needs, and the timing model does not time.
     unmodelled: UnmodelledSet,
 }
@@ -73,6 +75,7 @@ impl CheckedLaunch {
             blocks_per_sm,
             parameters,
             workspace: 0,
+            persistence: Persistence::default(),
             unmodelled: UnmodelledSet::new(),
         })
     }

@@ -8,7 +8,7 @@ use crate::output::Entry;
 /// A launch that was refused, or dropped after another one's fault.
 pub struct Refusal {
     name: String,
-    shape: Shape,
+    shape: Box<Shape>,
     error: Code,
 }
 
@@ -17,7 +17,7 @@ impl Refusal {
     pub fn new(name: Option<&str>, shape: Shape, error: Code) -> Self {
         Self {
             name: name.unwrap_or("(unknown kernel)").into(),
-            shape,
+            shape: Box::new(shape),
             error,
         }
     }

@@ -122,7 +122,7 @@ impl CheckedLaunch {
     ) -> (Launch, Started) {
         let start = Instant::now();
         let gpu = device.gpu();
-        let timing = (mode == Mode::Timed).then(|| self.timing_inputs(device));
+        let timing = device.is_timed().then(|| self.timing_inputs(device));
         let function = self.function;
         let shape = self.shape;
         let registers = function.registers_for(gpu, self.threads);

@@ -1,5 +1,7 @@
 //! The size of a launch, and whether its kernel and the GPU allow it.
 
+use warpstep_timing::AccessWindow;
+
 use crate::code::Origin;
 use crate::{Error, Function, Gpu, Result};
 
@@ -26,8 +28,8 @@ pub struct Shape {
     pub carveout: Option<u32>,
     /// Its own [`cluster_policy`](crate::Attributes::cluster_policy), in place of its kernel's.
     pub cluster_policy: Option<u32>,
-    /// Whether it names addresses that are to stay in the L2 cache.
-    pub has_access_window: bool,
+    /// The addresses that are to stay in the L2 cache, in place of its stream's.
+    pub access_window: Option<AccessWindow>,
     /// Whether it may start before the launch before it in its stream has ended.
     pub may_start_early: bool,
     /// Its own priority, in place of its stream's. The blocks of a launch with a lower one go first.
@@ -45,7 +47,7 @@ impl Shape {
             cooperative: false,
             carveout: None,
             cluster_policy: None,
-            has_access_window: false,
+            access_window: None,
             may_start_early: false,
             priority: None,
         }

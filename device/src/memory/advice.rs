@@ -1,14 +1,13 @@
-//! What the program has said about managed memory. There is only one memory, so it can only be read back.
+//! What the program has said about managed memory. It changes no result, but a timed run moves pages by it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use super::floor_entry;
+use warpstep_timing::PageAdvice;
+
+use super::{HOST_PAGE, floor_entry, holder_at};
 use crate::error::require;
 use crate::{Device, Error, Result};
-
-/// Advice covers whole pages of the host's.
-const HOST_PAGE: u64 = 4096;
 
 /// The advice for some managed memory. A place is a device's ordinal, or -1 for the host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,6 +23,15 @@ pub struct Advice {
 }
 
 impl Advice {
+    fn for_pages(&self) -> PageAdvice {
+        let gpus = self.accessed_by.iter().filter(|&&place| place >= 0);
+        PageAdvice {
+            is_read_mostly: self.is_read_mostly,
+            preferred: self.preferred.map(holder_at),
+            accessed_by: gpus.fold(0, |mask, gpu| mask | 1 << gpu),
+        }
+    }
+
     /// What holds for two ranges together, given the advice for each.
     fn common(self, other: Self) -> Self {
         let agreed = |own, theirs| if own == theirs { own } else { None };
@@ -60,14 +68,27 @@ impl Device {
         require(allocation.kind.is_managed() && bytes > 0 && bytes <= whole.end - address)?;
         let start = whole.start.max(address / HOST_PAGE * HOST_PAGE);
         let end = (address + bytes).next_multiple_of(HOST_PAGE).min(whole.end);
-        let advices = &mut self.memory.state.lock().advices;
+        let state = &mut *self.memory.state.lock();
+        let advices = &mut state.advices;
         advices.0.entry(whole.start).or_default();
         advices.split(start);
         if end < whole.end {
             advices.split(end);
         }
-        for (_, advice) in advices.0.range_mut(start..end) {
+        let mut next = end;
+        for (&first, advice) in advices.0.range_mut(start..end).rev() {
+            let before = advice.for_pages();
             change(advice);
+            if let Some(residency) = state
+                .residency
+                .as_ref()
+                .filter(|_| advice.for_pages() != before)
+            {
+                residency
+                    .table
+                    .advise(residency.relative(first..next), advice.for_pages());
+            }
+            next = first;
         }
         let changed = advices
             .0

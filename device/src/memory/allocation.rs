@@ -44,7 +44,9 @@ impl Kind {
     }
 
     pub(super) fn holder(self, device: u32) -> Holder {
-        if self.is_host_accessible() {
+        if self.is_managed() {
+            Holder::Managed
+        } else if self.is_host() {
             Holder::Host
         } else {
             Holder::Device(device)

@@ -17,6 +17,17 @@ const MINIMUM_BYTES: u64 = 64 << 20;
 const PROTECTION: i32 = libc::PROT_READ | libc::PROT_WRITE;
 const PRIVATE: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 
+/// What some pages of the arena show.
+#[derive(Clone, Copy)]
+pub(super) enum Source<'a> {
+    /// Zeros of their own, as at the start.
+    Private,
+    /// Zeros of a shared mapping, whose data outlasts [`Arena::drop_entries`].
+    Shared,
+    /// A file, from an offset on.
+    File(&'a File, u64),
+}
+
 /// Addresses that are readable and writable for its whole life. They take host memory only where they are
 /// touched.
 pub(super) struct Arena {
@@ -79,12 +90,22 @@ impl Arena {
         self.advise(range, libc::MADV_DONTNEED);
     }
 
-    /// Makes these pages show a file from an offset on, or else zeros of their own again.
-    pub fn replace(&self, range: Range<u64>, source: Option<(&File, u64)>) -> io::Result<()> {
+    /// Drops the host's page-table entries for pages of a [`Source::Shared`].
+    pub fn drop_entries(&self, range: Range<u64>) {
+        self.advise(range, libc::MADV_DONTNEED);
+    }
+
+    /// Makes these pages show something else.
+    pub fn replace(&self, range: Range<u64>, source: Source) -> io::Result<()> {
         assert!(self.mapping.start <= range.start && range.end <= self.mapping.end);
         let (flags, descriptor, offset) = match source {
-            Some((file, offset)) => (libc::MAP_SHARED, file.as_raw_fd(), offset as i64),
-            None => (PRIVATE, -1, 0),
+            Source::Shared => (
+                libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE,
+                -1,
+                0,
+            ),
+            Source::File(file, offset) => (libc::MAP_SHARED, file.as_raw_fd(), offset as i64),
+            Source::Private => (PRIVATE, -1, 0),
         };
         let start = range.start as *mut c_void;
         let bytes = (range.end - range.start) as usize;

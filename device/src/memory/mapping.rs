@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::Arc;
 
-use super::arena::PAGE;
+use super::arena::{PAGE, Source};
 use super::{Kind, Memory, Owner, floor_entry};
 use crate::error::require;
 use crate::{Device, Error, Result};
@@ -192,7 +192,7 @@ impl Device {
         let mut state = self.memory.state.lock();
         require(state.mappings.is_reserved(&range))?;
         require(bytes <= physical.bytes && !state.mappings.overlaps(&range))?;
-        let source = Some((&*physical.file, physical.offset));
+        let source = Source::File(&physical.file, physical.offset);
         state
             .pages
             .arena()
@@ -225,7 +225,7 @@ impl Device {
         state
             .pages
             .arena()
-            .replace(address..address + bytes, None)
+            .replace(address..address + bytes, Source::Private)
             .map_err(|_| Error::OutOfMemory)?;
         for start in starts {
             state.forget(start);

@@ -5,6 +5,7 @@ mod allocation;
 mod arena;
 mod free_list;
 mod huge_pages;
+mod managed;
 mod mapping;
 mod pages;
 mod quarantine;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 use warpstep_executor::MemoryMap;
 use warpstep_executor::checker::{Checker, Contents};
+use warpstep_timing::{PageAdvice, PageTable};
 
 use crate::checking::Watcher;
 use crate::error::require;
@@ -30,6 +32,8 @@ pub use allocation::{Allocation, Kind};
 use arena::Arena;
 pub use arena::is_mapped;
 pub(crate) use free_list::FreeList;
+use managed::Residency;
+pub(crate) use managed::holder_at;
 use mapping::Mappings;
 pub use mapping::{GRANULARITY, Physical};
 pub(crate) use pages::ALIGNMENT;
@@ -38,6 +42,9 @@ use quarantine::Quarantine;
 pub use rows::{Address, Extent, Rows};
 pub use transfer::{Pattern, Transfer};
 use view::View;
+
+/// The size of the host's pages.
+const HOST_PAGE: u64 = 4096;
 
 /// The one address space of all devices.
 pub(crate) struct Memory {
@@ -54,6 +61,8 @@ struct State {
     allocations: BTreeMap<u64, Allocation>,
     mappings: Mappings,
     advices: Advices,
+    /// Where managed memory is, in a timed run.
+    residency: Option<Residency>,
     /// By ordinal.
     devices: Vec<View>,
     last_id: u64,
@@ -69,17 +78,23 @@ fn floor_entry<T>(map: &BTreeMap<u64, T>, address: u64) -> Option<&T> {
 }
 
 impl Memory {
-    /// Takes each device's capacity.
-    pub fn new(capacities: impl Iterator<Item = u64>, watcher: Arc<Watcher>) -> Result<Self> {
+    /// Takes each device's capacity, and a timed run's table of managed memory.
+    pub fn new(
+        capacities: impl Iterator<Item = u64>,
+        table: Option<PageTable>,
+        watcher: Arc<Watcher>,
+    ) -> Result<Self> {
         let arena = Arena::reserve().map_err(|error| {
             Error::Settings(format!(
                 "cannot reserve addresses for device memory: {error}; raise `ulimit -v`"
             ))
         })?;
+        let residency = table.map(|table| Residency::new(table, arena.pages().start));
         Ok(Self {
             arena: arena.pages(),
             state: Mutex::new(State {
-                pages: Pages::new(arena),
+                pages: Pages::new(arena, residency.is_some()),
+                residency,
                 allocations: BTreeMap::new(),
                 mappings: Mappings::default(),
                 advices: Advices::default(),
@@ -264,6 +279,11 @@ impl State {
             id: self.last_id,
         };
         self.allocations.insert(address, allocation);
+        if let Some(residency) = self.residency.as_ref().filter(|_| kind.is_managed()) {
+            let addresses = residency.relative(allocation.range());
+            residency.table.allocate(addresses.clone());
+            residency.table.advise(addresses, PageAdvice::default());
+        }
         if let Some(checker) = &self.checker {
             let contents = if kind == Kind::Device {
                 Contents::Undefined

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::arena::{Arena, PAGE, whole_pages};
+use super::arena::{Arena, PAGE, Source, whole_pages};
 use super::free_list::FreeList;
 use super::huge_pages::HugePages;
 
@@ -17,6 +17,7 @@ const LARGEST_SMALL: u64 = PAGE / 2;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Holder {
     Host,
+    Managed,
     Device(u32),
 }
 
@@ -40,12 +41,14 @@ pub(super) struct Pages {
     unmapped: FreeList,
     holdings: BTreeMap<Holder, Holding>,
     huge_pages: HugePages,
+    /// Whether managed memory is a shared mapping: see [`super::managed`].
+    shares_managed: bool,
     /// The changes since [`Pages::take_changes`].
     changes: Vec<Change>,
 }
 
 impl Pages {
-    pub fn new(arena: Arena) -> Self {
+    pub fn new(arena: Arena, shares_managed: bool) -> Self {
         let mut unmapped = FreeList::default();
         unmapped.give(arena.pages());
         let mut pages = Self {
@@ -53,6 +56,7 @@ impl Pages {
             unmapped,
             holdings: BTreeMap::new(),
             huge_pages: HugePages::new(),
+            shares_managed,
             changes: Vec::new(),
         };
         // The first page is mapped and never handed out. On hardware the driver's own buffers lie before a
@@ -79,7 +83,9 @@ impl Pages {
         let footprint = Self::footprint(bytes)?;
         if bytes > LARGEST_SMALL {
             let start = self.map(footprint, holder)?;
-            self.huge_pages.allocated(&self.arena, start, bytes);
+            if !self.is_shared(holder) {
+                self.huge_pages.allocated(&self.arena, start, bytes);
+            }
             return Some(start);
         }
         if let Some(start) = self.holding(holder).spare.take(footprint) {
@@ -152,8 +158,17 @@ impl Pages {
         self.holdings.entry(holder).or_default()
     }
 
+    fn is_shared(&self, holder: Holder) -> bool {
+        self.shares_managed && holder == Holder::Managed
+    }
+
     fn map(&mut self, bytes: u64, holder: Holder) -> Option<u64> {
         let start = self.unmapped.take(bytes)?;
+        if self.is_shared(holder) {
+            self.arena
+                .replace(start..start + bytes, Source::Shared)
+                .ok()?;
+        }
         self.holding(holder).mapped.give(start..start + bytes);
         self.changes.push(Change {
             range: start..start + bytes,
@@ -166,7 +181,10 @@ impl Pages {
     fn unmap(&mut self, range: Range<u64>, holder: Holder) {
         self.arena.discard(range.clone());
         self.holding(holder).mapped.take_range(range.clone());
-        self.unmapped.give(range.clone());
+        // Shared pages keep their data when they are discarded, so they are not used again unless they can be replaced.
+        if !self.is_shared(holder) || self.arena.replace(range.clone(), Source::Private).is_ok() {
+            self.unmapped.give(range.clone());
+        }
         self.changes.push(Change {
             range,
             holder,
@@ -182,7 +200,7 @@ mod tests {
     const DEVICE: Holder = Holder::Device(0);
 
     fn pages() -> Pages {
-        Pages::new(Arena::reserve().unwrap())
+        Pages::new(Arena::reserve().unwrap(), false)
     }
 
     fn mapped_pages(pages: &Pages) -> u64 {

@@ -38,7 +38,7 @@ impl View {
     fn holders(&self, device: u32) -> BTreeSet<Holder> {
         let peers = self.peers.iter().map(|&(peer, _)| Holder::Device(peer));
         peers
-            .chain([Holder::Device(device), Holder::Host])
+            .chain([Holder::Device(device), Holder::Host, Holder::Managed])
             .collect()
     }
 }
@@ -47,6 +47,12 @@ impl State {
     /// Brings the maps up to date with the pages.
     pub(super) fn show_pages(&mut self) {
         for change in self.pages.take_changes() {
+            let is_freed = change.holder == Holder::Managed && !change.is_mapped;
+            if let Some(residency) = self.residency.as_ref().filter(|_| is_freed) {
+                residency
+                    .table
+                    .free(residency.relative(change.range.clone()));
+            }
             for (device, view) in (0..).zip(&mut self.devices) {
                 if view.holders(device).contains(&change.holder) {
                     view.set_mapped(change.range.clone(), change.is_mapped);

@@ -1,11 +1,13 @@
 //! What streams give the queue, and what the host asks of it.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use smallvec::SmallVec;
+use warpstep_timing::Holder;
 
 use super::lane::Lane;
 use crate::graph::{Branch, Condition};
@@ -63,6 +65,8 @@ impl Order {
 pub(crate) enum Task {
     Launch(KernelLaunch),
     Transfer(Transfer),
+    /// Moves pages of managed memory. Only a timed run has such jobs.
+    Migrate(Range<u64>, Holder),
     Call(HostCall),
     /// Notes the time of an event that measures it.
     Timestamp(Arc<OnceLock<Duration>>),

@@ -2,8 +2,6 @@
 
 use std::sync::{Arc, OnceLock};
 
-use warpstep_executor::Unmodelled;
-
 use crate::event::{Latest, Record};
 use crate::queue::{Job, Order, Task, Ticket, Tickets};
 use crate::{Event, Graph, KernelLaunch, Result, Stream, WordOperation, Work};
@@ -66,9 +64,10 @@ impl Stream {
         priorities: Priorities,
     ) -> Result<Ticket> {
         launch.checked.prepare(&launch.context)?;
-        let windows = &self.context.streams_with_windows;
-        if self.context.device().is_timed() && windows.lock().contains(&self.id()) {
-            launch.checked.note_unmodelled(Unmodelled::PersistingL2);
+        if self.context.device().is_timed() {
+            launch
+                .checked
+                .inherit_persistence(self.context.persistence(self.id()));
         }
         let (_, shape, _) = launch.parts();
         let own = shape

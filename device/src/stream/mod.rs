@@ -2,13 +2,17 @@
 
 mod jobs;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use self::jobs::Priorities;
+use warpstep_timing::AccessWindow;
+
 use crate::error::require;
 use crate::event::Latest;
 use crate::graph::Captures;
+use crate::memory::holder_at;
 use crate::queue::{self, Awaited, Cost, Lane, Order, Queue, Task, Ticket};
 use crate::{
     Address, Capture, CaptureFault, CaptureMode, Context, Event, Extent, Graph, Lease, Plan, Pool,
@@ -307,13 +311,28 @@ impl Stream {
         self.context.report_unless(is_busy)
     }
 
-    /// Notes whether its launches name addresses that are to stay in the L2 cache.
-    pub fn set_access_window(&self, has_window: bool) {
-        let mut streams = self.context.streams_with_windows.lock();
-        if has_window {
-            streams.insert(self.id());
-        } else {
-            streams.remove(&self.id());
+    /// Names the addresses that its launches are to keep in the L2 cache.
+    pub fn set_access_window(&self, window: Option<AccessWindow>) {
+        let mut windows = self.context.access_windows.lock();
+        match window {
+            Some(window) => windows.insert(self.id(), window),
+            None => windows.remove(&self.id()),
+        };
+    }
+
+    /// The latest that it has been given.
+    pub fn access_window(&self) -> Option<AccessWindow> {
+        self.context.access_windows.lock().get(&self.id()).copied()
+    }
+
+    /// Moves managed memory to the device with an ordinal, or to the host for -1. Only a timed run has anything to do.
+    pub fn prefetch(&self, addresses: Range<u64>, place: i32) {
+        if self.context.device().is_timed() {
+            self.spend(Cost::Copy);
+            self.enqueue(
+                Task::Migrate(addresses, holder_at(place)),
+                Order::in_stream(),
+            );
         }
     }
 

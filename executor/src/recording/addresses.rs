@@ -7,6 +7,8 @@ pub(crate) const PARAMETERS: u64 = 1 << 40;
 const REGISTERED: u64 = 1 << 41;
 /// The distance from one range of the program's own memory to the next.
 const REGISTERED_SPACING: u64 = 1 << 34;
+/// Ranges beyond so many share their addresses with earlier ones, so that all lie within one [`warpstep_timing::Place`].
+const MOST_RANKS: u64 = 2048;
 
 impl MemoryMap {
     /// Whether an address is outside device memory.
@@ -24,7 +26,7 @@ impl MemoryMap {
         }
         let below_device = self.count_starts(0..address.min(self.origin()));
         let above_device = self.count_starts(self.origin() + PARAMETERS..address);
-        let rank = (below_device + above_device) as u64;
+        let rank = (below_device + above_device) as u64 % MOST_RANKS;
         REGISTERED + rank * REGISTERED_SPACING + address % warpstep_timing::LINE_BYTES
     }
 }

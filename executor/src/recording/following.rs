@@ -1,11 +1,7 @@
 //! Turns a warp's records of pieces of PTX into step records of real machine code.
 
-use warpstep_lowering::sass::{Cursor, Follower, Guide, Sink, Spill, Stop, Visit};
-use warpstep_timing::{Addresses, Class, Coalescer, LINE_BYTES, Rows, Space, Trace};
-
-/// Where spilled registers lie in a thread's local memory, in words. That is beyond any frame that fits on a GPU.
-const SPILL_WORDS: u64 = 1 << 16;
-const WORD: u32 = 4;
+use warpstep_lowering::sass::{Cursor, Follower, Guide, Sink, Stop, Visit};
+use warpstep_timing::Trace;
 
 /// What one warp keeps from one step to the next.
 #[derive(Default)]
@@ -35,7 +31,6 @@ pub(super) struct Translator {
 struct Traces<'a> {
     recorded: &'a mut Trace,
     issued: &'a mut Trace,
-    coalescer: &'a mut Coalescer,
 }
 
 impl Translator {
@@ -46,7 +41,6 @@ impl Translator {
         trail: &mut Trail,
         stop: Stop,
         (recorded, issued): (&mut Trace, &mut Trace),
-        coalescer: &mut Coalescer,
     ) {
         self.visits.clear();
         self.visits.extend(
@@ -54,11 +48,7 @@ impl Translator {
                 .steps()
                 .map(|(piece, lanes)| Visit { piece, lanes }),
         );
-        let mut traces = Traces {
-            recorded,
-            issued,
-            coalescer,
-        };
+        let mut traces = Traces { recorded, issued };
         let followed = self.follower.follow(
             guide,
             &mut trail.cursor,
@@ -102,22 +92,5 @@ impl Sink for Traces<'_> {
 
     fn retries(&self, visit: usize, instruction: u32) -> u32 {
         self.recorded.conflicts(visit, instruction)
-    }
-
-    fn spill(&mut self, number: u32, spill: Spill, lanes: u32) {
-        let word = SPILL_WORDS + u64::from(spill.offset / WORD);
-        let addresses = Addresses::Rows(Rows {
-            starts: &[word * LINE_BYTES],
-            step: WORD as i32,
-            mask: lanes,
-        });
-        let class = if spill.is_store {
-            Class::Store
-        } else {
-            Class::Load
-        };
-        let bytes = u32::from(spill.bytes).max(WORD);
-        self.coalescer
-            .record(self.issued, number, class, Space::Local, bytes, addresses);
     }
 }

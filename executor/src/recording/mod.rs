@@ -3,6 +3,7 @@
 mod addresses;
 mod following;
 pub(crate) mod inspection;
+mod places;
 mod unmodelled;
 
 use std::hash::Hasher;
@@ -14,12 +15,15 @@ use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::machine::{Aggregation, UNROLLED_TURNS};
 use warpstep_lowering::sass::Stop;
 use warpstep_lowering::service::Clock;
-use warpstep_timing::{Addresses, Coalescer, Command, Cycle, Gpu, Space, Trace, gather_distinct};
+use warpstep_timing::{
+    Addresses, Coalescer, Command, Cycle, Gpu, SECTOR_BYTES, Space, Trace, gather_distinct,
+};
 
 pub(crate) use self::addresses::PARAMETERS;
 pub(crate) use self::following::Trail;
 use self::following::Translator;
 use self::inspection::Inspection;
+use self::places::Places;
 use self::unmodelled::Uses;
 use crate::launch::Launch;
 use crate::machine_code::MachineCode;
@@ -43,6 +47,7 @@ pub(crate) struct Recorder {
     /// The thread instructions whose guard was false.
     pub guarded_off: u64,
     pub uses: Uses,
+    pub places: Places,
     pub coalescer: Box<Coalescer>,
     /// The pieces of global memory that the next command touches, at the model's addresses.
     rows: Vec<Range<u64>>,
@@ -65,7 +70,8 @@ impl Recorder {
     ) -> Self {
         Self {
             memory: launch.memory.clone(),
-            uses: Uses::new(&code, launch.timing.as_ref()),
+            uses: Uses::new(&code),
+            places: Places::new(launch.timing.as_ref().map(|inputs| inputs.locate.clone())),
             trace: Trace::default(),
             now: Cycle(0),
             store_buffer: None,
@@ -186,12 +192,33 @@ impl Recorder {
         }
     }
 
+    /// An instruction looks up texels at these addresses, which have so many bytes together.
+    pub fn lookup(&mut self, function: FunctionId, index: u32, mut texels: Vec<u64>, bytes: usize) {
+        let number = self.code.listing.first_instruction(function) + index;
+        let instruction = self.code.listing.instruction(number);
+        self.record_before(instruction.block + 1);
+        if instruction.access.is_none() {
+            return;
+        }
+        for address in &mut texels {
+            *address = self.timed_address(*address) & !(SECTOR_BYTES - 1);
+        }
+        texels.sort_unstable();
+        texels.dedup();
+        let passes = bytes.div_ceil(self.gpu.l1.texel_bytes_per_cycle as usize);
+        self.trace
+            .push_lookup(number, &texels, passes.try_into().unwrap_or(u8::MAX));
+    }
+
+    fn timed_address(&mut self, address: u64) -> u64 {
+        self.places
+            .of(address)
+            .address(self.memory.timed_address(address))
+    }
+
     /// The next command touches these bytes of global memory.
     pub fn add_row(&mut self, bytes: Range<u64>) {
-        if self.rows.is_empty() {
-            self.uses.access(bytes.start);
-        }
-        let start = self.memory.timed_address(bytes.start);
+        let start = self.timed_address(bytes.start);
         self.rows.push(start..start + (bytes.end - bytes.start));
     }
 
@@ -209,9 +236,7 @@ impl Recorder {
         self.record_before(u32::MAX);
         if let Some(guide) = &self.code.guide {
             let traces = (&mut self.trace, trace);
-            return self
-                .translator
-                .translate(guide, trail, stop, traces, &mut self.coalescer);
+            return self.translator.translate(guide, trail, stop, traces);
         }
         self.join_turns();
         std::mem::swap(&mut self.trace, trace);

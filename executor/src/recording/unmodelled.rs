@@ -4,30 +4,19 @@ use std::ops::Range;
 
 use warpstep_timing::{Unmodelled, UnmodelledSet};
 
-use crate::launch::{Locate, TimingInputs};
 use crate::machine_code::MachineCode;
 
-#[derive(Default)]
 pub(crate) struct Uses {
     pub found: UnmodelledSet,
     /// The instructions that would add to that, by ascending number.
     instructions: Vec<(u32, Unmodelled)>,
-    locate: Option<Locate>,
-    /// The allocations that have been located, by ascending address.
-    allocations: Vec<Range<u64>>,
 }
 
 impl Uses {
-    pub fn new(code: &MachineCode, inputs: Option<&TimingInputs>) -> Self {
-        let mut found = inputs.map(|inputs| inputs.unmodelled).unwrap_or_default();
-        if code.guide.is_some() {
-            found.remove(Unmodelled::RegisterSpills);
-        }
+    pub fn new(code: &MachineCode) -> Self {
         Self {
-            found,
+            found: UnmodelledSet::new(),
             instructions: code.listing.unmodelled.clone(),
-            locate: inputs.map(|inputs| inputs.locate.clone()),
-            allocations: Vec::new(),
         }
     }
 
@@ -49,25 +38,6 @@ impl Uses {
             self.found.extend(executed.map(|&(_, used)| used));
             self.instructions
                 .retain(|&(_, used)| !self.found.contains(used));
-        }
-    }
-
-    /// A warp accesses global memory at this address.
-    #[inline]
-    pub fn access(&mut self, address: u64) {
-        let place = self
-            .allocations
-            .partition_point(|range| range.end <= address);
-        if self
-            .allocations
-            .get(place)
-            .is_some_and(|range| range.contains(&address))
-        {
-            return;
-        }
-        if let Some((range, used)) = self.locate.as_ref().and_then(|locate| locate(address)) {
-            self.allocations.insert(place, range);
-            self.found.extend(used);
         }
     }
 }

@@ -20,6 +20,8 @@ struct Memory<'a> {
     window: Window,
     /// The address of each texel that has been read, if anything wants them.
     texels: Option<Vec<u64>>,
+    /// Their sizes together.
+    texel_bytes: usize,
 }
 
 impl Memory<'_> {
@@ -55,6 +57,7 @@ impl Reader for Memory<'_> {
         let pointer = self.pointer(address, BYTES as u64)?;
         if let Some(texels) = &mut self.texels {
             texels.push(address);
+            self.texel_bytes += BYTES;
         }
         if let Some(buffer) = self.request.store_buffer()
             && let Some(line) = buffer.forward(address)
@@ -86,6 +89,7 @@ pub(super) fn texture(mut request: Request) {
         request,
         window: Window::global(0..0),
         texels: wants_texels.then(Vec::new),
+        texel_bytes: 0,
     };
     let handles = operands.bound.inputs[HANDLE];
     let mut left = operands.mask();
@@ -103,9 +107,10 @@ pub(super) fn texture(mut request: Request) {
     }
     if let Some(texels) = memory.texels {
         memory.request.observe_pieces(Operation::Read, 1, &texels);
-        memory
-            .request
-            .trace_sectors(instruction, texels.into_iter());
+        let owner = memory.request.bound.owner;
+        if let Some(recorder) = &mut memory.request.machine().recorder {
+            recorder.lookup(owner, instruction, texels, memory.texel_bytes);
+        }
     }
 }
 

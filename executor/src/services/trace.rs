@@ -5,7 +5,7 @@ use std::hash::Hasher;
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::{Access, Service, Space};
-use warpstep_timing::{Addresses, Rows, SECTOR_BYTES, Space as TimedSpace};
+use warpstep_timing::{Addresses, Rows, Space as TimedSpace};
 
 use super::load::MAX_ROWS;
 use super::request::{Operands, Request};
@@ -70,11 +70,9 @@ pub(super) fn access(mut request: Request) {
             Space::Local => (TimedSpace::Local, 0),
             Space::Param => (TimedSpace::Global, PARAMETERS),
             Space::Global | Space::Generic => {
-                recorder.uses.access(address);
-                (
-                    TimedSpace::Global,
-                    recorder.memory.timed_address(window.start),
-                )
+                let place = recorder.places.of(address);
+                let start = recorder.memory.timed_address(window.start);
+                (TimedSpace::Global, place.address(start))
             }
         };
         let mut record = |addresses: Addresses| {
@@ -218,28 +216,6 @@ fn testify(recorder: &mut Recorder, operands: Operands, window: Window, mask: La
         }
         if window.space == Space::Global {
             inspection.addresses.insert(address);
-        }
-    }
-}
-
-impl Request<'_> {
-    /// In a timed run, reports that an instruction touches the sectors of global memory with these addresses.
-    pub(super) fn trace_sectors(&mut self, index: u32, addresses: impl Iterator<Item = u64>) {
-        let owner = self.bound.owner;
-        let Some(recorder) = &mut self.machine().recorder else {
-            return;
-        };
-        let sector_of = |address| recorder.memory.timed_address(address) & !(SECTOR_BYTES - 1);
-        let mut sectors: Vec<u64> = addresses.map(sector_of).collect();
-        sectors.dedup();
-        for sectors in sectors.chunks(WARP_SIZE) {
-            recorder.access(
-                owner,
-                index,
-                TimedSpace::Global,
-                SECTOR_BYTES as u32,
-                Addresses::Each(sectors),
-            );
         }
     }
 }

@@ -23,7 +23,7 @@ use warpstep_lowering::machine::Target;
 use warpstep_timing::event::Observer;
 use warpstep_timing::{
     self as timing, ClusterShape, Cycle, Ended, Ending, Gpu, HostThreads, LINE_BYTES, Model,
-    Transfer, TransferId,
+    PageTable, Transfer, TransferId,
 };
 
 use self::grid::Grid;
@@ -54,6 +54,26 @@ pub struct Start {
     pub latency: u32,
     /// As in CUDA: the blocks of a lower one go first.
     pub priority: i32,
+}
+
+/// What the estimate of a launch's machine code needs to know of its registers.
+#[derive(Clone, Copy)]
+pub struct Registers {
+    kept: u32,
+    spilled: u32,
+}
+
+impl Registers {
+    /// Those of a launch.
+    pub fn of(launch: &Launch) -> Self {
+        Self {
+            kept: launch.registers,
+            spilled: launch
+                .timing
+                .as_ref()
+                .map_or(0, |inputs| inputs.spilled_registers),
+        }
+    }
 }
 
 /// Why [`Timer::advance`] has stopped.
@@ -101,10 +121,15 @@ pub struct Timer {
 impl Timer {
     /// An idle GPU at cycle 0, which runs on an executor's host threads.
     pub fn new(gpu: &Gpu, executor: &Executor) -> Self {
+        Self::sharing(gpu, executor, PageTable::new(&gpu.managed), 0)
+    }
+
+    /// The same for the GPU with an ordinal, among those that share managed memory.
+    pub fn sharing(gpu: &Gpu, executor: &Executor, table: PageTable, ordinal: u32) -> Self {
         let team = executor.team().clone();
         let gpu = Arc::new(gpu.clone());
         Self {
-            model: Model::new(&gpu, team.clone()),
+            model: Model::sharing(&gpu, team.clone(), table, ordinal),
             launches: Launches::new(gpu.clone(), team.clone()),
             is_paused: false,
             transfers: FxHashMap::default(),
@@ -141,7 +166,7 @@ impl Timer {
     pub fn warm(
         &mut self,
         kernel: &Arc<Kernel>,
-        registers: u32,
+        registers: Registers,
         memory: &MemoryMap,
         footprint: &Footprint,
     ) {
@@ -250,7 +275,7 @@ impl Timer {
         let mut compile_time = Duration::ZERO;
         let mut fault = None;
         let compile = || fault = running.kernel(&mut compile_time).err();
-        let decoded = self.machine_code(&launch.kernel, launch.registers, compile);
+        let decoded = self.machine_code(&launch.kernel, Registers::of(launch), compile);
         let cluster = launch.has_clusters().then(|| ClusterShape {
             blocks: launch.cluster_blocks(),
             spreads: launch
@@ -279,6 +304,14 @@ impl Timer {
         })?;
         running.program.expect(|| 0);
 
+        let mut persistence = launch
+            .timing
+            .as_ref()
+            .map(|inputs| inputs.persistence)
+            .unwrap_or_default();
+        if let Some(window) = &mut persistence.window {
+            window.start = launch.memory.timed_address(window.start);
+        }
         let launch_id = self.model.start(&timing::Launch {
             program: decoded.program,
             blocks: launch.blocks(),
@@ -288,6 +321,7 @@ impl Timer {
             registers: launch.registers,
             shared_bytes: launch.kernel.layout.static_shared + launch.dynamic_shared_bytes,
             carveout: launch.timing.as_ref().and_then(|inputs| inputs.carveout),
+            persistence,
             latency: start.latency,
             priority: start.priority,
         });
@@ -372,7 +406,7 @@ impl Timer {
     fn machine_code(
         &mut self,
         kernel: &Arc<Kernel>,
-        registers: u32,
+        registers: Registers,
         meanwhile: impl FnOnce() + Send,
     ) -> Result<Decoded, String> {
         let key = Arc::as_ptr(kernel).addr();
@@ -389,7 +423,8 @@ impl Timer {
         let derive = || {
             let target = Target {
                 capability: gpu.capability,
-                registers,
+                registers: registers.kept,
+                spilled_registers: registers.spilled,
             };
             MachineCode::of(kernel, target).map(|code| Decoded {
                 kernel: Arc::downgrade(kernel),

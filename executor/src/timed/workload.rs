@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use warpstep_lowering::mask::lanes;
 use warpstep_timing::{
-    CtaSlot, Cycle, Gpu, HostThreads, LaunchId, SmId, SmWorkload, UnmodelledSet, Workload,
+    CtaSlot, Cycle, Gpu, HostThreads, LaunchId, SmId, SmWorkload, Unmodelled, UnmodelledSet,
+    Workload,
 };
 
 use super::Notice;
@@ -98,6 +99,10 @@ impl Launches {
                 .expect("a worker's machine has a recorder");
             totals.guarded_off += recorder.guarded_off;
             totals.unmodelled |= recorder.uses.found;
+            if recorder.places.has_managed && inputs.is_some_and(|inputs| !inputs.sees_host_touches)
+            {
+                totals.unmodelled.insert(Unmodelled::ManagedMemory);
+            }
             totals.outcome.absorb(machine.end());
             thread.spares.push((machine, recorder.coalescer));
         }

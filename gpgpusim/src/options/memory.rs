@@ -24,6 +24,10 @@ pub(super) fn map(mapper: &mut Mapper) -> Mapped {
 }
 
 fn read_only_caches(mapper: &mut Mapper) -> Mapped {
+    // GPGPU-Sim has one level of each of these caches, and translates no addresses.
+    mapper.set("first_levels.instruction_bytes", 0)?;
+    mapper.set("first_levels.constant_bytes", 0)?;
+    mapper.set("tlb.perfect", true)?;
     let are_perfect = mapper.flag("-gpgpu_perfect_inst_const_cache")? == Some(true);
     for (option, table) in [
         ("-gpgpu_cache:il1", "instruction_cache"),

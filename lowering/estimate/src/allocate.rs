@@ -1,6 +1,6 @@
 //! Gives values their scoreboard entries, by a linear scan.
 //!
-//! Values that must share an entry only wait for each other needlessly, so nothing is ever spilt.
+//! Values that must share an entry only wait for each other needlessly.
 
 use std::ops::Range;
 
@@ -12,7 +12,7 @@ use crate::{Node, Value};
 /// ptxas keeps the three operands of an instruction from all being in one of this many banks.
 const BANKS: usize = 2;
 
-fn mentions(node: &Node) -> impl Iterator<Item = Value> {
+pub(crate) fn mentions(node: &Node) -> impl Iterator<Item = Value> {
     node.sources
         .iter()
         .copied()
@@ -21,7 +21,7 @@ fn mentions(node: &Node) -> impl Iterator<Item = Value> {
 }
 
 /// By value: the positions of the nodes during which it needs its entry.
-fn lifetimes(
+pub(crate) fn lifetimes(
     blocks: &[Vec<Node>],
     loops: &[Range<usize>],
     count: usize,
@@ -142,6 +142,7 @@ pub(crate) fn emit(
                 queue: node.queue,
                 product: node.product,
                 adds_floats: node.adds_floats,
+                spill: node.spill,
                 ..MicroOp::new(node.class, first + node.index)
             });
             previous = kept;

@@ -139,13 +139,27 @@ impl<'a> Analysis<'a> {
 
     /// The integer that an operand is, or that is moved into it.
     pub fn constant(&self, body: &[Instruction], operand: &Operand) -> Option<i64> {
-        let moved = self
-            .writer(body, operand)
-            .filter(|writer| writer.opcode == "mov");
-        match moved.map_or(operand, |writer| &writer.operands[1]) {
+        match self.unmoved(body, operand) {
             Operand::Integer(number) => Some(*number),
             _ => None,
         }
+    }
+
+    /// The same for a floating-point number.
+    pub fn float_constant(&self, body: &[Instruction], operand: &Operand) -> Option<f64> {
+        match *self.unmoved(body, operand) {
+            Operand::Single(bits) => Some(f32::from_bits(bits).into()),
+            Operand::Double(bits) => Some(f64::from_bits(bits)),
+            _ => None,
+        }
+    }
+
+    /// What an operand has been moved from, or else itself.
+    fn unmoved<'b>(&self, body: &'b [Instruction], operand: &'b Operand) -> &'b Operand {
+        let moved = self
+            .writer(body, operand)
+            .filter(|writer| writer.opcode == "mov");
+        moved.map_or(operand, |writer| &writer.operands[1])
     }
 
     fn known(&self, operand: &Operand) -> Option<&Known> {

@@ -2,8 +2,9 @@
 //!
 //! `analysis` finds what is uniform or aligned, `vectors` the accesses that are joined, and `folding` the instructions
 //! that cost nothing. `values` expands the others by their `recipes` or by `aggregation`, `regions` groups them into blocks, `unroll`
-//! repeats short loops, `schedule` orders each block within its register `pressure`, and `allocate` gives out
-//! scoreboard entries. None of it changes a result.
+//! repeats short loops, `schedule` orders each block within its register `pressure`, `spills` keeps on the stack
+//! what does not fit, and `allocate` gives out scoreboard entries. `hints` reads what accesses ask of the caches. None of
+//! it changes a result.
 
 #![forbid(unsafe_code)]
 
@@ -12,10 +13,12 @@ mod allocate;
 mod analysis;
 mod asynchronous;
 mod folding;
+mod hints;
 mod pressure;
 mod recipes;
 mod regions;
 mod schedule;
+mod spills;
 mod tensor;
 #[cfg(test)]
 mod tests;
@@ -28,7 +31,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use warpstep_frontend::{Function, FunctionId, Instruction, Module};
-use warpstep_machine_code::{Class, Code, Product, Queue, Subclass, Unmodelled};
+use warpstep_machine_code::{Class, Code, Hints, Product, Queue, Spill, Subclass, Unmodelled};
 
 pub use self::aggregation::Aggregation;
 pub use self::asynchronous::queue;
@@ -39,7 +42,6 @@ use warpstep_translate::{KernelLayout, reachable_functions};
 
 use self::analysis::Analysis;
 use self::regions::Regions;
-use self::unmodelled::USUAL_POLICY;
 use self::values::Values;
 
 /// How many turns of a loop an unrolled block has.
@@ -52,6 +54,8 @@ pub struct Target {
     pub capability: u32,
     /// How many registers each thread has.
     pub registers: u32,
+    /// How many more it would need, whose values the kernel keeps on its stack.
+    pub spilled_registers: u32,
 }
 
 /// A block that does the work of [`UNROLLED_TURNS`] turns of another.
@@ -103,6 +107,8 @@ pub struct Listed {
     pub joined_bytes: Option<u8>,
     /// Which of its lanes make the access, if it is an atomic that they need not all make.
     pub aggregation: Option<Aggregation>,
+    /// What its access asks of the caches.
+    pub hints: Hints,
     /// Whether it is the first of its block.
     pub starts_block: bool,
 }
@@ -123,6 +129,7 @@ impl Listed {
             access: None,
             joined_bytes: None,
             aggregation: aggregation.map(|(aggregation, _)| aggregation),
+            hints: hints::of(&body[index], body, analysis).unwrap_or_default(),
             starts_block: false,
         }
     }
@@ -146,6 +153,7 @@ struct Node {
     queue: Queue,
     product: Product,
     adds_floats: bool,
+    spill: Option<Spill>,
     /// Whether the multiplier can do it as well as the integer pipe.
     is_flexible: bool,
 }
@@ -165,6 +173,7 @@ impl Node {
             queue: Queue::default(),
             product: Product::default(),
             adds_floats: false,
+            spill: None,
             is_flexible: false,
         }
     }
@@ -173,9 +182,12 @@ impl Node {
 impl Listing {
     /// Lists a kernel and each function that it may call.
     pub fn of(module: &Module, kernel: FunctionId, layout: &KernelLayout, target: Target) -> Self {
-        Self::by_function(module, kernel, layout, |listing, id, function, analysis| {
-            listing.add(id, function, analysis, target);
-        })
+        let mut listing =
+            Self::by_function(module, kernel, layout, |listing, id, function, analysis| {
+                listing.add(id, function, analysis, target);
+            });
+        listing.give_hints();
+        listing
     }
 
     /// The same with no code, no blocks and no accesses, which real machine code is to give it.
@@ -210,15 +222,19 @@ impl Listing {
             listing.first_instructions[id.0 as usize] = first;
             add(&mut listing, id, function, &analysis);
             for (number, instruction) in (first..).zip(body) {
-                let has_usual_policy = || {
-                    let policy = instruction.operands.last();
-                    policy.and_then(|policy| analysis.constant(body, policy)) == Some(USUAL_POLICY)
-                };
-                let used = unmodelled::used_by(instruction, module, has_usual_policy);
+                let has_unknown_hints = hints::of(instruction, body, &analysis).is_none();
+                let used = unmodelled::used_by(instruction, module, has_unknown_hints);
                 listing.unmodelled.extend(used.map(|used| (number, used)));
             }
         }
         listing
+    }
+
+    /// Gives each micro-operation the cache hints of its instruction.
+    pub fn give_hints(&mut self) {
+        for op in self.code.ops.iter_mut().filter(|op| op.spill.is_none()) {
+            op.hints = self.instructions[op.instruction as usize].hints;
+        }
     }
 
     /// The number of a function's first instruction.
@@ -302,6 +318,14 @@ impl Listing {
                 .for_each(|node| node.index = unrolled.instruction(node.turn.into(), node.index));
             self.unrolled[original] = Some(unrolled);
             blocks.push(nodes);
+        }
+        if function.is_kernel {
+            spills::insert(
+                &mut blocks,
+                &regions.loops,
+                &values,
+                target.spilled_registers,
+            );
         }
         allocate::emit(&blocks, &regions.loops, &values, first, &mut self.code);
     }

@@ -119,7 +119,14 @@ pub(crate) fn recipe(
 
 /// The subclass of the first step of an instruction that has taken in no product.
 pub(crate) fn subclass(instruction: &Instruction) -> Option<Subclass> {
+    if matches!(instruction.opcode, "membar" | "fence") {
+        return instruction
+            .modifiers
+            .contains(&"sys")
+            .then_some(Subclass::SystemFence);
+    }
     match (instruction.opcode, *instruction.types.last()?) {
+        ("tex" | "tld4", Type::F32) => Some(Subclass::TextureSample),
         ("add" | "sub", Type::F32) => Some(Subclass::Fp32Sum),
         ("add" | "sub", Type::F64) => Some(Subclass::Fp64Sum),
         ("mul", Type::F32) => Some(Subclass::Fp32Product),
@@ -134,6 +141,12 @@ pub(crate) fn subclass(instruction: &Instruction) -> Option<Subclass> {
 }
 
 fn access(instruction: &Instruction) -> Recipe {
+    match instruction.opcode {
+        "prefetch" | "prefetchu" => return steps![Prefetch],
+        "applypriority" | "discard" => return steps![Converge],
+        "tex" | "tld4" | "suld" => return steps![Texture],
+        _ => {}
+    }
     let is_atomic = matches!(instruction.opcode, "atom" | "red");
     let is_store = matches!(
         instruction.operands.first(),

@@ -19,7 +19,7 @@ const GUARD_LEAD: u32 = 9;
 /// The latency that a compiler plans for.
 fn expected(class: Class) -> u32 {
     match class {
-        Class::Load | Class::StrongLoad | Class::Atomic => 300,
+        Class::Load | Class::StrongLoad | Class::Texture | Class::Atomic => 300,
         Class::Shared
         | Class::SharedAtomic
         | Class::Constant

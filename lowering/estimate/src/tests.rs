@@ -23,6 +23,7 @@ fn listing_for(capability: u32, body: &str) -> Listing {
         FunctionId(0),
         &KernelLayout::of(&module, FunctionId(0)),
         Target {
+            spilled_registers: 0,
             capability,
             registers: 32,
         },

@@ -68,9 +68,9 @@ pub(crate) fn unroll(
     values: &mut Values,
 ) -> Option<Vec<Node>> {
     let (branch, work) = nodes.split_last().filter(|_| nodes.len() <= LONGEST_BODY)?;
-    let has_load = work
-        .iter()
-        .any(|node| matches!(node.class, Class::Load | Class::Shared) && node.target.is_some());
+    let has_load = work.iter().any(|node| {
+        matches!(node.class, Class::Load | Class::Texture | Class::Shared) && node.target.is_some()
+    });
     if !has_load
         || work.iter().any(|node| node.class.holds_warp())
         || !is_counted(function, body, range)

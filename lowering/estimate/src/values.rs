@@ -382,7 +382,7 @@ impl<'a> Values<'a> {
                 guard: earlier(test).unwrap_or(guard),
                 groups: asynchronous::groups_left(instruction),
                 queue: asynchronous::queue(instruction),
-                adds_floats: class == Class::Atomic
+                adds_floats: matches!(class, Class::Atomic | Class::SharedAtomic)
                     && instruction.types.iter().any(|ty| ty.is_float()),
                 ..Node::new(class, index)
             };

@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod hints;
 mod unmodelled;
 
 use std::ops::Range;
@@ -14,6 +15,7 @@ use std::ops::Range;
 use enum_map::Enum;
 use serde::{Deserialize, Serialize};
 
+pub use self::hints::{Hints, Priority};
 pub use self::unmodelled::{Unmodelled, UnmodelledSet};
 
 /// What a micro-operation does. The configuration gives each class a pipe, a latency and an interval.
@@ -76,6 +78,10 @@ pub enum Class {
     Load,
     /// A load that goes past the L1 cache.
     StrongLoad,
+    /// A load through the texture unit and the L1 cache.
+    Texture,
+    /// A request that the L2 cache fetch some lines, for which nothing waits.
+    Prefetch,
     /// A store to global or local memory.
     Store,
     /// An atomic in the L2 cache.
@@ -144,7 +150,16 @@ impl Class {
         use Class::*;
         matches!(
             self,
-            Shared | SharedAtomic | Constant | Load | StrongLoad | Store | Atomic | AsyncCopy
+            Shared
+                | SharedAtomic
+                | Constant
+                | Load
+                | StrongLoad
+                | Texture
+                | Prefetch
+                | Store
+                | Atomic
+                | AsyncCopy
         )
     }
 
@@ -166,7 +181,7 @@ impl Class {
     }
 }
 
-/// Arithmetic that a configuration can time apart from the rest of its class.
+/// Micro-operations that a configuration can time apart from the rest of their class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Subclass {
@@ -192,6 +207,19 @@ pub enum Subclass {
     TensorHalf,
     /// A step of a matrix product of 64-bit floats: `m8n8k4`.
     TensorFp64,
+    /// A texture lookup whose coordinates are floats.
+    TextureSample,
+    /// A fence that also orders accesses for the host and for other GPUs.
+    SystemFence,
+}
+
+/// Registers that an access moves to or from the thread's stack, because there are too few to hold them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Spill {
+    /// The first word that they have there.
+    pub first_word: u16,
+    /// How many there are.
+    pub words: u8,
 }
 
 /// An entry of a warp's scoreboard.
@@ -252,8 +280,13 @@ pub struct MicroOp {
     pub queue: Queue,
     /// See [`Class::Wgmma`].
     pub product: Product,
-    /// Whether it is an atomic that adds floating-point numbers.
+    /// Whether it is an atomic that adds floating-point numbers. In shared memory that is a loop round a compare-and-swap,
+    /// as some other atomics are, and it tells of those too.
     pub adds_floats: bool,
+    /// What its accesses ask of the caches.
+    pub hints: Hints,
+    /// Its access, if that is one of the compiler's own, of which step records say nothing.
+    pub spill: Option<Spill>,
     /// The source instruction that it is part of. Step records name that with each access.
     pub instruction: u32,
     /// Whether it also does what [`Class::CommitCopies`] does.
@@ -280,6 +313,8 @@ impl MicroOp {
             queue: Queue::default(),
             product: Product::default(),
             adds_floats: false,
+            hints: Hints::default(),
+            spill: None,
             instruction,
             closes_group: false,
             signals: false,

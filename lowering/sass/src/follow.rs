@@ -6,7 +6,7 @@
 
 use smallvec::SmallVec;
 
-use crate::guide::{Detour, DetourKind, Guide, NONE, Segment, Slot, Source, Spill, Unit};
+use crate::guide::{Detour, DetourKind, Guide, NONE, Segment, Slot, Source, Unit};
 
 const ALL_LANES: u32 = u32::MAX;
 /// How many visits a unit looks past, of lanes that are elsewhere, for more to absorb.
@@ -49,9 +49,6 @@ pub trait Sink {
 
     /// The instruction with this `number` in that block makes the accesses that a PTX instruction made in a visit.
     fn access(&mut self, number: u32, visit: usize, instruction: u32);
-
-    /// It makes an access of ptxas's own.
-    fn spill(&mut self, number: u32, spill: Spill, lanes: u32);
 
     /// The lanes for which a PTX instruction took its slow path in a visit.
     fn slow_lanes(&self, visit: usize, instruction: u32) -> u32;
@@ -435,7 +432,6 @@ impl<'a, S: Sink> Walk<'a, S> {
                 }
                 Source::Copy(_) => {}
                 Source::Elsewhere(piece) => self.access_elsewhere(slot, piece),
-                Source::Spill(spill) => self.sink.spill(slot.number, spill, lanes),
             }
         }
         if let Some(detour) = segment.detour.as_ref().filter(|_| has_matches) {

@@ -164,18 +164,6 @@ pub(crate) enum Source {
     Copy(u32),
     /// From the nearest visit to this piece, out of which ptxas has moved it.
     Elsewhere(u32),
-    Spill(Spill),
-}
-
-/// An access by which ptxas keeps a register in local memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Spill {
-    /// Where it is in the thread's frame.
-    pub offset: u32,
-    /// Its size.
-    pub bytes: u8,
-    /// Whether it saves the register, or restores it.
-    pub is_store: bool,
 }
 
 /// The best way from one unit to another.

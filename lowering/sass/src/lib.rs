@@ -39,7 +39,7 @@ use warpstep_machine_code::{Class, MicroOp};
 
 use self::flow::Flow;
 pub use self::follow::{Cursor, Follower, Sink, Stop, Visit};
-pub use self::guide::{Guide, Spill};
+pub use self::guide::Guide;
 use self::guide::{StandIn, Unit};
 use self::listing::Disassembly;
 use self::opcodes::Role;
@@ -84,6 +84,7 @@ pub fn map(
         };
         stand_ins.push(add_stand_in(&mut outline, class, number));
     }
+    outline.give_hints();
     texts.resize(outline.code.ops.len(), "(none)".into());
     let guide = Guide {
         pieces,
@@ -100,6 +101,7 @@ fn micro_ops(disassembly: &Disassembly, origins: &[Origin], ptx: &Ptx) -> Vec<Mi
     let mut previous = None;
     for (instruction, origin) in disassembly.instructions.iter().zip(origins) {
         let mut op = MicroOp::new(origin.class, origin.nearest);
+        op.spill = origin.spill;
         opcodes::describe(instruction, &mut op);
         operands::describe(instruction, previous, &mut op);
         if origin.role == Some(Role::Await) {

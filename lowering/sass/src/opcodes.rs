@@ -13,6 +13,7 @@ pub(crate) enum Role {
     Load,
     Store,
     Atomic,
+    Prefetch,
     AsyncCopy,
     BulkCopy,
     Mbarrier,
@@ -32,7 +33,7 @@ impl Role {
         use Role::*;
         matches!(
             self,
-            Load | Store | Atomic | AsyncCopy | BulkCopy | Mbarrier
+            Load | Store | Atomic | Prefetch | AsyncCopy | BulkCopy | Mbarrier
         )
     }
 }
@@ -75,6 +76,7 @@ pub(crate) fn class(instruction: &Instruction) -> Option<Class> {
             "BSSY" | "BREAK" | "WARPSYNC" | "ENDCOLLECTIVE" | "YIELD" | "NOP" | "PMTRIG" => {
                 Converge
             }
+            "CCTL" | "CCTLL" if has("PF1") || has("PF2") => Prefetch,
             "ERRBAR" | "CGAERRBAR" | "CCTL" | "CCTLL" | "CCTLT" | "ACQBULK" | "PREEXIT" => Converge,
             "BAR" => Barrier,
             "UCGABAR_ARV" | "UCGABAR_WAIT" => ClusterBarrier,
@@ -87,8 +89,8 @@ pub(crate) fn class(instruction: &Instruction) -> Option<Class> {
             "LDS" | "STS" | "LDSM" | "STSM" | "STAS" => Shared,
             "ATOMS" | "REDAS" => SharedAtomic,
             "LDG" | "LD" if has("STRONG") && reaches_far() || has("MMIO") => StrongLoad,
-            "LDG" | "LD" | "LDL" | "TEX" | "TLD" | "TLD4" | "TXD" | "TXQ" | "TMML" | "SULD"
-            | "SUQUERY" => Load,
+            "LDG" | "LD" | "LDL" => Load,
+            "TEX" | "TLD" | "TLD4" | "TXD" | "TXQ" | "TMML" | "SULD" | "SUQUERY" => Texture,
             "STG" | "ST" | "STL" | "SUST" => Store,
             "ATOMG" | "ATOM" | "RED" | "REDG" | "SUATOM" | "SURED" => Atomic,
 
@@ -114,7 +116,8 @@ pub(crate) fn class(instruction: &Instruction) -> Option<Class> {
 pub(crate) fn role(instruction: &Instruction, class: Class) -> Option<Role> {
     Some(match class {
         Shared if instruction.name.starts_with("ST") => Role::Store,
-        Shared | Load | StrongLoad | Parameter => Role::Load,
+        Shared | Load | StrongLoad | Texture | Parameter => Role::Load,
+        Prefetch => Role::Prefetch,
         Store => Role::Store,
         Atomic | SharedAtomic => Role::Atomic,
         AsyncCopy => Role::AsyncCopy,
@@ -166,6 +169,7 @@ pub(crate) fn describe(instruction: &Instruction, op: &mut MicroOp) {
             let is_float = |modifier: &str| modifier.starts_with('F') || modifier.starts_with("BF");
             op.adds_floats = instruction.modifiers().any(is_float);
         }
+        SharedAtomic => op.adds_floats = instruction.has("SPIN"),
         CommitCopies if instruction.name == "UTMACMDFLUSH" => op.queue = Queue::BulkCopies,
         AwaitCopies => {
             op.groups = instruction.operands().nth(1).map_or(0, hexadecimal) as u8;
@@ -202,6 +206,8 @@ fn subclass(instruction: &Instruction) -> Option<Subclass> {
         "IMNMX" | "VIMNMX" => Subclass::IntMinMax,
         "IMAD" if adds_nothing() && !instruction.has("SHL") => Subclass::IntProduct,
         "UMOV" | "ULDC" => Subclass::UniformMove,
+        "MEMBAR" if instruction.has("SYS") => Subclass::SystemFence,
+        "TEX" | "TLD4" | "TXD" => Subclass::TextureSample,
         "FADD" => Subclass::Fp32Sum,
         "FMNMX" => Subclass::Fp32MinMax,
         "FMUL" => Subclass::Fp32Product,

@@ -4,9 +4,8 @@
 
 use warpstep_estimate::space;
 use warpstep_frontend::Space;
-use warpstep_machine_code::Class;
+use warpstep_machine_code::{Class, Spill};
 
-use crate::guide::Spill;
 use crate::listing::{Disassembly, Instruction};
 use crate::opcodes::{self, Role};
 use crate::ptx::Ptx;
@@ -127,9 +126,10 @@ fn must_have_origin(instruction: &Instruction, role: Role, listed: Option<Role>)
 fn spill(instruction: &Instruction) -> Spill {
     let address = instruction.operands().find(|operand| operand.contains('['));
     let offset = address.and_then(|address| address.trim_end_matches(']').rsplit_once('+'));
+    const WORD: u8 = 4;
+    let offset = offset.map_or(0, |(_, offset)| opcodes::hexadecimal(offset));
     Spill {
-        offset: offset.map_or(0, |(_, offset)| opcodes::hexadecimal(offset)),
-        bytes: opcodes::access_bytes(instruction),
-        is_store: instruction.name == "STL",
+        first_word: (offset / u32::from(WORD)) as u16,
+        words: opcodes::access_bytes(instruction).div_ceil(WORD),
     }
 }

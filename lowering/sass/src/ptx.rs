@@ -205,6 +205,7 @@ fn role(instruction: &Instruction) -> Option<Role> {
         "cp" if has("commit_group") => return None,
         "cp" if has("bulk") => Role::BulkCopy,
         "prefetch" if has("tensormap") => Role::BulkCopy,
+        "prefetch" | "prefetchu" => Role::Prefetch,
         "cp" if has("mbarrier") => Role::Mbarrier,
         "cp" => Role::AsyncCopy,
         "mbarrier" => Role::Mbarrier,

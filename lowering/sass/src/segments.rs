@@ -117,9 +117,6 @@ impl<'a> Cutter<'a> {
 
     fn add(&mut self, draft: &mut Draft, position: u32) {
         let origin = self.origins[position as usize];
-        if let Some(spill) = origin.spill {
-            self.add_slot(draft, position, Source::Spill(spill));
-        }
         let Some(role) = origin.role else {
             draft.open.end += 1;
             return;

@@ -233,6 +233,9 @@ fn fence(t: &mut Translator, s: &Syntax) -> Built {
 fn hint(t: &mut Translator, s: &Syntax) -> Built {
     if s.has("tensormap") {
         crate::copies::map_prefetch(t, s)?;
+    } else if s.opcode().starts_with("prefetch") && t.variant.is_traced() {
+        let address = t.address(s, &s[0])?;
+        t.trace(address, 1);
     }
     s.has_any(|_| true);
     Ok(())

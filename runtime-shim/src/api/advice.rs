@@ -1,4 +1,4 @@
-//! Hints about managed memory. There is only one memory, so they are checked and remembered, and move nothing.
+//! Hints about managed memory. They are checked and remembered, and only a timed run acts on them.
 
 use warpstep_device::{Advice, Work};
 
@@ -68,11 +68,13 @@ export!(
         } else {
             (0, fourth)
         };
-        call.stream(stream)?.submit_uncaptured(Work::Nothing)?;
+        let stream = call.stream(stream)?;
+        stream.submit_uncaptured(Work::Nothing)?;
         let place = call.advised_place(to)?;
         require(flags == 0)?;
-        call.advise(address, bytes, |advice| advice.prefetched = Some(place))
-            .map(drop)
+        call.advise(address, bytes, |advice| advice.prefetched = Some(place))?;
+        stream.prefetch(address..address + bytes, place);
+        Ok(())
     }
 
     #[names(cudaMemAdvise_v2, cuMemAdvise, cuMemAdvise_v2)]

@@ -88,7 +88,7 @@ export!(
     fn set_of_stream(call: Call, stream: Handle, id: u32, value: In<u8>) -> Result<()> {
         let found = call.stream(stream)?;
         if id == launch::ACCESS_WINDOW {
-            found.set_access_window(launch::is_window(value.cast().get()?));
+            found.set_access_window(launch::access_window(value.cast().get()?));
         }
         if id == PRIORITY {
             let priority = super::stream::clamp_priority(value.cast().get()?);
@@ -108,7 +108,9 @@ export!(
         cuStreamCopyAttributes_ptsz
     )]
     fn copy_of_stream(call: Call, to: Handle, from: Handle) -> Result<()> {
-        let priority = call.stream(to).and(call.stream(from))?.priority;
+        let (target, source) = (call.stream(to)?, call.stream(from)?);
+        target.set_access_window(source.access_window());
+        let priority = source.priority;
         STREAMS.update(to, |created| created.priority = priority);
         let hints = notes::with(from, None, |notes| notes.hints.clone());
         notes::with(to, None, |notes| notes.hints = hints);

@@ -315,15 +315,15 @@ export!(
         check_bank_size(size)
     }
 
+    #[names(cudaCtxResetPersistingL2Cache, cuCtxResetPersistingL2Cache)]
+    fn reset_persisting_lines(call: Call) -> Result<()> {
+        let context = call.context()?;
+        context.reset_persisting_lines();
+        Ok(context.check()?)
+    }
+
     /// These change nothing that a program can observe.
-    #[names(
-        cudaProfilerStart,
-        cudaProfilerStop,
-        cuProfilerStart,
-        cuProfilerStop,
-        cudaCtxResetPersistingL2Cache,
-        cuCtxResetPersistingL2Cache
-    )]
+    #[names(cudaProfilerStart, cudaProfilerStop, cuProfilerStart, cuProfilerStop)]
     fn hint(call: Call) -> Result<()> {
         Ok(call.context()?.check()?)
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use warpstep_device::{Context, Function, Refusal, Shape, Work};
+use warpstep_device::{AccessWindow, Context, Function, Priority, Refusal, Shape, Work};
 
 use super::prelude::*;
 use crate::call::ThreadStack;
@@ -41,14 +41,17 @@ struct Pushed {
     stream: Handle,
 }
 
+/// As many words of an attribute as the largest that is more than a hint has.
+pub type Value = [u32; 7];
+
 /// `cudaLaunchAttribute` and `CUlaunchAttribute`.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Attribute {
     id: u32,
     _padding: u32,
-    value: [u32; 3],
-    _rest: [u32; 13],
+    value: Value,
+    _rest: [u32; 9],
 }
 
 /// `cudaLaunchConfig_t` or `CUlaunchConfig`, which differ in the type of one size.
@@ -68,10 +71,10 @@ pub fn shape(grid: Dim3, block: Dim3, shared_bytes: u64) -> Shape {
 }
 
 /// A shape with a launch attribute, if that is one which changes it.
-pub fn with_attribute(shape: Shape, id: u32, value: [u32; 3]) -> Shape {
+pub fn with_attribute(shape: Shape, id: u32, value: Value) -> Shape {
     match id {
         CLUSTER_DIMENSION => Shape {
-            cluster: Some(value).filter(|&size| size != [0; 3]),
+            cluster: value.first_chunk().copied().filter(|&size| size != [0; 3]),
             ..shape
         },
         COOPERATIVE => Shape {
@@ -84,7 +87,7 @@ pub fn with_attribute(shape: Shape, id: u32, value: [u32; 3]) -> Shape {
             ..shape
         },
         ACCESS_WINDOW => Shape {
-            has_access_window: is_window(value),
+            access_window: access_window(value),
             ..shape
         },
         PROGRAMMATIC_SERIALIZATION => Shape {
@@ -103,9 +106,23 @@ pub fn with_attribute(shape: Shape, id: u32, value: [u32; 3]) -> Shape {
     }
 }
 
-/// Whether the start of an access policy window, which is an address and a size, names any bytes.
-pub fn is_window([_, _, bytes]: [u32; 3]) -> bool {
-    bytes != 0
+/// A `cudaAccessPolicyWindow`, unless it names no bytes.
+pub fn access_window(value: Value) -> Option<AccessWindow> {
+    let wide = |at: usize| u64::from(value[at]) | u64::from(value[at + 1]) << 32;
+    // `cudaAccessProperty`
+    let priority = |property| match property {
+        1 => Priority::EvictFirst,
+        2 => Priority::EvictLast,
+        _ => Priority::Normal,
+    };
+    let window = AccessWindow {
+        start: wide(0),
+        bytes: wide(2),
+        hit_ratio: f32::from_bits(value[4]),
+        hit: priority(value[5]),
+        miss: priority(value[6]),
+    };
+    (window.bytes > 0).then_some(window)
 }
 
 impl<Size: Copy + Into<u64>> Configuration<Size> {
@@ -221,7 +238,7 @@ impl Call {
         let mut events = Vec::new();
         for &Attribute {
             id,
-            value: [low, high, _],
+            value: [low, high, ..],
             ..
         } in configuration.attributes()?
         {

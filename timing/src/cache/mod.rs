@@ -2,17 +2,20 @@
 //!
 //! A line takes its place when its data arrives, so no way is ever reserved and a fill never has to wait.
 
+mod first_level;
 mod mshr;
 mod sectors;
 mod tags;
 
 use std::ops::Range;
 
+use warpstep_machine_code::Priority;
+
+pub(crate) use self::first_level::FirstLevel;
 use self::mshr::MshrFile;
 pub(crate) use self::sectors::Sectors;
 pub use self::sectors::{LINE_BYTES, SECTOR_BYTES};
-pub(crate) use self::tags::Evicted;
-use self::tags::Tags;
+pub(crate) use self::tags::{Evicted, Tags};
 use crate::config;
 use crate::counters::Lookups;
 use crate::index::MshrId;
@@ -79,9 +82,7 @@ impl<T: Copy> Cache<T> {
     /// Empties it, and gives it this size.
     pub fn reset(&mut self, bytes: u32) {
         let lines = (bytes / LINE_BYTES as u32).max(self.exists().into());
-        // Lines that would not fill another set become further ways, so that the capacity is as asked.
-        let sets = (lines / self.config.ways).max(1);
-        self.tags.reset(sets as usize, (lines / sets) as usize);
+        self.tags.reset(lines, self.config.ways);
     }
 
     /// Whether it has any lines. One that has none only merges the misses that are on their way.
@@ -169,9 +170,20 @@ impl<T: Copy> Cache<T> {
         if self.config.perfect || self.tags.contains(line) {
             return None;
         }
-        let (mshr, fetched) = self
-            .mshrs
-            .allocate(Some(&self.config), line, Sectors::ALL)?;
+        self.fetch_unawaited(line, Sectors::ALL)
+    }
+
+    /// The same for whatever is missing of a line.
+    pub fn complete(&mut self, line: u64) -> Option<Fetch> {
+        let missing = Sectors::ALL.without(self.touch(line));
+        if missing.is_empty() {
+            return None;
+        }
+        self.fetch_unawaited(line, missing)
+    }
+
+    fn fetch_unawaited(&mut self, line: u64, sectors: Sectors) -> Option<Fetch> {
+        let (mshr, fetched) = self.mshrs.allocate(Some(&self.config), line, sectors)?;
         Fetch::of(mshr, fetched)
     }
 
@@ -196,6 +208,25 @@ impl<T: Copy> Cache<T> {
     #[inline]
     pub fn install(&mut self, line: u64, valid: Sectors, dirty: Sectors) -> Option<Evicted> {
         self.tags.install(line, valid, dirty)
+    }
+
+    /// Gives a line that is there the priority that an access to it has asked for, if that is not the normal one.
+    #[inline]
+    pub fn prioritise(&mut self, line: u64, priority: Priority) {
+        if priority != Priority::Normal {
+            self.tags.set_priority(line, priority);
+        }
+    }
+
+    /// Lets lines with [`Priority::EvictLast`] keep so many bytes of every `whole`.
+    pub fn set_aside(&mut self, bytes: u64, whole: u64) {
+        let share = bytes.min(whole) * u64::from(Tags::WHOLE_SHARE) / whole.max(1);
+        self.tags.kept_share = share as u32;
+    }
+
+    /// Gives all lines the normal priority.
+    pub fn forget_priorities(&mut self) {
+        self.tags.forget_priorities();
     }
 
     /// Makes sectors unreadable.

@@ -2,11 +2,12 @@
 //!
 //! The model's speed depends on how much of all caches' tags fits in the host's own, which decides this layout.
 
+use warpstep_machine_code::Priority;
 use wide::u8x16;
 
 use super::Sectors;
 use crate::host_cache::{prefetch_for, prefetch_index};
-use crate::policy::{AddressHash, Checked, Replacement};
+use crate::policy::{AddressHash, Checked, Choice, Replacement};
 use crate::{bits, config};
 
 /// A line that has lost its place.
@@ -19,17 +20,28 @@ pub(crate) struct Evicted {
     pub partial: Sectors,
 }
 
-/// A line's number, its readable sectors and its dirty ones, in one word.
+/// A line's priority, its number, its readable sectors and its dirty ones, in one word.
 #[derive(Clone, Copy)]
 struct Tag(u64);
 
 impl Tag {
+    const PRIORITY_SHIFT: u32 = 62;
+    const ALL_BUT_PRIORITY: u64 = (1 << Self::PRIORITY_SHIFT) - 1;
+
     fn new(line: u64, valid: Sectors, dirty: Sectors) -> Self {
         Self(line << 8 | u64::from(valid.bits() << 4 | dirty.bits()))
     }
 
     fn line(self) -> u64 {
-        self.0 >> 8
+        (self.0 & Self::ALL_BUT_PRIORITY) >> 8
+    }
+
+    fn has(self, priority: Priority) -> bool {
+        self.0 >> Self::PRIORITY_SHIFT == priority as u64
+    }
+
+    fn with(self, priority: Priority) -> Self {
+        Self(self.0 & Self::ALL_BUT_PRIORITY | (priority as u64) << Self::PRIORITY_SHIFT)
     }
 
     fn valid(self) -> Sectors {
@@ -72,7 +84,7 @@ impl Lookup {
     };
 }
 
-pub(super) struct Tags {
+pub(crate) struct Tags {
     sets: usize,
     ways: usize,
     /// By set, in whole groups. It has no entries until the first line comes, since a small launch leaves most caches
@@ -85,10 +97,30 @@ pub(super) struct Tags {
     latest: Lookup,
     hash: Checked<dyn AddressHash>,
     replacement: Checked<dyn Replacement>,
+    /// Whether any line has been given a priority since it was emptied.
+    has_priorities: bool,
+    /// How many of a set's ways [`Priority::EvictLast`] can keep, in parts of 1,024.
+    pub kept_share: u32,
+    /// Where the search for a line with [`Priority::EvictFirst`] starts next.
+    turn: usize,
 }
 
 impl Tags {
+    /// All of a set's ways, as a [`Self::kept_share`].
+    pub const WHOLE_SHARE: u32 = 1024;
+
     pub fn new(config: &config::Cache) -> Self {
+        Self::with_policies(config.set_hash, config.replacement)
+    }
+
+    /// An empty one with so many entries, for a small structure whose policies are not keys.
+    pub fn lru(entries: u32, ways: u32) -> Self {
+        let mut tags = Self::with_policies(Choice::named("linear"), Choice::named("lru"));
+        tags.reset(entries, ways);
+        tags
+    }
+
+    fn with_policies(hash: Choice<dyn AddressHash>, replacement: Choice<dyn Replacement>) -> Self {
         Self {
             sets: 1,
             ways: 0,
@@ -96,16 +128,28 @@ impl Tags {
             groups_per_set: 0,
             tags: Vec::new(),
             latest: Lookup::NONE,
-            hash: config.set_hash.checked(&()),
-            replacement: config.replacement.checked(&()),
+            hash: hash.checked(&()),
+            replacement: replacement.checked(&()),
+            has_priorities: false,
+            kept_share: Self::WHOLE_SHARE,
+            turn: 0,
         }
     }
 
-    /// Empties it, and gives it this shape.
-    pub fn reset(&mut self, sets: usize, ways: usize) {
-        self.sets = sets;
-        self.ways = ways;
-        self.groups_per_set = ways.div_ceil(GROUP);
+    /// Empties it, and gives it so many lines.
+    pub fn reset(&mut self, lines: u32, ways: u32) {
+        // Lines that would not fill another set become further ways, so that the capacity is as asked.
+        let sets = (lines / ways).max(1);
+        self.sets = sets as usize;
+        self.ways = (lines / sets) as usize;
+        self.groups_per_set = self.ways.div_ceil(GROUP);
+        self.clear();
+    }
+
+    /// Empties it.
+    pub fn clear(&mut self) {
+        self.has_priorities = false;
+        self.turn = 0;
         self.fingerprints.clear();
         self.latest = Lookup::NONE;
     }
@@ -232,9 +276,7 @@ impl Tags {
         let free_way = self
             .search(set, EMPTY, |_| true)
             .filter(|&way| way < self.ways);
-        let way = free_way.unwrap_or_else(|| {
-            self.replacement.victim(first_slot..first_slot + self.ways) - first_slot
-        });
+        let way = free_way.unwrap_or_else(|| self.victim(set));
         self.latest.way = Some(way);
         self.replacement.policy.insert(first_slot + way);
         self.fingerprints[set * self.groups_per_set + way / GROUP][way % GROUP] = fingerprint(line);
@@ -242,6 +284,70 @@ impl Tags {
         let evicted = free_way.is_none().then(|| Tag(*place).evicted());
         *place = tag.0;
         evicted
+    }
+
+    /// The way of a full set that gives up its line.
+    #[inline]
+    fn victim(&mut self, set: usize) -> usize {
+        if self.has_priorities {
+            return self.victim_by_priority(set);
+        }
+        self.policy_victim(set)
+    }
+
+    #[inline]
+    fn policy_victim(&mut self, set: usize) -> usize {
+        let first_slot = set * self.ways;
+        self.replacement.victim(first_slot..first_slot + self.ways) - first_slot
+    }
+
+    #[inline(never)]
+    fn victim_by_priority(&mut self, set: usize) -> usize {
+        let has =
+            |tags: &Self, way: usize, priority| Tag(tags.tags[way * tags.sets + set]).has(priority);
+        let mut in_turn = (self.turn..self.ways).chain(0..self.turn);
+        if let Some(way) = in_turn.find(|&way| has(self, way, Priority::EvictFirst)) {
+            self.turn = way + 1;
+            return way;
+        }
+        let mut way = self.policy_victim(set);
+        if !has(self, way, Priority::EvictLast) {
+            return way;
+        }
+        let kept = (0..self.ways)
+            .filter(|&way| has(self, way, Priority::EvictLast))
+            .count();
+        if kept * Self::WHOLE_SHARE as usize > self.ways * self.kept_share as usize {
+            return way;
+        }
+        // To the policy, a line that is kept is a new one.
+        for _ in 0..kept {
+            self.replacement.policy.insert(set * self.ways + way);
+            way = self.policy_victim(set);
+            if !has(self, way, Priority::EvictLast) {
+                break;
+            }
+        }
+        way
+    }
+
+    /// Gives a line a priority, if it is there.
+    #[inline(never)]
+    pub fn set_priority(&mut self, line: u64, priority: Priority) {
+        if let (set, Some(way)) = self.find(line) {
+            let place = &mut self.tags[way * self.sets + set];
+            *place = Tag(*place).with(priority).0;
+            self.has_priorities = true;
+        }
+    }
+
+    /// Gives all lines the normal priority.
+    pub fn forget_priorities(&mut self) {
+        if std::mem::take(&mut self.has_priorities) {
+            for place in &mut self.tags {
+                *place = Tag(*place).with(Priority::Normal).0;
+            }
+        }
     }
 
     /// Makes sectors unreadable.

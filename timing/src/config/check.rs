@@ -12,6 +12,9 @@ use crate::sm::MOST_WARPS;
 /// The range of a number that is not listed below: mostly latencies.
 const USUAL: RangeInclusive<i64> = 0..=1_000_000;
 
+/// A page fault looks at all pages of its block.
+const MOST_PAGES_IN_A_BLOCK: u32 = 512;
+
 /// By whole key, or by its last part. The first that matches counts.
 const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
     (&["capability"], 10..=999),
@@ -32,7 +35,10 @@ const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
         0..=1 << 24,
     ),
     (&["l2.cache.bytes"], 0..=1 << 30),
-    (&["bytes"], 0..=1 << 24),
+    (&["bytes", "instruction_bytes"], 0..=1 << 24),
+    (&["page_bytes", "block_bytes"], 4096..=1 << 30),
+    (&["prefetch_percent"], 0..=100),
+    (&["walkers", "reads", "batch_faults"], 1..=1 << 16),
     (&["interleave_bytes", "row_bytes"], 128..=1 << 24),
     (&["blocks_per_sm", "register_banks", "bank_ports"], 1..=256),
     (
@@ -85,6 +91,7 @@ const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
             "response_flit_bytes",
             "sent_bytes_per_cycle",
             "served_bytes_per_cycle",
+            "texel_bytes_per_cycle",
             "step_cycles",
             "maps",
             // It is also the length of an epoch.
@@ -94,6 +101,7 @@ const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
     ),
     (
         &[
+            "mb_per_second",
             "link_mb_per_second",
             "stage_in_mb_per_second",
             "stage_out_mb_per_second",
@@ -216,6 +224,24 @@ pub(super) fn first_conflict(gpu: &Gpu) -> Option<Conflict> {
         return conflict(
             &["dram.row_bytes"],
             "`dram.row_bytes` must be a multiple of 128",
+        );
+    }
+    let managed = &gpu.managed;
+    let page_sizes = [gpu.tlb.page_bytes, managed.page_bytes, managed.block_bytes];
+    if !page_sizes.into_iter().all(u32::is_power_of_two) {
+        return conflict(
+            &[
+                "tlb.page_bytes",
+                "managed.page_bytes",
+                "managed.block_bytes",
+            ],
+            "`page_bytes` and `block_bytes` must be powers of two",
+        );
+    }
+    if !(1..=MOST_PAGES_IN_A_BLOCK).contains(&(managed.block_bytes / managed.page_bytes)) {
+        return conflict(
+            &["managed.page_bytes", "managed.block_bytes"],
+            "`managed.block_bytes` must be from 1 to 512 times `managed.page_bytes`",
         );
     }
     if gpu.dram.bank_groups > gpu.dram.banks {

@@ -4,6 +4,7 @@
 //! A [`Description`] gathers the values, `check` refuses those that the model cannot run, and a [`Gpu`] is the result.
 
 mod asynchronous;
+mod beyond;
 mod check;
 mod costs;
 mod description;
@@ -19,6 +20,7 @@ use serde::{Deserialize, Serialize};
 use warpstep_machine_code::{Class, Subclass};
 
 pub use self::asynchronous::{Clusters, Tma, Wgmma};
+pub use self::beyond::{Link, Links, Managed, Tlb};
 pub use self::costs::{HostCosts, StreamCosts};
 pub use self::description::Description;
 pub use self::error::ConfigError;
@@ -67,6 +69,7 @@ pub struct Gpu {
     pub subclasses: EnumMap<Subclass, Exception>,
     pub instruction_cache: Cache,
     pub constant_cache: Cache,
+    pub first_levels: FirstLevels,
     pub l1: L1,
     pub wgmma: Wgmma,
     pub tma: Tma,
@@ -74,6 +77,9 @@ pub struct Gpu {
     pub crossbar: Crossbar,
     pub l2: L2,
     pub dram: Dram,
+    pub tlb: Tlb,
+    pub links: Links,
+    pub managed: Managed,
     pub copy: Copying,
     pub stream: StreamCosts,
     pub host: HostCosts,
@@ -177,6 +183,16 @@ pub struct Cache {
     pub perfect: bool,
 }
 
+/// The small caches in front of an SM's instruction and constant caches.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct FirstLevels {
+    pub instruction_bytes: u32,
+    pub instruction_latency: u32,
+    pub constant_bytes: u32,
+    pub constant_latency: u32,
+}
+
 /// What a store does to the L1 cache on its way to the L2.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -196,6 +212,8 @@ pub struct L1 {
     pub request_queue: u32,
     pub fill_passes: u32,
     pub lines_per_cycle: u32,
+    pub texel_bytes_per_cycle: u32,
+    pub swap_cycles: u32,
     pub global_loads: bool,
     pub write_policy: WritePolicy,
     pub write_buffer: u32,
@@ -369,6 +387,17 @@ impl Gpu {
     /// How long this many SM cycles take, in seconds.
     pub fn seconds(&self, cycles: u64) -> f64 {
         cycles as f64 / (f64::from(self.sm_clock_khz) * 1000.0)
+    }
+
+    /// The ticks of so many nanoseconds.
+    pub(crate) fn ticks_of_ns(&self, nanoseconds: u32) -> u64 {
+        let ticks_per_millisecond = u128::from(Tick::PER_CYCLE) * u128::from(self.sm_clock_khz);
+        (u128::from(nanoseconds) * ticks_per_millisecond / 1_000_000) as u64
+    }
+
+    /// The ticks that a byte takes at a rate.
+    pub(crate) fn ticks_per_byte(&self, mb_per_second: u32) -> f64 {
+        Tick::PER_CYCLE as f64 * f64::from(self.sm_clock_khz) / (1000.0 * f64::from(mb_per_second))
     }
 
     /// How long some cycles of another clock take.

@@ -109,6 +109,12 @@ impl Slices {
         })
     }
 
+    /// The number under which the hub gets mail, which follows the partitions'.
+    #[inline]
+    pub fn hub(self) -> usize {
+        (self.count / self.per_partition) as usize
+    }
+
     /// The number of a slice's partition.
     #[inline]
     pub fn partition_of(self, slice: SliceId) -> usize {

@@ -8,7 +8,7 @@ pub(super) struct AtomicUnit {
     /// The latest atomic, and when its last result is there.
     latest: LineAccess,
     latest_done: Tick,
-    /// The ticks for an atomic on a sector, and for each further lane that adds a float to the same address.
+    /// The ticks for an atomic on a sector, and for each lane that adds a float to the same address.
     interval: u64,
     float_latency: u64,
     /// A cycle of the slice, which no request takes less than.
@@ -53,7 +53,7 @@ impl AtomicUnit {
             self.interval
         };
         self.latest = access;
-        self.latest_done = start + (lanes - 1) * lane_latency + self.interval;
+        self.latest_done = start + lanes * lane_latency;
         start + (access.sectors.count() * lanes * self.interval).max(self.cycle)
     }
 }

@@ -6,6 +6,7 @@
 //! A slice only ever waits for its DRAM channel, never for the other half, so the halves cannot wait for each other.
 
 use rustc_hash::FxHashMap;
+use warpstep_machine_code::Priority;
 
 use super::address_map::Slices;
 use super::atomic_unit::AtomicUnit;
@@ -312,7 +313,10 @@ impl L2Slice {
         let read = self.look_up_read(now, line, request, MayMiss::if_room(has_room), around.log);
         match read {
             Read::Refused => return false,
-            Read::Hit => self.output.reply(now, request, around.outbox),
+            Read::Hit => {
+                self.cache.prioritise(line, request.hints.l2);
+                self.output.reply(now, request, around.outbox)
+            }
             Read::Miss(Some(fetch)) => {
                 around
                     .channel
@@ -330,6 +334,9 @@ impl L2Slice {
             self.modify(now, request, valid, around);
             return true;
         }
+        if request.hints.l2_fetch_lines > 0 && matches!(read, Read::Miss(Some(_))) {
+            self.fetch_whole_lines(now, request, around);
+        }
         for ahead in self.cache.suggestions(line, read) {
             if around.channel.has_room()
                 && let Some(fetch) = self.cache.prefetch(ahead)
@@ -340,6 +347,22 @@ impl L2Slice {
             }
         }
         true
+    }
+
+    /// Fetches the aligned lines round a miss that its instruction has asked for.
+    #[inline(never)]
+    fn fetch_whole_lines(&mut self, now: Tick, request: &Packet, around: &mut Surroundings) {
+        let count = u64::from(request.hints.l2_fetch_lines);
+        let first = request.slice_line / count * count;
+        for line in first..first + count {
+            if around.channel.has_room()
+                && let Some(fetch) = self.cache.complete(line)
+            {
+                around
+                    .channel
+                    .read(now, self.channel_line(line), fetch, request.origin);
+            }
+        }
     }
 
     /// Adds a write's words to those that its line has had, and gives the sectors that are now whole.
@@ -372,6 +395,7 @@ impl L2Slice {
         let evicted = self
             .cache
             .install(request.slice_line, valid, request.access.sectors);
+        self.cache.prioritise(request.slice_line, request.hints.l2);
         self.evict(now, evicted, request.origin, around);
     }
 
@@ -386,22 +410,33 @@ impl L2Slice {
         };
         if request.kind == Kind::Atomic {
             self.cache.invalidate(line, request.access.sectors);
+        } else if request.is_prefetch() {
+            self.output.send_across(now, passed_on, around.outbox);
+            return false;
         } else if request.kind.is_write() {
             self.look_up_write(now, line, request, around.log);
             if !request.access.whole.is_empty() {
                 let evicted = self
                     .cache
                     .install(line, request.access.whole, Sectors::NONE);
+                self.cache.prioritise(line, request.hints.l2);
                 self.evict(now, evicted, request.origin, around);
             }
         } else {
             let Read::Miss(fetch) =
                 self.look_up_read(now, line, request, MayMiss::Always, around.log)
             else {
+                self.cache.prioritise(line, request.hints.l2);
                 self.output.reply(now, request, around.outbox);
                 return true;
             };
-            if let Some(fetch) = fetch {
+            let wants_line = fetch.is_some() && request.hints.l2_fetch_lines > 0;
+            let rest = if wants_line {
+                self.cache.complete(line)
+            } else {
+                None
+            };
+            for fetch in [fetch, rest].into_iter().flatten() {
                 // The request itself waits here, so its tag is free for this slice's MSHR.
                 passed_on.access = LineAccess::whole(request.access.line, fetch.sectors);
                 passed_on.tag = fetch.mshr.index() as u32;
@@ -422,7 +457,7 @@ impl L2Slice {
         let sectors = packet.access.sectors;
         if packet.role == Role::Invalidation {
             self.drop_copy(packet.slice_line, sectors);
-        } else if packet.modifies() {
+        } else if packet.modifies() || packet.is_prefetch() {
             self.output.reply(now, &packet, around.outbox);
         } else {
             // Writing the copy takes the slice's data port.
@@ -447,8 +482,13 @@ impl L2Slice {
         around: &mut Surroundings,
     ) {
         let cache = self.id();
-        let reply = |request: &Packet| self.output.reply(now, request, around.outbox);
+        let mut priority = Priority::Normal;
+        let reply = |request: &Packet| {
+            priority = request.hints.l2;
+            self.output.reply(now, request, around.outbox);
+        };
         let evicted = self.cache.fill(line, fetch, reply);
+        self.cache.prioritise(line, priority);
         let event = Event::Fill {
             cache,
             line,
@@ -564,6 +604,14 @@ impl L2Slice {
 
     pub fn drop_copy(&mut self, line: u64, sectors: Sectors) {
         self.cache.invalidate(line | COPY, sectors);
+    }
+
+    /// Lets persisting lines keep so many of the whole L2 cache's bytes, and makes them normal ones if `resets`.
+    pub fn set_aside(&mut self, bytes: u64, l2_bytes: u64, resets: bool) {
+        self.cache.set_aside(bytes, l2_bytes);
+        if resets {
+            self.cache.forget_priorities();
+        }
     }
 
     /// Empties it, in no time.

@@ -1,20 +1,27 @@
-//! What lies beyond the SMs: the crossbar, the slices of the L2 cache, and the DRAM channels behind them.
+//! What lies beyond the SMs: the crossbar, the slices of the L2 cache, the DRAM channels behind them, and the hub.
 
 mod address_map;
 mod atomic_unit;
 mod crossbar;
 mod dram;
+mod fault_handler;
+mod hub;
 mod l2_slice;
+mod link;
 mod packet;
 mod partition;
 mod read_merger;
+mod translation;
 mod warming;
 
 use std::ops::Range;
 
+use warpstep_machine_code::Hints;
+
 pub(crate) use self::address_map::AddressMap;
 pub use self::address_map::half_of_sm;
 pub(crate) use self::crossbar::{Flits, Latencies};
+use self::hub::Hub;
 use self::l2_slice::{L2Slice, Outbox};
 pub(crate) use self::packet::{Packet, Reply, Role, Sender};
 use self::partition::Partition;
@@ -27,10 +34,11 @@ use crate::mail::Mail;
 use crate::shards::{HostThreads, Phase};
 use crate::time::Tick;
 use crate::trace::LineAccess;
-use crate::{Cycle, Gpu, LaunchId, SmId};
+use crate::{Cycle, Gpu, LaunchId, PageTable, Persistence, SmId};
 
 pub(crate) struct Memory {
     partitions: Vec<Partition>,
+    pub hub: Hub,
     /// By partition: when it next has work, apart from its mail.
     next: Vec<Tick>,
     /// The packets that partitions have not collected yet, and a spare set of bags for those that they are collecting.
@@ -43,32 +51,42 @@ pub(crate) struct Memory {
     front_end: Sender,
     pub latencies: Latencies,
     capacity_lines: u64,
+    /// What the latest launch has asked of the L2 cache.
+    persistence: Option<Persistence>,
     /// How far it has been advanced.
     horizon: Tick,
 }
 
 impl Memory {
-    pub fn new(gpu: &Gpu, threads: usize) -> Self {
+    /// That of the GPU with an ordinal.
+    pub fn new(gpu: &Gpu, threads: usize, (table, ordinal): (PageTable, u32)) -> Self {
         let count = gpu.dram.channels as usize;
         Self {
             partitions: (0..count)
                 .map(|number| Partition::new(gpu, number))
                 .collect(),
+            hub: Hub::new(gpu, table, ordinal),
             next: vec![Tick::NEVER; count],
-            mail: Mail::new(threads, count),
-            collected: Mail::new(threads, count),
+            // The hub gets mail too.
+            mail: Mail::new(threads, count + 1),
+            collected: Mail::new(threads, count + 1),
             prefetched: vec![Vec::new(); threads],
             phase: Phase::default(),
             map: AddressMap::new(gpu),
             front_end: Sender::of_front_end(),
             latencies: Latencies::new(gpu),
             capacity_lines: u64::from(gpu.l2.cache.bytes) / LINE_BYTES,
+            persistence: None,
             horizon: Tick(0),
         }
     }
 
     /// When it next has work.
     pub fn next(&self) -> Tick {
+        self.next_of_partitions().min(self.hub.next())
+    }
+
+    fn next_of_partitions(&self) -> Tick {
         self.next
             .iter()
             .copied()
@@ -78,8 +96,9 @@ impl Memory {
     /// Does all that is due before `end`, and posts the replies to the SMs.
     pub fn advance(&mut self, end: Tick, replies: &mut Mail, threads: &dyn HostThreads) {
         self.horizon = self.horizon.max(end);
+        self.hub.advance(end, &mut self.mail, replies);
         loop {
-            let next = self.next();
+            let next = self.next_of_partitions();
             if next >= end {
                 return;
             }
@@ -122,6 +141,27 @@ impl Memory {
         self.collected.clear();
     }
 
+    /// Gets the L2 cache ready for a launch.
+    pub fn welcome(&mut self, gpu: &Gpu, persistence: Persistence) {
+        self.hub.welcome();
+        if gpu.launch.flushes_l2 {
+            self.slices().for_each(L2Slice::flush);
+        }
+        let before = self.persistence.replace(persistence);
+        let resets = before.is_some_and(|before| before.resets != persistence.resets);
+        if resets
+            || before.is_none_or(|before| before.set_aside_bytes != persistence.set_aside_bytes)
+        {
+            for slice in self.slices() {
+                slice.set_aside(
+                    persistence.set_aside_bytes,
+                    gpu.l2.cache.bytes.into(),
+                    resets,
+                );
+            }
+        }
+    }
+
     /// Has each of some readers fetch lines of code, from `now` on. Tells how many replies will come of it.
     pub fn prefetch_code(
         &mut self,
@@ -151,6 +191,8 @@ impl Memory {
                     },
                     reply: Reply::Prefetched,
                     tag: 0,
+                    hints: Hints::default(),
+                    is_untranslated: false,
                     slice,
                     role,
                     slice_line: home.line,
@@ -200,11 +242,6 @@ impl Memory {
         }
     }
 
-    /// Empties the L2 cache, in no time.
-    pub fn flush(&mut self) {
-        self.slices().for_each(L2Slice::flush);
-    }
-
     fn slice(&mut self, id: SliceId) -> &mut L2Slice {
         self.partitions[self.map.slices.partition_of(id)].slice(id)
     }
@@ -217,6 +254,7 @@ impl Memory {
 
     /// Clears the counters of a launch that has ended.
     pub fn forget(&mut self, launch: LaunchId) {
+        self.hub.counters.clear(launch);
         for slice in self.slices() {
             slice.counters.clear(launch);
         }

@@ -1,5 +1,7 @@
 //! What goes between SMs and L2 slices. A request comes back as its own reply.
 
+use warpstep_machine_code::Hints;
+
 use crate::counters::Kind;
 use crate::event::Origin;
 use crate::index::SliceId;
@@ -19,7 +21,7 @@ pub(crate) enum Reply {
     Bulk,
     /// Gives the TMA the tensor map that it waits for.
     TensorMap,
-    /// Nothing: it was a write-back, or a store or a prefetch of the TMA.
+    /// Nothing: it was a write-back, a prefetch, or a store of the TMA.
     Nothing,
     /// It goes to no SM: it was for code, during a launch's latency.
     Prefetched,
@@ -54,6 +56,10 @@ pub(crate) struct Packet {
     pub origin: Origin,
     pub reply: Reply,
     pub tag: u32,
+    /// Those of its instruction, with the priority that its own line has in the L2 cache.
+    pub hints: Hints,
+    /// Whether its page was not in its SM's TLB. It then goes by way of the hub, and its reply brings the entry.
+    pub is_untranslated: bool,
     /// The slice that it goes to, what that is to it, and its line's number among those of its home.
     pub slice: SliceId,
     pub role: Role,
@@ -64,6 +70,11 @@ impl Packet {
     /// Whether it changes its line.
     pub fn modifies(&self) -> bool {
         self.kind.is_write() || self.kind == Kind::Atomic
+    }
+
+    /// Whether it only asks its line's home to have that.
+    pub fn is_prefetch(&self) -> bool {
+        self.reply == Reply::Nothing && !self.modifies()
     }
 
     /// How many sectors of data it has as a request.
@@ -110,6 +121,10 @@ impl Sender {
     /// That of the front end, which fetches code ahead of launches.
     pub fn of_front_end() -> Self {
         Self::of_sm(Self::FIRST_SLICE - 1)
+    }
+
+    pub fn of_hub() -> Self {
+        Self::of_sm(Self::FIRST_SLICE - 2)
     }
 
     #[inline]

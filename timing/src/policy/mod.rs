@@ -41,6 +41,12 @@ impl<P: Policy + ?Sized> Choice<P> {
         Self((name, build))
     }
 
+    /// One of the list.
+    pub(crate) fn named(name: &str) -> Self {
+        let found = P::ALL.iter().find(|named| named.0 == name);
+        Self(*found.expect("the model names only its own policies"))
+    }
+
     /// A new instance.
     pub fn build(&self, settings: &P::Settings) -> Box<P> {
         self.0.1(settings)

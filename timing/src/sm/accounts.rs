@@ -5,7 +5,7 @@ use enum_map::EnumMap;
 use crate::counters::{ByLaunch, Counters, Slot};
 use crate::event::EventLog;
 use crate::index::grown;
-use crate::{Cycle, LaunchId};
+use crate::{AccessWindow, Cycle, LaunchId};
 
 /// One launch's presence on one SM.
 #[derive(Default)]
@@ -18,6 +18,8 @@ pub(crate) struct Tenant {
     pub(super) active_since: Cycle,
     pub(super) slots_before: EnumMap<Slot, u64>,
     pub(super) issued_before: u64,
+    /// Its access policy window.
+    pub(super) window: Option<AccessWindow>,
     /// Its requests that have had no reply.
     pub unanswered: u32,
     /// The latest cycle that it is known to take here.

@@ -89,6 +89,7 @@ impl Sm {
                     let ranks = bits(copy.ranks.into());
                     let job = Job {
                         copy,
+                        hints: op.hints,
                         origin,
                         block: block.id,
                         warp: slot,

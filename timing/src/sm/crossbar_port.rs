@@ -1,16 +1,20 @@
-//! An SM's two ports of the crossbar, and the write buffer in which its stores merge.
+//! An SM's two ports of the crossbar, with its TLB and the write buffer in which its stores merge.
 
 use std::collections::VecDeque;
 
+use warpstep_machine_code::Hints;
+
 use super::accounts::Accounts;
+use super::priorities;
 use crate::cache::SECTOR_BYTES;
 use crate::counters::Kind;
 use crate::event::{Event, Origin};
 use crate::mail::{ArrivalQueue, Mail, Mailbag, SortKey};
 use crate::memory::{AddressMap, Flits, Latencies, Packet, Reply, Sender, half_of_sm};
 use crate::time::{Port, Tick};
+use crate::tlb::Tlb;
 use crate::trace::LineAccess;
-use crate::{Cycle, Gpu, LaunchId, SmId};
+use crate::{Cycle, Gpu, LaunchId, Place, SmId};
 
 /// What a unit of the SM asks of the L2 cache. See [`Packet`].
 #[derive(Clone, Copy)]
@@ -20,6 +24,7 @@ pub(super) struct Request {
     pub origin: Origin,
     pub reply: Reply,
     pub tag: u32,
+    pub hints: Hints,
 }
 
 /// A store that has passed the port, and that later ones can still merge with.
@@ -38,6 +43,7 @@ pub(super) struct CrossbarPort {
     outward: Port,
     request_flits: Flits,
     sender: Sender,
+    tlb: Tlb,
     map: AddressMap,
     latencies: Latencies,
     /// Oldest first. They are posted once nothing can merge with them.
@@ -71,6 +77,7 @@ impl CrossbarPort {
             outward: Port::default(),
             request_flits: Flits::new(gpu, crossbar.clock_khz, crossbar.request_flit_bytes),
             sender: Sender::of_sm(sm.index()),
+            tlb: Tlb::new(&gpu.tlb, gpu.tlb.sm_entries),
             map: AddressMap::new(gpu),
             latencies,
             write_buffer: VecDeque::new(),
@@ -122,8 +129,14 @@ impl CrossbarPort {
             origin,
             reply,
             tag,
+            mut hints,
         } = request;
-        let home = self.map.home(access.line);
+        let tenant = accounts.tenant(origin.launch);
+        tenant.unanswered += 1;
+        hints.l2 = priorities::in_l2(access.line, hints, tenant.window.as_ref());
+        let is_untranslated =
+            Place::is_global(access.line) && !self.tlb.has(self.tlb.page_of(access.line));
+        let home = self.map.home(Place::line_within(access.line));
         let (slice, role) = self.map.route(self.half, home);
         let rank = self.sender.next_rank();
         let mut packet = Packet {
@@ -134,6 +147,8 @@ impl CrossbarPort {
             origin,
             reply,
             tag,
+            hints,
+            is_untranslated,
             slice,
             role,
             slice_line: home.line,
@@ -145,7 +160,6 @@ impl CrossbarPort {
         packet.arrival = sent + self.latencies.request;
 
         self.unanswered += 1;
-        accounts.tenant(origin.launch).unanswered += 1;
         let counters = &mut accounts.of(origin.launch).crossbar;
         counters.requests += 1;
         counters.request_bytes += packet.request_sectors() * SECTOR_BYTES;
@@ -210,7 +224,12 @@ impl CrossbarPort {
 
     #[inline]
     fn post(&self, packet: Packet, mail: &mut Mailbag) {
-        mail.send(self.map.slices.partition_of(packet.slice), packet);
+        let slices = self.map.slices;
+        if packet.is_untranslated || Place::of_line(packet.access.line) != Place::Device {
+            mail.send(slices.hub(), packet);
+        } else {
+            mail.send(slices.partition_of(packet.slice), packet);
+        }
     }
 
     /// Makes a store part of a recent one to the same words, if there is one. Tells whether there is.
@@ -272,6 +291,10 @@ impl CrossbarPort {
             .inward
             .occupy(reply.arrival, u64::from(flits) * self.reply_flits.ticks)
             .cycle();
+
+        if reply.is_untranslated {
+            self.tlb.insert(self.tlb.page_of(reply.access.line));
+        }
 
         let launch = reply.origin.launch;
         self.unanswered -= 1;

@@ -158,6 +158,7 @@ impl Sm {
                 self.fetch.empty_cache();
             }
             self.fetch.preload(&grid.program);
+            self.accounts.tenant(launch).window = grid.window;
         }
         if self.accounts.tenant(launch).blocks == 0 {
             self.count_slots(self.now);

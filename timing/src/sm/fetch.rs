@@ -1,9 +1,11 @@
 //! Instruction fetch: fills the warps' instruction buffers from the instruction cache.
 
+use warpstep_machine_code::Hints;
+
 use super::Wakeup;
 use super::crossbar_port::{Request, Uplink};
 use super::l1_cache::L1Cache;
-use crate::cache::{Read, Sectors};
+use crate::cache::{FirstLevel, Read, Sectors};
 use crate::counters::Kind;
 use crate::event::{CacheId, Origin};
 use crate::index::WarpSlot;
@@ -13,6 +15,7 @@ use crate::trace::LineAccess;
 use crate::{Cycle, Gpu};
 
 pub(super) struct FetchUnit {
+    first_level: FirstLevel,
     cache: L1Cache<WarpSlot>,
     /// The warps for whose misses the cache had no MSHR.
     refused: Vec<WarpSlot>,
@@ -21,7 +24,9 @@ pub(super) struct FetchUnit {
 
 impl FetchUnit {
     pub fn new(gpu: &Gpu) -> Self {
+        let keys = &gpu.first_levels;
         Self {
+            first_level: FirstLevel::new(keys.instruction_bytes, keys.instruction_latency),
             cache: L1Cache::new(CacheId::Instruction, &gpu.instruction_cache),
             refused: Vec::new(),
             config: gpu.instruction_cache,
@@ -29,6 +34,7 @@ impl FetchUnit {
     }
 
     pub fn empty_cache(&mut self) {
+        self.first_level.clear();
         self.cache.lines.reset(self.config.bytes);
     }
 
@@ -41,7 +47,7 @@ impl FetchUnit {
         }
     }
 
-    /// Tells whether the cache has a micro-operation. If not, a [`Wakeup`] for the warp will follow.
+    /// Gives the cycle in which a warp has a micro-operation. With `None`, a [`Wakeup`] for it will follow.
     #[inline(never)]
     pub fn fetch(
         &mut self,
@@ -51,7 +57,7 @@ impl FetchUnit {
         program: &Program,
         op: u32,
         uplink: &mut Uplink,
-    ) -> bool {
+    ) -> Option<Cycle> {
         let (line, sector) = program.address_of(op);
         let access = LineAccess::whole(line, sector.widened(self.config.fetch_sectors));
         let request = Request {
@@ -60,12 +66,14 @@ impl FetchUnit {
             origin,
             reply: Reply::Fill,
             tag: 0,
+            hints: Hints::default(),
         };
         let read = self.cache.read(now, &request, warp, uplink);
         if matches!(read, Read::Refused) {
             self.refused.push(warp);
         }
-        matches!(read, Read::Hit)
+        let fetched = self.first_level.access(now, line, access.sectors);
+        matches!(read, Read::Hit).then_some(fetched)
     }
 
     /// Takes a reply, which is through the port in cycle `through`.

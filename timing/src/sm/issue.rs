@@ -139,11 +139,14 @@ impl Sm {
                 accounts: &mut self.accounts,
                 mail: context.mail,
             };
-            if !self
+            let fetched = self
                 .fetch
-                .fetch(self.now, slot, origin, program, group, &mut uplink)
-            {
+                .fetch(self.now, slot, origin, program, group, &mut uplink);
+            let Some(fetched) = fetched else {
                 return sub_core.wait(position, Wait::Fetch);
+            };
+            if fetched > self.now {
+                warp.hold(fetched + 1, Stall::NoInstruction);
             }
         }
 

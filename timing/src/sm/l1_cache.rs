@@ -2,6 +2,8 @@
 //!
 //! An SM has three: for data, for constants and for instructions. They are not coherent, so a launch finds them empty.
 
+use warpstep_machine_code::Hints;
+
 use super::crossbar_port::{Request, Uplink};
 use crate::cache::{Cache, Evicted, Fetch, MayMiss, Read, Sectors};
 use crate::counters::Kind;
@@ -45,7 +47,8 @@ impl<T: Copy> L1Cache<T> {
                 return read;
             }
             Read::Miss(Some(fetch)) => send_for(at, line, fetch, request, uplink),
-            Read::Miss(None) | Read::Hit => {}
+            Read::Miss(None) => {}
+            Read::Hit => self.lines.prioritise(line, request.hints.l1),
         }
         self.log_access(at, request, matches!(read, Read::Hit), uplink);
         for ahead in self.lines.suggestions(line, read) {
@@ -79,6 +82,7 @@ impl<T: Copy> L1Cache<T> {
         uplink: &mut Uplink,
     ) {
         let evicted = self.lines.install(request.access.line, valid, dirty);
+        self.lines.prioritise(request.access.line, request.hints.l1);
         self.evict(at, evicted, request.origin, uplink);
     }
 
@@ -91,6 +95,7 @@ impl<T: Copy> L1Cache<T> {
             sectors,
         };
         let evicted = self.lines.fill(line, fetch, done);
+        self.lines.prioritise(line, reply.hints.l1);
         uplink.accounts.log.emit(
             now,
             reply.origin,
@@ -128,6 +133,7 @@ impl<T: Copy> L1Cache<T> {
                     origin,
                     reply: Reply::Nothing,
                     tag: 0,
+                    hints: Hints::default(),
                 },
             );
         }

@@ -6,28 +6,34 @@
 
 use std::collections::VecDeque;
 
-use warpstep_machine_code::Class;
+use smallvec::SmallVec;
+use warpstep_machine_code::{Class, Spill};
 
 use super::Wakeup;
 use super::crossbar_port::{Request, Uplink};
 use super::l1_cache::L1Cache;
 use super::pending_loads::{Load, PendingLoads};
 use super::sub_core::Gates;
+use super::swap_loops::SwapLoops;
 use super::warp::Warp;
-use crate::cache::{LINE_BYTES, Read, Sectors};
+use crate::cache::{FirstLevel, LINE_BYTES, Read, Sectors};
 use crate::config::WritePolicy;
 use crate::counters::Kind;
 use crate::event::{CacheId, Origin};
 use crate::index::{LoadId, WarpSlot};
 use crate::memory::{Packet, Reply};
 use crate::program::Op;
-use crate::trace::{Access, LineAccess, Route};
+use crate::trace::{Access, LineAccess, Passes, Route};
 use crate::{Cycle, Gpu, SmId, Space, WARP_SIZE};
 
 /// Where local memory starts, and the lines from one warp's to the next: the 512 KiB that a thread can have, and
 /// a few more so that warps do not all use the same sets.
 const LOCAL_LINES: u64 = (1 << 50) / LINE_BYTES;
 const LINES_PER_WARP: u64 = (512 << 10) * WARP_SIZE as u64 / LINE_BYTES + 37;
+/// Where spilled registers lie in a thread's local memory, in words. That is beyond any frame that fits on a GPU.
+const FIRST_SPILL_WORD: u64 = 1 << 16;
+/// The first level of the constant cache has lines of this many sectors.
+const CONSTANT_SECTORS: u32 = 2;
 
 /// What is known of a micro-operation's accesses when it issues.
 pub(super) struct Issued {
@@ -87,9 +93,11 @@ pub(super) struct LoadStoreUnit {
     blocked: VecDeque<Pass>,
     loads: PendingLoads,
     data: L1Cache<LoadId>,
+    first_constants: FirstLevel,
     constants: L1Cache<LoadId>,
     /// The warps of stores that have merged with others. They count as answered with the next store that is.
     merged_stores: Vec<WarpSlot>,
+    swap_loops: SwapLoops,
     first_local_line: u64,
 }
 
@@ -109,8 +117,13 @@ impl LoadStoreUnit {
             blocked: VecDeque::new(),
             loads: PendingLoads::default(),
             data: L1Cache::new(CacheId::L1, &gpu.l1.cache),
+            first_constants: FirstLevel::new(
+                gpu.first_levels.constant_bytes,
+                gpu.first_levels.constant_latency,
+            ),
             constants: L1Cache::new(CacheId::Constant, &gpu.constant_cache),
             merged_stores: Vec::new(),
+            swap_loops: SwapLoops::default(),
             first_local_line: LOCAL_LINES + warps_before * LINES_PER_WARP,
         }
     }
@@ -118,6 +131,7 @@ impl LoadStoreUnit {
     /// Empties its caches. The data cache gets what shared memory leaves of it.
     pub fn empty_caches(&mut self, gpu: &Gpu, l1_bytes: u32) {
         self.data.lines.reset(l1_bytes);
+        self.first_constants.clear();
         self.constants.lines.reset(gpu.constant_cache.bytes);
     }
 
@@ -183,12 +197,27 @@ impl LoadStoreUnit {
             stores: 0,
             has_local_store: false,
         };
-        for access in warp.trace.accesses(warp.step(), op.instruction) {
-            match access.route {
-                Route::Own(Space::Shared) => self.access_shared(gpu, access, &mut issuing, uplink),
-                Route::Own(_) => self.access_lines(gpu, warp, access, &mut issuing, uplink),
-                Route::Peer(rank) => self.access_peer(warp, access, rank, &mut issuing),
-                Route::Command => {}
+        if let Some(spill) = op.spill {
+            self.access_spill(gpu, warp, spill, &mut issuing, uplink);
+        } else {
+            for access in warp.trace.accesses(warp.step(), op.instruction) {
+                match access.route {
+                    Route::Own(Space::Shared) => {
+                        self.access_shared(gpu, warp, access, &mut issuing, uplink)
+                    }
+                    Route::Own(space) => {
+                        let lines = warp.trace.lines(access);
+                        self.access_lines(
+                            gpu,
+                            warp,
+                            (space, access.passes, lines),
+                            &mut issuing,
+                            uplink,
+                        );
+                    }
+                    Route::Peer(rank) => self.access_peer(warp, access, rank, &mut issuing),
+                    Route::Command => {}
+                }
             }
         }
         self.update_gates();
@@ -225,6 +254,7 @@ impl LoadStoreUnit {
     fn access_shared(
         &mut self,
         gpu: &Gpu,
+        warp: &Warp,
         access: &Access,
         issuing: &mut Issuing,
         uplink: &mut Uplink,
@@ -235,7 +265,18 @@ impl LoadStoreUnit {
         };
         let passes = u32::from(access.passes.all);
         issuing.passes += passes;
-        let last_pass = self.book(issuing.now, passes).max(issuing.last_pass(gpu));
+        let mut last_pass = self.book(issuing.now, passes).max(issuing.last_pass(gpu));
+        if issuing.op.adds_floats
+            && let Some(word) = warp.trace.lines(access).first()
+        {
+            let cycles = u32::from(word.repeats) * gpu.l1.swap_cycles;
+            last_pass = self.swap_loops.take_turn(
+                last_pass,
+                warp.cta,
+                word.line << u32::BITS | u64::from(word.words),
+                cycles,
+            );
+        }
         issuing.ready = last_pass + gpu.operations[class].latency;
         let counters = uplink.accounts.of(issuing.origin.launch);
         counters.shared_accesses += 1;
@@ -273,30 +314,66 @@ impl LoadStoreUnit {
             .complete_part(load, now, false, &mut self.wakeups);
     }
 
+    /// Starts the access of a spill, in which each word is a line of the warp's local memory.
+    #[inline(never)]
+    fn access_spill(
+        &mut self,
+        gpu: &Gpu,
+        warp: &Warp,
+        spill: Spill,
+        issuing: &mut Issuing,
+        uplink: &mut Uplink,
+    ) {
+        let first = FIRST_SPILL_WORD + u64::from(spill.first_word);
+        let line_of = |word| LineAccess::of_words(first + u64::from(word), warp.lanes);
+        let lines: SmallVec<[LineAccess; 8]> = (0..spill.words).map(line_of).collect();
+        let passes = Passes {
+            all: spill.words,
+            conflicts: 0,
+        };
+        self.access_lines(gpu, warp, (Space::Local, passes, &lines), issuing, uplink);
+    }
+
     /// Starts an access to global, constant or local memory, line by line.
+    #[inline(always)]
     fn access_lines(
         &mut self,
         gpu: &Gpu,
         warp: &Warp,
-        access: &Access,
+        (space, bank_passes, lines): (Space, Passes, &[LineAccess]),
         issuing: &mut Issuing,
         uplink: &mut Uplink,
     ) {
         let op = issuing.op;
-        let lines = warp.trace.lines(access);
-        let is_local = access.route == Route::Own(Space::Local);
+        let is_local = space == Space::Local;
         let kind = kind_of(op.class, is_local);
-        let has_result = op.class != Class::Store && (op.class != Class::Atomic || op.has_result);
+        let has_result = match op.class {
+            Class::Store | Class::Prefetch => false,
+            Class::Atomic => op.has_result,
+            _ => true,
+        };
         let line_count = (lines.len() as u32).max(1);
-        let passes = u32::from(access.passes.all).max(line_count.div_ceil(gpu.l1.lines_per_cycle));
-        let least_passes = u32::from(access.passes.all - access.passes.conflicts).max(1);
+        let (all_passes, least_passes) = match op.class {
+            Class::Texture => {
+                let passes = op.interval.max(bank_passes.all.into());
+                (passes, passes)
+            }
+            _ => (
+                bank_passes.all.into(),
+                (bank_passes.all - bank_passes.conflicts).into(),
+            ),
+        };
+        let passes = all_passes.max(line_count.div_ceil(gpu.l1.lines_per_cycle));
+        let least_passes = least_passes.max(1);
         uplink.accounts.of(issuing.origin.launch).l1_conflicts += u64::from(passes - least_passes);
         issuing.passes += passes;
         issuing.ready = issuing
             .ready
             .max(issuing.last_pass(gpu) + if has_result { op.latency } else { 0 });
 
-        let (reply, tag) = if kind == Kind::LocalWrite && gpu.l1.local_write_back {
+        let (reply, tag) = if op.class == Class::Prefetch {
+            (Reply::Nothing, 0)
+        } else if kind == Kind::LocalWrite && gpu.l1.local_write_back {
             issuing.has_local_store = true;
             (Reply::Nothing, 0)
         } else if has_result {
@@ -309,7 +386,7 @@ impl LoadStoreUnit {
             (Reply::Store, issuing.slot.index())
         };
         let is_cached = is_local
-            || op.class == Class::Constant
+            || matches!(op.class, Class::Constant | Class::Texture)
             || op.class == Class::Load && gpu.l1.global_loads;
         let first_line = if is_local {
             self.first_local_line + issuing.slot.index() as u64 * LINES_PER_WARP
@@ -333,6 +410,7 @@ impl LoadStoreUnit {
                 origin: issuing.origin,
                 reply,
                 tag: tag as u32,
+                hints: op.hints,
             };
             let pass = Pass {
                 request,
@@ -400,14 +478,21 @@ impl LoadStoreUnit {
     #[inline]
     fn read_cached(&mut self, at: Cycle, request: &Request, uplink: &mut Uplink) -> bool {
         let id = LoadId::new(request.tag as usize);
+        let mut hit_at = at;
         let cache = if request.kind == Kind::Constant {
+            let LineAccess { line, sectors, .. } = request.access;
+            hit_at = self
+                .first_constants
+                .access(at, line, sectors.widened(CONSTANT_SECTORS));
             &mut self.constants
         } else {
             &mut self.data
         };
         match cache.read(at, request, id, uplink) {
             Read::Refused => return false,
-            Read::Hit => self.loads.complete_part(id, at, false, &mut self.wakeups),
+            Read::Hit => self
+                .loads
+                .complete_part(id, hit_at, false, &mut self.wakeups),
             Read::Miss(_) => {
                 // An earlier miss may bring its sectors even before this pass.
                 let load = self.loads.get(id);
@@ -417,11 +502,15 @@ impl LoadStoreUnit {
         true
     }
 
-    /// Takes a line of a store, an atomic, or a load that goes past the cache.
+    /// Takes a line of a store, an atomic, a prefetch, or a load that goes past the cache.
     fn write_or_bypass(&mut self, gpu: &Gpu, at: Cycle, request: &Request, uplink: &mut Uplink) {
         let access = request.access;
         if request.kind.is_write() {
             self.data.look_up_write(at, request, uplink);
+        } else if request.reply == Reply::Nothing {
+            // On an H100 a prefetch brings a whole line, and only as far as the L2 cache even if it names the L1.
+            let access = LineAccess::whole(access.line, Sectors::ALL);
+            return uplink.send(at, Request { access, ..*request });
         }
         if request.reply == Reply::Nothing {
             // A thread reads only the local memory that it has written, so the rest of a sector is never needed.

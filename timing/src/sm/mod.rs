@@ -6,8 +6,8 @@
 //! | `sub_core.rs`, `register_file.rs` | a warp scheduler, its pipes, and the banks that feed them |
 //! | `issue.rs`, `warp.rs`, `scoreboard.rs`, `dependency_barriers.rs` | the issue stage |
 //! | `fetch.rs` | instruction fetch |
-//! | `load_store.rs`, `pending_loads.rs`, `l1_cache.rs` | the load/store unit, and the caches |
-//! | `crossbar_port.rs` | the way to the L2 cache and back, and the write buffer |
+//! | `load_store.rs`, `pending_loads.rs`, `swap_loops.rs`, `l1_cache.rs` | the load/store unit, and the caches |
+//! | `crossbar_port.rs`, `priorities.rs` | the way to the L2 cache and back, with the TLB and the write buffer |
 //! | `tma.rs`, `tensor_core.rs`, `cluster_port.rs` | the asynchronous units: bulk copies, `wgmma`, and the way to other SMs |
 //! | `asynchronous.rs`, `groups.rs`, `timers.rs` | how warps start those, and wait for them |
 
@@ -23,9 +23,11 @@ mod issue;
 mod l1_cache;
 mod load_store;
 mod pending_loads;
+mod priorities;
 mod register_file;
 mod scoreboard;
 mod sub_core;
+mod swap_loops;
 mod tensor_core;
 mod timers;
 mod tma;

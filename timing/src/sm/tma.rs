@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
+use warpstep_machine_code::Hints;
 
 use super::cluster_port::{BlockId, ClusterPort, Peer};
 use super::crossbar_port::{Request, Uplink};
@@ -26,6 +27,7 @@ const BATCH_CYCLES: u32 = 32;
 /// A copy that it has taken.
 pub(super) struct Job {
     pub copy: BulkCopy,
+    pub hints: Hints,
     pub origin: Origin,
     pub block: BlockId,
     pub warp: WarpSlot,
@@ -180,6 +182,7 @@ impl Tma {
                     origin: job.origin,
                     reply: Reply::TensorMap,
                     tag: 0,
+                    hints: Hints::default(),
                 };
                 uplink.send(self.clock, request);
             }
@@ -204,6 +207,7 @@ impl Tma {
                 origin: job.origin,
                 reply,
                 tag: number,
+                hints: job.hints,
             };
             uplink.send(self.clock, request);
             job.unsent -= 1;

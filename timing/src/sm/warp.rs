@@ -50,7 +50,7 @@ pub(super) struct Warp {
     /// How many of the trace's steps it has entered, and the basic block and the lanes of the latest.
     entered: usize,
     block: u32,
-    lanes: u32,
+    pub lanes: u32,
     /// The fetches that its trace has taken, of code that is known to be in the instruction cache.
     pub fetches: u32,
     pub trace: Trace,

@@ -148,6 +148,7 @@ impl Kernel<'_> {
             registers: 32,
             shared_bytes: 0,
             carveout: None,
+            persistence: warpstep_timing::Persistence::default(),
             latency: model.gpu().launch.latency,
             priority: self.priority,
         });

@@ -63,7 +63,7 @@ pub(super) fn perform(job: Job, on_stall: Option<OnStall>) {
         }
         // These have done their part by waiting, or do it by being dropped.
         Task::Word(_) | Task::Wait(_) | Task::Free(_) | Task::EndGraph(_) => {}
-        Task::Mark | Task::Nothing => {}
+        Task::Mark | Task::Migrate(..) | Task::Nothing => {}
     }
 }
 

@@ -34,7 +34,12 @@ impl SimulatedGpu {
         if !device.outputs.has_statistics() {
             description.statistics.lines = 0;
         }
-        let mut timer = Timer::new(&description, &device.model_executor);
+        let mut timer = Timer::sharing(
+            &description,
+            &device.model_executor,
+            device.memory.page_table(),
+            device.ordinal(),
+        );
         if !device.outputs.has_statistics() {
             timer.skip_details();
         }
@@ -81,7 +86,11 @@ impl SimulatedGpu {
         let from = ends.pop();
         let is_on_device = |end: &Range<u64>| {
             let found = device.allocation_at(end.start);
-            found.is_some_and(|found| !found.kind.is_host_accessible())
+            found.is_some_and(|found| {
+                let is_managed = found.kind.is_managed();
+                !found.kind.is_host_accessible()
+                    || is_managed && !device.memory.is_on_host(end.start)
+            })
         };
         let transfer = warpstep_timing::Transfer {
             bytes,
@@ -89,6 +98,16 @@ impl SimulatedGpu {
             from: from.filter(is_on_device),
             to: to.filter(is_on_device),
         };
+        self.start_timed_transfer(key, device, transfer, now);
+    }
+
+    pub fn start_timed_transfer(
+        &mut self,
+        key: Key,
+        device: &Device,
+        transfer: warpstep_timing::Transfer,
+        now: Time,
+    ) {
         let memory = device.memory.map(device.ordinal());
         let id = self.timer_at(now).start_transfer(&memory, transfer);
         self.under_way.insert(id, key);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use warpstep_executor::{
-    FaultKind, Kernel, Launch, MemoryMap, OperationId, Outcome, Start, Unmodelled,
+    FaultKind, Kernel, Launch, MemoryMap, OperationId, Outcome, Registers, Start, Unmodelled,
 };
 
 use super::children::Family;
@@ -42,7 +42,7 @@ enum Engine {
     /// One that is not timed runs functionally, and then leaves its data in the L2 cache.
     Executor {
         kernel: Arc<Kernel>,
-        registers: u32,
+        registers: Registers,
         memory: Arc<MemoryMap>,
     },
 }
@@ -191,7 +191,7 @@ impl Simulation {
             waiting_blocks: if overlaps_children { waiting_blocks } else { 0 },
             engine: Engine::Executor {
                 kernel: launch.kernel.clone(),
-                registers: launch.registers,
+                registers: Registers::of(&launch),
                 memory: launch.memory.clone(),
             },
             family: grid.map(|grid| Family::new(grid, identity.as_parent())),
@@ -199,6 +199,7 @@ impl Simulation {
             spins_alone: false,
         };
         self.launches.insert(key, running);
+        device.memory.begin_gpu_work();
         if mode == Mode::Timed {
             self.start_timed(key, device, launch, start);
         } else if needs_helper {
@@ -292,6 +293,10 @@ impl Simulation {
         let context = &launch.context;
         let device = context.device();
         let id = launch.started.identity.id;
+        let is_timed = matches!(launch.engine, Engine::Timer(_));
+        device
+            .memory
+            .end_gpu_work((!is_timed).then_some(device.ordinal()));
         let is_dropped = outcome
             .report
             .as_ref()

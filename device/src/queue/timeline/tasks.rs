@@ -49,6 +49,13 @@ impl Simulation {
                 let device = context.device();
                 return self.gpu(device).start_transfer(key, device, &transfer, now);
             }
+            Task::Migrate(addresses, holder) => {
+                let device = context.device();
+                let migration = device.memory.migrate(addresses.clone(), *holder);
+                return self
+                    .gpu(device)
+                    .start_timed_transfer(key, device, migration, now);
+            }
             Task::Call(call) => {
                 let function = call.function.clone();
                 return self
@@ -123,7 +130,9 @@ impl Simulation {
         let device = operation.context.device();
         if let Task::Transfer(transfer) = &operation.task {
             let time = |cycle: Cycle| Time::cycles(cycle.0, device.gpu()).duration();
-            transfer.run(device);
+            device
+                .memory
+                .as_gpu_transfer(device.ordinal(), transfer, || transfer.run(device));
             device
                 .outputs
                 .add_transfer(device, transfer, time(cycles.start)..time(cycles.end));

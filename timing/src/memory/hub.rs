@@ -1,0 +1,125 @@
+//! The hub: what a request passes that cannot go straight from its SM to an L2 slice.
+//!
+//! One whose page its SM's TLB lacks is translated here. One for the host's or a peer's memory takes a link. One for
+//! managed memory may have to wait for its page. The hub hears only from the SMs, so it can work ahead of the slices.
+
+use super::address_map::Slices;
+use super::fault_handler::FaultHandler;
+use super::link::Link;
+use super::translation::Translator;
+use super::{Latencies, Packet, Sender};
+use crate::cache::SECTOR_BYTES;
+use crate::counters::ByLaunch;
+use crate::mail::{ArrivalQueue, Mail};
+use crate::time::Tick;
+use crate::{Gpu, PageTable, Place};
+
+pub(crate) struct Hub {
+    pub counters: ByLaunch,
+    requests: ArrivalQueue,
+    translator: Translator,
+    host: Link,
+    peer: Link,
+    table: PageTable,
+    faults: FaultHandler,
+    sender: Sender,
+    slices: Slices,
+    reply_latency: u64,
+}
+
+impl Hub {
+    /// That of the GPU with this ordinal.
+    pub(super) fn new(gpu: &Gpu, table: PageTable, ordinal: u32) -> Self {
+        Self {
+            counters: ByLaunch::default(),
+            requests: ArrivalQueue::default(),
+            translator: Translator::new(gpu),
+            host: Link::new(gpu, gpu.links.host),
+            peer: Link::new(gpu, gpu.links.peer),
+            table,
+            faults: FaultHandler::new(gpu, ordinal),
+            sender: Sender::of_hub(),
+            slices: Slices::new(gpu),
+            reply_latency: Latencies::new(gpu).reply,
+        }
+    }
+
+    /// A launch starts.
+    pub(super) fn welcome(&mut self) {
+        self.faults.fall_asleep();
+    }
+
+    /// When it next has work, apart from its mail.
+    pub(super) fn next(&self) -> Tick {
+        self.requests.next().min(self.faults.next())
+    }
+
+    /// Collects its requests from `mail`, and does all that is due before `end`.
+    pub(super) fn advance(&mut self, end: Tick, mail: &mut Mail, replies: &mut Mail) {
+        mail.take(self.slices.hub(), |packet| self.requests.push(packet));
+        self.requests.end_batch();
+        if self.next() >= end {
+            return;
+        }
+        let table = self.table.clone();
+        let pages = &mut *table.lock();
+        loop {
+            let now = self.next();
+            if now >= end {
+                return;
+            }
+            if self.faults.next() == now {
+                for request in self.faults.step(now, pages, &mut self.counters) {
+                    // Later faults of its batch may have evicted its page again, but a request must get through.
+                    let mapping = self.faults.mapping(&request, pages);
+                    self.send_on(
+                        now,
+                        request,
+                        mapping.unwrap_or(Place::Device),
+                        mail,
+                        replies,
+                    );
+                }
+                continue;
+            }
+            let request = self.requests.pop();
+            let place = match Place::of_line(request.access.line) {
+                Place::Managed => self.faults.mapping(&request, pages),
+                place => Some(place),
+            };
+            match place {
+                Some(place) => self.send_on(now, request, place, mail, replies),
+                None => self.faults.raise(now, request, pages),
+            }
+        }
+    }
+
+    /// Sends a request to the memory that has its line.
+    fn send_on(
+        &mut self,
+        now: Tick,
+        mut request: Packet,
+        place: Place,
+        mail: &mut Mail,
+        replies: &mut Mail,
+    ) {
+        let counters = self.counters.of(request.origin.launch);
+        let (link, bytes) = match place {
+            Place::Host => (&mut self.host, &mut counters.links.host_bytes),
+            Place::Peer => (&mut self.peer, &mut counters.links.peer_bytes),
+            Place::Device | Place::Managed => {
+                request.arrival = now;
+                if request.is_untranslated {
+                    request.arrival =
+                        self.translator
+                            .translate(now, request.access.line, &mut counters.tlb);
+                }
+                return mail.bags[0].send(self.slices.partition_of(request.slice), request);
+            }
+        };
+        *bytes += request.access.sectors.count() * SECTOR_BYTES;
+        request.arrival = link.access(now, &request) + self.reply_latency;
+        request.rank = self.sender.next_rank();
+        replies.bags[0].send(request.origin.sm.index(), request);
+    }
+}

@@ -1,0 +1,59 @@
+//! The TLB that all SMs share, and the page walkers behind it.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashMap;
+
+use crate::time::Tick;
+use crate::tlb::Tlb;
+use crate::{Gpu, counters};
+
+pub(super) struct Translator {
+    tlb: Tlb,
+    /// The walks that have not ended, each with its end and its page. They all take equally long, so they end in order.
+    walks: VecDeque<(Tick, u64)>,
+    /// The same ends, by page.
+    walk_ends: FxHashMap<u64, Tick>,
+    walkers: usize,
+    lookup_ticks: u64,
+    walk_ticks: u64,
+}
+
+impl Translator {
+    pub fn new(gpu: &Gpu) -> Self {
+        let keys = &gpu.tlb;
+        Self {
+            tlb: Tlb::new(keys, keys.shared_entries),
+            walks: VecDeque::new(),
+            walk_ends: FxHashMap::default(),
+            walkers: keys.walkers as usize,
+            lookup_ticks: u64::from(keys.shared_latency) * Tick::PER_CYCLE,
+            walk_ticks: u64::from(keys.walk_latency) * Tick::PER_CYCLE,
+        }
+    }
+
+    /// When a request that comes `now` has its line's translation.
+    pub fn translate(&mut self, now: Tick, line: u64, counters: &mut counters::Tlb) -> Tick {
+        counters.sm_misses += 1;
+        let looked_up = now + self.lookup_ticks;
+        while let Some((_, page)) = self.walks.pop_front_if(|(end, _)| *end <= looked_up) {
+            self.walk_ends.remove(&page);
+            self.tlb.insert(page);
+        }
+        let page = self.tlb.page_of(line);
+        if self.tlb.has(page) {
+            return looked_up;
+        }
+        if let Some(&end) = self.walk_ends.get(&page) {
+            return end;
+        }
+
+        counters.walks += 1;
+        let replaced = self.walks.len().checked_sub(self.walkers);
+        let start = replaced.map_or(looked_up, |position| self.walks[position].0);
+        let end = start + self.walk_ticks;
+        self.walks.push_back((end, page));
+        self.walk_ends.insert(page, end);
+        end
+    }
+}
