@@ -5,6 +5,7 @@
 #include "atomics.h"
 #include "hints.h"
 #include "host_memory.h"
+#include "interference.h"
 #include "launching.h"
 #include "memory.h"
 #include "on_chip.h"
@@ -35,7 +36,7 @@ static void describe() {
 
 int main(int argc, char **argv) {
     add_pipes(), add_on_chip(), add_memory(), add_launching();
-    add_atomics(), add_hints(), add_textures(), add_host_memory();
+    add_interference(), add_atomics(), add_hints(), add_textures(), add_host_memory();
     if (argc == 1) describe();
     return run(argc, argv);
 }

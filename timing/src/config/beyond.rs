@@ -13,6 +13,7 @@ pub struct Tlb {
     pub shared_latency: u32,
     pub walkers: u32,
     pub walk_latency: u32,
+    pub cold_walk_latency: u32,
     pub perfect: bool,
 }
 

@@ -38,9 +38,10 @@ impl AtomicUnit {
 
     /// Starts an atomic, and gives when the slice can take its next request.
     ///
-    /// A request's lanes on one address wait for each other's results, but other addresses can go between them.
+    /// Lanes on one sector wait for each other's results, but other sectors can go between them.
     pub fn execute(&mut self, now: Tick, access: LineAccess) -> Tick {
-        let is_chained = self.latest.line == access.line && self.latest.words & access.words != 0;
+        let is_chained = self.latest.line == access.line
+            && self.latest.sectors.without(access.sectors) != self.latest.sectors;
         let start = if is_chained {
             now.max(self.latest_done)
         } else {

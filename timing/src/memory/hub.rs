@@ -46,6 +46,7 @@ impl Hub {
 
     /// A launch starts.
     pub(super) fn welcome(&mut self) {
+        self.translator.forget_upper_levels();
         self.faults.fall_asleep();
     }
 

@@ -10,13 +10,16 @@ use crate::{Gpu, counters};
 
 pub(super) struct Translator {
     tlb: Tlb,
-    /// The walks that have not ended, each with its end and its page. They all take equally long, so they end in order.
+    /// The walks that have not ended, each with its end and its page. They end in order.
     walks: VecDeque<(Tick, u64)>,
     /// The same ends, by page.
     walk_ends: FxHashMap<u64, Tick>,
     walkers: usize,
     lookup_ticks: u64,
     walk_ticks: u64,
+    cold_walk_ticks: u64,
+    /// When the walkers have the upper levels of the page table, once a walk has gone for them.
+    upper_levels: Option<Tick>,
 }
 
 impl Translator {
@@ -29,7 +32,14 @@ impl Translator {
             walkers: keys.walkers as usize,
             lookup_ticks: u64::from(keys.shared_latency) * Tick::PER_CYCLE,
             walk_ticks: u64::from(keys.walk_latency) * Tick::PER_CYCLE,
+            cold_walk_ticks: u64::from(keys.cold_walk_latency) * Tick::PER_CYCLE,
+            upper_levels: None,
         }
+    }
+
+    /// The walkers keep the upper levels of the page table only until the next launch.
+    pub fn forget_upper_levels(&mut self) {
+        self.upper_levels = None;
     }
 
     /// When a request that comes `now` has its line's translation.
@@ -51,7 +61,10 @@ impl Translator {
         counters.walks += 1;
         let replaced = self.walks.len().checked_sub(self.walkers);
         let start = replaced.map_or(looked_up, |position| self.walks[position].0);
-        let end = start + self.walk_ticks;
+        let has_upper_levels = *self
+            .upper_levels
+            .get_or_insert(start + self.cold_walk_ticks);
+        let end = start.max(has_upper_levels) + self.walk_ticks;
         self.walks.push_back((end, page));
         self.walk_ends.insert(page, end);
         end

@@ -512,8 +512,8 @@ impl LoadStoreUnit {
             let access = LineAccess::whole(access.line, Sectors::ALL);
             return uplink.send(at, Request { access, ..*request });
         }
+        // A thread reads only the local memory that it has written, so the rest of a sector is never needed.
         if request.reply == Reply::Nothing {
-            // A thread reads only the local memory that it has written, so the rest of a sector is never needed.
             return self
                 .data
                 .install(at, request, access.sectors, access.sectors, uplink);
@@ -525,8 +525,13 @@ impl LoadStoreUnit {
         }
         uplink.send(at, *request);
         if request.kind.is_write() && gpu.l1.write_policy == WritePolicy::Through {
-            self.data
-                .install(at, request, access.whole, Sectors::NONE, uplink);
+            let is_local = request.kind == Kind::LocalWrite;
+            let valid = if is_local {
+                access.sectors
+            } else {
+                access.whole
+            };
+            self.data.install(at, request, valid, Sectors::NONE, uplink);
         } else {
             self.data.lines.invalidate(access.line, access.sectors);
         }
