@@ -1,5 +1,6 @@
 //! What the model is given for a launch, and what it gives back.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use warpstep_machine_code::Priority;
@@ -7,7 +8,7 @@ use warpstep_machine_code::Priority;
 use crate::counters::{Profile, Units};
 use crate::event::NamedCounter;
 use crate::history::History;
-use crate::{Counters, Cycle, Gpu, LaunchId, Program};
+use crate::{Counters, Cycle, Gpu, LINE_BYTES, LaunchId, Program};
 
 /// A launch that fits on the GPU.
 #[derive(Clone)]
@@ -26,6 +27,8 @@ pub struct Launch {
     pub registers: u32,
     /// Shared memory for each block.
     pub shared_bytes: u32,
+    /// The addresses of its parameters, which the constant caches start with.
+    pub parameters: Range<u64>,
     /// See [`crate::config::BlockNeeds::carveout`].
     pub carveout: Option<u32>,
     /// What it asks of the L2 cache, beyond the hints of its instructions.
@@ -81,6 +84,7 @@ pub(crate) struct Grid {
     pub warps: u32,
     /// What its shared memory leaves of an L1 cache.
     pub l1_bytes: u32,
+    pub parameter_lines: Range<u64>,
     pub window: Option<AccessWindow>,
 }
 
@@ -89,6 +93,8 @@ impl Grid {
         Self {
             program: launch.program.clone(),
             warps: launch.warps,
+            parameter_lines: launch.parameters.start / LINE_BYTES
+                ..launch.parameters.end.div_ceil(LINE_BYTES),
             window: launch.persistence.window,
             l1_bytes: gpu.l1_bytes(launch.blocks_per_sm, launch.shared_bytes, launch.carveout),
         }

@@ -193,6 +193,7 @@ pub struct Program {
     pub(crate) registers: usize,
     /// Whether all of it is fetched ahead and fits, so that an instruction cache need not be asked.
     pub(crate) always_hits: bool,
+    pub(crate) has_constant_loads: bool,
     /// Whether it has matrix products that lower the SM clock.
     pub(crate) lowers_clock: bool,
     /// How many aligned micro-operations a warp fetches at once. It is a power of two.
@@ -230,6 +231,7 @@ impl Program {
         };
         Self {
             lowers_clock: gpu.core.tensor_clock_percent < 100 && code.ops.iter().any(lowers_clock),
+            has_constant_loads: code.ops.iter().any(|op| op.class == Class::Constant),
             ops,
             blocks: code.blocks.clone(),
             registers: 1 + usize::from(highest_register.unwrap_or(0)),

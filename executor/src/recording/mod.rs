@@ -16,7 +16,8 @@ use warpstep_lowering::machine::{Aggregation, UNROLLED_TURNS};
 use warpstep_lowering::sass::Stop;
 use warpstep_lowering::service::Clock;
 use warpstep_timing::{
-    Addresses, Coalescer, Command, Cycle, Gpu, SECTOR_BYTES, Space, Trace, gather_distinct,
+    Addresses, Coalescer, Command, Cycle, Gpu, LINE_BYTES, SECTOR_BYTES, Space, Trace,
+    gather_distinct,
 };
 
 pub(crate) use self::addresses::PARAMETERS;
@@ -33,6 +34,7 @@ use crate::store_buffer::StoreBuffer;
 
 /// A warp that has made this many records stops at the end of its loop's turn, which bounds their memory.
 const RUN_AHEAD: usize = 96;
+const WORD_BYTES: u32 = 4;
 
 /// One host thread has one for each launch.
 pub(crate) struct Recorder {
@@ -146,9 +148,14 @@ impl Recorder {
         let size = instruction.joined_bytes.map_or(size, u32::from);
         let mut adjusted = [0; WARP_SIZE];
         // Neighbouring words that are one access of the machine code start at a multiple of its size.
+        let within = match space {
+            // Each word of a thread's local memory is in a line of its own.
+            Space::Local if size >= WORD_BYTES => u64::from(size / WORD_BYTES - 1) * LINE_BYTES,
+            _ => u64::from(size - 1),
+        };
         let align = |adjusted: &mut [u64], given: &[u64]| {
             for (adjusted, address) in adjusted.iter_mut().zip(given) {
-                *adjusted = address & !u64::from(size - 1);
+                *adjusted = address & !within;
             }
             given.len()
         };

@@ -36,6 +36,7 @@ use crate::kernel::Kernel;
 use crate::launch::{Launch, Outcome};
 use crate::machine_code::MachineCode;
 use crate::memory::MemoryMap;
+use crate::recording::PARAMETERS;
 use crate::report::{HostTime, Report};
 use crate::running::Running;
 use crate::team::Team;
@@ -321,6 +322,7 @@ impl Timer {
             registers: launch.registers,
             shared_bytes: launch.kernel.layout.static_shared + launch.dynamic_shared_bytes,
             carveout: launch.timing.as_ref().and_then(|inputs| inputs.carveout),
+            parameters: PARAMETERS..PARAMETERS + launch.parameters.len() as u64,
             persistence,
             latency: start.latency,
             priority: start.priority,

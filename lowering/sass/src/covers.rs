@@ -78,6 +78,13 @@ pub(crate) fn find(
             });
         }
     }
+    // It also moves loads up over branches. What comes only after a unit's own branch is not that unit's work.
+    for (tallies, unit) in tallies.iter_mut().zip(&flow.units) {
+        if let Some(branching) = branching_piece(unit, origins, ptx) {
+            tallies
+                .retain(|&piece, _| ptx.repeats(piece) || !ptx.comes_only_after(piece, branching));
+        }
+    }
     let mut pieces = vec![PieceGuide::default(); ptx.pieces.len()];
     let mut has_role = vec![false; pieces.len()];
     for (&piece, tally) in tallies.iter().flatten() {
@@ -116,6 +123,15 @@ pub(crate) fn find(
         all_covers.push(covers);
     }
     (pieces, all_covers)
+}
+
+/// The piece whose conditional branch a unit ends with.
+fn branching_piece(unit: &Stretch, origins: &[Origin], ptx: &Ptx) -> Option<u32> {
+    let last = origins[unit.ranges.last()?.end as usize - 1];
+    let original = ptx.instruction(last.nearest);
+    let is_branch = last.is_exact && last.class == Class::Branch && original.opcode == "bra";
+    (is_branch && original.guard.is_some() && unit.successors.len() > 1)
+        .then(|| ptx.piece_of(last.nearest))
 }
 
 fn tally(

@@ -45,11 +45,18 @@ pub(crate) struct Stretch {
     /// Whether lanes can end in it, and whether it ends with a wait for the lanes that have parted from them.
     pub can_exit: bool,
     pub reconverges: bool,
+    /// Whether it ends with a branch that the PTX does not have.
+    pub has_own_branch: bool,
 }
 
 impl Stretch {
     pub fn positions(&self) -> impl Iterator<Item = u32> {
         self.ranges.iter().cloned().flatten()
+    }
+
+    /// Whether another unit starts where it ends.
+    pub fn falls_into(&self, other: &Self) -> bool {
+        self.ranges.last().map(|last| last.end) == other.ranges.first().map(|first| first.start)
     }
 
     fn append(&mut self, range: Range<u32>) {
@@ -116,6 +123,9 @@ impl Flow {
                 }
                 unit.can_exit = blocks.last(last).name == "EXIT";
                 unit.reconverges = blocks.last(last).name == "BSYNC";
+                let origin = origins[blocks.range(last).end as usize - 1];
+                unit.has_own_branch = blocks.last(last).name == "BRA"
+                    && ptx.instruction(origin.nearest).opcode != "bra";
                 let number = units.len() as u32;
                 units.push(unit);
                 unbuilt.extend(successors[last as usize].iter().map(|&next| (number, next)));

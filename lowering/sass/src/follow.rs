@@ -12,7 +12,7 @@ const ALL_LANES: u32 = u32::MAX;
 /// How many visits a unit looks past, of lanes that are elsewhere, for more to absorb.
 const MOST_PASSED: u32 = 8;
 /// How many visits are searched, each way, for an access that ptxas has moved out of its piece.
-const FARTHEST_ACCESS: usize = 16;
+const FARTHEST_ACCESS: usize = 64;
 /// What it costs to go to a unit that no route leads to, and how many such units are tried.
 const JUMP_COST: u32 = 48;
 const MOST_JUMPS: usize = 16;
@@ -112,6 +112,8 @@ struct Fit {
 enum Choice {
     /// Enter the unit of [`Follower::best`].
     Enter,
+    /// Issue only the accesses that this unit has for the visit, which ptxas has moved there from far away.
+    Borrow,
     Skip,
     Hold,
 }
@@ -198,6 +200,7 @@ impl<'a, S: Sink> Walk<'a, S> {
             } else if !self.continue_passage(visit) {
                 match self.choose(visit) {
                     Choice::Enter => self.start_passage(),
+                    Choice::Borrow => self.borrow_accesses(),
                     Choice::Skip => {
                         self.cursor.skipped += 1;
                         self.now += 1;
@@ -252,6 +255,7 @@ impl<'a, S: Sink> Walk<'a, S> {
 
         let mut best_order = None;
         let mut best_cost = u32::MAX;
+        let mut best_waste = 0;
         let mut jumps = 0;
         for &number in &piece.units {
             let route = origin
@@ -279,6 +283,7 @@ impl<'a, S: Sink> Walk<'a, S> {
             if order > best_order {
                 best_order = order;
                 best_cost = cost;
+                best_waste = waste;
                 std::mem::swap(&mut self.memory.best, &mut self.memory.trial);
             }
         }
@@ -288,7 +293,25 @@ impl<'a, S: Sink> Walk<'a, S> {
         {
             return Choice::Skip;
         }
+        let best = &self.memory.best;
+        let is_stray =
+            best_waste > JUMP_COST + 2 * best.weight && self.unit(best.unit).covers.len() > 2;
+        if is_stray && !self.unit(best.unit).has_pause && self.cursor.skipped < MOST_SKIPPED {
+            return Choice::Borrow;
+        }
         Choice::Enter
+    }
+
+    /// Ends the current passage, and issues by themselves the slots that the best fit has for the present visit.
+    #[inline(never)]
+    fn borrow_accesses(&mut self) {
+        self.end_passage();
+        let unit = self.unit(self.memory.best.unit);
+        let found = self.memory.best.matches[0];
+        self.issue_apart(unit, found, &(0..0));
+        self.cursor.passage.admitted = 0;
+        self.cursor.skipped += 1;
+        self.now += 1;
     }
 
     /// Ends the current passage, and takes the lanes of the best fit to its unit.
@@ -396,22 +419,27 @@ impl<'a, S: Sink> Walk<'a, S> {
     /// Issues by themselves the slots that ptxas has moved past a pause, whose addresses are known only on this side.
     #[inline(never)]
     fn issue_out_of_place(&mut self, unit: &Unit, segments: &std::ops::Range<u32>) {
-        for found in &self.memory.matches {
-            let span = &unit.copies[found.copy as usize].slot_segments;
-            if span.is_empty() || segments.start <= span.start && span.end <= segments.end {
-                continue;
-            }
-            let first = unit.segments[span.start as usize].slots.start as usize;
-            let end = unit.segments[span.end as usize - 1].slots.end as usize;
-            for slot in &unit.slots[first..end] {
-                if matches!(slot.source, Source::Copy(copy) if copy == found.copy)
-                    && !segments.contains(&slot.segment)
-                {
-                    self.sink.enter(slot.own_block, found.lanes);
-                    self.sink
-                        .access(slot.number, found.visit as usize, slot.instruction);
-                    self.has_issued = true;
-                }
+        for index in 0..self.memory.matches.len() {
+            self.issue_apart(unit, self.memory.matches[index], segments);
+        }
+    }
+
+    /// Issues by themselves a match's slots that are not in some segments.
+    fn issue_apart(&mut self, unit: &Unit, found: Match, segments: &std::ops::Range<u32>) {
+        let span = &unit.copies[found.copy as usize].slot_segments;
+        if span.is_empty() || segments.start <= span.start && span.end <= segments.end {
+            return;
+        }
+        let first = unit.segments[span.start as usize].slots.start as usize;
+        let end = unit.segments[span.end as usize - 1].slots.end as usize;
+        for slot in &unit.slots[first..end] {
+            if matches!(slot.source, Source::Copy(copy) if copy == found.copy)
+                && !segments.contains(&slot.segment)
+            {
+                self.sink.enter(slot.own_block, found.lanes);
+                self.sink
+                    .access(slot.number, found.visit as usize, slot.instruction);
+                self.has_issued = true;
             }
         }
     }

@@ -176,6 +176,13 @@ impl<'a> Ptx<'a> {
             || self.post_dominators.is_above(piece, other)
     }
 
+    /// Whether a thread gets to a piece only by way of another, and then goes there whichever way it has left that.
+    pub fn comes_only_after(&self, piece: u32, other: u32) -> bool {
+        piece != other
+            && self.dominators.is_above(other, piece)
+            && self.post_dominators.is_above(piece, other)
+    }
+
     /// Whether an instruction can change an `mbarrier` through a command.
     pub fn may_signal(&self, number: u32) -> bool {
         let instruction = self.instruction(number);

@@ -11,19 +11,28 @@ use crate::guide::{NONE, Route, Unit};
 
 /// How many units the routes from one lead to, beyond its own successors.
 const NEAR_UNITS: usize = 32;
+/// What a route's length grows by where it takes a branch of ptxas's own into a loop. Such a branch skips the loop's
+/// unrolled versions only if the count of turns has overflowed, so a warp mostly goes the longer way, through the tests for each.
+const OWN_BRANCH_LENGTH: usize = 16;
 
 pub(crate) fn add(flow: &Flow, units: &mut [Unit]) {
     let weights: Vec<u32> = units.iter().map(Unit::required_weight).collect();
     let lengths: Vec<usize> = (flow.units.iter())
         .map(|unit| unit.ranges.iter().map(ExactSizeIterator::len).sum())
         .collect();
+    let step_length = |from: usize, to: u32| {
+        let from = &flow.units[from];
+        let is_taken = from.has_own_branch && !from.falls_into(&flow.units[to as usize]);
+        usize::from(is_taken && flow.units[to as usize].successors.contains(&to))
+            * OWN_BRANCH_LENGTH
+    };
     // By unit: the latest origin that has a route to it.
     let mut reached_from = vec![usize::MAX; units.len()];
     for (origin, unit) in units.iter_mut().enumerate() {
         let successors = &flow.units[origin].successors;
         // Dijkstra's algorithm, by penalty and then by length.
         let mut frontier: BinaryHeap<_> = (successors.iter())
-            .map(|&next| Reverse((0_u32, 0, next, NONE)))
+            .map(|&next| Reverse((0_u32, step_length(origin, next), next, NONE)))
             .collect();
         while unit.routes.len() < successors.len() + NEAR_UNITS
             && let Some(Reverse((penalty, length, target, via))) = frontier.pop()
@@ -39,9 +48,14 @@ pub(crate) fn add(flow: &Flow, units: &mut [Unit]) {
             });
             let penalty = penalty.saturating_add(weights[index]);
             let onward = flow.units[index].successors.iter().take(NEAR_UNITS);
-            frontier.extend(
-                onward.map(|&next| Reverse((penalty, length + lengths[index], next, target))),
-            );
+            frontier.extend(onward.map(|&next| {
+                Reverse((
+                    penalty,
+                    length + lengths[index] + step_length(index, next),
+                    next,
+                    target,
+                ))
+            }));
         }
 
         let is_exit = |route: &&Route| flow.units[route.unit as usize].can_exit;

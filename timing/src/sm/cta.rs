@@ -158,6 +158,10 @@ impl Sm {
                 self.fetch.empty_cache();
             }
             self.fetch.preload(&grid.program);
+            if grid.program.has_constant_loads {
+                self.load_store
+                    .preload_constants(grid.parameter_lines.clone());
+            }
             self.accounts.tenant(launch).window = grid.window;
         }
         if self.accounts.tenant(launch).blocks == 0 {

@@ -5,6 +5,7 @@
 //! while too many are booked. A line that can have no request or MSHR blocks those behind it until a reply comes.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 use warpstep_machine_code::{Class, Spill};
@@ -133,6 +134,15 @@ impl LoadStoreUnit {
         self.data.lines.reset(l1_bytes);
         self.first_constants.clear();
         self.constants.lines.reset(gpu.constant_cache.bytes);
+    }
+
+    /// Puts lines in the constant cache that have come with a launch.
+    pub fn preload_constants(&mut self, lines: Range<u64>) {
+        for line in lines {
+            self.constants
+                .lines
+                .install(line, Sectors::ALL, Sectors::NONE);
+        }
     }
 
     /// Tells the host that a window starts, for which so many replies have come.

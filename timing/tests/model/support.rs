@@ -147,6 +147,7 @@ impl Kernel<'_> {
             blocks_per_sm: self.blocks_per_sm,
             registers: 32,
             shared_bytes: 0,
+            parameters: 0..0,
             carveout: None,
             persistence: warpstep_timing::Persistence::default(),
             latency: model.gpu().launch.latency,
