@@ -34,6 +34,8 @@ pub(crate) struct Op {
     pub guard_latency: u32,
     /// What it reads from the register file if another warp has just issued, and if its own has.
     pub reads: [Reads; 2],
+    /// The cycles after its own in which its sub-core issues nothing.
+    pub dispatch_stall: u32,
     pub latency: u32,
     pub interval: u32,
     /// The cycles until its warp can issue again.
@@ -110,6 +112,11 @@ impl Op {
             },
             reads: [op.banked | op.reused, op.banked]
                 .map(|sources| Reads::of(&gpu.core, op, sources)),
+            dispatch_stall: if op.class == WideMultiply {
+                gpu.core.wide_multiply_stall
+            } else {
+                0
+            },
             latency,
             interval,
             hold: held.max(gpu.core.warp_interval),

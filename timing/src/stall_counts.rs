@@ -56,7 +56,7 @@ pub(crate) fn apply(gpu: &Gpu, code: &[MicroOp], ops: &mut [Op]) {
             .max()
             .map_or(0, |lateness| (-lateness).max(0) as u32);
         let stall = u32::from(control.stall).max(1 + u32::from(control.yields));
-        op.hold = op.hold.max(stall.saturating_sub(saved));
+        op.hold = op.hold.max(stall.saturating_sub(saved) + op.dispatch_stall);
 
         op.guard_latency = 0;
         if lateness(gpu, original) <= 0 {

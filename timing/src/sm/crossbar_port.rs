@@ -6,7 +6,7 @@ use warpstep_machine_code::Hints;
 
 use super::accounts::Accounts;
 use super::priorities;
-use crate::cache::SECTOR_BYTES;
+use crate::cache::{SECTOR_BYTES, Sectors};
 use crate::counters::Kind;
 use crate::event::{Event, Origin};
 use crate::mail::{ArrivalQueue, Mail, Mailbag, SortKey};
@@ -50,6 +50,7 @@ pub(super) struct CrossbarPort {
     write_buffer: VecDeque<BufferedStore>,
     /// Among how many of the latest requests a store can merge.
     write_buffer_reach: u64,
+    combining_reach: u64,
     /// By the hash of a line: how many of the buffered stores have it, which spares most searches.
     buffered_lines: [u8; 256],
     requests: u64,
@@ -82,6 +83,7 @@ impl CrossbarPort {
             latencies,
             write_buffer: VecDeque::new(),
             write_buffer_reach: gpu.l1.write_buffer.into(),
+            combining_reach: gpu.l1.write_combining.into(),
             buffered_lines: [0; 256],
             requests: 0,
             inward: Port::default(),
@@ -232,18 +234,27 @@ impl CrossbarPort {
         }
     }
 
-    /// Makes a store part of a recent one to the same words, if there is one. Tells whether there is.
+    /// Makes a store part of a recent one that has its sectors, if there is one. Tells whether there is.
     pub fn merge_store(&mut self, at: Cycle, access: LineAccess, launch: LaunchId) -> bool {
         let Some(position) = self.position_of(access.line) else {
             return false;
         };
-        let store = &self.write_buffer[position];
-        let earlier = &store.packet.access;
+        let store = &mut self.write_buffer[position];
+        let earlier = &mut store.packet.access;
         let is_recent = at < store.sent.cycle() + self.latencies.merge_cycles;
-        let is_covered = access.words != 0
-            && access.words & !earlier.words == 0
-            && access.sectors.without(earlier.sectors).is_empty();
-        is_recent && is_covered && store.packet.origin.launch == launch
+        let has_sectors = access.sectors.without(earlier.sectors).is_empty();
+        let has_words = access.words != 0 && access.words & !earlier.words == 0;
+        // It adds other bytes only to one of the very latest requests.
+        let is_near = self.requests - store.number <= self.combining_reach;
+        let merges = is_recent
+            && has_sectors
+            && (has_words || is_near)
+            && store.packet.origin.launch == launch;
+        if merges {
+            earlier.words |= access.words;
+            earlier.whole = earlier.whole | access.whole | Sectors::filled_by(earlier.words);
+        }
+        merges
     }
 
     /// The last cycle before the oldest buffered store must be posted.

@@ -26,7 +26,7 @@ impl Sm {
         let op = &program.ops[warp.op as usize];
         let sub_core = &mut self.sub_cores[usize::from(warp.sub_core)];
 
-        let conflicts = sub_core.read_operands(now, warp.position.into(), &op.reads);
+        let conflicts = sub_core.read_operands(now, warp.position.into(), op);
         if self.slots.has_details {
             self.accounts.of(launch).register_conflicts += u64::from(conflicts);
             let pipe_free = sub_core.available(op.pipe, self.load_store.gates);

@@ -4,13 +4,14 @@ use std::hint::select_unpredictable;
 
 use enum_map::EnumMap;
 
-use super::register_file::{Reads, RegisterFile};
+use super::register_file::RegisterFile;
 use super::tensor_core::TensorCore;
 use super::wake_wheel::WakeWheel;
 use crate::Cycle;
 use crate::config::{Core, Pipe};
 use crate::counters::Slot;
 use crate::policy::{Candidates, Checked, WarpScheduler};
+use crate::program::Op;
 
 /// The most warps that a sub-core can hold: one for each bit of a mask.
 pub(crate) const MOST_WARPS: usize = 64;
@@ -268,12 +269,12 @@ impl SubCore {
 
     /// Reads the operands of a warp that issues now. Gives the cycles that the sub-core loses by that.
     #[inline(always)]
-    pub fn read_operands(&mut self, now: Cycle, warp: usize, reads: &[Reads; 2]) -> u32 {
+    pub fn read_operands(&mut self, now: Cycle, warp: usize, op: &Op) -> u32 {
         let is_same_warp = std::mem::replace(&mut self.latest_warp, warp) == warp;
         let lost = self
             .register_file
-            .read(now, reads[usize::from(is_same_warp)]);
-        self.banks_free = now + 1 + lost;
+            .read(now, op.reads[usize::from(is_same_warp)]);
+        self.banks_free = now + 1 + lost.max(op.dispatch_stall);
         lost
     }
 
