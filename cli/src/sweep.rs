@@ -140,12 +140,22 @@ impl Sweep {
             count(|it| matches!(it, Status::Failed(_))),
             count(|it| matches!(it, Status::Missing)),
         ];
+        let machine_code = study.machine_code();
+        if machine_code == Some("mixed") {
+            eprintln!(
+                "warpstep: some launches were timed by real machine code, and some by the estimate; see `machine_code` in {}",
+                table.display()
+            );
+        }
         ensure!(
             failed + missing == 0,
             "of {all} runs, {failed} failed and {missing} did not finish; {} lists them",
             table.display()
         );
-        self.say(format!("all {all} runs are in {}", table.display()));
+        let kind = machine_code
+            .map(|kind| format!("; machine code: {kind}"))
+            .unwrap_or_default();
+        self.say(format!("all {all} runs are in {}{kind}", table.display()));
         Ok(ExitCode::SUCCESS)
     }
 

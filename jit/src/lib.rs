@@ -17,7 +17,7 @@ mod store;
 pub use compiled::{Compiled, Origin, StepFunction};
 pub use compiler::{Compiler, Engine, Priority};
 pub use cranelift::listing as cranelift_ir;
-pub use llvm::{Cpu, Llvm};
+pub use llvm::{Cpu, Llvm, own_file};
 pub use request::Request;
 pub use store::Store;
 

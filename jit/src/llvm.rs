@@ -86,7 +86,7 @@ impl Llvm {
 }
 
 /// The library or the command that this function is in.
-fn own_file() -> Option<PathBuf> {
+pub fn own_file() -> Option<PathBuf> {
     // SAFETY: `Dl_info` is only pointers, so all zeros is valid. The name is read only if the loader has filled it
     // in; it is then a C string that lives as long as this code.
     unsafe {

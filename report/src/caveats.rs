@@ -27,6 +27,7 @@ pub(crate) fn caveats(study: &Study) -> Markup {
         (failures(study))
         @if is_marked { p.warning { (MARKS) } }
         (unmodelled(study))
+        (machine_code(study))
         @if runs().any(|run| !run.has_caveats) {
             p.warning { "Some runs were made by warpstep 0.1.0, which recorded neither failed launches nor what is unmodelled. Make them again to be sure of their figures." }
         }
@@ -46,6 +47,24 @@ fn failures(study: &Study) -> Markup {
         @if !rows.is_empty() {
             p.note { "A run that has failed is in no figure." }
             (table(["Program", "Configuration", "Failure"], rows.into_iter()))
+        }
+    }
+}
+
+fn machine_code(study: &Study) -> Markup {
+    let row = |row: &Row| {
+        let kind = row.run()?.total().machine_code()?;
+        Some(html! { (name(&row.program)) (name(&row.values.join(", "))) td.text { (kind) } })
+    };
+    let rows: Vec<Markup> = study.rows.iter().filter_map(row).collect();
+    html! {
+        @match study.machine_code() {
+            Some("mixed") => {
+                p.warning { "Some launches were timed by real machine code (sass), and some by the estimate of it. Their cycles differ for that reason too." }
+                (table(["Program", "Configuration", "Machine code"], rows.into_iter()))
+            }
+            Some(kind) => p.note { "Machine code: " (kind) "." },
+            None => {}
         }
     }
 }

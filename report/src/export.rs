@@ -11,7 +11,7 @@ use crate::table::list;
 use crate::{Row, Status, Study};
 
 /// The columns of text that follow the figures. After them comes one for each counter.
-const REMARKS: [&str; 3] = ["unmodelled", "failure", "path"];
+const REMARKS: [&str; 4] = ["unmodelled", "failure", "path", "machine_code"];
 
 /// What one row of a CSV is about: a run, or one of its kernels.
 #[derive(Default)]
@@ -92,6 +92,13 @@ fn write(study: &Study, keys: &[&str], subjects: impl Fn(&Row) -> Vec<Subject>) 
             cells.push(text(&list(&subject.unmodelled)));
             cells.push(text(row.failure().unwrap_or_default()));
             cells.push(text(&row.path));
+            cells.push(
+                subject
+                    .sums
+                    .and_then(|sums| sums.machine_code())
+                    .unwrap_or_default()
+                    .into(),
+            );
             if let Some(run) = row.run() {
                 for sum in counters.arrange(&subject.counters, &run.counter_names) {
                     cells.push(sum.map(ToString::to_string).unwrap_or_default());

@@ -1,4 +1,4 @@
-//! The lines of source and of PTX on which warps spent the most cycles.
+//! The lines of source and of PTX on which warps spent the most cycles, with their machine instructions.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,6 +14,8 @@ use crate::run::{Kernel, share};
 use crate::table::{count, name, number, percentage, table};
 
 const MOST_LINES: usize = 30;
+/// The most machine instructions that are shown for one line of PTX.
+const MOST_INSTRUCTIONS: usize = 6;
 /// Statistics can come from anywhere, so only files that look like source code are quoted.
 const SOURCE_ENDINGS: [&str; 9] = ["cu", "cuh", "h", "hpp", "inl", "c", "cc", "cpp", "py"];
 const LARGEST_SOURCE: u64 = 64 << 20;
@@ -44,15 +46,22 @@ pub(crate) fn hot_lines(kernels: &[(String, &Kernel)]) -> Markup {
     let source_rows = sources.iter().take(MOST_LINES).map(|&(source, [issued, stalled])| {
         html! { (name(&place(source))) td.name { code { (quote(source).unwrap_or_default()) } } (costs(issued, stalled)) }
     });
+    let has_machine_code = lines.iter().any(|(_, line)| !line.machine.is_empty());
     let ptx_rows = lines.iter().take(MOST_LINES).map(|(kernel, line)| {
         html! {
             (name(&line.function.as_deref().map_or_else(|| kernel.to_string(), |function| format!("{kernel}: {}", demangle(function)))))
             (number(Some(line.line.into()), |line| line.to_string()))
             td.name { code { (line.instruction) } }
-            (name(&line.source.as_ref().map(place).unwrap_or_default()))
+            @if has_machine_code { (machine_instructions(line)) }
+            td.name {
+                @if let Some(source) = &line.source { (place(source)) br; code { (quote(source).unwrap_or_default()) } }
+            }
             (costs(line.issued, line.stalled))
         }
     });
+    let mut headings = vec!["Kernel", "PTX line", "Instruction"];
+    headings.extend(has_machine_code.then_some("Machine instructions"));
+    headings.extend(["Source line", "Share", "Issued", "Stalled"]);
     html! {
         h2 { "Hot lines" }
         p.note {
@@ -64,7 +73,22 @@ pub(crate) fn hot_lines(kernels: &[(String, &Kernel)]) -> Markup {
         } @else {
             (table(["Source line", "Text", "Share", "Issued", "Stalled"], source_rows))
         }
-        (table(["Kernel", "PTX line", "Instruction", "Source line", "Share", "Issued", "Stalled"], ptx_rows))
+        (table(headings, ptx_rows))
+    }
+}
+
+/// A cell with a line's costliest machine instructions, by address.
+fn machine_instructions(line: &Line) -> Markup {
+    let mut shown: Vec<_> = line.machine.iter().collect();
+    shown.sort_by_key(|instruction| Reverse(instruction.issued + instruction.stalled));
+    shown.truncate(MOST_INSTRUCTIONS);
+    shown.sort_by_key(|instruction| instruction.address);
+    let hidden = line.machine.len() - shown.len();
+    html! {
+        td.name {
+            @for instruction in shown { code { (format!("{:04x} {}", instruction.address, instruction.text)) } br; }
+            @if hidden > 0 { "and " (hidden) " more" }
+        }
     }
 }
 

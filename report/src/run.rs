@@ -79,6 +79,8 @@ pub(crate) struct Sums {
     // The rest is known only of the timed launches.
     /// Those that used something that the model does not time.
     pub unmodelled_launches: u64,
+    /// Those that were timed by real machine code. Releases before 0.4.0 had only the estimate.
+    pub sass_launches: u64,
     /// The time that they shared with earlier launches.
     pub overlapped_cycles: u64,
     pub overlapped_seconds: f64,
@@ -202,6 +204,16 @@ pub(crate) fn share(part: f64, whole: u64) -> Option<f64> {
 }
 
 impl Sums {
+    /// Where its timed launches' instructions came from: `sass`, `estimate` or `mixed`. `None` if it has no such launch.
+    pub fn machine_code(&self) -> Option<&'static str> {
+        match (self.timed.launches, self.sass_launches) {
+            (0, _) => None,
+            (_, 0) => Some("estimate"),
+            (timed, sass) if timed == sass => Some("sass"),
+            _ => Some("mixed"),
+        }
+    }
+
     /// The launches that have cycles, timed or estimated.
     pub fn covered(&self) -> Part {
         let mut covered = self.timed;
@@ -263,6 +275,7 @@ impl AddAssign for Sums {
         self.estimated += other.estimated;
         self.choice = self.choice.wrapping_add(other.choice);
         self.unmodelled_launches += other.unmodelled_launches;
+        self.sass_launches += other.sass_launches;
         self.overlapped_cycles += other.overlapped_cycles;
         self.overlapped_seconds += other.overlapped_seconds;
         self.slots = std::array::from_fn(|slot| self.slots[slot] + other.slots[slot]);

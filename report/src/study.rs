@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashSet;
 
 use crate::Run;
+use crate::run::Sums;
 
 /// Programs times configurations.
 pub struct Study {
@@ -68,6 +69,15 @@ impl Row {
 }
 
 impl Study {
+    /// Where the instructions of all its timed launches came from: `sass`, `estimate` or `mixed`.
+    pub fn machine_code(&self) -> Option<&'static str> {
+        let mut all = Sums::default();
+        for run in self.rows.iter().filter_map(Row::run) {
+            all += run.total();
+        }
+        all.machine_code()
+    }
+
     /// Statistics files of one program, each of which is a configuration.
     pub fn of_files(files: &[PathBuf]) -> Result<Self> {
         let row = |file: &PathBuf| {

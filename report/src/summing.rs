@@ -79,6 +79,7 @@ fn sums_of(launch: &Launch) -> Sums {
             0
         },
         unmodelled_launches: has_unmodelled.into(),
+        sass_launches: (launch.machine_code.as_deref() == Some("sass")).into(),
         overlapped_cycles,
         overlapped_seconds: overlapped_share * timed.seconds,
         occupied_cycles: launch.timing.occupancy * timed.cycles as f64,
@@ -187,10 +188,7 @@ impl Kernels {
                 .entry((position, line.function.clone(), line.line))
                 .or_insert(kernel.lines.len());
             match kernel.lines.get_mut(at) {
-                Some(sum) => {
-                    sum.issued += line.issued;
-                    sum.stalled += line.stalled;
-                }
+                Some(sum) => sum.add(line),
                 None => kernel.lines.push(line),
             }
         }

@@ -3,10 +3,9 @@
 //! Some branches lie within the code for one PTX instruction, such as that round the slow path of a division. The PTX
 //! does not show which way those go, so they go their usual way, and the blocks on both sides become one unit.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use petgraph::algo::astar;
-use petgraph::graphmap::DiGraphMap;
 use warpstep_machine_code::Class;
 
 use crate::guide::DetourKind;
@@ -33,6 +32,8 @@ const BRANCHING: [&str; 14] = [
 ];
 /// How many blocks of such code are searched for the instruction's own work.
 const DEEPEST_SEARCH: u32 = 4;
+/// The most instructions that a routine spends on telling its special operands apart.
+const SPECIAL_TESTS: usize = 13;
 
 /// A unit.
 #[derive(Default)]
@@ -204,24 +205,39 @@ impl<'a> Blocks<'a> {
         (self.last(block).name == "CALL" && is_routine && enters).then_some(callee)
     }
 
-    /// Its instructions, and then those of the shortest way through a routine that it calls.
+    /// Its instructions, and then those of the usual way through a routine that it calls.
     fn ranges(&self, block: u32) -> impl Iterator<Item = Range<u32>> {
         let way = self.routine(block).map(|entry| self.way_through(entry));
         let blocks = std::iter::once(block).chain(way.into_iter().flatten());
         blocks.map(|block| self.range(block))
     }
 
+    /// A routine tests for NaN first and for zero last, which is by far the commonest reason to call it. So this is the
+    /// longest of the ways to its return that are not much longer than the shortest.
     fn way_through(&self, entry: u32) -> Vec<u32> {
-        let mut graph = DiGraphMap::<u32, usize>::new();
-        graph.add_node(entry);
-        for block in std::iter::successors(Some(entry), |&block| self.next(block)) {
-            for next in self.successors(block) {
-                graph.add_edge(block, next, self.range(next).len());
+        // By block: one way there for each length. A routine's branches all lead forward.
+        let mut ways = BTreeMap::from([(entry, BTreeMap::from([(0, Vec::new())]))]);
+        let mut complete = BTreeMap::new();
+        while let Some((block, arrivals)) = ways.pop_first() {
+            for (length, mut way) in near_shortest(arrivals) {
+                let length = length + self.range(block).len();
+                way.push(block);
+                for next in self
+                    .successors(block)
+                    .into_iter()
+                    .filter(|&next| next > block)
+                {
+                    ways.entry(next).or_default().insert(length, way.clone());
+                }
+                if self.last(block).name == "RET" {
+                    complete.insert(length, way);
+                }
             }
         }
-        let returns = |block| self.last(block).name == "RET";
-        let way = astar(&graph, entry, returns, |(_, _, &length)| length, |_| 0);
-        way.map(|(_, blocks)| blocks).unwrap_or_default()
+        near_shortest(complete)
+            .last()
+            .map(|(_, way)| way)
+            .unwrap_or_default()
     }
 
     /// Whether the block after it starts a unit, even if nothing else leads there.
@@ -373,4 +389,11 @@ impl<'a> Blocks<'a> {
             successors[block as usize].extend(&after_calls[self.function_of(block)]);
         }
     }
+}
+
+/// Of some ways by their lengths, those that are at most [`SPECIAL_TESTS`] longer than the shortest.
+fn near_shortest(ways: BTreeMap<usize, Vec<u32>>) -> impl Iterator<Item = (usize, Vec<u32>)> {
+    let shortest = ways.keys().next().copied().unwrap_or(0);
+    ways.into_iter()
+        .take_while(move |&(length, _)| length <= shortest + SPECIAL_TESTS)
 }

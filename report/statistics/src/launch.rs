@@ -33,6 +33,7 @@ pub struct Launch {
     pub estimated_cycles: Option<u64>,
     pub estimated_seconds: Option<f64>,
     pub unmodelled: Option<Vec<String>>,
+    pub machine_code: Option<String>,
     pub gpu: Option<String>,
     /// Only if its GPU is not the file's.
     pub configuration: Option<IgnoredAny>,
@@ -66,6 +67,38 @@ pub struct Line {
     pub source: Option<(String, u32)>,
     pub issued: u64,
     pub stalled: u64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub machine: Vec<MachineInstruction>,
+}
+
+/// One real machine instruction's part of a [`Line`].
+#[derive(Clone, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "docs/statistics.md defines each field")]
+pub struct MachineInstruction {
+    pub address: u64,
+    pub text: String,
+    pub issued: u64,
+    pub stalled: u64,
+}
+
+impl Line {
+    /// Adds the same line of another launch.
+    pub fn add(&mut self, other: Self) {
+        self.issued += other.issued;
+        self.stalled += other.stalled;
+        for instruction in other.machine {
+            match self
+                .machine
+                .binary_search_by_key(&instruction.address, |own| own.address)
+            {
+                Ok(position) => {
+                    self.machine[position].issued += instruction.issued;
+                    self.machine[position].stalled += instruction.stalled;
+                }
+                Err(position) => self.machine.insert(position, instruction),
+            }
+        }
+    }
 }
 
 impl Launch {

@@ -15,7 +15,7 @@ use anyhow::{Context, Result, ensure};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use self::launch::{Launch, Line, Timing};
+pub use self::launch::{Launch, Line, MachineInstruction, Timing};
 
 const FORMAT: u32 = 1;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();

@@ -235,6 +235,7 @@ pub struct Crossbar {
     pub mask_flits: u32,
     pub groups: u32,
     pub merge_cycles: u32,
+    pub merges: u32,
     pub requests_per_sm: u32,
 }
 

@@ -281,7 +281,14 @@ impl L2Slice {
             let sectors = u64::from(takes_data_port) * request.access.sectors.count();
             now + (sectors * self.pace.sector_ticks).max(self.pace.cycle_ticks)
         };
-        if role != Role::RemoteHome {
+        // The data of a write enters by the port of its home, from whichever half it comes. So an H100 takes twice as long
+        // over a few lines that all SMs write as it would if the proxies shared that.
+        let port_passed_by = if request.kind.is_write() {
+            Role::Proxy
+        } else {
+            Role::RemoteHome
+        };
+        if role != port_passed_by {
             let ticks = u64::from(self.pace.request_flits.of_request(&request))
                 * self.pace.request_flits.ticks;
             self.free = self

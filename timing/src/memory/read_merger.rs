@@ -18,6 +18,8 @@ struct RecentRead {
     /// Its line and its group, above its sectors.
     key_and_sectors: u64,
     until: Tick,
+    /// How many more reads can go with it.
+    room: u32,
 }
 
 pub(super) struct ReadMerger {
@@ -25,6 +27,7 @@ pub(super) struct ReadMerger {
     /// What an SM's number is multiplied by to give its group, with 16 bits of fraction.
     group_scale: u32,
     ticks: u64,
+    most_reads: u32,
     /// It has no entries until the first read comes.
     recent: Vec<RecentRead>,
 }
@@ -35,6 +38,7 @@ impl ReadMerger {
             groups: gpu.crossbar.groups,
             group_scale: (gpu.crossbar.groups.min(gpu.sms) << 16).div_ceil(gpu.sms),
             ticks: gpu.ticks(gpu.crossbar.clock_khz, gpu.crossbar.merge_cycles),
+            most_reads: gpu.crossbar.merges,
             recent: Vec::new(),
         }
     }
@@ -70,12 +74,14 @@ impl ReadMerger {
         let is_covered = sectors
             .without(Sectors::from_bits(earlier.key_and_sectors as u8))
             .is_empty();
-        if is_same_line && is_covered && read.arrival < earlier.until {
+        if is_same_line && is_covered && read.arrival < earlier.until && earlier.room > 0 {
+            earlier.room -= 1;
             return true;
         }
         *earlier = RecentRead {
             key_and_sectors: key << SECTOR_BITS | u64::from(sectors.bits()),
             until: now + self.ticks,
+            room: self.most_reads - 1,
         };
         false
     }

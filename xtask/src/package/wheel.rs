@@ -17,6 +17,11 @@ use super::{LICENCES, VERSION};
 use crate::install::{CUDA_NAMES, LIBRARY, SETUP_SCRIPT};
 use crate::{checkout, process};
 
+/// `pip install "warpstep[sass]"` also brings ptxas and nvdisasm, from NVIDIA's own wheels.
+const SASS_EXTRA: &str = "Provides-Extra: sass\n\
+    Requires-Dist: nvidia-cuda-nvcc>=13,<14; extra == 'sass'\n\
+    Requires-Dist: nvidia-cuda-nvdisasm>=13,<14; extra == 'sass'\n";
+
 /// Gives the wheel's path.
 pub fn write(prefix: &Path, folder: &Path) -> Result<PathBuf> {
     let (data, about) = (
@@ -58,7 +63,7 @@ pub fn write(prefix: &Path, folder: &Path) -> Result<PathBuf> {
     );
     let metadata = format!(
         "Metadata-Version: 2.1\nName: warpstep\nVersion: {VERSION}\nSummary: Runs CUDA programs without a GPU\n\
-         License: {licence}\nDescription-Content-Type: text/markdown\n\n{readme}"
+         License: {licence}\n{SASS_EXTRA}Description-Content-Type: text/markdown\n\n{readme}"
     );
     files.push((format!("{about}/METADATA"), metadata.into()));
     files.push((

@@ -9,6 +9,8 @@ use std::path::{self, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
+use warpstep_executor::jit::own_file;
+
 pub(super) use cuobjdump::Cuobjdump;
 pub(super) use ptxas::{Assemble, Ptxas, Source};
 
@@ -18,7 +20,7 @@ const CUBIN: &str = "module.cubin";
 /// One of the toolkit's programs.
 struct Tool {
     name: &'static str,
-    /// The toolkits to look in before `PATH`.
+    /// The toolkits to look in before `PATH`, after which come NVIDIA's wheels.
     toolkits: Vec<PathBuf>,
 }
 
@@ -36,7 +38,8 @@ impl Tool {
             .toolkits
             .iter()
             .map(|root| root.join("bin").join(self.name));
-        let mut candidates = in_toolkits.chain([self.name.into()]);
+        let in_wheels = wheel_toolkits().map(|root| root.join("bin").join(self.name));
+        let mut candidates = in_toolkits.chain([self.name.into()]).chain(in_wheels);
         let found = candidates.find_map(|candidate| which::which(candidate).ok())?;
         path::absolute(found).ok()
     }
@@ -79,6 +82,19 @@ impl Tool {
             cubin,
         })
     }
+}
+
+/// Where pip puts NVIDIA's tools, if warpstep's own wheel is in the same environment. That has this library in
+/// `lib/warpstep/`, beside `lib/python3.N/`.
+fn wheel_toolkits() -> impl Iterator<Item = PathBuf> {
+    let siblings = std::iter::once_with(|| own_file()?.parent()?.parent()?.read_dir().ok());
+    let pythons = siblings.flatten().flatten().flatten();
+    let pythons =
+        pythons.filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"python3"));
+    pythons.flat_map(|python| {
+        ["site-packages", "dist-packages"]
+            .map(|packages| python.path().join(packages).join("nvidia/cu13"))
+    })
 }
 
 fn run_in_scratch(
