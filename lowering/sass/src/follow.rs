@@ -167,6 +167,7 @@ impl Follower {
         {
             cursor.positions.push(Position { lanes, unit: 0 });
         }
+        self.visits_by_copy.resize(guide.most_copies, NONE);
         // Pieces that no unit covers tell nothing about the way.
         for visit in visits.iter_mut() {
             if guide.pieces[visit.piece as usize].units.is_empty() {
@@ -352,9 +353,6 @@ impl<'a, S: Sink> Walk<'a, S> {
         let passage = &mut self.cursor.passage;
         let unit = &self.guide.units[passage.unit as usize];
         let memory = &mut *self.memory;
-        if memory.visits_by_copy.len() < unit.copies.len() {
-            memory.visits_by_copy.resize(unit.copies.len(), NONE);
-        }
         let lanes_before = passage.lanes;
         for &found in &memory.best.matches {
             self.visits[found.visit as usize].lanes &= !found.lanes;

@@ -10,6 +10,8 @@ pub struct Guide {
     pub(crate) pieces: Vec<PieceGuide>,
     /// The first is empty, and is where warps start.
     pub(crate) units: Vec<Unit>,
+    /// The most copies that one of them has.
+    pub(crate) most_copies: usize,
     /// A block of one instruction that does nothing.
     pub(crate) filler: u32,
     /// By ascending instruction.

@@ -88,6 +88,11 @@ pub fn map(
     texts.resize(outline.code.ops.len(), "(none)".into());
     let guide = Guide {
         pieces,
+        most_copies: units
+            .iter()
+            .map(|unit| unit.copies.len())
+            .max()
+            .unwrap_or(0),
         units,
         filler: filler.block,
         stand_ins,
