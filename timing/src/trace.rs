@@ -71,7 +71,7 @@ pub(crate) struct Access {
     instruction: u32,
     pub route: Route,
     pub passes: Passes,
-    /// Whether it is a command that another trace has taken over.
+    /// Whether another trace has taken it over.
     is_spent: bool,
     lines: Range<u32>,
 }
@@ -281,8 +281,9 @@ impl Trace {
     #[inline]
     fn take_access(&mut self, number: u32, other: &mut Self, position: usize) {
         let access = &mut other.accesses[position];
+        let was_spent = std::mem::replace(&mut access.is_spent, true);
         if access.route == Route::Command {
-            if std::mem::replace(&mut access.is_spent, true) {
+            if was_spent {
                 return;
             }
             let found = other
@@ -303,16 +304,21 @@ impl Trace {
         });
     }
 
-    /// The step and the instruction of each command that no other trace has taken over.
-    pub fn unspent_commands(&self) -> Vec<(usize, u32)> {
-        let unspent = |&(position, _): &(u32, Command)| {
-            let access = &self.accesses[position as usize];
-            let steps = self
-                .steps
-                .partition_point(|step| step.first_access <= position);
-            Some((steps.checked_sub(1)?, access.instruction)).filter(|_| !access.is_spent)
-        };
-        self.commands.iter().filter_map(unspent).collect()
+    /// The step and the instruction of the first access or command that no other trace has taken over, among those from
+    /// a position on. Moves the position past it.
+    #[inline]
+    pub fn next_unspent(&self, position: &mut usize) -> Option<(usize, u32)> {
+        *position += self.accesses[*position..]
+            .iter()
+            .position(|access| !access.is_spent)?
+            + 1;
+        let steps = self
+            .steps
+            .partition_point(|step| (step.first_access as usize) < *position);
+        Some((
+            steps.checked_sub(1)?,
+            self.accesses[*position - 1].instruction,
+        ))
     }
 
     /// The block of the latest step.

@@ -63,10 +63,11 @@ impl Translator {
                 .get_or_insert_default()
                 .take_step(recorded, step, visit.lanes);
         }
-        for (step, instruction) in recorded.unspent_commands() {
-            if let Some(block) = guide.stand_in(instruction) {
-                issued.enter(block, u32::MAX);
-                issued.take_over(instruction, recorded, step, instruction);
+        let mut position = 0;
+        while let Some((step, instruction)) = recorded.next_unspent(&mut position) {
+            if let Some(stand_in) = guide.stand_in(instruction) {
+                issued.enter(stand_in.block, u32::MAX);
+                issued.take_over(stand_in.number, recorded, step, instruction);
             }
         }
         recorded.clear();

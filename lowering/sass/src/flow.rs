@@ -10,6 +10,7 @@ use warpstep_machine_code::Class;
 
 use crate::guide::DetourKind;
 use crate::listing::{Disassembly, Instruction};
+use crate::opcodes::Role;
 use crate::origins::Origin;
 use crate::ptx::Ptx;
 
@@ -246,7 +247,27 @@ impl<'a> Blocks<'a> {
         let origin = self.origins[self.range(block).end as usize - 1];
         // Lanes that have parted within one PTX instruction meet again there.
         let is_within = self.branches_within(origin);
-        last.name == "EXIT" || last.name == "BSYNC" && !is_within
+        last.name == "EXIT" && !self.skips_guarded_access(block)
+            || last.name == "BSYNC" && !is_within
+    }
+
+    /// Whether it ends with a branch or an exit that stands for the guard of an access in the block after it.
+    fn skips_guarded_access(&self, block: u32) -> bool {
+        let original = self
+            .ptx
+            .instruction(self.origins[self.range(block).end as usize - 1].nearest);
+        let is_original =
+            matches!(original.opcode, "bra" | "ret" | "exit") && original.guard.is_some();
+        let has_lost_guard = |position: u32| {
+            let origin = self.origins[position as usize];
+            origin.role.is_some_and(Role::has_records)
+                && self.ptx.instruction(origin.nearest).guard.is_some()
+                && self.disassembly.at(position).guard.is_empty()
+        };
+        let next = self
+            .next(block)
+            .filter(|_| !is_original && !self.last(block).guard.is_empty());
+        next.is_some_and(|next| self.range(next).any(has_lost_guard))
     }
 
     /// Where it can lead, apart from returns.
@@ -295,7 +316,9 @@ impl<'a> Blocks<'a> {
         }
         let origin = self.origins[self.range(block).end as usize - 1];
         let is_same = |position: u32| self.origins[position as usize].nearest == origin.nearest;
-        if !self.branches_within(origin) {
+        if taken > block && self.skips_guarded_access(block) {
+            vec![untaken]
+        } else if !self.branches_within(origin) {
             successors
         } else if taken <= block {
             // A loop for retries has little else in it.

@@ -14,8 +14,8 @@ pub struct Guide {
     pub(crate) most_copies: usize,
     /// A block of one instruction that does nothing.
     pub(crate) filler: u32,
-    /// By ascending instruction.
-    pub(crate) stand_ins: Vec<StandIn>,
+    /// By PTX instruction.
+    pub(crate) stand_ins: Vec<Option<StandIn>>,
     /// By micro-operation.
     pub(crate) texts: Vec<Box<str>>,
 }
@@ -26,18 +26,21 @@ impl Guide {
         &self.texts[op]
     }
 
-    /// The block that gives a PTX instruction's commands if no machine instruction has been found to. Other warps may be
-    /// waiting for them.
-    pub fn stand_in(&self, instruction: u32) -> Option<u32> {
-        let found =
-            (self.stand_ins).binary_search_by_key(&instruction, |stand_in| stand_in.instruction);
-        Some(self.stand_ins[found.ok()?].block)
+    /// What makes a PTX instruction's accesses and gives its commands if no machine instruction has been found to. They
+    /// take time, and other warps may be waiting for them.
+    #[inline]
+    pub fn stand_in(&self, instruction: u32) -> Option<StandIn> {
+        *self.stand_ins.get(instruction as usize)?
     }
 }
 
-pub(crate) struct StandIn {
-    pub instruction: u32,
+/// A block of one machine instruction.
+#[derive(Clone, Copy)]
+pub struct StandIn {
+    /// The block.
     pub block: u32,
+    /// The number under which a step record has that instruction's accesses.
+    pub number: u32,
 }
 
 /// What is known of a piece of PTX.

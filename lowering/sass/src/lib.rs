@@ -39,8 +39,8 @@ use warpstep_machine_code::{Class, MicroOp};
 
 use self::flow::Flow;
 pub use self::follow::{Cursor, Follower, Sink, Stop, Visit};
-pub use self::guide::Guide;
-use self::guide::{StandIn, Unit};
+pub use self::guide::{Guide, StandIn};
+use self::guide::{Source, Unit};
 use self::listing::Disassembly;
 use self::opcodes::Role;
 use self::origins::Origin;
@@ -75,15 +75,7 @@ pub fn map(
         .map(|instruction| instruction.text.into())
         .collect();
     let filler = add_stand_in(&mut outline, Class::Converge, 0);
-    let mut stand_ins = Vec::new();
-    for number in 0..ptx.instructions.len() as u32 {
-        let class = match ptx.role(number) {
-            Some(Role::BulkCopy) => Class::BulkCopy,
-            _ if ptx.may_signal(number) => Class::Mbarrier,
-            _ => continue,
-        };
-        stand_ins.push(add_stand_in(&mut outline, class, number));
-    }
+    let stand_ins = stand_ins(&ptx, &units, &mut outline);
     outline.give_hints();
     texts.resize(outline.code.ops.len(), "(none)".into());
     let guide = Guide {
@@ -99,6 +91,30 @@ pub fn map(
         texts,
     };
     Ok((outline, guide))
+}
+
+/// See [`Guide::stand_in`].
+fn stand_ins(ptx: &Ptx, units: &[Unit], listing: &mut Listing) -> Vec<Option<StandIn>> {
+    let mut stand_ins = vec![None; ptx.instructions.len()];
+    for slot in units.iter().flat_map(|unit| &unit.slots) {
+        // A load that ptxas has moved out of a loop is made less often than the PTX says.
+        let may_be_hoisted = matches!(slot.source, Source::Elsewhere(piece) if ptx.repeats(piece))
+            && ptx.role(slot.instruction) == Some(Role::Load);
+        if !may_be_hoisted {
+            stand_ins[slot.instruction as usize] = Some(StandIn {
+                block: slot.own_block,
+                number: slot.number,
+            });
+        }
+    }
+    for (number, stand_in) in (0..).zip(&mut stand_ins) {
+        if ptx.role(number) == Some(Role::BulkCopy) {
+            *stand_in = Some(add_stand_in(listing, Class::BulkCopy, number));
+        } else if ptx.may_signal(number) {
+            *stand_in = Some(add_stand_in(listing, Class::Mbarrier, number));
+        }
+    }
+    stand_ins
 }
 
 fn micro_ops(disassembly: &Disassembly, origins: &[Origin], ptx: &Ptx) -> Vec<MicroOp> {
@@ -123,7 +139,7 @@ fn add_stand_in(listing: &mut Listing, class: Class, instruction: u32) -> StandI
     let position = listing.code.ops.len() as u32;
     listing.code.ops.push(MicroOp::new(class, instruction));
     StandIn {
-        instruction,
+        number: instruction,
         block: listing.code.add_block(position..position + 1),
     }
 }

@@ -272,6 +272,7 @@ pub struct Dram {
     pub bank_hash: Choice<dyn AddressHash>,
     pub scheduler: Choice<dyn DramScheduler>,
     pub queue: u32,
+    pub refreshes_by_bank: bool,
     pub timing: DramTiming,
 }
 

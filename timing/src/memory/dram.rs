@@ -63,8 +63,10 @@ pub(super) struct Channel {
     /// The time and the bank of the next command.
     next_command: Tick,
     next_bank: usize,
-    /// When its next refresh starts. Channels take turns.
+    /// When its next refresh of all banks starts. Channels take turns.
     next_refresh: Tick,
+    /// Whether its banks take turns instead, while the others go on.
+    refreshes_by_bank: bool,
     /// By arrival.
     returning: VecDeque<ReadData>,
 
@@ -127,6 +129,7 @@ impl Channel {
             next_command: Tick::NEVER,
             next_bank: 0,
             next_refresh: Tick(refresh_interval * (number as u64 + 1) / u64::from(dram.channels)),
+            refreshes_by_bank: dram.refreshes_by_bank,
             returning: VecDeque::new(),
             scheduler: dram.scheduler.checked(&()),
             bank_hash: dram.bank_hash.checked(&()),
@@ -251,7 +254,7 @@ impl Channel {
         if let Some(data) = self.returning.pop_front_if(|data| data.arrival <= now) {
             return Some(data);
         }
-        if now >= self.next_refresh && self.refresh(now) {
+        if !self.refreshes_by_bank && now >= self.next_refresh && self.refresh(now) {
             return None;
         }
         let bank = self.next_bank;
@@ -292,6 +295,18 @@ impl Channel {
         true
     }
 
+    /// When a bank is through with a refresh of its own; `now` if none is under way.
+    #[inline]
+    fn end_of_bank_refresh(&self, now: Tick, bank: usize) -> Tick {
+        if !self.refreshes_by_bank {
+            return now;
+        }
+        let interval = self.ticks(self.timing.refi);
+        let turn = interval * bank as u64 / u64::from(self.bank_count);
+        let elapsed = (now.0 + self.next_refresh.0 + turn) % interval;
+        now + self.ticks(self.timing.rfc).saturating_sub(elapsed)
+    }
+
     /// Has the scheduler pick the next request of a bank that has served one.
     fn choose_request(&mut self, now: Tick, number: usize) {
         let bank = &mut self.banks[number];
@@ -308,17 +323,21 @@ impl Channel {
     /// Gives a bank a request, and precharges it if that is for another row.
     fn start_request(&mut self, now: Tick, number: usize, request: DramRequest) {
         let precharge = self.ticks(self.timing.rp);
+        let refreshed = self.end_of_bank_refresh(now, number);
         let bank = &mut self.banks[number];
         let wanted = &mut self.wanted[number];
         bank.current = Some(request);
         self.busy |= 1 << number;
+        if refreshed > now {
+            bank.open_row = None;
+        }
         (wanted.command, wanted.ready) = match bank.open_row {
             Some(row) if row == request.row => (column_command(&request), now),
             Some(_) => {
                 let precharged = now.max(bank.precharge_allowed) + precharge;
                 (DramCommand::Activate, precharged.max(bank.activate_allowed))
             }
-            None => (DramCommand::Activate, now),
+            None => (DramCommand::Activate, refreshed),
         };
     }
 
