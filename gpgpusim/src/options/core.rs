@@ -61,7 +61,11 @@ pub(super) fn map(mapper: &mut Mapper) -> Mapped {
         ("core.bypass_latency", 0),
         ("core.tensor_clock_percent", 100),
         ("core.divergence_latency", 0),
+        ("core.wide_multiply_stall", 0),
+        ("l1.write_combining", 0),
+        ("l2.partial_lines", 1_000_000),
         ("dram.timing.rfc", 0),
+        ("dram.bus_percent", 100),
     ];
     for (key, value) in absent {
         mapper.set(key, value)?;

@@ -173,9 +173,9 @@ impl<T: Copy> Cache<T> {
         self.fetch_unawaited(line, Sectors::ALL)
     }
 
-    /// The same for whatever is missing of a line.
-    pub fn complete(&mut self, line: u64) -> Option<Fetch> {
-        let missing = Sectors::ALL.without(self.touch(line));
+    /// The same for whichever of some sectors are missing.
+    pub fn complete(&mut self, line: u64, sectors: Sectors) -> Option<Fetch> {
+        let missing = sectors.without(self.touch(line));
         if missing.is_empty() {
             return None;
         }

@@ -73,7 +73,7 @@ const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
     ),
     (&["read_cycles"], 1..=16),
     (&["register_percent"], 0..=400),
-    (&["tensor_clock_percent"], 10..=100),
+    (&["tensor_clock_percent", "bus_percent"], 10..=100),
     (&["concurrent"], 1..=256),
     (&["channel_bits"], 8..=4096),
     (&["fetch_sectors"], 1..=4),

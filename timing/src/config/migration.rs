@@ -47,6 +47,17 @@ pub(super) fn add_later_keys(
             description.set(key, 0.into(), &place)?;
         }
     }
+    // A refresh stopped a whole channel, and nothing else kept its bus from carrying data.
+    if let Some(place) = place_of("dram.timing.rfc") {
+        for (key, value) in [
+            ("dram.refreshes_by_bank", false.into()),
+            ("dram.bus_percent", 100.into()),
+        ] {
+            if place_of(key).is_none() {
+                description.set(key, value, &place)?;
+            }
+        }
+    }
     // The SM clock never changed.
     if let Some(place) = place_of("sm_clock_khz")
         && place_of(TENSOR_CLOCK).is_none()

@@ -251,6 +251,7 @@ pub struct L2 {
     pub interleave_bytes: u32,
     pub slice_hash: Choice<dyn AddressHash>,
     pub sectors_per_cycle: u32,
+    pub partial_lines: u32,
     pub atomic_interval: u32,
     pub atomic_latency: u32,
     pub cache: Cache,
@@ -273,6 +274,7 @@ pub struct Dram {
     pub scheduler: Choice<dyn DramScheduler>,
     pub queue: u32,
     pub refreshes_by_bank: bool,
+    pub bus_percent: u32,
     pub timing: DramTiming,
 }
 

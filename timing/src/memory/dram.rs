@@ -104,7 +104,8 @@ impl Pace {
         let share_of = |cycles: u32| period * u64::from(cycles) * sector_bits / dram.burst_bits();
         Self {
             period,
-            sector_on_bus: transfer.max(share_of(dram.timing.ccd)).max(1),
+            sector_on_bus: transfer.max(share_of(dram.timing.ccd)).max(1) * 100
+                / u64::from(dram.bus_percent),
             sector_in_group: share_of(dram.timing.ccdl),
             latency: gpu.ticks(gpu.l2.clock_khz, dram.latency),
         }

@@ -1,16 +1,16 @@
 //! One slice of the L2 cache.
 //!
 //! A slice serves its requests in order. It writes back, and allocates on a write without fetching: a sector that
-//! is only partly written is fetched if it is read or evicted.
+//! is only partly written is fetched if it is read or evicted, or has stayed so for too long.
 //!
 //! A slice only ever waits for its DRAM channel, never for the other half, so the halves cannot wait for each other.
 
-use rustc_hash::FxHashMap;
 use warpstep_machine_code::Priority;
 
 use super::address_map::Slices;
 use super::atomic_unit::AtomicUnit;
 use super::dram::Channel;
+use super::partial_lines::PartialLines;
 use super::read_merger::ReadMerger;
 use super::{Flits, Latencies, Packet, Reply, Role, Sender};
 use crate::cache::{Cache, Evicted, Fetch, MayMiss, Read, Sectors};
@@ -55,8 +55,7 @@ pub(super) struct L2Slice {
     /// What waits in an MSHR is the request itself.
     cache: Cache<Packet>,
     bytes: u32,
-    /// By line: the words that have been written of sectors that are not yet whole.
-    partial_lines: FxHashMap<u64, u32>,
+    partial_lines: PartialLines,
     merger: ReadMerger,
     atomics: AtomicUnit,
     output: Output,
@@ -160,7 +159,7 @@ impl L2Slice {
             request_port: Port::default(),
             cache: Cache::new(&l2.cache),
             bytes: l2.cache.bytes / gpu.l2_slices(),
-            partial_lines: FxHashMap::default(),
+            partial_lines: PartialLines::new(l2.partial_lines),
             merger: ReadMerger::new(gpu),
             atomics: AtomicUnit::new(gpu),
             output: Output {
@@ -311,9 +310,12 @@ impl L2Slice {
             let valid = if was_valid {
                 request.access.whole
             } else {
-                self.note_words(line, request.access)
+                self.partial_lines.write(line, request.access)
             };
             self.modify(now, request, valid, around);
+            if let Some((overdue, sectors)) = self.partial_lines.take_overdue() {
+                self.fetch_missing(now, overdue, sectors, request.origin, around);
+            }
             return true;
         }
 
@@ -362,28 +364,26 @@ impl L2Slice {
         let count = u64::from(request.hints.l2_fetch_lines);
         let first = request.slice_line / count * count;
         for line in first..first + count {
-            if around.channel.has_room()
-                && let Some(fetch) = self.cache.complete(line)
-            {
-                around
-                    .channel
-                    .read(now, self.channel_line(line), fetch, request.origin);
+            if around.channel.has_room() {
+                self.fetch_missing(now, line, Sectors::ALL, request.origin, around);
             }
         }
     }
 
-    /// Adds a write's words to those that its line has had, and gives the sectors that are now whole.
-    fn note_words(&mut self, line: u64, write: LineAccess) -> Sectors {
-        if write.whole == write.sectors {
-            return write.whole;
+    /// Fetches those of some sectors that it lacks, though no request waits for them.
+    fn fetch_missing(
+        &mut self,
+        now: Tick,
+        line: u64,
+        sectors: Sectors,
+        origin: Origin,
+        around: &mut Surroundings,
+    ) {
+        if let Some(fetch) = self.cache.complete(line, sectors) {
+            around
+                .channel
+                .read(now, self.channel_line(line), fetch, origin);
         }
-        let words = self.partial_lines.entry(line).or_default();
-        *words |= write.words;
-        let whole = write.whole | Sectors::filled_by(*words);
-        if *words == u32::MAX {
-            self.partial_lines.remove(&line);
-        }
-        whole
     }
 
     /// Makes the sectors of a write or an atomic dirty, and has the proxy drop its copy of them.
@@ -439,7 +439,7 @@ impl L2Slice {
             };
             let wants_line = fetch.is_some() && request.hints.l2_fetch_lines > 0;
             let rest = if wants_line {
-                self.cache.complete(line)
+                self.cache.complete(line, Sectors::ALL)
             } else {
                 None
             };
@@ -524,7 +524,7 @@ impl L2Slice {
         };
         around.log.emit(now.cycle(), origin, event);
         if !evicted.dirty.is_empty() {
-            self.partial_lines.remove(&evicted.line);
+            self.partial_lines.forget(evicted.line);
             around.channel.write_back(
                 now,
                 Evicted {
@@ -600,7 +600,7 @@ impl L2Slice {
     pub fn warm(&mut self, line: u64, role: Role, valid: Sectors, dirty: Sectors) {
         let evicted = self.cache.install(cached_line(line, role), valid, dirty);
         if let Some(evicted) = evicted.filter(|evicted| !evicted.dirty.is_empty()) {
-            self.partial_lines.remove(&evicted.line);
+            self.partial_lines.forget(evicted.line);
         }
     }
 

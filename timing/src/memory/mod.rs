@@ -9,6 +9,7 @@ mod hub;
 mod l2_slice;
 mod link;
 mod packet;
+mod partial_lines;
 mod partition;
 mod read_merger;
 mod translation;
