@@ -21,6 +21,8 @@ const SKIP_COST: u32 = 6;
 const MOST_SKIPPED: u8 = 4;
 /// The most visits that wait for more before their unit is chosen.
 const MOST_HELD: usize = 512;
+/// How many pieces that were done ahead of their visits a warp remembers.
+const MOST_DONE_AHEAD: usize = 16;
 
 /// Some lanes go through a piece.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +87,17 @@ pub struct Cursor {
     positions: SmallVec<[Position; 2]>,
     passage: Passage,
     skipped: u8,
+    /// Oldest first.
+    done_ahead: SmallVec<[DoneAhead; 2]>,
+}
+
+/// A piece whose work some lanes have done in an earlier unit, since ptxas has moved it up over a branch.
+#[derive(Clone, Copy)]
+struct DoneAhead {
+    piece: u32,
+    lanes: u32,
+    unit: u32,
+    copy: u32,
 }
 
 /// A copy stands for a visit by some lanes.
@@ -112,8 +125,6 @@ struct Fit {
 enum Choice {
     /// Enter the unit of [`Follower::best`].
     Enter,
-    /// Issue only the accesses that this unit has for the visit, which ptxas has moved there from far away.
-    Borrow,
     Skip,
     Hold,
 }
@@ -196,12 +207,11 @@ impl<'a, S: Sink> Walk<'a, S> {
 
     fn run(&mut self) {
         while let Some(&visit) = self.visits.get(self.now) {
-            if visit.lanes == 0 {
+            if visit.lanes == 0 || self.is_done_ahead(visit) {
                 self.now += 1;
             } else if !self.continue_passage(visit) {
                 match self.choose(visit) {
                     Choice::Enter => self.start_passage(),
-                    Choice::Borrow => self.borrow_accesses(),
                     Choice::Skip => {
                         self.cursor.skipped += 1;
                         self.now += 1;
@@ -256,7 +266,6 @@ impl<'a, S: Sink> Walk<'a, S> {
 
         let mut best_order = None;
         let mut best_cost = u32::MAX;
-        let mut best_waste = 0;
         let mut jumps = 0;
         for &number in &piece.units {
             let route = origin
@@ -284,7 +293,6 @@ impl<'a, S: Sink> Walk<'a, S> {
             if order > best_order {
                 best_order = order;
                 best_cost = cost;
-                best_waste = waste;
                 std::mem::swap(&mut self.memory.best, &mut self.memory.trial);
             }
         }
@@ -294,32 +302,64 @@ impl<'a, S: Sink> Walk<'a, S> {
         {
             return Choice::Skip;
         }
-        let best = &self.memory.best;
-        let is_stray =
-            best_waste > JUMP_COST + 2 * best.weight && self.unit(best.unit).covers.len() > 2;
-        if is_stray && !self.unit(best.unit).has_pause && self.cursor.skipped < MOST_SKIPPED {
-            return Choice::Borrow;
-        }
         Choice::Enter
     }
 
-    /// Ends the current passage, and issues by themselves the slots that the best fit has for the present visit.
-    #[inline(never)]
-    fn borrow_accesses(&mut self) {
-        self.end_passage();
-        let unit = self.unit(self.memory.best.unit);
-        let found = self.memory.best.matches[0];
-        self.issue_apart(unit, found, &(0..0));
-        self.cursor.passage.admitted = 0;
-        self.cursor.skipped += 1;
-        self.now += 1;
+    /// Notes the pieces that the current passage has issued and not been visited for, and that no other unit has.
+    #[inline]
+    fn note_done_ahead(&mut self) {
+        let passage = &self.cursor.passage;
+        let done_ahead = &mut self.cursor.done_ahead;
+        for (cover, &used) in self.guide.units[passage.unit as usize]
+            .covers
+            .iter()
+            .zip(&passage.used)
+        {
+            if used == 0
+                && cover.is_required
+                && self.guide.pieces[cover.piece as usize].units.len() == 1
+            {
+                if done_ahead.len() == MOST_DONE_AHEAD {
+                    done_ahead.remove(0);
+                }
+                done_ahead.push(DoneAhead {
+                    piece: cover.piece,
+                    lanes: passage.lanes,
+                    unit: passage.unit,
+                    copy: cover.first_copy,
+                });
+            }
+        }
+    }
+
+    /// Tells whether a visit is to such a piece. Only its accesses are then left to issue.
+    #[inline]
+    fn is_done_ahead(&mut self, visit: Visit) -> bool {
+        let is_for_visit =
+            |done: &&mut DoneAhead| done.piece == visit.piece && done.lanes & visit.lanes != 0;
+        let Some(done) = self.cursor.done_ahead.iter_mut().find(is_for_visit) else {
+            return false;
+        };
+        done.lanes &= !visit.lanes;
+        let DoneAhead { unit, copy, .. } = *done;
+        let found = Match {
+            copy,
+            visit: self.now as u32,
+            lanes: visit.lanes,
+        };
+        self.issue_apart(self.unit(unit), found, &(0..0));
+        true
     }
 
     /// Ends the current passage, and takes the lanes of the best fit to its unit.
     fn start_passage(&mut self) {
         self.end_passage();
+        self.note_done_ahead();
         let fit = &self.memory.best;
         let target = fit.unit;
+        self.cursor
+            .done_ahead
+            .retain(|done| done.unit != target && done.lanes != 0);
         let lanes = fit
             .matches
             .iter()
@@ -357,7 +397,10 @@ impl<'a, S: Sink> Walk<'a, S> {
         for &found in &memory.best.matches {
             self.visits[found.visit as usize].lanes &= !found.lanes;
             passage.lanes |= found.lanes;
-            passage.due = passage.due.max(unit.copies[found.copy as usize].due);
+            let copy = &unit.copies[found.copy as usize];
+            if passage.due >= copy.due_after {
+                passage.due = passage.due.max(copy.due);
+            }
             memory.visits_by_copy[found.copy as usize] = found.visit;
             memory.matches.push(found);
         }

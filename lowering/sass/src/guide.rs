@@ -118,6 +118,8 @@ pub(crate) struct Cover {
 pub(crate) struct PieceCopy {
     /// How many of the unit's segments have issued when a warp pauses after it.
     pub due: u32,
+    /// How many must be due already for that to hold. A piece that follows a barrier at a unit's end can also come first.
+    pub due_after: u32,
     /// The segments that have its slots, from the first to the last.
     pub slot_segments: Range<u32>,
 }

@@ -145,7 +145,9 @@ impl<'a> Cutter<'a> {
         // The pause alone decides what has issued by then. Any other instruction can be on the wrong side of one.
         let may_wait = self.ptx.may_wait(number);
         if let Some(copy) = copy.filter(|_| is_ordered || may_wait) {
-            draft.unit.copies[copy as usize].due = segment + 1;
+            let copy = &mut draft.unit.copies[copy as usize];
+            copy.due = segment + 1;
+            copy.due_after = 0;
         }
         if origin.class == Class::Fence && !self.disassembly.at(position).guard.is_empty() {
             self.close_segment(draft, copy.unwrap_or(NONE));
@@ -153,8 +155,10 @@ impl<'a> Cutter<'a> {
         if may_wait {
             self.pause(draft);
             if let Some(after) = draft.copy(piece + 1, turn) {
-                let due = &mut draft.unit.copies[after as usize].due;
-                *due = (*due).max(draft.unit.segments.len() as u32 + 1);
+                let segments = draft.unit.segments.len() as u32;
+                let after = &mut draft.unit.copies[after as usize];
+                after.due = after.due.max(segments + 1);
+                after.due_after = segments;
             }
         }
     }
