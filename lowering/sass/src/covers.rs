@@ -105,11 +105,16 @@ pub(crate) fn find(
         let covered: Vec<u32> = tallies.keys().copied().collect();
         let mut covers = Vec::new();
         let mut first_copy = 0;
-        for (piece, tally) in tallies {
+        for (&piece, tally) in &tallies {
             let is_implied = covered.iter().all(|&other| ptx.is_implied_by(piece, other));
             let is_predicated = tally.predicated > tally.unpredicated;
-            let repeats = ptx.repeats(piece);
-            let copies = if repeats { tally.copies() } else { 1 };
+            let copies = if !ptx.repeats(piece) {
+                1
+            } else if pieces[piece as usize].is_light && is_implied {
+                turns(piece, &tallies, ptx)
+            } else {
+                tally.copies()
+            };
             covers.push(Cover {
                 piece,
                 copies,
@@ -123,6 +128,16 @@ pub(crate) fn find(
         all_covers.push(covers);
     }
     (pieces, all_covers)
+}
+
+/// How many turns a unit does of a piece's loop. It counts and tests only once for all of them.
+fn turns(piece: u32, tallies: &BTreeMap<u32, Tally>, ptx: &Ptx) -> u16 {
+    let depth_of = |piece: u32| ptx.pieces[piece as usize].loop_depth;
+    let in_loop = tallies.iter().filter(|&(&other, tally)| {
+        other == piece || tally.has_role && depth_of(other) == depth_of(piece)
+    });
+    let copies = in_loop.map(|(_, tally)| tally.copies());
+    copies.max().unwrap_or(1)
 }
 
 /// The piece whose conditional branch a unit ends with.
