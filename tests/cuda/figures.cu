@@ -10,12 +10,6 @@ int *device_words(size_t count) {
   return words;
 }
 
-cudaStream_t new_stream() {
-  cudaStream_t stream;
-  OK(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  return stream;
-}
-
 __global__ void count_threads(int *counter) { atomicAdd(counter, 1); }
 __global__ void take_tickets(int *counter, int *tickets) { tickets[atomicAdd(counter, 1)] = 1; }
 __global__ void find_highest(int *highest) { atomicMax(highest, blockIdx.x ^ threadIdx.x); }
@@ -52,7 +46,7 @@ void carveouts() {
   EXPECT(found[0] < 50 && found[1] > 250);
 }
 
-enum Feature { NOTHING, PREFETCH, HINT, SLEEP, PRINT, MBARRIER, BULK };
+enum Feature { NOTHING, PREFETCH, HINT, DISCARD, SLEEP, PRINT, MBARRIER, BULK };
 
 // Only the feature that is executed counts.
 __global__ void use(Feature feature, int *words) {
@@ -62,6 +56,7 @@ __global__ void use(Feature feature, int *words) {
     case NOTHING: *words += 1; break;
     case PREFETCH: asm volatile("prefetch.global.L2 [%0];" ::"l"(words)); break;
     case HINT: __stcs(words, 1); break;
+    case DISCARD: asm volatile("discard.global.L2 [%0], 128;" ::"l"(words)); break;
     case SLEEP: __nanosleep(1000); break;
     case PRINT: printf("%s", ""); break;
     case MBARRIER: init(&barrier, 1); break;
@@ -72,44 +67,12 @@ __global__ void use(Feature feature, int *words) {
   }
 }
 
-template <int BLOCKS> __global__ void __launch_bounds__(256, BLOCKS) keep_many(int *words) {
-  int kept[64];
-#pragma unroll
-  for (int i = 0; i < 64; i++) kept[i] = ((volatile int *)words)[i];
-#pragma unroll
-  for (int i = 64; i-- > 0;) ((volatile int *)words)[i] = kept[i];
-}
-
 __global__ void __cluster_dims__(2) in_pairs() {}
 
 void instructions() {
   int *words = device_words(64);
-  for (Feature feature : {NOTHING, PREFETCH, HINT, SLEEP, PRINT, MBARRIER, BULK}) use<<<1, 1>>>(feature, words);
-  keep_many<1><<<1, 1>>>(words);
-  keep_many<8><<<1, 1>>>(words);
+  for (Feature feature : {NOTHING, PREFETCH, HINT, DISCARD, SLEEP, PRINT, MBARRIER, BULK}) use<<<1, 1>>>(feature, words);
   in_pairs<<<2, 1>>>();
-  OK(cudaDeviceSynchronize());
-}
-
-// Needs two GPUs.
-void memories() {
-  int *pinned, *managed;
-  OK(cudaMallocHost(&pinned, 4) || cudaMallocManaged(&managed, 4) || cudaSetDevice(1));
-  int *peer = device_words(1);
-  OK(cudaDeviceSynchronize() || cudaSetDevice(0) || cudaDeviceEnablePeerAccess(1, 0));
-  int *own = device_words(1);
-  for (int *words : {own, pinned, managed, peer}) use<<<1, 1>>>(NOTHING, words);
-
-  cudaStreamAttrValue window = {};
-  window.accessPolicyWindow = {own, 4, 1.0f, cudaAccessPropertyPersisting, cudaAccessPropertyNormal};
-  cudaStream_t stream = new_stream();
-  OK(cudaDeviceSynchronize() || cudaStreamSetAttribute(stream, cudaStreamAttributeAccessPolicyWindow, &window));
-  use<<<1, 1, 0, stream>>>(NOTHING, own);
-  window.accessPolicyWindow.num_bytes = 0;
-  OK(cudaStreamSetAttribute(stream, cudaStreamAttributeAccessPolicyWindow, &window));
-  use<<<1, 1, 0, stream>>>(NOTHING, own);
-  OK(cudaDeviceSynchronize() || cudaSetDevice(1));
-  use<<<1, 1>>>(NOTHING, peer);
   OK(cudaDeviceSynchronize());
 }
 
@@ -117,7 +80,7 @@ __global__ void nothing() {}
 
 // Like most benchmarks, it does not look at errors.
 void faults() {
-  use<<<1, 1>>>(HINT, device_words(1));
+  use<<<1, 1>>>(DISCARD, device_words(32));
   use<<<1, 1>>>(NOTHING, nullptr);
   cudaDeviceSynchronize();
 }
@@ -202,6 +165,6 @@ void write_backs() {
 int main(int argc, char **argv) {
   return run_scenario(argc, argv,
                       {{"atomics", atomics}, {"carveouts", carveouts}, {"instructions", instructions},
-                       {"memories", memories}, {"faults", faults}, {"limits", limits},
+                       {"faults", faults}, {"limits", limits},
                        {"own_stores", own_stores}, {"host_atomics", host_atomics}, {"write_backs", write_backs}});
 }

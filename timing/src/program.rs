@@ -89,7 +89,7 @@ impl Op {
         };
         let interval = timing.interval * steps;
         let latency = timing.latency + forwarding_latency(gpu, op, later);
-        let has_no_result = matches!(op.class, Converge | CommitCopies | AwaitCopies);
+        let has_no_result = matches!(op.class, Converge | CommitCopies | AwaitCopies | Prefetch);
         let held = if op.class.holds_warp() || has_no_result {
             latency
         } else if op.class == Wgmma && op.control.is_none() {

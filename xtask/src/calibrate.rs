@@ -86,6 +86,31 @@ const KEYS: Keys = &[
     ("launch.blocks.128", &["launch.clock_khz"]),
 ];
 
+/// Those of textures, first-level caches, TLBs and memory beyond the GPU, which a recording can lack.
+const MEMORY_KEYS: Keys = &[
+    ("fence.system", &["subclasses.system_fence.latency"]),
+    ("constant.16k.warm", &["first_levels.constant_latency"]),
+    ("code.64k.warm", &["first_levels.instruction_latency"]),
+    ("shared_float.warps.8", &["l1.swap_cycles"]),
+    ("texture.fetch.latency", &["operations.texture.latency"]),
+    (
+        "texture.point.latency",
+        &["subclasses.texture_sample.latency"],
+    ),
+    ("texture.linear.16.interval", &["l1.texel_bytes_per_cycle"]),
+    ("pages.16.after_copy", &["tlb.walk_latency"]),
+    ("first.read.after_copy.1m", &["tlb.cold_walk_latency"]),
+    ("pinned.latency", &["links.host.latency_ns"]),
+    ("pinned.read", &["links.host.mb_per_second"]),
+    ("pinned.write", &["links.host.write_header_bytes"]),
+    ("pinned.gather", &["links.host.reads"]),
+    ("managed.chase", &["managed.batch_ns"]),
+    ("managed.read.256k", &["managed.wake_ns"]),
+    ("managed.read.8192k", &["managed.mb_per_second"]),
+    ("managed.untouched.32768k", &["managed.populate_ns"]),
+    ("managed.prefers_host", &["managed.mapping_ns"]),
+];
+
 /// Those of `hopper.cu`, which are fitted after the others.
 const HOPPER_KEYS: Keys = &[
     ("mma.f16.k8.interval", &["subclasses.tensor_half.interval"]),
@@ -195,11 +220,11 @@ fn number_of(measurements: &Measurements, wanted: &str) -> Result<f64> {
         .with_context(|| format!("the measurements have no number for {wanted}"))
 }
 
-/// The rows of keys that the measurements decide. A recording need not have those of `hopper.cu`.
+/// The rows of keys that the measurements decide. A recording needs only those of [`KEYS`].
 fn rows_to_fit(measurements: &Measurements) -> Vec<(&'static str, &'static [&'static str])> {
     let is_measured = |row: &&(&str, _)| number_of(measurements, row.0).is_ok();
-    let hopper = HOPPER_KEYS.iter().filter(is_measured);
-    KEYS.iter().chain(hopper).copied().collect()
+    let optional = MEMORY_KEYS.iter().chain(HOPPER_KEYS).filter(is_measured);
+    KEYS.iter().chain(optional).copied().collect()
 }
 
 /// Builds `hopper.cu`, which names its own target.
@@ -465,7 +490,7 @@ mod tests {
     #[test]
     fn the_recording_has_every_microbenchmark_that_decides_a_key() {
         let recorded = parse(include_str!("../../benches/recordings/h100-micro.txt").lines());
-        for (name, _) in KEYS.iter().chain(HOPPER_KEYS) {
+        for (name, _) in KEYS.iter().chain(MEMORY_KEYS).chain(HOPPER_KEYS) {
             number_of(&recorded, name).unwrap();
         }
     }

@@ -1,7 +1,7 @@
 //! The machine code of small kernels, as the classes of each block.
 
 use warpstep_frontend::FunctionId;
-use warpstep_machine_code::{Class, Product, Queue, Register, Subclass};
+use warpstep_machine_code::{Class, Priority, Product, Queue, Register, Subclass};
 use warpstep_translate::KernelLayout;
 
 use crate::{Listing, Target};
@@ -377,4 +377,33 @@ fn a_sum_is_a_subclass_of_its_own_unless_it_has_taken_in_a_product() {
             Subclass::Fp32Product
         ]
     );
+}
+
+#[test]
+fn modifiers_and_constant_policies_become_hints_and_other_policies_are_named() {
+    let load = |before: &str, modifiers: &str, policy: &str| {
+        let listing = listing_for(
+            90,
+            &format!(
+                "{before} ld.global{modifiers}.f32 %f0, [%d0]{policy}; st.shared.f32 [s], %f0;"
+            ),
+        );
+        let load = listing.code.ops.iter().find(|op| op.class == Class::Load);
+        let hints = load.unwrap().hints;
+        let is_known = listing.unmodelled.is_empty();
+        is_known.then_some((hints.l2, hints.exempt_sixteenths, hints.l2_fetch_lines))
+    };
+    assert_eq!(load("", "", ""), Some((Priority::Normal, 0, 0)));
+    assert_eq!(load("", ".cs", ""), Some((Priority::EvictFirst, 0, 0)));
+    assert_eq!(load("", ".L2::256B", ""), Some((Priority::Normal, 0, 2)));
+    let with_policy = |before| load(before, ".L2::cache_hint", ", %d1");
+    assert_eq!(
+        with_policy("createpolicy.fractional.L2::evict_last.b64 %d1, 0.25;"),
+        Some((Priority::EvictLast, 12, 0))
+    );
+    assert_eq!(
+        with_policy("mov.b64 %d1, 0x12F0000000000000;"),
+        Some((Priority::EvictFirst, 0, 0))
+    );
+    assert_eq!(with_policy("ld.shared.b64 %d1, [s];"), None);
 }

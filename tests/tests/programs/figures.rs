@@ -84,44 +84,29 @@ fn the_l1_cache_is_what_the_carve_out_that_a_kernel_asks_for_leaves() {
 fn a_launch_lists_the_instructions_that_it_executed_and_the_model_does_not_time() {
     let expected = [
         "",
-        "prefetch instructions",
+        "",
+        "",
         "cache hints",
         "",
         "printf, malloc and other driver functions",
         "",
         "",
         "",
-        "register spills",
-        "",
     ];
     assert_eq!(unmodelled("instructions", &[]), expected);
 }
 
 #[test]
-fn a_launch_lists_memory_that_is_not_its_gpu_s_own() {
-    let expected = [
-        "",
-        "host memory",
-        "managed memory",
-        "another GPU's memory",
-        "persisting L2 windows",
-        "",
-        "",
-    ];
-    assert_eq!(unmodelled("memories", &["--gpus", "2"]), expected);
-}
-
-#[test]
 fn the_closing_line_names_what_was_not_modelled() {
-    let mut command = warpstep(&["run", "--timing", "--gpus", "2", "--"]);
+    let mut command = warpstep(&["run", "--timing", "--"]);
     let finished = finish(
         command
             .arg(&*PROGRAM)
-            .arg("memories")
+            .arg("instructions")
             .env("WARPSTEP_QUIET", "0"),
     );
     finished.exits(0).says(
-        "the cycles of 4 launches may be far off (unmodelled: persisting L2 windows; host memory;",
+        "the cycles of 2 launches may be far off (unmodelled: cache hints; printf, malloc and",
     );
 }
 

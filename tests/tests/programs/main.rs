@@ -19,6 +19,8 @@ mod inspect;
 mod launch;
 mod limits;
 mod linking;
+mod machine_code;
+mod memories;
 mod nested;
 mod overlap;
 mod packages;

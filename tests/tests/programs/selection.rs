@@ -211,20 +211,26 @@ fn the_wrapper_reads_gpgpusims_file_only_when_asked_to() {
 }
 
 #[test]
-fn ptxplus_and_bad_values_are_refused_with_their_line() {
-    for (option, words) in [
-        (
-            "-gpgpu_ptx_convert_to_ptxplus 1",
-            "PTXPlus needs a target below 2.0",
-        ),
-        ("-gpgpu_ptx_force_max_capability 7.5", "invalid digit"),
-    ] {
-        let (finished, _) = beside_configuration(&format!("# first\n{option}"), &[]);
-        finished
-            .exits(1)
-            .prints("")
-            .says(&format!("gpgpusim.config:2: `{option}`: {words}"));
-    }
+fn ptxplus_asks_for_real_machine_code_and_the_variable_wins() {
+    let ptxplus = "-gpgpu_ptx_convert_to_ptxplus 1";
+    let (finished, launch) = beside_configuration(ptxplus, &[]);
+    finished.exits(0);
+    assert_eq!(launch["machine_code"], "sass");
+    let no_tools = [("CUDA_INSTALL_PATH", "/absent"), ("PATH", "/absent")];
+    let (finished, _) = beside_configuration(ptxplus, &no_tools);
+    finished.says("as --machine-code sass asks");
+    let (_, launch) = beside_configuration(ptxplus, &[("WARPSTEP_MACHINE_CODE", "estimate")]);
+    assert_eq!(launch["machine_code"], "estimate");
+}
+
+#[test]
+fn a_bad_value_is_refused_with_its_line() {
+    let option = "-gpgpu_ptx_force_max_capability 7.5";
+    let (finished, _) = beside_configuration(&format!("# first\n{option}"), &[]);
+    finished
+        .exits(1)
+        .prints("")
+        .says(&format!("gpgpusim.config:2: `{option}`: invalid digit"));
 }
 
 #[test]

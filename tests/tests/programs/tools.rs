@@ -1,4 +1,4 @@
-//! cuobjdump and ptxas: when they are called, with what, and what happens when they fail.
+//! cuobjdump, ptxas and nvdisasm: when they are called, with what, and what happens when they fail.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -7,6 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::linking::{SEPARATE, SEPARATE_OUTPUT};
+use crate::machine_code::KERNELS;
 use crate::nested::NESTED;
 use crate::selection::{PARTS, lines};
 use crate::support::{Finished, cuda13, finish, launches, warpstep};
@@ -88,11 +89,20 @@ impl Bench {
         calls
     }
 
-    fn origins(&self) -> Vec<String> {
+    /// Each launch's text for a field of the statistics.
+    fn texts(&self, field: &str) -> Vec<String> {
         launches(&self.path("stats.json"))
             .iter()
-            .map(|it| it["resources_from"].as_str().unwrap().into())
+            .map(|it| it[field].as_str().unwrap().into())
             .collect()
+    }
+
+    fn origins(&self) -> Vec<String> {
+        self.texts("resources_from")
+    }
+
+    fn machine_codes(&self) -> Vec<String> {
+        self.texts("machine_code")
     }
 
     /// Runs a program on cuobjdump's output for it, after a change.
@@ -338,4 +348,39 @@ fn the_configured_target_is_asked_about_and_may_be_rejected() {
             origin
         );
     }
+}
+
+#[test]
+fn each_tool_runs_once_for_a_module_s_machine_code_and_not_at_all_with_a_warm_cache() {
+    let bench = Bench::new();
+    bench.install("nvdisasm", r#"exec "$REAL/nvdisasm" "$@""#);
+    for expected in [&["ptxas", "nvdisasm"][..], &[]] {
+        bench.run(&KERNELS, "spills", &["--timing"]).is_clean();
+        assert_eq!(bench.machine_codes(), ["sass", "sass"]);
+        let calls = bench.calls();
+        let tools = calls.lines().filter_map(|call| call.split(' ').next());
+        assert_eq!(Vec::from_iter(tools), expected);
+    }
+}
+
+#[test]
+fn with_no_listing_auto_takes_the_estimate_and_sass_fails() {
+    let bench = Bench::new();
+    let demanding = ["--timing", "--machine-code", "sass"];
+    bench.run(&KERNELS, "spills", &["--timing"]).is_clean();
+    assert_eq!(bench.machine_codes(), ["estimate", "estimate"]);
+    let refused = bench.run(&KERNELS, "spills", &demanding);
+    refused.says("nvdisasm is not in $CUDA_INSTALL_PATH/bin");
+    assert!(!refused.status.success());
+
+    let renaming = r#""$REAL/nvdisasm" "$@" | /bin/sed s/LDL/NOVELTY/"#;
+    bench.install("nvdisasm", renaming);
+    let mixed = bench.run(&KERNELS, "spills", &["--timing"]);
+    mixed
+        .exits(0)
+        .says("is estimated: the opcode NOVELTY is not known");
+    assert_eq!(bench.machine_codes(), ["sass", "estimate"]);
+    let refused = bench.run(&KERNELS, "spills", &demanding);
+    refused.says("as --machine-code sass asks: the opcode NOVELTY is not known");
+    assert!(!refused.status.success());
 }

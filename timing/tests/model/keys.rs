@@ -7,21 +7,22 @@ use std::collections::BTreeSet;
 use enum_map::Enum;
 use serde::Serialize;
 use warpstep_machine_code::Class::{self, *};
-use warpstep_machine_code::{MicroOp, Register, Subclass};
+use warpstep_machine_code::{Control, MicroOp, Register, Subclass};
 use warpstep_timing::config::{BlockNeeds, leaves};
 use warpstep_timing::counters::Kind;
-use warpstep_timing::{Counters, Gpu, MapPlace, Model, Space, Transfer};
+use warpstep_timing::{Counters, Gpu, Holder, MapPlace, Model, PageAdvice, Place, Space, Transfer};
 
 use crate::asynchronous::{
     Operand, PAIR, awaited_loads, awaited_stores, load, peer_loads, product_groups, round_trips,
     store, tensor_load, wgmma,
 };
+use crate::beyond::{BLOCK, PAGE, System};
 use crate::support::{
     At, Kernel, OPS_PER_SECTOR, idle, lanes, op, plain, run_together, transfer_cycles,
 };
 
 /// The keys that only programs notice. The tests of whole programs move these.
-const SEEN_BY_PROGRAMS: [&str; 9] = [
+const SEEN_BY_PROGRAMS: [&str; 10] = [
     "name",
     "capability",
     "memory_bytes",
@@ -31,6 +32,7 @@ const SEEN_BY_PROGRAMS: [&str; 9] = [
     "shared_per_block",
     "statistics.host_time",
     "core.try_wait_ns",
+    "l1.texel_bytes_per_cycle",
 ];
 
 #[derive(Default)]
@@ -67,8 +69,25 @@ impl Trials {
 fn each_key_moves_its_kernel_in_the_direction_that_its_name_says() {
     let mut trials = Trials::default();
     for group in [
-        sizes, launches, cores, operations, caches, l1, crossbar, l2, dram, copies, limits,
-        products, tma, clusters,
+        sizes,
+        launches,
+        cores,
+        operations,
+        caches,
+        l1,
+        crossbar,
+        l2,
+        dram,
+        copies,
+        limits,
+        products,
+        tma,
+        clusters,
+        scheduled,
+        first_levels,
+        tlbs,
+        links,
+        managed,
     ] {
         group(&mut trials);
     }
@@ -284,6 +303,25 @@ fn cores(trials: &mut Trials) {
         "core.register_banks=4,2,1 core.bank_ports=4,2,1",
         one_port,
         &crowded,
+    );
+
+    trials.rises("core.read_cycles=16,8,1", one_port, |gpu| {
+        crowded.run(gpu).register_conflicts
+    });
+    trials.slows(
+        "core.wide_multiply_stall=0,8,16",
+        "",
+        &Kernel::of(&[op(WideMultiply, 0, &[])], 20),
+    );
+
+    // One product is followed by much other work.
+    let mut ops = vec![op(Fp32, 1, &[1]); 2000];
+    ops[0] = op(Tensor, 1, &[]);
+    let product_first = Kernel::of(&ops, 1);
+    trials.rises(
+        "core.tensor_clock_percent=100,90,50 core.tensor_clock_cycles=500,2000,5000",
+        "core.tensor_clock_percent=50",
+        |gpu| product_first.run(gpu).duration(gpu),
     );
 
     // The fewer warps a scheduler goes round, the sooner the first of them end.
@@ -524,6 +562,47 @@ fn l1(trials: &mut Trials) {
     trials.rises(moves, "l1.write_buffer=16", |gpu| {
         rewriting.run(gpu).crossbar.requests
     });
+    let neighbouring = Kernel {
+        addresses: &|at| vec![scatter(at.turn) % 4 * 128 + at.turn % 8 * 4],
+        ..Kernel::of(&[op(Store, 0, &[])], 40)
+    };
+    trials.rises("l1.write_combining=16,2,0", "l1.write_buffer=16", |gpu| {
+        neighbouring.run(gpu).crossbar.requests
+    });
+
+    // Accesses to shared memory come behind a store of many lines, and between loads whose replies take the banks.
+    let behind_store = Kernel {
+        addresses: &|at| lanes(0, if at.op == 0 { 132 } else { 4 }),
+        ..Kernel::of(
+            &[op(Store, 0, &[]), op(Shared, 1, &[]), op(Sfu, 2, &[1])],
+            1,
+        )
+    };
+    trials.rises(
+        "l1.request_queue=64,32,4",
+        "crossbar.request_flit_bytes=8",
+        |gpu| behind_store.run(gpu).warp_cycles,
+    );
+    let between_fills = Kernel {
+        warps: 32,
+        addresses: &|at| match at.op {
+            0 => lanes((at.turn * 32 + at.warp) * 128, 4),
+            _ => lanes(0, 128),
+        },
+        ..Kernel::of(&[op(Load, 0, &[]), op(Shared, 0, &[])], 8)
+    };
+    trials.slows("l1.fill_passes=0,4,8", "", &between_fills);
+
+    let float_sum = MicroOp {
+        adds_floats: true,
+        ..op(SharedAtomic, 1, &[1])
+    };
+    let contending = Kernel {
+        warps: 8,
+        addresses: &|_| vec![0],
+        ..Kernel::of(&[float_sum], 4)
+    };
+    trials.slows("l1.swap_cycles=0,50,100", "", &contending);
 }
 
 fn crossbar(trials: &mut Trials) {
@@ -544,10 +623,10 @@ fn crossbar(trials: &mut Trials) {
         blocks: 8,
         ..Kernel::of(&[op(Load, 1, &[])], 1)
     };
-    let given = "sms=8 launch.block_interval=20 crossbar.groups=1 crossbar.merge_cycles=200";
+    let given = "sms=8 launch.block_interval=20 crossbar.groups=1 crossbar.merge_cycles=200 crossbar.merges=8";
     let lookups = |gpu: &Gpu| same_line.run(gpu).l2[Kind::GlobalRead].total();
     trials.rises(
-        "crossbar.groups=1,2,4 crossbar.merge_cycles=200,50,0",
+        "crossbar.groups=1,2,4 crossbar.merge_cycles=200,50,0 crossbar.merges=8,2,1",
         given,
         lookups,
     );
@@ -593,16 +672,23 @@ fn l2(trials: &mut Trials) {
         "",
         &one_word,
     );
+    trials.rises("l2.partial_lines=1024,512,16", "dram.channels=1", |gpu| {
+        gather(Store).run(gpu).dram.read_sectors
+    });
 }
 
 fn dram(trials: &mut Trials) {
     let one = "sms=4 dram.channels=1";
     let widths = "dram.channels=4,2,1 dram.channel_bits=128,96,64,32 dram.transfers_per_cycle=4,2,1 dram.clock_khz=2000000,1000000,500000
-                  dram.timing.ccd=2,4,8 dram.timing.ccdl=4,32,64 dram.timing.rfc=0,1000,4000";
+                  dram.timing.ccd=2,4,8 dram.timing.ccdl=4,32,64 dram.timing.rfc=0,1000,4000 dram.bus_percent=100,80,50";
     trials.slows(widths, one, &stream(Load, 4));
     for (moves, given) in [
         ("dram.bank_groups=4,2,1", "dram.timing.ccdl=16"),
         ("dram.row_bytes=512,256,128", "dram.timing.rrd=64"),
+        (
+            "dram.refreshes_by_bank=true,false",
+            "dram.timing.refi=2000 dram.timing.rfc=500",
+        ),
         ("dram.timing.refi=8000,2000,1000", "dram.timing.rfc=500"),
     ] {
         trials.slows(moves, &format!("{one} {given}"), &stream(Load, 4));
@@ -721,6 +807,101 @@ fn clusters(trials: &mut Trials) {
         "sms=2",
         &peer_loads(),
     );
+}
+
+fn scheduled(trials: &mut Trials) {
+    let control = Control {
+        read_barrier: Some(0),
+        wait_mask: 1,
+        ..Control::default()
+    };
+    let store = MicroOp {
+        control: Some(control),
+        ..op(Shared, 0, &[1])
+    };
+    trials.slows("core.read_latency=5,10,20", "", &Kernel::of(&[store], 20));
+}
+
+fn first_levels(trials: &mut Trials) {
+    for (name, class) in [("instruction", Int), ("constant", Constant)] {
+        let cache = Cache { table: name, class };
+        trials.rises(
+            &format!("first_levels.{name}_bytes=4096,2048,512 first_levels.{name}_latency=0,20,40"),
+            &format!("first_levels.{name}_bytes=512 {name}_cache.perfect=false"),
+            |gpu| cache.read(gpu, 1, &|at| scatter(at.turn) % 32 * 4).cycles,
+        );
+    }
+}
+
+fn tlbs(trials: &mut Trials) {
+    let given =
+        "tlb.perfect=false tlb.page_bytes=4096 tlb.ways=4 tlb.sm_entries=4 tlb.shared_entries=16
+                 tlb.shared_latency=50 l2.cache.perfect=true";
+    let table = Kernel {
+        turns: 200,
+        addresses: &|at| vec![scatter(at.turn) % 32 * 4096],
+        ..chain(StrongLoad)
+    };
+    let moves = "tlb.perfect=true,false tlb.page_bytes=16384,8192,4096 tlb.sm_entries=32,16,4
+                 tlb.shared_entries=32,16,8 tlb.shared_latency=0,50,100 tlb.walk_latency=0,200,400
+                 tlb.cold_walk_latency=0,500,1000";
+    trials.slows(moves, given, &table);
+    let one_set = Kernel {
+        addresses: &|at| vec![scatter(at.turn) % 4 * 16 * 4096],
+        ops: table.ops.clone(),
+        ..table
+    };
+    trials.slows("tlb.ways=4,2,1", given, &one_set);
+    trials.slows("tlb.walkers=64,8,1", given, &gather(Load));
+}
+
+fn links(trials: &mut Trials) {
+    for (place, link) in [(Place::Host, "links.host"), (Place::Peer, "links.peer")] {
+        let addresses = &|at: At| lanes(place.address((at.turn * 32 + at.warp) * 128), 4);
+        let over_link = |class| Kernel {
+            addresses,
+            ..stream(class, 1)
+        };
+        let given = format!("{link}.mb_per_second=20000");
+        let moves = format!(
+            "{link}.mb_per_second=20000,10000,5000 {link}.header_bytes=0,32,64
+             {link}.latency_ns=500,1000,2000 {link}.reads=64,16,4"
+        );
+        trials.slows(&moves, &given, &over_link(Load));
+        let moves = format!("{link}.write_header_bytes=0,32,64");
+        trials.slows(&moves, &given, &over_link(Store));
+    }
+}
+
+fn managed(trials: &mut Trials) {
+    let pages = Vec::from_iter((0..BLOCK).step_by(PAGE as usize));
+    let read_all = |mut system: System| system.touch(0, Load, &pages).cycles;
+    let moves = "managed.page_bytes=1048576,262144,65536 managed.block_bytes=2097152,524288,131072
+                 managed.prefetch_percent=20,51,100 managed.wake_ns=0,1000,2000 managed.interrupt_ns=0,1000,2000
+                 managed.batch_ns=0,1000,2000 managed.mb_per_second=8000,4000,2000";
+    trials.rises(moves, "", |gpu| read_all(System::new(gpu, 1, BLOCK)));
+    trials.rises("managed.populate_ns=0,1000,2000", "", |gpu| {
+        let system = System::new(gpu, 1, 0);
+        system.table.allocate(0..BLOCK);
+        read_all(system)
+    });
+    trials.rises("managed.mapping_ns=0,1000,2000", "", |gpu| {
+        let system = System::new(gpu, 1, BLOCK);
+        let advice = PageAdvice {
+            preferred: Some(Holder::Host),
+            ..PageAdvice::default()
+        };
+        system.table.advise(0..BLOCK, advice);
+        read_all(system)
+    });
+    let all_at_once = Kernel {
+        addresses: &|_| lanes(Place::Managed.address(0), BLOCK),
+        ..Kernel::of(&[op(Load, 1, &[])], 1)
+    };
+    trials.rises("managed.batch_faults=32,8,1", "", |gpu| {
+        let mut system = System::new(gpu, 1, 32 * BLOCK);
+        all_at_once.run_on(&mut system.gpus[0]).0.cycles
+    });
 }
 
 fn limits(trials: &mut Trials) {

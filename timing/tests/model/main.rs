@@ -1,13 +1,16 @@
 //! Tests the model from step records that are written here, and its configuration from text.
 
 mod asynchronous;
+mod beyond;
 mod configuration;
 mod gpgpusim;
+mod hints;
 mod keys;
 mod launches;
 mod memory;
 mod observing;
 mod policies;
 mod properties;
+mod scheduled;
 mod sm;
 mod support;

@@ -547,8 +547,8 @@ fn a_store_goes_through_the_l1_cache_or_evicts_from_it() {
 }
 
 #[test]
-fn local_stores_leave_the_sm_only_when_they_are_evicted() {
-    let written = |lines: u64| {
+fn local_stores_that_are_written_back_leave_the_sm_only_when_they_are_evicted() {
+    let written = |lines: u64, policy| {
         let addresses = &|at: At| lanes(at.turn % lines * 128, 4);
         let kernel = Kernel {
             space: Space::Local,
@@ -556,11 +556,13 @@ fn local_stores_leave_the_sm_only_when_they_are_evicted() {
             ..Kernel::of(&[op(Store, 0, &[])], 64)
         };
         kernel
-            .run(&plain(&["l1.carveouts=[]", "l1.cache.bytes=1024"]))
+            .run(&plain(&["l1.carveouts=[]", "l1.cache.bytes=1024", policy]))
             .l2[Kind::LocalWrite]
             .total()
     };
-    assert_eq!([written(8), written(64)], [0, 56 * 4]);
+    let back = "l1.local_write_back=true";
+    assert_eq!([written(8, back), written(64, back)], [0, 56 * 4]);
+    assert_eq!(written(8, "l1.local_write_back=false"), 64 * 4);
 }
 
 #[test]

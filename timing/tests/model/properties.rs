@@ -7,9 +7,9 @@ use enum_map::Enum;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use warpstep_machine_code::{Class, MicroOp};
+use warpstep_machine_code::{Class, Hints, MicroOp, Priority};
 use warpstep_timing::counters::Slot;
-use warpstep_timing::{Ended, Ending, Gpu, HostThreads, Model, Space, Transfer};
+use warpstep_timing::{Ended, Ending, Gpu, HostThreads, Model, Place, Space, Transfer};
 
 use crate::support::{At, Kernel, Recorder, lanes, op, run_together};
 
@@ -64,6 +64,24 @@ const CHOICES: &[(&str, &str)] = &[
     ("dram.queue", "1 128"),
     ("dram.timing.cl", "0 38"),
     ("dram.timing.rcd", "0 38"),
+    ("dram.refreshes_by_bank", "false true"),
+    ("core.tensor_clock_percent", "100 50"),
+    ("first_levels.instruction_bytes", "0 128 32768"),
+    ("first_levels.constant_bytes", "0 128"),
+    ("l1.request_queue", "0 32"),
+    ("l2.partial_lines", "0 512"),
+    ("tlb.page_bytes", "4096 33554432"),
+    ("tlb.sm_entries", "0 2 4096"),
+    ("tlb.shared_entries", "0 8192"),
+    ("tlb.walkers", "1 64"),
+    ("tlb.walk_latency", "0 335"),
+    ("links.host.latency_ns", "0 500"),
+    ("links.host.reads", "1 660"),
+    ("managed.page_bytes", "4096 65536"),
+    ("managed.wake_ns", "0 1000"),
+    ("managed.batch_ns", "0 1000"),
+    ("managed.populate_ns", "0 1000"),
+    ("managed.batch_faults", "1 8"),
 ];
 
 const CACHE_CHOICES: &[(&str, &str)] = &[
@@ -121,8 +139,20 @@ fn gpus() -> impl Strategy<Value = Vec<String>> {
 }
 
 fn ops() -> impl Strategy<Value = Vec<MicroOp>> {
-    let one = (0..Class::LENGTH, 0..5_u8, 0..5_u8)
-        .prop_map(|(class, target, source)| op(Class::from_usize(class), target, &[source]));
+    let priorities = vec![Priority::Normal, Priority::EvictFirst, Priority::EvictLast];
+    let hints = (select(priorities), 0..3_u8).prop_map(|(priority, l2_fetch_lines)| Hints {
+        l1: priority,
+        l2: priority,
+        exempt_sixteenths: 4,
+        l2_fetch_lines,
+    });
+    let one =
+        (0..Class::LENGTH, 0..5_u8, 0..5_u8, hints).prop_map(|(class, target, source, hints)| {
+            MicroOp {
+                hints,
+                ..op(Class::from_usize(class), target, &[source])
+            }
+        });
     prop::collection::vec(one, 1..24)
 }
 
@@ -136,13 +166,16 @@ proptest! {
         (blocks, warps, blocks_per_sm, turns) in (1..12_u64, 1..6_u32, 1..4_u32, 1..4_u64),
         space in select(vec![Space::Global, Space::Global, Space::Local]),
         lines in 1..200_u64,
+        place in select(vec![Place::Device, Place::Device, Place::Host, Place::Peer, Place::Managed]),
         threads in 2..5_usize,
         window in select(vec![1, 2, 7, 50]),
     ) {
         let gpu = Gpu::load("h100", &changes.iter().map(String::as_str).collect::<Vec<_>>()).unwrap();
         let addresses = &|at: At| {
             let mixed = (at.warp * 31 + at.turn * 17 + at.op * 7).wrapping_mul(0x9e37_79b9) >> 8;
-            lanes(mixed % (4 * lines) * 32, [0, 4, 12, 132][(mixed >> 12) as usize % 4])
+            let is_elsewhere = space == Space::Global && ops[at.op as usize].class != Class::Constant && at.warp.is_multiple_of(2);
+            let place = if is_elsewhere { place } else { Place::Device };
+            lanes(place.address(mixed % (4 * lines) * 32), [0, 4, 12, 132][(mixed >> 12) as usize % 4])
         };
         let kernel = Kernel { blocks, warps, blocks_per_sm, space, addresses, ..Kernel::of(&ops, turns) };
         let run = |threads, window| {

@@ -77,7 +77,7 @@ fn the_guide_shows_a_scheduler_that_is_built() {
 }
 
 #[test]
-fn three_operands_from_one_bank_take_a_cycle_more() {
+fn a_bank_of_the_register_file_gives_one_operand_in_a_cycle() {
     let run = |sources| {
         Kernel::of(
             &[MicroOp {
@@ -90,9 +90,10 @@ fn three_operands_from_one_bank_take_a_cycle_more() {
     let gpu = plain(&[]);
     assert_eq!(
         [run(&[2, 4, 5]).pace(&gpu), run(&[2, 4, 6]).pace(&gpu)],
-        [1.0, 2.0]
+        [2.0, 3.0]
     );
-    assert_eq!(run(&[2, 4, 6]).run(&gpu).register_conflicts, 100);
+    // The first has `core.read_cycles` for its operands.
+    assert_eq!(run(&[2, 4, 6]).run(&gpu).register_conflicts, 2 * 99);
 }
 
 #[test]

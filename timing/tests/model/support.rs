@@ -8,8 +8,8 @@ use warpstep_machine_code::{Class, Code, MicroOp, Register};
 use warpstep_timing::event::{EventKinds, Observer, Record};
 use warpstep_timing::{
     Addresses, ClusterShape, Coalescer, Command, Counters, Cta, Cycle, End, Ended, Ending, Gpu,
-    Launch, LaunchId, Model, Notice, OneThread, Program, Signal, SmId, SmWorkload, Space, Trace,
-    Transfer, Workload,
+    Launch, LaunchId, Model, Notice, OneThread, Persistence, Program, Signal, SmId, SmWorkload,
+    Space, Trace, Transfer, Workload,
 };
 
 pub const OPS_PER_SECTOR: u32 = 2;
@@ -35,6 +35,10 @@ pub fn plain(changes: &[&str]) -> Gpu {
         "core.tensor_clock_percent=100",
         "core.barrier_interval=0",
         "core.pass_interval=1",
+        "core.wide_multiply_stall=0",
+        "first_levels.instruction_bytes=0",
+        "first_levels.constant_bytes=0",
+        "l1.fill_passes=0",
         "l1.write_buffer=0",
         "crossbar.mask_flits=0",
         "crossbar.merge_cycles=0",
@@ -43,7 +47,10 @@ pub fn plain(changes: &[&str]) -> Gpu {
         "l2.interleave_bytes=256",
         "dram.timing.rrd=4",
         "dram.timing.rfc=0",
+        "dram.refreshes_by_bank=false",
+        "dram.bus_percent=100",
         "instruction_cache.perfect=true",
+        "tlb.perfect=true",
     ];
     Gpu::load("h100", &[&base, changes].concat()).unwrap()
 }
@@ -89,6 +96,7 @@ pub struct Kernel<'a> {
     /// If given, each turn goes through only one sector of the code, and this tells which.
     pub jumps: Option<&'a (dyn Fn(At) -> u64 + Sync)>,
     pub priority: i32,
+    pub persistence: Persistence,
     pub cluster: Option<ClusterShape>,
     /// What each bulk copy or operation on an `mbarrier` asks for, if anything.
     pub commands: &'a (dyn Fn(At) -> Option<Order> + Sync),
@@ -118,6 +126,7 @@ impl Kernel<'_> {
             addresses,
             jumps: None,
             priority: 0,
+            persistence: Persistence::default(),
             cluster: None,
             commands: &|_| None,
             peer: None,
@@ -149,7 +158,7 @@ impl Kernel<'_> {
             shared_bytes: 0,
             parameters: 0..0,
             carveout: None,
-            persistence: warpstep_timing::Persistence::default(),
+            persistence: self.persistence,
             latency: model.gpu().launch.latency,
             priority: self.priority,
         });
