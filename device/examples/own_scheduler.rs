@@ -8,7 +8,7 @@ use warpstep_device::counters::Stall;
 use warpstep_device::model_events::{Event, EventKind, EventKinds, Observer, Record};
 use warpstep_device::policy::{Candidates, Choice, WarpScheduler};
 use warpstep_device::{
-    Context, Device, Gpu, Kind, Library, Result, Settings, Shape, Stream, Terminal, Work,
+    Context, Device, Gpu, Kind, Library, MachineCode, Result, Settings, Shape, Stream, Terminal, Work,
 };
 
 const THREADS: u32 = 1024;
@@ -69,6 +69,7 @@ struct Outcome {
 fn simulate(gpu: Gpu) -> Result<Outcome> {
     let settings = Settings {
         timing: true,
+        machine_code: Some(MachineCode::Estimate),
         ..Settings::default()
     };
     let context = Context::new(Device::new(gpu, &settings, Arc::new(Terminal::default()))?);

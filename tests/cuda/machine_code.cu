@@ -28,16 +28,16 @@ void loops() {
 }
 
 template <int BLOCKS> __global__ void __launch_bounds__(256, BLOCKS) keep_many(int *words) {
-  int kept[64];
+  int kept[96];
 #pragma unroll
-  for (int i = 0; i < 64; i++) kept[i] = ((volatile int *)words)[i];
+  for (int i = 0; i < 96; i++) kept[i] = ((volatile int *)words)[i];
 #pragma unroll
-  for (int i = 64; i-- > 0;) ((volatile int *)words)[i] = kept[i];
+  for (int i = 96; i-- > 0;) ((volatile int *)words)[i] = kept[i];
 }
 
 void spills() {
-  keep_many<1><<<1, 32>>>(device_words(64));
-  keep_many<8><<<1, 32>>>(device_words(64));
+  keep_many<1><<<1, 32>>>(device_words(96));
+  keep_many<4><<<1, 32>>>(device_words(96));
   OK(cudaDeviceSynchronize());
 }
 

@@ -121,7 +121,9 @@ __global__ void add_after(int *value, int amount, unsigned long long cycles) {
 
 // Prints the hundreds of microseconds of two launches in each of three streams, of which the last waits for the first.
 void overlap() {
-  int *values = managed<int>(3);
+  int *values;
+  OK(cudaMallocHost(&values, 3 * sizeof(int)));
+  values[0] = values[1] = values[2] = 0;
   cudaStream_t streams[3];
   cudaEvent_t start, ends[3];
   OK(cudaEventCreate(&start) || cudaEventRecord(start));

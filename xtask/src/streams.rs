@@ -1,4 +1,4 @@
-//! `cargo xtask streams`: how far the times that events measure are from a real GPU's. `docs/accuracy.md` has the method.
+//! `cargo xtask streams`: how far the times that events measure are from a real GPU's. `docs/calibration.md` has the method.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -25,7 +25,7 @@ const RECORDED_RUNS: &str = "31";
 
 /// The error, in percent, that no scenario may exceed but for those of [`KNOWN_MISSES`], nor the mean of either set.
 const LIMIT: f64 = 15.0;
-/// Scenarios that are further off, with the error that each may not exceed. `docs/accuracy.md` says why.
+/// Scenarios that are further off, with the error that each may not exceed. `docs/calibration.md` says why.
 const KNOWN_MISSES: &[(&str, f64)] = &[
     ("priority.urgent", 25.0),
     ("copy.within.8m", 45.0),

@@ -50,7 +50,7 @@ pub struct Attributes {
     pub origin: Origin,
 }
 
-/// How to ask ptxas about a kernel that has no machine code.
+/// How to ask ptxas about a kernel that has no machine code for its GPU.
 pub(super) struct PtxasQuery {
     pub loader: Arc<Loader>,
     pub source: Arc<Source>,

@@ -145,9 +145,13 @@ impl Module {
             };
         };
         let source = self.sources.get(name);
-        // ptxas is asked only about the needs of kernels that have no machine code.
         let is_unmeasured = needs.is_none_or(|needs| needs.origin == Origin::Estimate);
-        let ptxas = source.filter(|_| is_unmeasured).map(|source| PtxasQuery {
+        // A GPU of another generation than the binary's machine code assembles the PTX, and that code has other needs.
+        let is_foreign = needs.is_some_and(|needs| needs.target / 10 != self.gpu.capability / 10);
+        let asks_ptxas = |source: &&Arc<Source>| {
+            is_unmeasured || is_foreign && self.loader.ptxas.lists && !source.is_relocatable
+        };
+        let ptxas = source.filter(asks_ptxas).map(|source| PtxasQuery {
             loader: self.loader.clone(),
             source: source.clone(),
         });

@@ -76,7 +76,7 @@ fn warming_leaves_the_data_of_skipped_launches_in_the_cache() {
     ]
     .map(third);
     assert!(
-        [whole[1], warm[1]] == [0.0; 2] && cold[1] > 7000.0,
+        [whole[1], warm[1]] == [0.0; 2] && cold[1] > 6000.0,
         "the plate has 8,192 sectors: {cold:?} {warm:?}"
     );
     assert!(

@@ -133,9 +133,11 @@ fn linked_code_runs_with_an_rpath_to_the_toolkit_and_an_object_without_ptx() {
 
 #[test]
 fn objects_share_variables_weak_functions_and_function_addresses() {
-    MODES
-        .iter()
-        .for_each(|mode| _ = run(&SEPARATE, "", mode).is_clean().prints(SEPARATE_OUTPUT));
+    run(&SEPARATE, "", &[]).is_clean().prints(SEPARATE_OUTPUT);
+    run(&SEPARATE, "", &["--timing"])
+        .exits(0)
+        .prints(SEPARATE_OUTPUT)
+        .says("combine is estimated: it may call _Z6squarei, which is in another file");
 }
 
 #[test]

@@ -68,14 +68,22 @@ fn unrolled_loops_issue_each_access_and_barrier_once_on_every_target() {
 #[test]
 fn spills_go_through_local_memory_with_either_kind() {
     for kind in ["sass", "estimate"] {
-        let launches = timed("spills", kind, &[]);
+        let launches = timed("spills", kind, &["--gpu=rtx2060"]);
         for direction in ["local_write", "local_read"] {
             assert_eq!(sectors(&launches[0], direction), 0, "{kind}");
-            // At least 32 of the 64 values have no register, and a warp's word is four sectors.
+            // Over 32 of the 96 values have no register, and a warp's word is four sectors.
             let spilled = sectors(&launches[1], direction) / 4;
             assert!((32..64).contains(&spilled), "{kind}: {spilled}");
         }
     }
+}
+
+#[test]
+fn registers_are_those_of_the_code_that_is_timed() {
+    let origin = |kind, gpu| timed("loops", kind, &[gpu])[0]["resources_from"].take();
+    assert_eq!(origin("sass", "--gpu=rtx2060"), "cubin");
+    assert_eq!(origin("sass", "--gpu=h100"), "ptxas");
+    assert_eq!(origin("estimate", "--gpu=h100"), "cubin");
 }
 
 #[test]

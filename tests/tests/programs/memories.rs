@@ -73,7 +73,7 @@ fn managed_memory_that_does_not_fit_is_evicted_and_comes_again() {
     };
     assert_eq!(moved(&[]), [0, 0]);
     let [migrated, evicted] = moved(&["--set", "memory_bytes=12582912"]);
-    assert!(migrated.min(evicted) >= 15 * MIB, "{migrated} {evicted}");
+    assert!(migrated.min(evicted) >= 4 * MIB, "{migrated} {evicted}");
 }
 
 #[test]

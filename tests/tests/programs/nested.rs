@@ -91,7 +91,9 @@ fn cdp1_kernels_wait_for_their_children() {
     };
     let options = ["-rdc=true", "-DCUDA_FORCE_CDP1_IF_SUPPORTED", "-lcudadevrt"];
     let program = build(&toolkit, "nested.cu", "nested-cdp1", &options);
-    for mode in MODES {
+    // ptxas has no CDP1 for an H100.
+    let timing = ["--timing", "--machine-code=estimate"];
+    for mode in [&[][..], &timing] {
         let family = family(&program, mode);
         let launches = family.as_array().unwrap();
         assert_eq!(launches[..2], [json!(["await", null]), json!(["await", 0])]);
@@ -103,13 +105,12 @@ fn cdp1_kernels_wait_for_their_children() {
             .says("at most 24 deep")
             .says("in kernel count");
     }
-    run(&program, "overlap", &["--timing"])
-        .is_clean()
-        .prints("3");
+    run(&program, "overlap", &timing).is_clean().prints("3");
     // Its three blocks could keep the children from both SMs.
     let file = tempfile::NamedTempFile::new().unwrap();
     let options = [
         "--timing",
+        "--machine-code=estimate",
         "--set=sms=2",
         "--stats",
         file.path().to_str().unwrap(),

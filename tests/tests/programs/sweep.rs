@@ -17,6 +17,7 @@ exec "$HERE/heat" "$(cat "$1")"
 
 pub const FILE: &str = r#"gpus = ["rtx2060"]
 [set]
+sms = 8
 l1.carveouts = []
 [parameters]
 core.scheduler = ["gto", "lrr"]

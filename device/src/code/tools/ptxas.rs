@@ -33,7 +33,7 @@ pub(in crate::code) struct Source {
     options: String,
     target: Target,
     /// Whether the text is an object of an `-rdc` build, which may use what others define.
-    is_relocatable: bool,
+    pub is_relocatable: bool,
     /// The functions that it defines.
     functions: FxHashSet<String>,
     /// How much of it is assembled when a kernel is to be timed.
