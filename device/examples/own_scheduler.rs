@@ -8,17 +8,25 @@ use warpstep_device::counters::Stall;
 use warpstep_device::model_events::{Event, EventKind, EventKinds, Observer, Record};
 use warpstep_device::policy::{Candidates, Choice, WarpScheduler};
 use warpstep_device::{
-    Context, Device, Gpu, Kind, Library, MachineCode, Result, Settings, Shape, Stream, Terminal, Work,
+    Context, Device, Gpu, Kind, Library, Result, Settings, Shape, Stream, Terminal, Work,
 };
 
 const THREADS: u32 = 1024;
 
 const PTX: &str = ".version 7.0 .target sm_70 .address_size 64
 .entry square(.param .u64 out) {
-    .reg .u32 i, square;
+    .reg .u32 i, square, turn;
+    .reg .pred is_due;
     .reg .u64 address;
     mov.u32 i, %tid.x;
-    mul.lo.u32 square, i, i;
+    mov.u32 square, 0;
+    mov.u32 turn, 0;
+    // It adds i that many times.
+again:
+    setp.lt.u32 is_due, turn, i;
+    @is_due add.u32 square, square, i;
+    add.u32 turn, turn, 1;
+    @is_due bra again;
     ld.param.u64 address, [out];
     mad.wide.u32 address, i, 4, address;
     st.global.u32 [address], square;
@@ -69,7 +77,6 @@ struct Outcome {
 fn simulate(gpu: Gpu) -> Result<Outcome> {
     let settings = Settings {
         timing: true,
-        machine_code: Some(MachineCode::Estimate),
         ..Settings::default()
     };
     let context = Context::new(Device::new(gpu, &settings, Arc::new(Terminal::default()))?);

@@ -228,6 +228,9 @@ impl Device {
             && kind.is_host_accessible()
         {
             timeline.note_host_memory();
+            if kind.is_managed() {
+                timeline.note_managed_memory(&self.memory);
+            }
         }
     }
 

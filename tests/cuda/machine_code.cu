@@ -27,6 +27,46 @@ void loops() {
   OK(cudaDeviceSynchronize());
 }
 
+// ptxas unrolls these too, and they have no access or sum to count their turns by.
+__global__ void take_sines(float *values, int turns) {
+  float value = values[threadIdx.x];
+  for (int i = 0; i < turns; i++) value = __sinf(value);
+  values[threadIdx.x] = value;
+}
+
+__global__ void multiply(float *sums, unsigned halves, int turns) {
+  float sum[4] = {};
+  for (int i = 0; i < turns; i++)
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%4}, {%4}, {%0,%1,%2,%3};"
+                 : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+                 : "r"(halves));
+  sums[threadIdx.x] = sum[0] + sum[1] + sum[2] + sum[3];
+}
+
+void arithmetic() {
+  float *values = (float *)device_words(32);
+  take_sines<<<1, 32>>>(values, 1007);
+  multiply<<<1, 32>>>(values, 0, 1007);
+  OK(cudaDeviceSynchronize());
+}
+
+// All lanes add to one word, by a shared address or by a generic one.
+template <bool IS_GENERIC> __global__ void contend(float *sums, bool is_shared) {
+  __shared__ float words[32];
+  words[threadIdx.x] = 0;
+  __syncthreads();
+  float *target = !IS_GENERIC || is_shared ? words : sums;
+  for (int i = 0; i < 32; i++) atomicAdd(target + i, 1.0f);
+  __syncthreads();
+  sums[threadIdx.x] = words[threadIdx.x];
+}
+
+void retries() {
+  contend<false><<<1, 32>>>((float *)device_words(32), true);
+  contend<true><<<1, 32>>>((float *)device_words(32), true);
+  OK(cudaDeviceSynchronize());
+}
+
 template <int BLOCKS> __global__ void __launch_bounds__(256, BLOCKS) keep_many(int *words) {
   int kept[96];
 #pragma unroll
@@ -51,5 +91,6 @@ void slow_paths() {
 }
 
 int main(int argc, char **argv) {
-  return run_scenario(argc, argv, {{"loops", loops}, {"spills", spills}, {"slow_paths", slow_paths}});
+  return run_scenario(argc, argv, {{"loops", loops}, {"arithmetic", arithmetic}, {"retries", retries},
+                                   {"spills", spills}, {"slow_paths", slow_paths}});
 }

@@ -1,6 +1,8 @@
 // Kernels whose time depends on where their data is, and on what they ask of the caches.
 #include "expect.h"
 #include <cstring>
+#include <sys/wait.h>
+#include <unistd.h>
 
 constexpr size_t MIB = 1 << 20;
 constexpr cudaMemLocation GPU{cudaMemLocationTypeDevice, 0}, HOST{cudaMemLocationTypeHost, 0};
@@ -62,6 +64,37 @@ void advice() {
   read(copied, MIB);
   for (size_t i = 0; i < MIB; i += 4096) EXPECT(((volatile char *)copied)[i] == 0);
   read(copied, MIB);
+  for (size_t i = 0; i < MIB / 2; i += 4096) copied[i + 4] = 1;
+  read(copied, MIB);
+}
+
+__global__ void sleep_long() {
+  for (int i = 0; i < 8; i++) __nanosleep(1000000);
+}
+
+// The host fills a buffer for one stream while another is at work.
+void pipeline() {
+  char *zeros = managed_zeros(MIB);
+  cudaStream_t busy, reading;
+  OK(cudaStreamCreate(&busy) || cudaStreamCreate(&reading));
+  sleep_long<<<1, 1, 0, busy>>>();
+  for (size_t filled : {size_t(0), MIB, size_t(0), MIB / 2}) {
+    memset(zeros, 0, filled);
+    read_all<<<MIB / sizeof(int4) / 256, 256, 0, reading>>>((const int4 *)zeros);
+    OK(cudaStreamSynchronize(reading));
+  }
+  IS(cudaStreamQuery(busy), cudaErrorNotReady);
+  OK(cudaDeviceSynchronize());
+}
+
+void forking() {
+  char *zeros = managed_zeros(MIB);
+  if (fork() == 0) {
+    *(volatile char *)zeros = 1;
+    _exit(0);
+  }
+  wait(nullptr);
+  IS(*(volatile char *)zeros, 0);
 }
 
 void oversubscription() {
@@ -110,6 +143,7 @@ void textures() {
 
 int main(int argc, char **argv) {
   return run_scenario(argc, argv,
-                      {{"places", places}, {"migration", migration}, {"advice", advice},
+                      {{"places", places}, {"migration", migration}, {"advice", advice}, {"pipeline", pipeline},
+                       {"forking", forking},
                        {"oversubscription", oversubscription}, {"persistence", persistence}, {"textures", textures}});
 }

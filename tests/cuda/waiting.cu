@@ -256,11 +256,29 @@ void together() {
   IS(read_word(sums + 1), 496);
 }
 
+__global__ void multiply_for(unsigned long long nanoseconds, float *sums) {
+  float sum[4] = {};
+  unsigned long long start, now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+  do {
+    asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%4}, {%4}, {%0,%1,%2,%3};"
+                 : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])
+                 : "r"(threadIdx.x));
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  } while (now - start < nanoseconds);
+  if (sums) *sums = sum[0];
+}
+
+void lowered_clock() {
+  multiply_for<<<1, 32>>>(200000, nullptr);
+  OK(cudaDeviceSynchronize());
+}
+
 int main(int argc, char **argv) {
   return run_scenario(argc, argv,
                       {{"chain", chain<LINKS, false>}, {"spinning_chain", chain<LINKS, true>}, {"one_spin", chain<1, true>},
                        {"sleeps", sleeps}, {"time_limit", time_limit}, {"deadlock", deadlock<false>},
                        {"spinning_deadlock", deadlock<true>}, {"lanes", lanes}, {"copies_arrive", copies_arrive<false>},
                        {"copies_arrive_noinc", copies_arrive<true>}, {"read_back", read_back}, {"peers", peers},
-                       {"together", together}});
+                       {"together", together}, {"lowered_clock", lowered_clock}});
 }

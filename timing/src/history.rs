@@ -70,6 +70,22 @@ impl History {
         }
     }
 
+    /// Spreads the cycles that a lowered clock has cost its launch evenly over that launch's own.
+    pub(crate) fn stretch(&mut self, launch: Range<Cycle>, lost_cycles: u64) {
+        let length = u128::from(launch.end - launch.start).max(1);
+        let put_off = |cycle: &mut Cycle| {
+            cycle.0 +=
+                (u128::from(*cycle - launch.start) * u128::from(lost_cycles) / length) as u64;
+        };
+        for block in &mut self.blocks {
+            put_off(&mut block.cycles.start);
+            put_off(&mut block.cycles.end);
+        }
+        for sample in &mut self.samples {
+            put_off(&mut sample.cycle);
+        }
+    }
+
     /// Whether it is time for another sample.
     pub(crate) fn is_due(&self, now: Cycle) -> bool {
         let period = u64::from(FIRST_PERIOD) << self.doublings;

@@ -280,7 +280,14 @@ impl Model {
             .fold(start, Cycle::max);
         if self.running.is_empty() {
             // Epochs count from here, so a launch takes the same cycles whenever it starts.
-            self.horizon = elders_end;
+            let last_work = |ended: &Ended| {
+                ended.end.0 - self.gpu.lost_cycles(ended.counters.lowered_clock_cycles)
+            };
+            self.horizon = self
+                .unreported()
+                .map(last_work)
+                .map(Cycle)
+                .fold(start, Cycle::max);
         }
         self.fill_l2();
         self.hardware.memory.welcome(&self.gpu, launch.persistence);
@@ -405,6 +412,9 @@ impl Model {
             self.horizon.0 += (stop - self.horizon).next_multiple_of(length);
             return;
         }
+        if start > self.horizon {
+            self.adjust_clock(start);
+        }
         let epoch = start..Cycle(start.0 + length).min(deadline.max(start));
         self.checking_policies(|model| {
             model
@@ -429,20 +439,30 @@ impl Model {
         self.observers
             .end_epoch(epoch.end, &mut self.hardware, launches);
         self.end_launches(false, workload);
-        self.adjust_clock();
+        self.adjust_clock(self.horizon);
+        for launch in &self.running {
+            let lowered_cycles = self
+                .clock
+                .lowered_cycles(self.horizon)
+                .saturating_sub(launch.lowered_before);
+            if lowered_cycles > 0 {
+                workload.set_lost_cycles(launch.id, self.gpu.lost_cycles(lowered_cycles));
+            }
+        }
     }
 
-    /// Gives the SMs their clock for the next epoch, which is the lower one if a tensor core has worked of late.
-    fn adjust_clock(&mut self) {
+    /// Gives the SMs their clock for an epoch that starts `now`, which is the lower one if a tensor core has worked of
+    /// late. They have had no work since the horizon.
+    fn adjust_clock(&mut self, now: Cycle) {
         let with_products = self.running.iter().filter(|launch| launch.lowers_clock);
         let first_start = with_products.map(|launch| launch.ready).min();
-        let is_lowered = first_start.is_some_and(|start| {
-            let memory = self.gpu.core.tensor_clock_cycles.into();
-            let since = Cycle(self.horizon.0.saturating_sub(memory)).max(start);
-            let sms = &self.hardware.sms;
-            sms.iter().any(|sm| sm.has_multiplied_since(since))
+        let lowered_until = first_start.and_then(|start| {
+            let latest = self.hardware.sms.iter().map(Sm::tensor_cores_free).max()?;
+            (latest > start).then(|| latest + self.gpu.core.tensor_clock_cycles)
         });
-        if !self.clock.set(self.horizon, is_lowered) {
+        let is_lowered = lowered_until > Some(now);
+        let change = lowered_until.map_or(now, |until| until.clamp(self.horizon, now));
+        if !self.clock.set(change, is_lowered) {
             return;
         }
         if is_lowered {
@@ -567,8 +587,12 @@ impl Model {
         counters.lowered_clock_cycles = lowered_cycles.saturating_sub(launch.lowered_before);
         let slots = counters.cycles * u64::from(self.gpu.sms * self.gpu.sub_cores);
         counters.slots[Slot::Idle] = slots.saturating_sub(counters.slots.values().sum());
-        let history = self.observers.history(id, end, &counters);
-        let end = Cycle(end.0 + self.gpu.lost_cycles(counters.lowered_clock_cycles));
+        let mut history = self.observers.history(id, end, &counters);
+        let lost_cycles = self.gpu.lost_cycles(counters.lowered_clock_cycles);
+        if let Some(history) = history.as_mut().filter(|_| lost_cycles > 0) {
+            history.stretch(launch.start..end, lost_cycles);
+        }
+        let end = Cycle(end.0 + lost_cycles);
         for younger in &mut self.running[position..] {
             younger.elders_end = younger.elders_end.max(end);
         }

@@ -198,7 +198,25 @@ impl PageTable {
         });
     }
 
-    /// The same for only those pages that nobody has.
+    /// The host has written some addresses, which takes away the GPUs' copies of pages that are mostly read.
+    pub fn note_written_by_host(&self, addresses: Range<u64>) {
+        let pages = &mut *self.lock();
+        for page in pages.pages_in(addresses) {
+            pages.give(page, Holder::Host, true, &mut Migration::default());
+        }
+    }
+
+    /// Those parts of some addresses whose pages are mostly read.
+    pub fn read_mostly(&self, addresses: Range<u64>) -> Vec<Range<u64>> {
+        let pages = &mut *self.lock();
+        let bytes = pages.page_bytes;
+        let all = pages.pages_in(addresses.clone());
+        all.filter(|&page| pages.page(page).advice.is_read_mostly)
+            .map(|page| addresses.start.max(page * bytes)..addresses.end.min((page + 1) * bytes))
+            .collect()
+    }
+
+    /// Gives a processor those pages of some addresses that nobody has.
     pub fn populate(&self, addresses: Range<u64>, holder: Holder) {
         self.move_if(addresses, holder, |page| page.holders() == 0);
     }

@@ -55,6 +55,8 @@ pub(crate) struct Op {
     pub queue: Queue,
     pub product: Product,
     pub adds_floats: bool,
+    /// Whether it stands for a whole loop round a compare-and-swap, where step records have none of its retries.
+    pub hides_retries: bool,
     pub hints: Hints,
     pub spill: Option<Spill>,
     pub instruction: u32,
@@ -153,6 +155,7 @@ impl Op {
             queue: op.queue,
             product: op.product,
             adds_floats: op.adds_floats,
+            hides_retries: op.adds_floats && (op.control.is_none() || op.class != SharedAtomic),
             hints: op.hints,
             spill: op.spill,
             instruction: op.instruction,

@@ -176,7 +176,10 @@ impl WorkDistributor {
         let room = unshared.as_ref().unwrap_or(&self.room);
         let launch = &mut self.waiting[position];
         if let Some(clusters) = &launch.clusters {
-            let sms = clusters.choose(room, |offered| launch.scheduler.pick(offered))?;
+            let mut choose = |room| clusters.choose(room, |offered| launch.scheduler.pick(offered));
+            // The idle SMs may be too few for a cluster in each GPC.
+            let sms =
+                choose(room).or_else(|| unshared.as_ref().and_then(|_| choose(&self.room)))?;
             return self.place_cluster(now, position, sms.into());
         }
         let sm = SmId::new(launch.scheduler.pick(room));

@@ -6,6 +6,8 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
+use xxhash_rust::xxh3::xxh3_64;
+
 /// The GPU's page size: the unit in which kernels gain and lose access to memory.
 pub(super) const PAGE: u64 = 2 << 20;
 
@@ -95,6 +97,14 @@ impl Arena {
         self.advise(range, libc::MADV_DONTNEED);
     }
 
+    /// A hash of what these pages hold.
+    pub fn digest(&self, range: Range<u64>) -> u64 {
+        assert!(self.mapping.start <= range.start && range.end <= self.mapping.end);
+        let length = (range.end - range.start) as usize;
+        // SAFETY: the range is in this mapping, all of which stays readable. A write meanwhile changes only the hash.
+        xxh3_64(unsafe { std::slice::from_raw_parts(range.start as *const u8, length) })
+    }
+
     /// Makes these pages show something else.
     pub fn replace(&self, range: Range<u64>, source: Source) -> io::Result<()> {
         assert!(self.mapping.start <= range.start && range.end <= self.mapping.end);
@@ -124,6 +134,10 @@ impl Arena {
             return Err(io::Error::last_os_error());
         }
         self.use_small_pages(range.clone());
+        // A forked child would see its parent's later writes, and the parent the child's.
+        if matches!(source, Source::Shared) {
+            self.advise(range.clone(), libc::MADV_DONTFORK);
+        }
         self.advise(range, libc::MADV_DONTDUMP);
         Ok(())
     }

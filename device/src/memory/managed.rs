@@ -1,15 +1,17 @@
 //! Tells a timed run's table of managed memory who has touched which pages outside the timing model.
 //!
 //! The host uses managed memory without a call. To see that, its pages are a shared mapping, from which the operating
-//! system can drop the page-table entries and keep the data. They are dropped whenever the GPUs become idle, so an entry
-//! that is there when they next get work is one that the host has faulted in.
+//! system can drop the page-table entries and keep the data. They are dropped whenever the GPUs become idle or the
+//! host has waited for them, so an entry that is there when they next work is one that the host has faulted in.
 
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
+use rustc_hash::FxHashMap;
 use warpstep_timing::{Holder, PageTable};
 
+use super::arena::Arena;
 use super::{HOST_PAGE, Memory, State, Transfer, pages};
 
 /// An entry of `pagemap` has this bit if its page is mapped.
@@ -25,6 +27,19 @@ pub(super) struct Residency {
     pagemap: Option<File>,
     /// How many launches and transfers are under way.
     users: u32,
+    /// By page of the host's: a hash of what it held when it was last touched, if it is mostly read. An entry does not
+    /// tell a read from a write.
+    digests: FxHashMap<u64, u64>,
+}
+
+/// Who has touched some pages.
+#[derive(Clone, Copy, PartialEq)]
+enum Toucher {
+    Host,
+    /// The GPU with this ordinal, in a launch that was not timed.
+    Gpu(u32),
+    /// Kernels have given the GPUs whatever they made, so only the rest is the host's work.
+    Unknown,
 }
 
 /// The processor that CUDA calls by a device's ordinal, or by -1.
@@ -50,6 +65,7 @@ impl Residency {
             origin,
             pagemap: open_pagemap(),
             users: 0,
+            digests: FxHashMap::default(),
         }
     }
 
@@ -84,18 +100,46 @@ impl Residency {
         }
         runs
     }
+
+    /// Hashes the mostly read pages among some of the table's addresses, and gives those that have changed.
+    fn take_changes(&mut self, arena: &Arena, addresses: Range<u64>) -> Vec<Range<u64>> {
+        let parts = self.table.read_mostly(addresses).into_iter();
+        let mut changed = Vec::new();
+        for page in parts.flat_map(|part| part.step_by(HOST_PAGE as usize)) {
+            let digest = arena.digest(self.origin + page..self.origin + page + HOST_PAGE);
+            if self.digests.insert(page, digest) != Some(digest) {
+                changed.push(page..page + HOST_PAGE);
+            }
+        }
+        changed
+    }
 }
 
 impl State {
-    /// Gives each run of managed pages that has been touched since the last call to `note`, at the table's addresses.
-    fn take_touches(&self, note: impl Fn(&PageTable, Range<u64>)) {
-        let Some(residency) = &self.residency else {
+    /// Tells the table of the managed pages that have been touched since the last call.
+    fn take_touches(&mut self, toucher: Toucher) {
+        let Some(residency) = &mut self.residency else {
             return;
         };
+        let is_blind = toucher == Toucher::Host && residency.pagemap.is_none();
+        let toucher = if is_blind { Toucher::Unknown } else { toucher };
+        let arena = self.pages.arena();
         for addresses in self.pages.mapped(pages::Holder::Managed) {
             for run in residency.mapped_runs(addresses) {
-                note(&residency.table, residency.relative(run.clone()));
-                self.pages.arena().drop_entries(run);
+                let touched = residency.relative(run.clone());
+                let changed = residency.take_changes(arena, touched.clone());
+                let table = &residency.table;
+                match toucher {
+                    Toucher::Host => {
+                        table.note_touched(touched, Holder::Host);
+                        for page in changed {
+                            table.note_written_by_host(page);
+                        }
+                    }
+                    Toucher::Gpu(gpu) => table.note_touched(touched, Holder::Gpu(gpu)),
+                    Toucher::Unknown => table.populate(touched, Holder::Host),
+                }
+                arena.drop_entries(run);
             }
         }
     }
@@ -140,10 +184,8 @@ impl Memory {
         for (gpu, view) in (0..).zip(&state.devices) {
             residency.table.set_room(gpu, view.free_bytes);
         }
-        match (residency.users, &residency.pagemap) {
-            (1, Some(_)) => state.take_touches(|table, run| table.note_touched(run, Holder::Host)),
-            (1, None) => state.take_touches(|table, run| table.populate(run, Holder::Host)),
-            _ => {}
+        if residency.users == 1 {
+            state.take_touches(Toucher::Host);
         }
     }
 
@@ -154,12 +196,25 @@ impl Memory {
             return;
         };
         residency.users -= 1;
-        match untimed_gpu {
-            _ if residency.users > 0 => {}
-            Some(gpu) => state.take_touches(|table, run| table.note_touched(run, Holder::Gpu(gpu))),
-            // Kernels have given the GPUs whatever they made, so the rest is the host's work.
-            None => state.take_touches(|table, run| table.populate(run, Holder::Host)),
+        if residency.users == 0 {
+            state.take_touches(untimed_gpu.map_or(Toucher::Unknown, Toucher::Gpu));
         }
+    }
+
+    /// The host has waited for some work, and goes on. Tells whether other work is still under way, in which case
+    /// [`Self::resume_gpu_work`] must come before that is simulated further.
+    pub fn pause_gpu_work(&self) -> bool {
+        let state = &mut *self.state.lock();
+        let is_busy = (state.residency.as_ref()).is_some_and(|residency| residency.users > 0);
+        if is_busy {
+            state.take_touches(Toucher::Unknown);
+        }
+        is_busy
+    }
+
+    /// The pages that the host has touched meanwhile go to it.
+    pub fn resume_gpu_work(&self) {
+        self.state.lock().take_touches(Toucher::Host);
     }
 
     /// Has `run` move a transfer's bytes, as the work of a GPU. On an H100 the managed pages that it writes are then there.

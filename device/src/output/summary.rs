@@ -109,7 +109,7 @@ impl Summary {
     fn take_cycles(&mut self, all_launches: u64) -> String {
         let timed = std::mem::take(&mut self.timed);
         let estimated = std::mem::take(&mut self.estimated);
-        if timed.launches == 0 {
+        if timed.cycles == 0 {
             return String::new();
         }
         let cycles = timed.cycles + estimated.cycles;

@@ -43,6 +43,8 @@ pub(crate) struct Recorder {
     pub trace: Trace,
     /// The cycle that the running warp is at.
     pub now: Cycle,
+    /// By how many cycles real time is ahead of that, since tensor cores have lowered the clock.
+    pub lost_cycles: u64,
     /// That of the running warp's SM, unless the launch writes to memory at once.
     pub store_buffer: Option<Box<StoreBuffer>>,
     pub inspection: Option<Inspection>,
@@ -76,6 +78,7 @@ impl Recorder {
             places: Places::new(launch.timing.as_ref().map(|inputs| inputs.locate.clone())),
             trace: Trace::default(),
             now: Cycle(0),
+            lost_cycles: 0,
             store_buffer: None,
             inspection: None,
             guarded_off: 0,
@@ -279,7 +282,7 @@ impl Recorder {
         }
         match clock {
             Clock::Cycles => self.now.0,
-            Clock::Nanoseconds => self.gpu.nanoseconds(self.now.0),
+            Clock::Nanoseconds => self.gpu.nanoseconds(self.now.0 + self.lost_cycles),
         }
     }
 }

@@ -42,6 +42,8 @@ pub(super) struct Grid {
     /// These are as of the end of the latest epoch.
     pub blocks_started: u64,
     pub blocks_finished: u64,
+    /// See [`warpstep_timing::Workload::set_lost_cycles`].
+    pub lost_cycles: u64,
     /// The steps since a warp ended, and how many of them call for the next inspection.
     pub steps: u64,
     pub suspicious_steps: u64,
@@ -79,6 +81,7 @@ impl Grid {
             has_failed: AtomicBool::new(false),
             blocks_started: 0,
             blocks_finished: 0,
+            lost_cycles: 0,
             steps: 0,
             suspicious_steps: SUSPICIOUS_STEPS,
             is_inspected: false,

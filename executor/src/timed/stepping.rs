@@ -150,6 +150,7 @@ impl SmWorkload for Visit<'_> {
         let turn = &mut turns[warp];
 
         let recorder = worker.recorder();
+        recorder.lost_cycles = grid.lost_cycles;
         recorder.begin(now, trace, &mut trails[warp]);
         if !grid.needs_order {
             recorder.store_buffer = Some(self.sm.store_buffer.take().unwrap_or_default());

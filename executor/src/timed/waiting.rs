@@ -112,6 +112,14 @@ impl Waiters<'_> {
 
     /// Whether the block's share of its SM's registers allows a warp so many, beside what its other warps have.
     fn has_registers_for(&self, warp: usize, count: u32) -> bool {
+        // ptxas drops the instruction from a kernel that does not bound its registers.
+        let kernel = &self.grid.running.launch.kernel;
+        let bounds = &kernel.function(kernel.id()).bounds;
+        if bounds.max_registers.is_none()
+            && bounds.required_threads.or(bounds.max_threads).is_none()
+        {
+            return true;
+        }
         let turns = &self.resident.turns;
         let share = self.gpu.registers_per_sm / self.grid.running.launch.blocks_per_sm;
         let others = lanes(self.resident.block.live() & !(1 << warp));

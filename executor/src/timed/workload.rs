@@ -284,6 +284,12 @@ impl Workload for Launches {
         !self.notices.is_empty()
     }
 
+    fn set_lost_cycles(&mut self, launch: LaunchId, cycles: u64) {
+        if let Some(grid) = &mut self.grids[launch.index()] {
+            grid.lost_cycles = cycles;
+        }
+    }
+
     fn drop_blocks(&mut self) {
         // Blocks that stopped half way cannot be used again.
         for sm in &mut self.sms {

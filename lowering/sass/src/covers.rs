@@ -5,11 +5,12 @@
 
 use std::collections::BTreeMap;
 
+use warpstep_frontend::{Instruction as Original, Operand};
 use warpstep_machine_code::Class;
 
 use crate::flow::{Flow, Stretch};
 use crate::guide::{Cover, PieceGuide};
-use crate::listing::Disassembly;
+use crate::listing::{Disassembly, Instruction};
 use crate::origins::Origin;
 use crate::ptx::Ptx;
 use crate::{loops, opcodes};
@@ -20,6 +21,8 @@ const ARITHMETIC_VOTES: u32 = 4;
 const STEERING_VOTES: u32 = 1;
 /// The most votes of a piece that ptxas may have moved away whole, such as out of a loop.
 const LIGHT_PIECE: u32 = 32;
+/// The most turns that ptxas unrolls a loop by, unless it unrolls all of it.
+const MOST_TURNS: u64 = 64;
 
 /// The integer instructions that mostly become one machine instruction.
 const SINGLE: [&str; 18] = [
@@ -39,15 +42,17 @@ struct Tally {
     /// How often it has each instruction that ptxas neither splits nor merges when it unrolls, and each other one.
     sure_counts: BTreeMap<u32, u16>,
     other_counts: BTreeMap<u32, u16>,
+    /// The most turns that it steps one of the loop's counters on by.
+    counted_turns: Option<u16>,
 }
 
 impl Tally {
     /// How many copies of the piece that is. A few instructions with wrong lines do not decide it.
     fn copies(&self) -> u16 {
-        let counts = if self.sure_counts.is_empty() {
-            &self.other_counts
-        } else {
-            &self.sure_counts
+        let counts = match self.counted_turns {
+            _ if !self.sure_counts.is_empty() => &self.sure_counts,
+            Some(turns) => return turns,
+            None => &self.other_counts,
         };
         let mut counts: Vec<u16> = counts.values().copied().collect();
         counts.sort_unstable();
@@ -203,6 +208,10 @@ fn tally(
             tally.unpredicated += u32::from(!is_guarded) * votes;
             tally.has_unpredicated_role |= has_role && !is_guarded;
         }
+        if count == 1 {
+            let turns = turns_counted_by(disassembly.at(position), original);
+            tally.counted_turns = tally.counted_turns.max(turns);
+        }
         let is_float = original.types.last().is_some_and(|ty| ty.is_float());
         let is_narrow = original.types.iter().all(|ty| ty.bits() <= 32);
         let counts = match original.opcode {
@@ -210,6 +219,7 @@ fn tally(
             _ if origin.role.is_some() => &mut tally.sure_counts,
             "add" | "sub" | "mul" | "fma" if is_float => &mut tally.sure_counts,
             "wgmma" | "shfl" => &mut tally.sure_counts,
+            _ if matches!(origin.class, Class::Sfu | Class::Tensor) => &mut tally.other_counts,
             opcode if is_narrow && SINGLE.contains(&opcode) => &mut tally.other_counts,
             _ => continue,
         };
@@ -218,4 +228,31 @@ fn tally(
         *least = count.min(*least);
     }
     tallies
+}
+
+/// If both instructions step a counter on by a constant: how many of the original's steps the machine's one is.
+fn turns_counted_by(instruction: &Instruction, original: &Original) -> Option<u16> {
+    let [
+        Operand::Register(target),
+        Operand::Register(source),
+        Operand::Integer(step),
+    ] = original.operands[..]
+    else {
+        return None;
+    };
+    if target != source
+        || !matches!(original.opcode, "add" | "sub")
+        || !instruction.name.contains("IADD")
+    {
+        return None;
+    }
+    let mut operands = instruction
+        .operands()
+        .map(|operand| operand.trim_start_matches('-'));
+    let constant = opcodes::hexadecimal(operands.find(|operand| operand.starts_with("0x"))?);
+    // `VIADD` shows a negative constant as its 32 bits.
+    let whole_step = u64::from(constant.cast_signed().unsigned_abs());
+    let turns = whole_step.checked_div(step.unsigned_abs())?;
+    let is_multiple = whole_step == turns * step.unsigned_abs();
+    (is_multiple && (1..=MOST_TURNS).contains(&turns)).then_some(turns as u16)
 }

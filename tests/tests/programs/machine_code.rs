@@ -66,6 +66,28 @@ fn unrolled_loops_issue_each_access_and_barrier_once_on_every_target() {
 }
 
 #[test]
+fn unrolled_loops_of_arithmetic_alone_issue_each_turn_once() {
+    for gpu in ["--gpu=rtx2060", "--gpu=h100"] {
+        let launches = timed("arithmetic", "sass", &[gpu]);
+        assert_eq!(issued(&launches[0], "MUFU"), 1007, "{gpu}");
+        assert_eq!(issued(&launches[1], "HMMA"), 1007, "{gpu}");
+    }
+}
+
+#[test]
+fn lanes_that_add_floats_to_one_shared_word_take_turns_by_any_address_and_kind() {
+    for kind in ["sass", "estimate"] {
+        for launch in timed("retries", kind, &[]) {
+            let cycles_per_lane = launch["cycles"].as_u64().unwrap() / (32 * 32);
+            assert!(
+                (65..100).contains(&cycles_per_lane),
+                "{kind}: {cycles_per_lane}"
+            );
+        }
+    }
+}
+
+#[test]
 fn spills_go_through_local_memory_with_either_kind() {
     for kind in ["sass", "estimate"] {
         let launches = timed("spills", kind, &["--gpu=rtx2060"]);

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use crate::support::{build, cuda13, launches, run};
+use crate::support::{MODES, build, cuda13, launches, run};
 
 const MIB: u64 = 1 << 20;
 
@@ -57,11 +57,29 @@ fn managed_pages_follow_the_host_s_touches_and_prefetches_on_any_number_of_threa
 #[test]
 fn advice_has_pages_read_over_the_link_or_kept_on_both_sides() {
     let launches = timed("advice", &[]);
-    assert_eq!(figures(&launches, "/timing/links/host_bytes"), [MIB, 0, 0]);
+    assert_eq!(
+        figures(&launches, "/timing/links/host_bytes"),
+        [MIB, 0, 0, 0]
+    );
     assert_eq!(
         figures(&launches, "/timing/managed/migrated_bytes"),
-        [0, MIB, 0]
+        [0, MIB, 0, MIB / 2]
     );
+}
+
+#[test]
+fn the_host_takes_pages_back_while_another_stream_is_at_work() {
+    assert_eq!(
+        figures(&timed("pipeline", &[]), "/timing/managed/migrated_bytes"),
+        [0, MIB, MIB, 0, MIB / 2]
+    );
+}
+
+#[test]
+fn a_forked_child_cannot_change_its_parent_s_managed_memory() {
+    for mode in MODES {
+        run(&PROGRAM, "forking", mode).is_clean();
+    }
 }
 
 #[test]

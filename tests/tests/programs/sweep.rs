@@ -17,7 +17,7 @@ exec "$HERE/heat" "$(cat "$1")"
 
 pub const FILE: &str = r#"gpus = ["rtx2060"]
 [set]
-sms = 8
+launch.warp_interval = 64
 l1.carveouts = []
 [parameters]
 core.scheduler = ["gto", "lrr"]

@@ -138,3 +138,12 @@ fn the_signals_that_a_warp_s_lanes_send_together_all_count() {
         run(&PROGRAM, "together", options).is_clean();
     }
 }
+
+#[test]
+fn the_global_timer_keeps_real_time_while_tensor_cores_lower_the_clock() {
+    let launch = timed("lowered_clock", &["--set=core.tensor_clock_percent=50"]);
+    let microseconds = 1e6 * launch["seconds"].as_f64().unwrap();
+    assert!((200.0..205.0).contains(&microseconds), "{microseconds}");
+    let megahertz = launch["cycles"].as_f64().unwrap() / microseconds;
+    assert!((990.0..1020.0).contains(&megahertz), "{megahertz}");
+}

@@ -28,6 +28,11 @@ pub(super) struct FaultHandler {
     /// Whether it has had no fault since a launch started.
     is_asleep: bool,
     batch_faults: usize,
+    pace: Pace,
+}
+
+/// The driver's times.
+struct Pace {
     wake_ticks: u64,
     interrupt_ticks: u64,
     batch_ticks: u64,
@@ -40,9 +45,22 @@ fn page_of(request: &Packet, pages: &Pages) -> u64 {
     pages.page_of(Place::line_within(request.access.line) * LINE_BYTES)
 }
 
+impl Pace {
+    fn new(gpu: &Gpu) -> Self {
+        let keys = &gpu.managed;
+        Self {
+            wake_ticks: gpu.ticks_of_ns(keys.wake_ns),
+            interrupt_ticks: gpu.ticks_of_ns(keys.interrupt_ns),
+            batch_ticks: gpu.ticks_of_ns(keys.batch_ns),
+            populate_ticks: gpu.ticks_of_ns(keys.populate_ns),
+            mapping_ticks: gpu.ticks_of_ns(keys.mapping_ns),
+            ticks_per_byte: gpu.ticks_per_byte(keys.mb_per_second),
+        }
+    }
+}
+
 impl FaultHandler {
     pub fn new(gpu: &Gpu, ordinal: u32) -> Self {
-        let keys = &gpu.managed;
         Self {
             ordinal,
             waiting: FxHashMap::default(),
@@ -50,14 +68,13 @@ impl FaultHandler {
             arriving: FxHashSet::default(),
             next: Tick::NEVER,
             is_asleep: true,
-            wake_ticks: gpu.ticks_of_ns(keys.wake_ns),
-            batch_faults: keys.batch_faults as usize,
-            interrupt_ticks: gpu.ticks_of_ns(keys.interrupt_ns),
-            batch_ticks: gpu.ticks_of_ns(keys.batch_ns),
-            populate_ticks: gpu.ticks_of_ns(keys.populate_ns),
-            mapping_ticks: gpu.ticks_of_ns(keys.mapping_ns),
-            ticks_per_byte: gpu.ticks_per_byte(keys.mb_per_second),
+            batch_faults: gpu.managed.batch_faults as usize,
+            pace: Pace::new(gpu),
         }
+    }
+
+    pub fn retime(&mut self, gpu: &Gpu) {
+        self.pace = Pace::new(gpu);
     }
 
     /// When [`Self::step`] is next due.
@@ -91,9 +108,9 @@ impl FaultHandler {
         if self.next == Tick::NEVER {
             self.next = now
                 + if was_asleep {
-                    self.wake_ticks
+                    self.pace.wake_ticks
                 } else {
-                    self.interrupt_ticks
+                    self.pace.interrupt_ticks
                 };
         }
     }
@@ -112,7 +129,7 @@ impl FaultHandler {
 
     /// Gives how long the batch takes; `None` if there is no fault.
     fn start_batch(&mut self, pages: &mut Pages, counters: &mut ByLaunch) -> Option<u64> {
-        let mut ticks = self.batch_ticks;
+        let mut ticks = self.pace.batch_ticks;
         let mut copied_bytes = 0;
         let mut faults = 0;
         while faults < self.batch_faults
@@ -130,13 +147,13 @@ impl FaultHandler {
             let migration = pages.fault(page, self.ordinal, writes);
             self.arriving.insert(page);
             self.arriving.extend(migration.pages);
-            ticks += u64::from(migration.populates) * self.populate_ticks;
-            ticks += u64::from(migration.only_maps) * self.mapping_ticks;
+            ticks += u64::from(migration.populates) * self.pace.populate_ticks;
+            ticks += u64::from(migration.only_maps) * self.pace.mapping_ticks;
             counters.migrated_bytes += migration.copied_bytes;
             counters.evicted_bytes += migration.evicted_bytes;
             copied_bytes += migration.copied_bytes + migration.evicted_bytes;
         }
-        let copying = (copied_bytes as f64 * self.ticks_per_byte) as u64;
+        let copying = (copied_bytes as f64 * self.pace.ticks_per_byte) as u64;
         (faults > 0).then_some(ticks + copying)
     }
 }

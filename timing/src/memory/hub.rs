@@ -50,6 +50,13 @@ impl Hub {
         self.faults.fall_asleep();
     }
 
+    /// See [`super::Memory::retime`].
+    pub(super) fn retime(&mut self, gpu: &Gpu) {
+        self.host.retime(gpu);
+        self.peer.retime(gpu);
+        self.faults.retime(gpu);
+    }
+
     /// When it next has work, apart from its mail.
     pub(super) fn next(&self) -> Tick {
         self.requests.next().min(self.faults.next())

@@ -32,6 +32,11 @@ impl Link {
         }
     }
 
+    pub fn retime(&mut self, gpu: &Gpu) {
+        self.ticks_per_byte = gpu.ticks_per_byte(self.keys.mb_per_second);
+        self.round_trip = gpu.ticks_of_ns(self.keys.latency_ns);
+    }
+
     /// Takes a request that comes `now`, and gives when it is answered.
     pub fn access(&mut self, now: Tick, request: &Packet) -> Tick {
         let sent_sectors = request.request_sectors();

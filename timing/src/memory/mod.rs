@@ -231,7 +231,7 @@ impl Memory {
             .sum()
     }
 
-    /// The SM clock has become that of this GPU, which changes how many SM cycles the slices and channels take.
+    /// The SM clock has become that of this GPU, which changes how many SM cycles all other units take.
     ///
     /// The [`Latencies`] stay, since the length of an epoch depends on them.
     pub fn retime(&mut self, gpu: &Gpu) {
@@ -241,6 +241,7 @@ impl Memory {
         for partition in &mut self.partitions {
             partition.channel.retime(gpu);
         }
+        self.hub.retime(gpu);
     }
 
     fn slice(&mut self, id: SliceId) -> &mut L2Slice {

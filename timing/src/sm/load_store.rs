@@ -19,7 +19,7 @@ use super::swap_loops::SwapLoops;
 use super::warp::Warp;
 use crate::cache::{FirstLevel, LINE_BYTES, Read, Sectors};
 use crate::config::WritePolicy;
-use crate::counters::Kind;
+use crate::counters::{Kind, Stall};
 use crate::event::{CacheId, Origin};
 use crate::index::{LoadId, WarpSlot};
 use crate::memory::{Packet, Reply};
@@ -57,6 +57,8 @@ struct Issuing<'a> {
     ready: Cycle,
     stores: u32,
     has_local_store: bool,
+    /// Until when its warp goes round a loop that the micro-operation stands for.
+    held_until: Cycle,
 }
 
 /// One line of an access.
@@ -204,6 +206,7 @@ impl LoadStoreUnit {
             load: None,
             passes: 0,
             ready: now + 1,
+            held_until: now,
             stores: 0,
             has_local_store: false,
         };
@@ -231,6 +234,9 @@ impl LoadStoreUnit {
             }
         }
         self.update_gates();
+        if op.hides_retries {
+            warp.hold(issuing.held_until, Stall::ShortScoreboard);
+        }
         warp.stores += issuing.stores;
         if issuing.has_local_store {
             warp.stores_complete = warp.stores_complete.max(now + op.latency);
@@ -288,6 +294,10 @@ impl LoadStoreUnit {
             );
         }
         issuing.ready = last_pass + gpu.operations[class].latency;
+        if issuing.op.hides_retries {
+            issuing.ready = issuing.ready + u32::from(access.passes.conflicts) * gpu.l1.swap_cycles;
+            issuing.held_until = issuing.ready;
+        }
         let counters = uplink.accounts.of(issuing.origin.launch);
         counters.shared_accesses += 1;
         counters.shared_conflicts += u64::from(access.passes.conflicts);

@@ -202,10 +202,10 @@ impl Sm {
         self.load_store.expect_window(replies);
     }
 
-    /// Whether one of its tensor cores has worked after a cycle.
-    pub fn has_multiplied_since(&self, cycle: Cycle) -> bool {
-        let has_worked = |sub_core: &SubCore| sub_core.tensor_core_free() > cycle;
-        self.sub_cores.iter().any(has_worked)
+    /// When its tensor cores end the latest of their products so far.
+    pub fn tensor_cores_free(&self) -> Cycle {
+        let ends = self.sub_cores.iter().map(SubCore::tensor_core_free);
+        ends.fold(Cycle(0), Cycle::max)
     }
 
     /// The next cycle in which it has work.

@@ -10,7 +10,7 @@ use warpstep_timing::counters::{Kind, Stall};
 use warpstep_timing::event::Event;
 use warpstep_timing::{BulkCopy, ClusterShape, Command, Direction, Gpu, MapPlace, MbarrierUpdate};
 
-use crate::support::{At, Kernel, Order, Recorder, assert_near, idle, op, plain};
+use crate::support::{At, Kernel, Order, Recorder, assert_near, idle, op, plain, run_together};
 
 pub const PAIR: Option<ClusterShape> = spread(2);
 
@@ -297,4 +297,25 @@ fn clusters_of_four_blocks_leave_twelve_of_an_h100_s_sms_idle() {
         sms.len()
     };
     assert_eq!([2, 4].map(used), [132, 120]);
+}
+
+#[test]
+fn a_cluster_shares_sms_with_another_launch_if_no_gpc_has_enough_idle_ones() {
+    let long = Kernel {
+        blocks: 3,
+        blocks_per_sm: 8,
+        ..Kernel::of(&[op(Class::Sfu, 1, &[1])], 1000)
+    };
+    let pair = Kernel {
+        blocks: 2,
+        blocks_per_sm: 8,
+        cluster: PAIR,
+        ..Kernel::of(&[op(Class::Int, 0, &[])], 1)
+    };
+    let ended = run_together(&[&long, &pair], &mut idle(&plain(&["sms=4"])));
+    assert!(
+        ended[1].counters.cycles < 100,
+        "{}",
+        ended[1].counters.cycles
+    );
 }

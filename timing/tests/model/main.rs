@@ -2,6 +2,7 @@
 
 mod asynchronous;
 mod beyond;
+mod clock;
 mod configuration;
 mod gpgpusim;
 mod hints;

@@ -263,7 +263,15 @@ impl Ptxas {
     }
 
     fn assemble(&self, text: &str, arguments: &[String]) -> Result<Output, String> {
-        self.tool.run(arguments, &[(INPUT, text.as_bytes())])
+        let add_remedy = |problem: String| match problem.contains("for option 'gpu-name'") {
+            true => {
+                problem
+                    + "; set CUDA_INSTALL_PATH to a toolkit that has this target, such as CUDA 12 for sm_70"
+            }
+            false => problem,
+        };
+        let output = self.tool.run(arguments, &[(INPUT, text.as_bytes())]);
+        output.map_err(add_remedy)
     }
 
     fn list(&self, source: &Source, arguments: Vec<String>) -> Result<Arc<str>, String> {

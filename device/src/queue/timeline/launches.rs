@@ -302,12 +302,11 @@ impl Simulation {
             .as_ref()
             .is_some_and(|report| report.is_dropped);
         if let Some(report) = &mut outcome.report {
-            let cycles = report.counters.cycles;
             let time = launch.start..self.now;
             report.counters.overlapped_cycles =
                 self.ledger
                     .lock()
-                    .overlapped_cycles(id, time, cycles, device.gpu());
+                    .overlapped_cycles(id, time, &report.counters, device.gpu());
             report
                 .unmodelled
                 .extend(self.follows_host_pace.then_some(Unmodelled::HostPace));

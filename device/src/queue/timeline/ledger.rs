@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use warpstep_timing::Counters;
+
 use super::time::Time;
 use crate::launch::{Finished, Identity, Source};
 use crate::{Device, Gpu, Refusal};
@@ -50,7 +52,14 @@ impl Ledger {
     }
 
     /// How many of a timed launch's cycles the run's total has already counted with an earlier launch.
-    pub fn overlapped_cycles(&mut self, id: u64, time: Range<Time>, cycles: u64, gpu: &Gpu) -> u64 {
+    pub fn overlapped_cycles(
+        &mut self,
+        id: u64,
+        time: Range<Time>,
+        counters: &Counters,
+        gpu: &Gpu,
+    ) -> u64 {
+        let cycles = counters.cycles;
         let device = self.open[&id].device;
         let totals_by_gpu = self.totals_by_gpu;
         let shares_total =
@@ -65,7 +74,11 @@ impl Ledger {
         }
         match self.open[&id].elders_end {
             Some(elders_end) if elders_end > time.start => {
-                cycles.saturating_sub(time.end.cycle(gpu) - elders_end.cycle(gpu))
+                // A lowered clock makes fewer of the launch's own cycles of that time.
+                let alone = u128::from(time.end.cycle(gpu) - elders_end.cycle(gpu));
+                let own_cycles =
+                    alone * u128::from(cycles) / u128::from(counters.duration(gpu).max(1));
+                cycles.saturating_sub(own_cycles as u64)
             }
             _ => 0,
         }

@@ -21,9 +21,9 @@ mod tasks;
 mod time;
 mod visibility;
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -40,6 +40,7 @@ use self::visibility::Visibility;
 use super::DEPTH;
 use super::job::{self, Awaited, Job, Ticket};
 use super::poison::Poison;
+use crate::memory::Memory;
 use crate::{Device, Gpu, Result};
 
 /// How often a condition that nothing announces is looked at.
@@ -58,6 +59,10 @@ pub(crate) struct Timeline {
     depth: AtomicUsize,
     /// Whether the process has ever had memory that both the host and kernels can use.
     has_host_memory: AtomicBool,
+    /// The process's memory, once it has had any that is managed.
+    managed: OnceLock<Weak<Memory>>,
+    /// Whether that has been told of a pause in the GPUs' work, and not yet of its end.
+    is_paused: AtomicBool,
     /// Whether what [`Timeline::start_settling`] began has been done.
     has_settled: AtomicBool,
     poison: Arc<Poison>,
@@ -78,6 +83,8 @@ impl Timeline {
             uncounted_calls: AtomicU64::new(0),
             depth: AtomicUsize::new(DEPTH),
             has_host_memory: AtomicBool::new(false),
+            managed: OnceLock::new(),
+            is_paused: AtomicBool::new(false),
             has_settled: AtomicBool::new(false),
             poison,
         })
@@ -90,6 +97,14 @@ impl Timeline {
 
     pub fn note_host_memory(&self) {
         self.has_host_memory.store(true, Relaxed);
+    }
+
+    pub fn note_managed_memory(&self, memory: &Arc<Memory>) {
+        self.managed.get_or_init(|| Arc::downgrade(memory));
+    }
+
+    fn managed_memory(&self) -> Option<Arc<Memory>> {
+        self.managed.get()?.upgrade()
     }
 
     /// The host's clock, in a GPU's cycles.
@@ -157,6 +172,10 @@ impl Timeline {
             self.host.lock().waiters -= 1;
         }
         self.catch_up();
+        if let Some(memory) = self.managed_memory().filter(|_| !job::is_in_job()) {
+            let _simulation = self.simulation.lock();
+            self.is_paused.store(memory.pause_gpu_work(), Relaxed);
+        }
         Ok(())
     }
 
@@ -241,6 +260,11 @@ impl Timeline {
     /// Takes one step of the simulation, unless `is_done`.
     fn step(&self, purpose: Purpose, is_done: impl FnOnce(&mut Host) -> bool) -> Option<Headway> {
         let mut simulation = self.simulation.lock();
+        if self.is_paused.swap(false, Relaxed)
+            && let Some(memory) = self.managed_memory()
+        {
+            memory.resume_gpu_work();
+        }
         {
             let mut host = self.host.lock();
             if is_done(&mut host) {
