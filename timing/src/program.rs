@@ -30,6 +30,8 @@ pub(crate) struct Op {
     pub target: Register,
     pub sources: [Register; SOURCES],
     pub guard: Register,
+    /// Whether it waits for those registers at all, which real machine code mostly does not.
+    pub uses_scoreboard: bool,
     /// How much sooner than an operand it needs its guard.
     pub guard_latency: u32,
     /// What it reads from the register file if another warp has just issued, and if its own has.
@@ -107,6 +109,7 @@ impl Op {
             target: op.target,
             sources: op.sources,
             guard: op.guard,
+            uses_scoreboard: true,
             guard_latency: if op.guard == Register::NONE {
                 0
             } else {

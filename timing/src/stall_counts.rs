@@ -63,6 +63,7 @@ pub(crate) fn apply(gpu: &Gpu, code: &[MicroOp], ops: &mut [Op]) {
             op.target = Register::NONE;
         }
         if !needs_scoreboard {
+            op.uses_scoreboard = false;
             op.sources = [Register::NONE; SOURCES];
             op.guard = Register::NONE;
         }

@@ -130,6 +130,7 @@ impl Sm {
             let warp = grown(&mut self.warps, slot.index());
             warp.sub_core = (slot.index() % self.sub_cores.len()) as u8;
             warp.position = (slot.index() / self.sub_cores.len()) as u8;
+            warp.launch = origin.launch;
             warp.origin = Origin {
                 warp: number as u8,
                 ..origin

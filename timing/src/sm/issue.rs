@@ -21,7 +21,7 @@ impl Sm {
     pub(super) fn issue(&mut self, slot: WarpSlot, context: &mut Context) {
         let now = self.now;
         let warp = &mut self.warps[slot.index()];
-        let launch = warp.origin.launch;
+        let launch = warp.launch;
         let program = &*context.grids[launch.index()].program;
         let op = &program.ops[warp.op as usize];
         let sub_core = &mut self.sub_cores[usize::from(warp.sub_core)];
@@ -242,7 +242,7 @@ fn count_issue(
     accounts: &mut Accounts,
 ) {
     let stalls = stalls_before(now, warp, op, pipe_free);
-    let counters = accounts.of(warp.origin.launch);
+    let counters = accounts.of(warp.launch);
     for (reason, cycles) in stalls {
         counters.stalls[reason] += cycles;
     }

@@ -4,6 +4,7 @@
 //! of an `FFMA` lie in it, and the sub-core stalls only once that is more than those cycles make up for.
 
 use warpstep_machine_code::{MicroOp, SOURCES};
+use wide::u8x16;
 
 use crate::Cycle;
 use crate::config::Core;
@@ -32,12 +33,13 @@ impl Reads {
 }
 
 pub(super) struct RegisterFile {
-    /// The reads that were left to do when the latest micro-operation had issued, and that cycle.
-    backlog: [u8; MOST_BANKS],
+    /// By bank: the reads that were left to do when the latest micro-operation had issued.
+    backlog: u8x16,
+    /// The cycle of that issue.
     latest: Cycle,
     /// What each bank reads in a cycle, and how much can be left without a stall.
     ports: u8,
-    slack: u8,
+    slack: u8x16,
 }
 
 impl RegisterFile {
@@ -45,10 +47,10 @@ impl RegisterFile {
         // No micro-operation reads more than this from a bank.
         let ports = core.bank_ports.min(2 * SOURCES as u32);
         Self {
-            backlog: [0; MOST_BANKS],
+            backlog: u8x16::splat(0),
             latest: Cycle(0),
             ports: ports as u8,
-            slack: (ports * core.read_cycles) as u8,
+            slack: u8x16::splat((ports * core.read_cycles) as u8),
         }
     }
 
@@ -57,10 +59,10 @@ impl RegisterFile {
     pub fn read(&mut self, now: Cycle, reads: Reads) -> u32 {
         let elapsed = now.0 - std::mem::replace(&mut self.latest, now).0;
         let done = (elapsed * u64::from(self.ports)).min(u8::MAX.into()) as u8;
-        self.backlog =
-            std::array::from_fn(|bank| self.backlog[bank].saturating_sub(done) + reads.0[bank]);
-        let excess = self.backlog.map(|left| left.saturating_sub(self.slack));
-        if u64::from_ne_bytes(excess) == 0 {
+        let added = u8x16::from_array(u128::from(u64::from_le_bytes(reads.0)).to_le_bytes());
+        self.backlog = self.backlog.saturating_sub(u8x16::splat(done)) + added;
+        let excess = self.backlog.saturating_sub(self.slack).to_array();
+        if u128::from_ne_bytes(excess) == 0 {
             return 0;
         }
         excess

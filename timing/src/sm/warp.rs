@@ -9,7 +9,7 @@ use crate::config::Core;
 use crate::counters::Stall;
 use crate::event::Origin;
 use crate::program::{Op, Program};
-use crate::{CtaSlot, Cycle, Trace};
+use crate::{CtaSlot, Cycle, LaunchId, Trace};
 
 /// Where the result of a load goes.
 #[derive(Clone, Copy)]
@@ -42,6 +42,8 @@ pub(super) struct Warp {
     /// Its sub-core, and its position there.
     pub sub_core: u8,
     pub position: u8,
+    /// That of its origin.
+    pub launch: LaunchId,
 
     pub barriers: DependencyBarriers,
     /// Its launch, its block and its number there.
@@ -158,7 +160,10 @@ impl Warp {
     /// When a micro-operation has all that it waits for; `None` if that depends on a reply from memory.
     #[inline(always)]
     pub fn readiness(&self, op: &Op) -> Option<Readiness> {
-        let mut operands = self.scoreboard.operands(op)?;
+        let mut operands = Readiness::default();
+        if op.uses_scoreboard {
+            operands = self.scoreboard.operands(op)?;
+        }
         if op.wait_mask != 0 {
             operands = operands.max(self.barriers.all_free(op.wait_mask)?);
         }
@@ -206,7 +211,8 @@ impl Warp {
         let result = Readiness::new(at, op.result_stall);
         match op.write_barrier {
             Some(barrier) => self.barriers.hold(barrier, result),
-            None => self.scoreboard.write(op.target, result),
+            None if op.uses_scoreboard => self.scoreboard.write(op.target, result),
+            None => {}
         }
     }
 
