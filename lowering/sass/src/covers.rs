@@ -86,8 +86,11 @@ pub(crate) fn find(
     // It also moves loads up over branches. What comes only after a unit's own branch is not that unit's work.
     for (tallies, unit) in tallies.iter_mut().zip(&flow.units) {
         if let Some(branching) = branching_piece(unit, origins, ptx) {
-            tallies
-                .retain(|&piece, _| ptx.repeats(piece) || !ptx.comes_only_after(piece, branching));
+            // In a loop it can be that of the turn before, which matters only if it is more than a little arithmetic.
+            tallies.retain(|&piece, tally| {
+                let is_light = !tally.has_role && tally.votes <= LIGHT_PIECE;
+                ptx.repeats(piece) && !is_light || !ptx.comes_only_after(piece, branching)
+            });
         }
     }
     let mut pieces = vec![PieceGuide::default(); ptx.pieces.len()];
