@@ -50,6 +50,20 @@ void arithmetic() {
   OK(cudaDeviceSynchronize());
 }
 
+// A loop with such loads could be waiting for another warp, so it often gives up its turn.
+__global__ void follow_chain(int *zeros) {
+  int index = 0;
+  for (int step = 0; step < 900; step++) index = __ldcg(zeros + index);
+  zeros[1] = index;
+}
+
+void chain() {
+  int *zeros = (int *)device_words(32);
+  OK(cudaMemset(zeros, 0, 128));
+  follow_chain<<<1, 1>>>(zeros);
+  OK(cudaDeviceSynchronize());
+}
+
 // All lanes add to one word, by a shared address or by a generic one.
 template <bool IS_GENERIC> __global__ void contend(float *sums, bool is_shared) {
   __shared__ float words[32];
@@ -92,5 +106,5 @@ void slow_paths() {
 
 int main(int argc, char **argv) {
   return run_scenario(argc, argv, {{"loops", loops}, {"arithmetic", arithmetic}, {"retries", retries},
-                                   {"spills", spills}, {"slow_paths", slow_paths}});
+                                   {"chain", chain}, {"spills", spills}, {"slow_paths", slow_paths}});
 }

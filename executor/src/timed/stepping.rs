@@ -162,7 +162,7 @@ impl SmWorkload for Visit<'_> {
         turn.petition = worker.machine.petition.take();
         let recorder = worker.recorder();
         let stop = match turn.status {
-            WarpStatus::Yielded { polls: false } => Stop::RunAhead,
+            WarpStatus::Yielded { .. } => Stop::RunAhead,
             WarpStatus::Finished => Stop::Exit,
             _ => Stop::Pause,
         };

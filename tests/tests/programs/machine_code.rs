@@ -75,6 +75,15 @@ fn unrolled_loops_of_arithmetic_alone_issue_each_turn_once() {
 }
 
 #[test]
+fn an_unrolled_chain_of_loads_past_the_l1_cache_waits_for_each() {
+    let real = &timed("chain", "sass", &[])[0];
+    let estimated = &timed("chain", "estimate", &[])[0];
+    assert_eq!(issued(real, "LDG"), 900);
+    let ratio = real["cycles"].as_f64().unwrap() / estimated["cycles"].as_f64().unwrap();
+    assert!((0.95..1.05).contains(&ratio), "{ratio}");
+}
+
+#[test]
 fn lanes_that_add_floats_to_one_shared_word_take_turns_by_any_address_and_kind() {
     for kind in ["sass", "estimate"] {
         for launch in timed("retries", kind, &[]) {

@@ -17,7 +17,7 @@ exec "$HERE/heat" "$(cat "$1")"
 
 pub const FILE: &str = r#"gpus = ["rtx2060"]
 [set]
-launch.warp_interval = 64
+sms = 2
 l1.carveouts = []
 [parameters]
 core.scheduler = ["gto", "lrr"]
