@@ -10,6 +10,7 @@ mod environment;
 mod gpus;
 mod inspect;
 mod launch;
+mod new;
 mod options;
 mod report;
 mod run;
@@ -32,6 +33,7 @@ enum Command {
     Run(run::Run),
     Sweep(sweep::Sweep),
     Report(report::Report),
+    New(new::New),
     Launch(launch::Launch),
     Compile(compile::Compile),
     Inspect(inspect::Inspect),
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Sweep(sweep) => sweep.execute(),
         Command::Report(report) => report.execute(),
+        Command::New(new) => new.execute(),
         Command::Launch(launch) => launch.execute(),
         Command::Compile(compile) => compile.execute(),
         Command::Inspect(inspect) => inspect.execute(),

@@ -21,6 +21,9 @@ pub struct Selection {
     /// Override one configuration value; repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
+    /// Add the mechanisms of a crate from `warpstep new`, or of the library that it built; repeatable; implies --timing
+    #[arg(long, value_name = "DIR|FILE")]
+    plugin: Vec<PathBuf>,
     /// The highest PTX target to select, as in 80; 0 for no cap [default: the GPU's own]
     #[arg(long, value_name = "N")]
     max_capability: Option<u32>,
@@ -60,6 +63,12 @@ pub struct Options {
     /// Write a timeline that Perfetto opens
     #[arg(long, value_name = "FILE")]
     timeline: Option<PathBuf>,
+    /// Write each timed launch's issues, cache accesses and DRAM commands as Parquet; implies --timing
+    #[arg(long, value_name = "DIR")]
+    trace: Option<PathBuf>,
+    /// Trace only the launches with these numbers, as in 3,10-20
+    #[arg(long, value_name = "LIST")]
+    trace_launches: Option<Ranges>,
     /// Show no progress and no closing summary
     #[arg(long, short)]
     quiet: bool,
@@ -150,10 +159,18 @@ where
 
 impl Selection {
     pub fn settings(&self) -> Result<Settings> {
-        Ok(self.over(Settings::from_environment()?))
+        self.over(Settings::from_environment()?)
     }
 
-    fn over(&self, mut settings: Settings) -> Settings {
+    fn over(&self, mut settings: Settings) -> Result<Settings> {
+        if !self.plugin.is_empty() {
+            settings.plugins.clone_from(&self.plugin);
+            settings.timing = true;
+        }
+        // A crate is built once here, and not by each process of the program.
+        for plugin in &mut settings.plugins {
+            *plugin = warpstep_plugin_loader::library_of(plugin)?;
+        }
         if let Some((first, others)) = self.gpu.split_first() {
             (settings.gpu, settings.other_gpus) = (Some(first.clone()), others.to_vec());
         }
@@ -161,7 +178,7 @@ impl Selection {
         settings.max_capability = self.max_capability.or(settings.max_capability);
         settings.extractor = self.extractor.or(settings.extractor);
         settings.cdp |= self.cdp;
-        settings
+        Ok(settings)
     }
 }
 
@@ -171,6 +188,7 @@ impl Options {
         let mut named = Settings {
             stats: self.stats.clone(),
             timeline: self.timeline.clone(),
+            trace: self.trace.clone(),
             ..Settings::default()
         };
         named.vigilance.sarif.clone_from(&self.watching.sarif);
@@ -187,9 +205,9 @@ impl Options {
 
     /// Changes some settings, and checks that they go together.
     pub fn over(self, settings: Settings) -> Result<Settings> {
-        let mut settings = self.selection.over(settings);
+        let mut settings = self.selection.over(settings)?;
         settings.focus = self.focusing.over(settings.focus);
-        settings.timing |= self.timing || settings.focus.is_narrow();
+        settings.timing |= self.timing || settings.focus.is_narrow() || self.trace.is_some();
         settings.machine_code = self.machine_code.or(settings.machine_code);
         settings.engine = self.engine.or(settings.engine);
         settings.threads = self.threads.or(settings.threads);
@@ -198,6 +216,8 @@ impl Options {
         settings.gpus = self.gpus.or(settings.gpus);
         settings.stats = absolute(self.stats)?.or(settings.stats);
         settings.timeline = absolute(self.timeline)?.or(settings.timeline);
+        settings.trace = absolute(self.trace)?.or(settings.trace);
+        settings.trace_launches = self.trace_launches.or(settings.trace_launches);
         settings.talks &= !self.quiet;
         settings.compiler()?;
         settings.check()?;

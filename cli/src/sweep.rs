@@ -207,11 +207,13 @@ fn run_options(sweep: &warpstep_sweep::Sweep) -> Result<Vec<String>> {
         .options
         .over(Settings::default())
         .context(format!("`options`, with `timing = {}`", sweep.timing))?;
-    let is_free =
-        settings.gpu.is_none() && settings.overrides.is_empty() && settings.stats.is_none();
+    let is_free = settings.gpu.is_none()
+        && settings.overrides.is_empty()
+        && settings.stats.is_none()
+        && settings.plugins.is_empty();
     ensure!(
         is_free,
-        "`options` cannot have --gpu, --set or --stats; use `gpus` and [set]"
+        "`options` cannot have --gpu, --set or --stats, nor --plugin; use `gpus`, [set] and `plugin`"
     );
     // The cores go to runs, not to the threads of one.
     options.extend(settings.threads.is_none().then(|| "--threads=1".into()));

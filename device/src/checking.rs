@@ -65,7 +65,7 @@ impl Vigilance {
     /// Refuses what makes no sense in a timed or a functional run.
     pub(crate) fn suits(&self, timing: bool) -> Result<()> {
         let refusal = if timing && (self.checks.is_some() || self.schedule_seed.is_some()) {
-            "--check and --schedule-seed need a functional run"
+            "--check and --schedule-seed need a functional run; a timed one has --set seed=N"
         } else if !timing && self.max_cycles.is_some() {
             "--max-cycles needs --timing"
         } else if self.sarif.is_some() && self.checks.is_none() {

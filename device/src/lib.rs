@@ -82,5 +82,7 @@ pub use warpstep_executor::{Fault, FaultKind, Number, Sampler, TensorMap, TexelF
 pub use warpstep_gpgpusim::load_gpu;
 pub use warpstep_timing::config::{DEFAULT_PRESET, preset_names};
 pub use warpstep_timing::{AccessWindow, Priority};
-pub use warpstep_timing::{Gpu, LaunchId, WARP_SIZE, counters, event as model_events, policy};
+pub use warpstep_timing::{
+    Gpu, LaunchId, WARP_SIZE, counters, event as model_events, plugin, policy,
+};
 pub use work::{HostCall, KernelLaunch, WordOperation, WordTest, Work, WorkKind};

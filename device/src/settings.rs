@@ -8,18 +8,21 @@ use std::sync::Arc;
 use std::thread::available_parallelism;
 
 use warpstep_executor::jit::{Compiler, Llvm};
-use warpstep_gpgpusim::{OptionFile, load_gpu};
+use warpstep_gpgpusim::{OptionFile, describe};
 use warpstep_timing::config::{DEFAULT_PRESET, is_preset};
 
 use crate::checking::SARIF;
 use crate::variables::{file, lines, parse, switch, text, variable};
-use crate::{Engine, Error, Focus, Gpu, Result, Vigilance};
+use crate::{Engine, Error, Focus, Gpu, Ranges, Result, Vigilance};
 
 const TIMING: &str = "WARPSTEP_TIMING";
 const GPU: &str = "WARPSTEP_GPU";
 const OTHER_GPUS: &str = "WARPSTEP_OTHER_GPUS";
 const GPUS: &str = "WARPSTEP_GPUS";
 const SET: &str = "WARPSTEP_SET";
+const PLUGIN: &str = "WARPSTEP_PLUGIN";
+const TRACE: &str = "WARPSTEP_TRACE";
+const TRACE_LAUNCHES: &str = "WARPSTEP_TRACE_LAUNCHES";
 const ENGINE: &str = "WARPSTEP_ENGINE";
 const CODE: &str = "WARPSTEP_CODE";
 const THREADS: &str = "WARPSTEP_THREADS";
@@ -107,6 +110,8 @@ pub struct Settings {
     pub blocks_launches: bool,
     /// `KEY=VALUE` changes to each GPU's configuration.
     pub overrides: Vec<String>,
+    /// The libraries, or the crates, whose mechanisms each GPU has.
+    pub plugins: Vec<PathBuf>,
     /// Where timed instructions come from.
     pub machine_code: Option<MachineCode>,
     /// Which launches a timed run times.
@@ -139,6 +144,10 @@ pub struct Settings {
     pub stats: Option<PathBuf>,
     /// The file that a timeline is added to.
     pub timeline: Option<PathBuf>,
+    /// The folder that timed launches' traces go to.
+    pub trace: Option<PathBuf>,
+    /// The numbers of the launches to trace; the default is all.
+    pub trace_launches: Option<Ranges>,
     /// Whether to show progress at a terminal, and to close with a summary.
     pub talks: bool,
     /// A PTX file whose kernels replace the program's own of the same names.
@@ -162,6 +171,7 @@ impl Settings {
                 .map(|list| list.to_string_lossy().into_owned()),
             blocks_launches: variable(LAUNCH_BLOCKING).is_some_and(|value| value == "1"),
             overrides: lines(SET)?,
+            plugins: lines(PLUGIN)?.into_iter().map(PathBuf::from).collect(),
             machine_code: parse(MACHINE_CODE)?,
             focus: Focus::from_environment()?,
             vigilance: Vigilance::from_environment()?,
@@ -178,6 +188,8 @@ impl Settings {
             ptxas_toolkit: file(PTXAS_TOOLKIT),
             stats: file(STATS),
             timeline: file(TIMELINE),
+            trace: file(TRACE),
+            trace_launches: parse(TRACE_LAUNCHES)?,
             talks: switch(QUIET)? != Some(true),
             kernel_file: kernel_file(),
             drop_in: false,
@@ -232,6 +244,7 @@ impl Settings {
             .iter()
             .map(|gpu| portable_source(gpu))
             .collect();
+        let plugins = Vec::from_iter(self.plugins.iter().map(|plugin| plugin.as_os_str()));
         [
             (TIMING, text(self.timing.then_some(1))),
             (GPU, self.gpu.as_deref().map(portable_source)),
@@ -244,6 +257,10 @@ impl Settings {
                 SET,
                 text((!self.overrides.is_empty()).then(|| self.overrides.join("\n"))),
             ),
+            (
+                PLUGIN,
+                (!plugins.is_empty()).then(|| plugins.join("\n".as_ref())),
+            ),
             (MACHINE_CODE, text(self.machine_code)),
             (ENGINE, text(self.engine)),
             (CODE, self.code.clone().map(Into::into)),
@@ -253,6 +270,8 @@ impl Settings {
             (CDP, text(self.cdp.then_some(1))),
             (STATS, self.stats.clone().map(Into::into)),
             (TIMELINE, self.timeline.clone().map(Into::into)),
+            (TRACE, self.trace.clone().map(Into::into)),
+            (TRACE_LAUNCHES, text(self.trace_launches.as_ref())),
             (QUIET, text((!self.talks).then_some(1))),
             (DUMP_FILE, self.dump_file.clone().map(Into::into)),
             (DUMPED_BINARY, self.dumped_binary.clone().map(Into::into)),
@@ -268,8 +287,10 @@ impl Settings {
     /// The value of one of warpstep's variables with its relative paths made absolute; `None` if it has none.
     pub fn anchored(name: &str, value: &OsStr) -> Option<OsString> {
         let anchored = match name {
-            STATS | TIMELINE | SARIF | CODE | Llvm::VARIABLE => path::absolute(value).ok()?.into(),
-            GPU | OTHER_GPUS => {
+            STATS | TIMELINE | TRACE | SARIF | CODE | Llvm::VARIABLE => {
+                path::absolute(value).ok()?.into()
+            }
+            GPU | OTHER_GPUS | PLUGIN => {
                 let gpus: Vec<_> = value.to_str()?.lines().map(anchored_source).collect();
                 gpus.join("\n".as_ref())
             }
@@ -310,8 +331,12 @@ impl Settings {
     /// The first GPU that these settings describe, or why this build cannot honour them.
     pub fn resolve(&self) -> Result<Gpu> {
         self.clone().with_configured_loading()?;
-        let changes: Vec<&str> = self.overrides.iter().map(String::as_str).collect();
-        let gpu = load_gpu(self.gpu.as_deref().unwrap_or(DEFAULT_PRESET), &changes)?;
+        let mechanisms = warpstep_plugin_loader::load(&self.plugins);
+        let mechanisms = mechanisms.map_err(|error| Error::Settings(format!("{error:#}")))?;
+        let description = describe(self.gpu.as_deref().unwrap_or(DEFAULT_PRESET))?;
+        let gpu = description
+            .with_mechanisms(&mechanisms)
+            .changed(&self.overrides)?;
         self.check()?;
         Ok(gpu)
     }
@@ -320,6 +345,14 @@ impl Settings {
     pub fn check(&self) -> Result<()> {
         self.vigilance.suits(self.timing)?;
         self.focus.suits(self.timing)?;
+        if !self.timing && (!self.plugins.is_empty() || self.trace.is_some()) {
+            return Err(Error::Settings(
+                "--plugin and --trace need a timed run".into(),
+            ));
+        }
+        if self.trace_launches.is_some() && self.trace.is_none() {
+            return Err(Error::Settings("--trace-launches needs --trace".into()));
+        }
         if self
             .threads
             .is_some_and(|threads| threads.get() > MAX_THREADS)

@@ -246,6 +246,15 @@ impl Kernel {
         program
     }
 
+    /// The first instruction on a line of one of its functions, without its operands.
+    pub(crate) fn mnemonic_at(&self, function: FunctionId, line: u32) -> String {
+        let body = self.function(function).body.as_deref().unwrap_or_default();
+        let instruction = body.get(body.partition_point(|instruction| instruction.line < line));
+        instruction
+            .map(|instruction| instruction.mnemonic())
+            .unwrap_or_default()
+    }
+
     /// A fault at a line of one of its functions.
     pub(crate) fn fault(
         &self,

@@ -7,11 +7,13 @@ use std::time::Duration;
 use warpstep_checker::Finding;
 use warpstep_jit::{Compiler, Origin};
 use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_timing::event::Observer;
 use warpstep_timing::{Persistence, Place, UnmodelledSet};
 
 use crate::fault::{Fault, FaultKind};
 use crate::footprint::Footprint;
 use crate::kernel::Kernel;
+use crate::machine_code::CodeTable;
 use crate::memory::MemoryMap;
 use crate::profile::Profiler;
 use crate::report::Report;
@@ -73,7 +75,12 @@ pub struct TimingInputs {
     pub sees_host_touches: bool,
     /// Tells whose memory it accesses.
     pub locate: Locate,
+    /// What watches this launch alone, if anything does.
+    pub observer: Option<MakeObserver>,
 }
+
+/// Makes an observer for a launch that has this code.
+pub type MakeObserver = Box<dyn Fn(CodeTable) -> Box<dyn Observer> + Send + Sync>;
 
 /// Gives the allocation that holds an address, and what kind of memory that is to the launch's GPU.
 pub type Locate = Arc<dyn Fn(u64) -> Option<(Range<u64>, Place)> + Send + Sync>;

@@ -89,6 +89,21 @@ impl MemoryMap {
         self.ranges.at(address)
     }
 
+    /// Copies bytes from an address on, as far as its range goes. Tells whether it has one. A launch with this map must be
+    /// under way.
+    pub(crate) fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        let Some(range) = self.range_at(address) else {
+            return false;
+        };
+        for (address, byte) in (address..range.end).zip(into) {
+            // SAFETY: the range is readable during the launch. The host may be writing it, as it can while a kernel reads.
+            *byte = unsafe {
+                std::ptr::with_exposed_provenance::<u8>(address as usize).read_volatile()
+            };
+        }
+        true
+    }
+
     pub(crate) fn is_constant(&self, address: u64) -> bool {
         self.constant.at(address).is_some()
     }

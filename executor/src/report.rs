@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use warpstep_timing::counters::{Profile, Units};
+use warpstep_timing::counters::{Accumulate, Misses, Profile, Units};
 use warpstep_timing::history::History;
-use warpstep_timing::{Counters, Ended, Ending, Gpu, OP_BYTES, UnmodelledSet};
+use warpstep_timing::{Counters, Ended, Ending, Flops, Gpu, OP_BYTES, UnmodelledSet};
 
 use crate::Kernel;
-use crate::machine_code::{MachineCode, MachineCodeKind};
+use crate::machine_code::{CodeTable, MachineCode, MachineCodeKind};
 
 /// The statistics of a timed launch.
 #[derive(Debug, Serialize)]
@@ -36,7 +36,12 @@ pub struct Report {
     /// What the model counted.
     #[serde(flatten)]
     pub counters: Counters,
-    /// The observers' counters, by name and then by unit.
+    /// The floating-point operations of its threads' PTX instructions.
+    pub flops: Flops,
+    /// The reasons for its misses, if `statistics.misses` is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub misses: Option<Misses>,
+    /// The counters of observers and mechanisms, by name and then by unit.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub observed: BTreeMap<String, BTreeMap<&'static str, u64>>,
     /// Each unit's share of the counters, if `statistics.units` is set.
@@ -45,6 +50,9 @@ pub struct Report {
     /// See [`crate::Timer::keep_history`].
     #[serde(skip)]
     pub history: Option<Box<History>>,
+    /// Only if that has issues.
+    #[serde(skip)]
+    pub code: Option<Box<CodeTable>>,
     /// The host's time while it was under way, if `statistics.host_time` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<HostTime>,
@@ -91,6 +99,11 @@ pub struct Line {
     pub issued: u64,
     /// The cycles that warps waited to issue them.
     pub stalled: u64,
+    /// Those cycles by reason, without the reasons that have none.
+    pub stalls: BTreeMap<&'static str, u64>,
+    /// What came of its accesses, if it made any and `statistics.misses` is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub misses: Option<Misses>,
     /// The real machine instructions that were issued for it, by address.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub machine: Vec<MachineInstruction>,
@@ -125,7 +138,19 @@ impl Report {
                 .entry(counter.unit)
                 .or_default() += counter.value;
         }
+        let mut misses = Misses::default();
+        ended.misses.iter().for_each(|own| misses.add(own));
+        let lines = hottest_lines(
+            kernel,
+            code,
+            &ended.profile,
+            &ended.misses,
+            gpu.statistics.lines as usize,
+        );
         Self {
+            flops: Flops::default(),
+            misses: gpu.statistics.misses.then_some(misses),
+            code: None,
             start_cycle: ended.start.0,
             stopped_at_limit: ended.ending == Ending::Limit,
             is_dropped: ended.ending == Ending::Dropped,
@@ -139,7 +164,7 @@ impl Report {
             units: ended.units,
             history: ended.history,
             host: None,
-            lines: hottest_lines(kernel, code, &ended.profile, gpu.statistics.lines as usize),
+            lines,
         }
     }
 }
@@ -148,6 +173,7 @@ fn hottest_lines(
     kernel: &Kernel,
     code: &MachineCode,
     profiles: &[Profile],
+    misses: &[Misses],
     count: usize,
 ) -> Vec<Line> {
     // By function and line: the micro-operations that were issued.
@@ -165,35 +191,49 @@ fn hottest_lines(
             .or_default()
             .push(op);
     }
-    let sum = |ops: &[usize], part: fn(&Profile) -> u64| {
-        ops.iter().map(|&op| part(&profiles[op])).sum::<u64>()
+    let mut misses_by_line = BTreeMap::<_, Misses>::new();
+    for (place, own) in code.listing.instructions.iter().zip(misses) {
+        if *own != Misses::default() {
+            misses_by_line
+                .entry((place.function, place.line))
+                .or_default()
+                .add(own);
+        }
+    }
+    let sum = |ops: &[usize]| {
+        let mut sum = Profile::default();
+        ops.iter().for_each(|&op| sum.add(&profiles[op]));
+        sum
     };
     let mut lines = Vec::from_iter(lines);
     lines.sort_by_cached_key(|(_, ops)| {
-        Reverse(sum(ops, |profile| profile.issued + profile.stalled))
+        let profile = sum(ops);
+        Reverse(profile.issued + profile.stalled())
     });
     let machine_instruction = |&op: &usize| {
         Some(MachineInstruction {
             address: op as u64 * OP_BYTES,
             text: code.guide.as_ref()?.text(op).into(),
             issued: profiles[op].issued,
-            stalled: profiles[op].stalled,
+            stalled: profiles[op].stalled(),
         })
     };
     let describe = |((id, line), ops): (_, Vec<usize>)| {
         let function = kernel.function(id);
         let source = kernel.source_at(id, line);
-        let body = function.body.as_deref().unwrap_or_default();
-        let instruction = body.get(body.partition_point(|instruction| instruction.line < line));
+        let profile = sum(&ops);
+        let stalls = profile.stalls.into_iter().filter(|&(_, cycles)| cycles > 0);
         Line {
             function: (id != kernel.id()).then(|| function.name.clone()),
             line,
-            instruction: instruction
-                .map(|instruction| instruction.mnemonic())
-                .unwrap_or_default(),
+            instruction: kernel.mnemonic_at(id, line),
             source: source.map(|source| (source.file.to_string(), source.line)),
-            issued: sum(&ops, |profile| profile.issued),
-            stalled: sum(&ops, |profile| profile.stalled),
+            issued: profile.issued,
+            stalled: profile.stalled(),
+            stalls: stalls
+                .map(|(reason, cycles)| (reason.into(), cycles))
+                .collect(),
+            misses: misses_by_line.get(&(id, line)).copied(),
             machine: ops.iter().filter_map(machine_instruction).collect(),
         }
     };

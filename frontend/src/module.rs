@@ -133,6 +133,8 @@ pub struct Function {
     pub sources: Vec<Source>,
     /// The lines of its `.pragma "nounroll"` statements, each of which starts a loop.
     pub rolled_loops: Vec<u32>,
+    /// Each `.pragma "warpstep NAME"`: the index of the instruction that follows it, and the name.
+    pub marks: Vec<(u32, String)>,
 }
 
 /// Where a run of instructions came from, according to `.loc`.

@@ -21,6 +21,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         Variant::Checked,
         Variant::Bounded,
         Variant::Sampled,
+        Variant::Valued,
     ][bytes.len() % 5];
     let options = Options {
         geometry: Geometry::of([16, 16, 1]),

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use warpstep_gpgpusim::load_gpu;
 use warpstep_machine_code::Class;
 use warpstep_timing::Gpu;
-use warpstep_timing::config::{Pipe, WritePolicy};
+use warpstep_timing::config::{Pipe, PipeName, WritePolicy};
 
 const SMALL: &str = include_str!("small.config");
 
@@ -34,12 +34,12 @@ fn options_become_keys() {
         ("two-level".into(), 5)
     );
     let (sfu, product) = (
-        gpu.operations[Class::Sfu],
-        gpu.operations[Class::IntMultiply],
+        gpu.operations[Class::Sfu].clone(),
+        gpu.operations[Class::IntMultiply].clone(),
     );
     assert_eq!(
         (sfu.interval, product.latency, product.pipe),
-        (12, 7, Pipe::Fp32)
+        (12, 7, PipeName::Usual(Pipe::Fp32))
     );
     assert_eq!(
         (gpu.l1.cache.bytes, &gpu.l1.carveouts[..]),

@@ -2,18 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use toml::{Table, Value};
+use warpstep_plugin_loader::library_of;
 use warpstep_timing::config::{DEFAULT_PRESET, is_preset, leaves};
 use xxhash_rust::xxh3::xxh3_64;
 
 const LARGEST_FILE: u64 = 16 << 20;
 /// The key that names a value which sets several keys.
 const LABEL: &str = "label";
+/// The configuration's key that `seeds` varies.
+const SEED: &str = "seed";
 
 /// What a sweep file says.
 #[derive(Deserialize)]
@@ -32,6 +35,8 @@ pub struct Sweep {
     pub timing: bool,
     output: Option<PathBuf>,
     gpus: Option<Vec<String>>,
+    plugin: Option<Plugins>,
+    seeds: Option<NonZeroU16>,
     #[serde(default)]
     set: Table,
     #[serde(default)]
@@ -40,6 +45,13 @@ pub struct Sweep {
     pub(crate) programs: Vec<ProgramEntry>,
     #[serde(default)]
     pub(crate) slurm: SlurmEntry,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a path, or a list of paths")]
+enum Plugins {
+    One(PathBuf),
+    Several(Vec<PathBuf>),
 }
 
 fn yes() -> bool {
@@ -118,16 +130,35 @@ impl Sweep {
         Ok(names.into_iter().map(|name| (name, file(name))).collect())
     }
 
+    /// The libraries of its plug-ins, which are first built if they are crates.
+    pub(crate) fn plugins(&self) -> Result<Vec<PathBuf>> {
+        let named = match &self.plugin {
+            None => return Ok(Vec::new()),
+            Some(Plugins::One(plugin)) => std::slice::from_ref(plugin),
+            Some(Plugins::Several(plugins)) => plugins,
+        };
+        ensure!(self.timing, "a `plugin` needs timed runs");
+        named
+            .iter()
+            .map(|plugin| library_of(&self.here().join(plugin)))
+            .collect()
+    }
+
     /// The changes that every run has.
     pub(crate) fn fixed_changes(&self) -> Vec<String> {
         changes(&self.set)
     }
 
     pub(crate) fn axes(&self) -> Result<Vec<Axis>> {
-        let axes = leaves(&self.parameters)
+        let mut axes = leaves(&self.parameters)
             .into_iter()
             .map(|(name, values)| Axis::new(name, values))
             .collect::<Result<Vec<_>>>()?;
+        if let Some(count) = self.seeds {
+            ensure!(self.timing, "`seeds` needs timed runs");
+            let seeds = Vec::from_iter(0..i64::from(count.get()));
+            axes.push(Axis::new(SEED.into(), &seeds.into())?);
+        }
         // Of two changes to one key the later would win, and the runs would not be what their rows say.
         let keys = |changes: &mut dyn Iterator<Item = &String>| {
             changes

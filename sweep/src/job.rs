@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::env;
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -45,7 +45,9 @@ pub struct Job<'a> {
     pub(crate) gpu: Cow<'a, str>,
     pub(crate) changes: Cow<'a, [String]>,
     pub(crate) options: Cow<'a, [String]>,
-    /// The simulator, and then the GPUs' files.
+    #[serde(default)]
+    pub(crate) plugins: Cow<'a, [PathBuf]>,
+    /// The simulator, the plug-ins, and then the GPUs' files.
     pub(crate) watched: Cow<'a, [Watched]>,
 }
 
@@ -79,9 +81,13 @@ impl Job<'_> {
                 .try_for_each(Watched::check)
         };
         check_files()?;
+        let mechanisms = warpstep_plugin_loader::load(&self.plugins)?;
         fs::write(
             attempt.join(GPU),
-            describe(&self.gpu)?.changed(&self.changes)?.to_toml(),
+            describe(&self.gpu)?
+                .with_mechanisms(&mechanisms)
+                .changed(&self.changes)?
+                .to_toml(),
         )?;
         fs::create_dir(attempt.join(WORK))?;
         self.program.copy_inputs(&attempt.join(WORK))?;
@@ -137,6 +143,9 @@ impl Job<'_> {
         command
             .args(["run", "--gpu", &self.gpu])
             .args(self.changes.iter().flat_map(|change| ["--set", change]));
+        for plugin in self.plugins.iter() {
+            command.arg("--plugin").arg(plugin);
+        }
         command
             .args(&*self.options)
             .arg("--stats")

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
@@ -36,7 +36,8 @@ pub struct Plan {
     programs: Vec<Program>,
     configurations: Vec<Configuration>,
     options: Vec<String>,
-    /// The simulator, and then the GPUs' files.
+    plugins: Vec<PathBuf>,
+    /// The simulator, the plug-ins, and then the GPUs' files.
     watched: Vec<Watched>,
     hashes: Hashes,
 }
@@ -68,11 +69,16 @@ impl Plan {
         )?;
 
         let (mut watched, mut configurations) = (vec![Watched::new(simulator)?], Vec::new());
+        let plugins = sweep.plugins()?;
+        let mechanisms = warpstep_plugin_loader::load(&plugins)?;
+        for plugin in &plugins {
+            watched.push(Watched::new(plugin)?);
+        }
         for (name, file) in gpus {
             let gpu = file
                 .as_ref()
                 .map_or(name.into(), |file| file.display().to_string());
-            let description = describe(&gpu)?;
+            let description = describe(&gpu)?.with_mechanisms(&mechanisms);
             watched.extend(file.as_deref().map(Watched::new).transpose()?);
             // GPGPU-Sim's file also says how to load PTX, which is no part of the GPU.
             let loading = watched
@@ -119,6 +125,7 @@ impl Plan {
             programs,
             configurations,
             options,
+            plugins,
             watched,
             hashes: Hashes::default(),
         })
@@ -145,9 +152,11 @@ impl Plan {
 
     /// Stands for all that is known of a run before it is made.
     fn name(&self, program: &Program, configuration: &Configuration) -> String {
+        let libraries = self.watched[..=self.plugins.len()].iter();
+        let libraries = Vec::from_iter(libraries.map(|library| library.hash));
         let key = format!(
-            "{} {} {} {:?}",
-            self.watched[0].hash, program.hash, configuration.hash, self.options
+            "{libraries:?} {} {} {:?}",
+            program.hash, configuration.hash, self.options
         );
         let safe = |next: char| {
             if next.is_ascii_alphanumeric() || next == '-' {
@@ -195,6 +204,7 @@ impl Plan {
             gpu: Cow::Borrowed(&configuration.gpu),
             changes: Cow::Borrowed(&configuration.changes),
             options: Cow::Borrowed(&self.options),
+            plugins: Cow::Borrowed(&self.plugins),
             watched: Cow::Borrowed(&self.watched),
         });
         jobs.filter(|job| seen.insert(job.path.clone()) && !folder.has_result(&job.path))

@@ -34,8 +34,9 @@ pub enum Slot {
 }
 
 /// What a warp does with a cycle, under the name that Nsight Compute gives it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Enum, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Enum, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Stall {
     /// It waits for a result of fixed latency, or for its own next turn.
     #[default]
@@ -71,8 +72,9 @@ pub enum Stall {
 }
 
 /// What an access to a cache is for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Enum, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Enum, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Kind {
     /// A load from global memory.
     #[default]
@@ -103,7 +105,8 @@ impl Kind {
 }
 
 /// Counters that can be summed over units.
-pub(crate) trait Accumulate {
+pub trait Accumulate {
+    /// Adds another unit's.
     fn add(&mut self, other: &Self);
 }
 
@@ -188,6 +191,45 @@ counters! {
         pub latencies: Latencies,
         /// How often a unit had to hold something back.
         pub full_queues: FullQueues,
+        /// The links of a mesh or a package.
+        pub interconnect: Interconnect,
+        /// Cycles in which a sub-core had a ready warp and a mechanism let none issue.
+        pub declined_cycles: u64,
+    }
+
+    /// What has crossed links, counted at each.
+    pub struct Interconnect {
+        /// Packets.
+        pub hops: u64,
+        /// Their bytes, with headers.
+        pub bytes: u64,
+        /// The SM cycles for which they waited for their links.
+        pub queue_cycles: u64,
+    }
+
+    /// What came of accesses to data, a line at a time. See `statistics.misses`.
+    pub struct Misses {
+        /// At the SMs' data caches.
+        pub l1: Outcomes,
+        /// At the L2 slices.
+        pub l2: Outcomes,
+    }
+
+    /// Those at one level. The last four are the reasons for misses.
+    pub struct Outcomes {
+        /// All sectors were there.
+        pub hits: u64,
+        /// An earlier miss was fetching the others.
+        pub pending: u64,
+        /// The cache had not been asked for some sector since it was last emptied, nor been given it.
+        pub cold: u64,
+        /// A fully associative cache of the same size, with LRU, would have lost the line too.
+        pub capacity: u64,
+        /// Such a cache would have kept it.
+        pub conflict: u64,
+        /// The line was there without some sector that it had been asked for: that was invalidated, only partly written, or
+        /// lost in an earlier eviction.
+        pub sector: u64,
     }
 
     /// Sectors of 32 bytes that were looked up in a cache.
@@ -367,7 +409,21 @@ pub struct Profile {
     /// How often it was issued.
     pub issued: u64,
     /// The cycles that warps waited with it as their next, summed over warps.
-    pub stalled: u64,
+    pub stalls: EnumMap<Stall, u64>,
+}
+
+impl Profile {
+    /// Those cycles, for all reasons.
+    pub fn stalled(&self) -> u64 {
+        self.stalls.values().sum()
+    }
+}
+
+impl Accumulate for Profile {
+    fn add(&mut self, other: &Self) {
+        self.issued += other.issued;
+        self.stalls.add(&other.stalls);
+    }
 }
 
 /// One unit's counters for each launch that is under way.

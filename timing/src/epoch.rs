@@ -19,6 +19,7 @@ use std::time::Duration;
 
 use crate::counters::Profile;
 use crate::event::EventLog;
+use crate::hooks::Instances;
 use crate::launch::Grid;
 use crate::mail::{Mail, Mailbag};
 use crate::memory::Memory;
@@ -89,13 +90,15 @@ pub(crate) struct Hardware {
     pub shards: Vec<Shard>,
     phase: Phase,
     turns: BinaryHeap<Reverse<Turn>>,
+    /// Whether the SMs have been told that their requests may have links to cross.
+    uses_network: bool,
 }
 
 impl Hardware {
     /// That of the GPU with an ordinal.
-    pub fn new(gpu: &Gpu, threads: usize, pages: (PageTable, u32)) -> Self {
+    pub fn new(gpu: &Gpu, threads: usize, pages: (PageTable, u32), mechanisms: &Instances) -> Self {
         let count = gpu.sms as usize;
-        Self {
+        let mut hardware = Self {
             sms: (0..count).map(|sm| Sm::new(gpu, SmId::new(sm))).collect(),
             next: vec![Cycle::NEVER; count],
             distributor: WorkDistributor::new(gpu),
@@ -104,7 +107,14 @@ impl Hardware {
             shards: (0..threads).map(|_| Shard::default()).collect(),
             phase: Phase::default(),
             turns: BinaryHeap::new(),
+            uses_network: false,
+        };
+        for (number, sm) in hardware.sms.iter_mut().enumerate() {
+            sm.attach(gpu, mechanisms.sms.get(number).cloned().unwrap_or_default());
         }
+        hardware.distributor.hooks = mechanisms.rest.clone();
+        hardware.memory.attach(gpu, mechanisms);
+        hardware
     }
 
     /// The cycles of an epoch.
@@ -143,6 +153,12 @@ impl Hardware {
 
     /// Runs an epoch, which has no work before cycle `first`.
     pub fn run_epoch(&mut self, epoch: Range<Cycle>, first: Cycle, setting: Setting) {
+        let uses_network = self.memory.hub.network.is_in_use();
+        if std::mem::replace(&mut self.uses_network, uses_network) != uses_network {
+            self.sms
+                .iter_mut()
+                .for_each(|sm| sm.use_network(uses_network));
+        }
         let mut start = first.max(epoch.start);
         while start < epoch.end {
             if self.distributor.next() <= start {

@@ -64,8 +64,15 @@ pub enum Event {
     BlockStart { slot: CtaSlot },
     /// A block ends there, which had started in cycle `since`.
     BlockEnd { slot: CtaSlot, since: Cycle },
-    /// A warp issues a micro-operation.
-    Issue { class: Class },
+    /// A warp issues the micro-operation at position `op` of its code, for a mask of `lanes`. It has `stalled` for so many
+    /// cycles, of which most were for one `reason`.
+    Issue {
+        class: Class,
+        op: u32,
+        lanes: u32,
+        stalled: u64,
+        reason: Stall,
+    },
     /// The micro-operation that issues in this cycle has waited so many cycles for one reason.
     Stall { reason: Stall, cycles: u64 },
     /// A cache looks up sectors of a line, and `hits` if it has them all.

@@ -8,6 +8,8 @@ use crate::{Counters, Cycle};
 
 /// The most blocks of one launch that are kept.
 const MOST_BLOCKS: usize = 100_000;
+/// The most issues of one launch that are kept.
+pub const MOST_ISSUES: usize = 200_000;
 /// At this many samples, every other one is dropped and their period doubles.
 const MOST_SAMPLES: usize = 512;
 const FIRST_PERIOD: u32 = 256;
@@ -47,6 +49,8 @@ pub struct Sample {
 pub struct History {
     /// The first blocks to have ended.
     pub blocks: Vec<Residence>,
+    /// The first issues of the blocks that `statistics.pipeline_blocks` chooses.
+    pub issues: Vec<Record>,
     /// In order.
     pub samples: Vec<Sample>,
     ended: u64,
@@ -55,7 +59,12 @@ pub struct History {
 
 impl History {
     /// Takes an event of its launch.
-    pub(crate) fn observe(&mut self, record: &Record) {
+    pub(crate) fn observe(&mut self, record: &Record, pipeline_blocks: u32) {
+        let is_shown =
+            matches!(record.event, Event::Issue { .. }) && record.origin.block < pipeline_blocks;
+        if is_shown && self.issues.len() < MOST_ISSUES {
+            self.issues.push(*record);
+        }
         let Event::BlockEnd { slot, since } = record.event else {
             return;
         };
@@ -80,6 +89,9 @@ impl History {
         for block in &mut self.blocks {
             put_off(&mut block.cycles.start);
             put_off(&mut block.cycles.end);
+        }
+        for issue in &mut self.issues {
+            put_off(&mut issue.cycle);
         }
         for sample in &mut self.samples {
             put_off(&mut sample.cycle);

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use warpstep_machine_code::Priority;
 
-use crate::counters::{Profile, Units};
+use crate::counters::{Misses, Profile, Units};
 use crate::event::NamedCounter;
 use crate::history::History;
-use crate::{Counters, Cycle, Gpu, LINE_BYTES, LaunchId, Program};
+use crate::{Contents, Counters, Cycle, Gpu, LINE_BYTES, LaunchId, Program};
 
 /// A launch that fits on the GPU.
 #[derive(Clone)]
@@ -40,6 +40,8 @@ pub struct Launch {
     pub latency: u32,
     /// As in CUDA, the blocks of a launch with a lower number go first.
     pub priority: i32,
+    /// What mechanisms are given of memory.
+    pub contents: Option<Arc<dyn Contents>>,
 }
 
 /// How a program keeps lines in the L2 cache.
@@ -112,7 +114,7 @@ pub enum Ending {
     Limit,
     /// Warps are left, and the workload keeps them all at barriers.
     Stuck,
-    /// A policy made a choice that it may not. This says which, and what.
+    /// A policy or a mechanism made a choice that it may not. This says which, and what.
     BadPolicy(String),
     /// Another launch that was under way came to one of those ends.
     Dropped,
@@ -133,10 +135,12 @@ pub struct Ended {
     pub counters: Counters,
     /// Each unit's share of that, if `statistics.units` is set.
     pub units: Option<Units>,
-    /// The observers' counters.
+    /// The counters of observers and mechanisms.
     pub observed: Vec<NamedCounter>,
     /// By micro-operation; empty if `statistics.lines` is 0.
     pub profile: Vec<Profile>,
+    /// By [`warpstep_machine_code::MicroOp::instruction`]; empty unless `statistics.misses` is set.
+    pub misses: Vec<Misses>,
     /// See [`crate::Model::keep_history`].
     pub history: Option<Box<History>>,
 }

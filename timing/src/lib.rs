@@ -8,6 +8,7 @@
 //! | time, and what is under way | `model`, `epoch`, `launch`, `program`, `workload`, `trace`, `command` |
 //! | hardware, a file for each unit | `work_distributor`, `cluster_placement`, `copy_engine`, `coalescer`, `tlb`, `sm/`, `memory/`, `cache/`, [`policy`] |
 //! | whose memory an address is in | `place`, `page_table` |
+//! | users' mechanisms | `hooks/` |
 //! | host threads | `shards`, `mail`, `host_cache` |
 //! | what it tells of itself | [`counters`], [`event`], [`history`], `observation` |
 //!
@@ -31,6 +32,7 @@ pub mod counters;
 mod epoch;
 pub mod event;
 pub mod history;
+mod hooks;
 mod host_cache;
 mod index;
 mod launch;
@@ -43,6 +45,7 @@ mod place;
 pub mod policy;
 mod pool;
 mod program;
+mod seed;
 mod shards;
 mod sm;
 mod stall_counts;
@@ -68,8 +71,9 @@ pub use program::{OP_BYTES, Program};
 pub use shards::{HostThreads, OneThread};
 pub use time::Cycle;
 pub use trace::{End, Space, Trace};
-pub use warpstep_machine_code::{Class, Priority, Unmodelled, UnmodelledSet};
-pub use workload::{Cta, Signal, SmWorkload, Workload};
+pub use warpstep_machine_code::{Class, Flops, Priority, Unmodelled, UnmodelledSet};
+pub use warpstep_plugin as plugin;
+pub use workload::{Contents, Cta, Signal, SmWorkload, Workload};
 
 /// Threads in a warp.
 pub const WARP_SIZE: u32 = 32;

@@ -109,6 +109,17 @@ impl Mail {
         }
     }
 
+    /// Gives every packet to `take`, in no useful order, and empties it.
+    pub fn drain(&mut self, mut take: impl FnMut(&Packet)) {
+        for bag in &self.bags {
+            bag.receivers
+                .iter()
+                .flat_map(|&receiver| &bag.packets[receiver])
+                .for_each(&mut take);
+        }
+        self.clear();
+    }
+
     /// Empties it, once every receiver has collected its packets.
     pub fn clear(&mut self) {
         self.bags.iter_mut().for_each(Mailbag::clear);

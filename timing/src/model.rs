@@ -10,13 +10,14 @@ use crate::copy_engine::CopyEngines;
 use crate::counters::Slot;
 use crate::epoch::{Hardware, Setting};
 use crate::event::Observer;
+use crate::hooks::{Instances, at_launch};
 use crate::launch::Grid;
 use crate::memory::{LineUse, Operation};
 use crate::observation::Observers;
 use crate::sm::Sm;
 use crate::{
-    Cycle, Ended, Ending, Gpu, HostThreads, Launch, LaunchId, PageTable, Program, Transfer,
-    TransferId, Workload, policy,
+    Cycle, Ended, Ending, Gpu, HostThreads, Launch, LaunchId, OneThread, PageTable, Program,
+    Transfer, TransferId, Workload, policy,
 };
 
 /// Hours of simulated time, which keeps the latency of the largest grids far from [`Cycle::NEVER`].
@@ -97,8 +98,9 @@ pub struct Model {
     /// What its user has not been told yet, by time.
     notices: VecDeque<(Cycle, Notice)>,
     observers: Observers,
+    mechanisms: Instances,
     spent: Spent,
-    /// What a policy has done wrong. It ends every launch from then on.
+    /// What a policy or a mechanism has done wrong. It ends every launch from then on.
     violation: Option<String>,
 }
 
@@ -117,7 +119,15 @@ impl Model {
     ) -> Self {
         let observers = Observers::default();
         let pages = (table, ordinal);
-        let mut hardware = Hardware::new(gpu, threads.count(), pages.clone());
+        let made = Instances::new(gpu);
+        let violation = made.as_ref().err().cloned();
+        let mechanisms = made.unwrap_or_default();
+        let threads = if mechanisms.are_shared {
+            Arc::new(OneThread)
+        } else {
+            threads
+        };
+        let mut hardware = Hardware::new(gpu, threads.count(), pages.clone(), &mechanisms);
         observers.subscribe(&mut hardware);
         Self {
             gpu: gpu.clone(),
@@ -135,7 +145,8 @@ impl Model {
             notices: VecDeque::new(),
             observers,
             spent: Spent::default(),
-            violation: None,
+            mechanisms,
+            violation,
         }
     }
 
@@ -155,13 +166,20 @@ impl Model {
 
     /// From now on, tells an observer of the events that it wants.
     pub fn observe(&mut self, observer: Box<dyn Observer>) {
-        self.observers.add(observer);
+        self.observers.add(observer, None);
+        self.observers.subscribe(&mut self.hardware);
+    }
+
+    /// The same for the events of one launch, which has just been started. The observer is dropped when that ends.
+    pub fn observe_launch(&mut self, launch: LaunchId, observer: Box<dyn Observer>) {
+        self.observers.add(observer, Some(launch));
         self.observers.subscribe(&mut self.hardware);
     }
 
     /// From now on, each launch ends with its [history](crate::history).
     pub fn keep_history(&mut self) {
-        self.observers.keep_histories();
+        self.observers
+            .keep_histories(self.gpu.statistics.pipeline_blocks);
         self.observers.subscribe(&mut self.hardware);
     }
 
@@ -289,6 +307,9 @@ impl Model {
                 .map(Cycle)
                 .fold(start, Cycle::max);
         }
+        let at = at_launch(start, id);
+        self.checking_policies(|model| model.mechanisms.start_launch(at, launch));
+        self.hardware.memory.warm_for(at);
         self.fill_l2();
         self.hardware.memory.welcome(&self.gpu, launch.persistence);
 
@@ -399,6 +420,9 @@ impl Model {
             .iter()
             .map(|launch| launch.deadline)
             .fold(Cycle::NEVER, Cycle::min);
+        if next == Cycle::NEVER {
+            self.checking_policies(|model| model.hardware.distributor.check_for_starvation());
+        }
         if next == Cycle::NEVER || self.violation.is_some() {
             return self.end_launches(true, workload);
         }
@@ -515,7 +539,12 @@ impl Model {
                 self.end_launch(0, Ending::Dropped, workload);
             }
             workload.drop_blocks();
-            self.hardware = Hardware::new(&self.gpu, self.threads.count(), self.pages.clone());
+            self.hardware = Hardware::new(
+                &self.gpu,
+                self.threads.count(),
+                self.pages.clone(),
+                &self.mechanisms,
+            );
             self.clock.set(self.horizon, false);
             self.observers.subscribe(&mut self.hardware);
         }
@@ -555,7 +584,7 @@ impl Model {
         (is_stalled && !placement.sms.is_empty()).then_some(Ending::Stuck)
     }
 
-    fn end_launch(&mut self, position: usize, ending: Ending, workload: &mut dyn Workload) {
+    fn end_launch(&mut self, position: usize, mut ending: Ending, workload: &mut dyn Workload) {
         let launch = self.running.remove(position);
         let id = launch.id;
         let hardware = &mut self.hardware;
@@ -604,6 +633,19 @@ impl Model {
             Ending::Dropped => self.notices.back().map_or(end, |&(time, _)| time.max(end)),
             _ => end,
         };
+        let at = at_launch(end, id);
+        if let Err(violation) = policy::catch(|| self.mechanisms.end_launch(at))
+            && ending == Ending::Complete
+        {
+            ending = Ending::BadPolicy(self.violation.insert(violation).clone());
+        }
+        let mut observed = self.observers.end_launch(id, hardware);
+        observed.extend(self.mechanisms.forget_launch(at));
+        let misses = if self.gpu.statistics.misses {
+            hardware.take_misses(id)
+        } else {
+            Vec::new()
+        };
         let ended = Ended {
             id,
             start: launch.start,
@@ -615,7 +657,8 @@ impl Model {
                 .statistics
                 .units
                 .then(|| hardware.unit_counters(id)),
-            observed: self.observers.counters(id),
+            observed,
+            misses,
             profile: hardware.take_profile(id),
             history,
         };

@@ -1,40 +1,65 @@
 //! Gathers what the units have counted and logged, for a launch's statistics and for observers.
 
-use crate::counters::{Accumulate, ByLaunch, Counters, Profile, Units};
+use crate::counters::{Accumulate, ByLaunch, Counters, Misses, Profile, Units};
 use crate::epoch::Hardware;
 use crate::event::{EventKind, EventKinds, NamedCounter, Observer, Record};
 use crate::history::History;
 use crate::index::grown;
 use crate::{Cycle, LaunchId};
 
+struct Subscriber {
+    observer: Box<dyn Observer>,
+    wanted: EventKinds,
+    /// The one launch that it watches and ends with, unless it watches all.
+    launch: Option<LaunchId>,
+}
+
+impl Subscriber {
+    fn watches(&self, launch: LaunchId) -> bool {
+        self.launch.is_none_or(|own| own == launch)
+    }
+}
+
 /// Those who watch the model.
 #[derive(Default)]
 pub(crate) struct Observers {
-    /// Each with the events that it wants.
-    observers: Vec<(EventKinds, Box<dyn Observer>)>,
+    subscribers: Vec<Subscriber>,
     /// By launch, if histories are kept.
     histories: Option<Vec<History>>,
+    /// See `statistics.pipeline_blocks`.
+    pipeline_blocks: u32,
     records: Vec<Record>,
     /// See [`crate::Model::skip_details`].
     pub skips_details: bool,
 }
 
 impl Observers {
-    pub fn add(&mut self, observer: Box<dyn Observer>) {
-        self.observers.push((observer.wants(), observer));
+    pub fn add(&mut self, observer: Box<dyn Observer>, launch: Option<LaunchId>) {
+        self.subscribers.push(Subscriber {
+            wanted: observer.wants(),
+            observer,
+            launch,
+        });
     }
 
-    pub fn keep_histories(&mut self) {
+    pub fn keep_histories(&mut self, pipeline_blocks: u32) {
         self.histories.get_or_insert_default();
+        self.pipeline_blocks = pipeline_blocks;
     }
 
     fn wanted(&self) -> EventKinds {
-        let for_histories = self.histories.as_ref().map(|_| EventKind::BlockEnd.into());
-        self.observers
+        let mut wanted: EventKinds = self
+            .subscribers
             .iter()
-            .map(|&(wanted, _)| wanted)
-            .chain(for_histories)
-            .sum()
+            .map(|subscriber| subscriber.wanted)
+            .sum();
+        if self.histories.is_some() {
+            wanted |= EventKind::BlockEnd;
+        }
+        if self.pipeline_blocks > 0 {
+            wanted |= EventKind::Issue;
+        }
+        wanted
     }
 
     /// Tells the units which events to log, and what to count.
@@ -53,7 +78,7 @@ impl Observers {
         hardware: &mut Hardware,
         launches: impl Iterator<Item = LaunchId>,
     ) {
-        if self.observers.is_empty() && self.histories.is_none() {
+        if self.subscribers.is_empty() && self.histories.is_none() {
             return;
         }
         for log in hardware.logs() {
@@ -61,13 +86,16 @@ impl Observers {
         }
         self.records.sort_by_key(|record| record.cycle);
         for record in self.records.drain(..) {
-            for (wanted, observer) in &mut self.observers {
-                if wanted.contains(record.event.kind()) {
-                    observer.observe(&record);
+            for subscriber in &mut self.subscribers {
+                if subscriber.wanted.contains(record.event.kind())
+                    && subscriber.watches(record.origin.launch)
+                {
+                    subscriber.observer.observe(&record);
                 }
             }
             if let Some(histories) = &mut self.histories {
-                grown(histories, record.origin.launch.index()).observe(&record);
+                grown(histories, record.origin.launch.index())
+                    .observe(&record, self.pipeline_blocks);
             }
         }
         let Some(histories) = &mut self.histories else {
@@ -81,12 +109,22 @@ impl Observers {
         }
     }
 
-    /// The observers' counters for a launch that has ended.
-    pub fn counters(&mut self, launch: LaunchId) -> Vec<NamedCounter> {
-        self.observers
+    /// The observers' counters for a launch that has ended. Those that watched only that one are dropped.
+    pub fn end_launch(&mut self, launch: LaunchId, hardware: &mut Hardware) -> Vec<NamedCounter> {
+        let watching = self
+            .subscribers
             .iter_mut()
-            .flat_map(|(_, observer)| observer.end_launch(launch))
-            .collect()
+            .filter(|subscriber| subscriber.watches(launch));
+        let counters = watching
+            .flat_map(|subscriber| subscriber.observer.end_launch(launch))
+            .collect();
+        let before = self.subscribers.len();
+        self.subscribers
+            .retain(|subscriber| subscriber.launch != Some(launch));
+        if self.subscribers.len() < before {
+            self.subscribe(hardware);
+        }
+        counters
     }
 
     /// The history of a launch that has ended with these counters.
@@ -160,10 +198,19 @@ impl Hardware {
         let mut total = profiles.next().unwrap_or_default();
         for profile in profiles {
             for (sum, part) in total.iter_mut().zip(profile) {
-                sum.issued += part.issued;
-                sum.stalled += part.stalled;
+                sum.add(&part);
             }
         }
+        total
+    }
+
+    /// What all caches have noted of a launch's instructions, which they then forget.
+    pub fn take_misses(&mut self, launch: LaunchId) -> Vec<Misses> {
+        let mut total = Vec::new();
+        for sm in &self.distributor.placement(launch).sms {
+            self.sms[sm.index()].take_misses(launch, &mut total);
+        }
+        self.memory.take_misses(launch, &mut total);
         total
     }
 

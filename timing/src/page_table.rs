@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
+use warpstep_plugin as plugin;
 
 use crate::Place;
 use crate::config::Managed;
+use crate::hooks::{At, Hook, Hooks};
 use crate::index::grown;
 
 /// A processor that can have a page in its own memory.
@@ -114,6 +116,14 @@ impl Default for Residents {
             capacity: u64::MAX,
             by_age: BTreeMap::new(),
             ages: FxHashMap::default(),
+        }
+    }
+}
+
+impl Residents {
+    fn remove(&mut self, block: u64) {
+        if let Some(age) = self.ages.remove(&block) {
+            self.by_age.remove(&age);
         }
     }
 }
@@ -271,9 +281,30 @@ impl Pages {
     }
 
     /// Brings a GPU a page that it has faulted on, and those that the driver prefetches with it.
-    pub fn fault(&mut self, page: u64, gpu: u32, writes: bool) -> Migration {
+    pub fn fault(
+        &mut self,
+        page: u64,
+        gpu: u32,
+        writes: bool,
+        (hooks, at): (&mut Hooks, At),
+    ) -> Migration {
         let mut migration = Migration::default();
-        if self.page(page).stays() {
+        let block = self.block_of(page);
+        let chosen = hooks.page_faulted(
+            at,
+            &plugin::Fault {
+                page,
+                block,
+                writes,
+            },
+        );
+        let found = self.page(page);
+        let stays = match chosen {
+            plugin::Migration::AsUsual => found.stays(),
+            plugin::Migration::Pages { .. } => false,
+            plugin::Migration::MapRemotely => found.holders() > 0 && !found.advice.is_read_mostly,
+        };
+        if stays {
             self.page(page).mapped_by |= 1 << gpu;
             migration.only_maps = true;
             return migration;
@@ -281,15 +312,19 @@ impl Pages {
         migration.populates = self
             .pages_of_block(page)
             .all(|page| self.page(page).holders() == 0);
-        self.give(page, Holder::Gpu(gpu), writes, &mut migration);
-        if self.prefetch_percent >= 100 {
-            return migration;
+        if hooks.has(Hook::EvictPages) {
+            self.make_chosen_room(block, gpu, (hooks, at), &mut migration);
         }
-        // Pages that nobody has cost no copy, so a block that has no others is made whole.
-        let prefetched = if migration.populates {
-            self.pages_of_block(page)
-        } else {
-            self.largest_dense_part(page, gpu)
+        self.give(page, Holder::Gpu(gpu), writes, &mut migration);
+        let whole_block = self.pages_of_block(page);
+        let prefetched = match chosen {
+            plugin::Migration::Pages { first, count } => {
+                first.max(whole_block.start)..first.saturating_add(count).min(whole_block.end)
+            }
+            _ if self.prefetch_percent >= 100 => return migration,
+            // Pages that nobody has cost no copy, so a block that has no others is made whole.
+            _ if migration.populates => whole_block,
+            _ => self.largest_dense_part(page, gpu),
         };
         for other in prefetched {
             let found = self.page(other);
@@ -359,17 +394,42 @@ impl Pages {
             residents.by_age.remove(&age);
         }
         residents.by_age.insert(self.clock, block);
-        while residents.by_age.len() as u64 > residents.capacity
-            && let Some((_, victim)) = residents.by_age.pop_first()
+        while let residents = &self.gpus[gpu as usize]
+            && residents.by_age.len() as u64 > residents.capacity
+            && let Some((_, &oldest)) = residents.by_age.first_key_value()
         {
-            residents.ages.remove(&victim);
-            let pages = self.blocks.get_mut(&victim).into_iter().flatten();
-            for page in pages.filter(|page| page.is_with(Holder::Gpu(gpu))) {
-                page.gpus &= !(1 << gpu);
-                if page.holders() == 0 {
-                    page.is_on_host = true;
-                    migration.evicted_bytes += self.page_bytes;
-                }
+            self.evict(oldest, gpu, migration);
+        }
+    }
+
+    /// If a GPU has no room for a block, evicts the one that the mechanisms choose.
+    fn make_chosen_room(
+        &mut self,
+        block: u64,
+        gpu: u32,
+        (hooks, at): (&mut Hooks, At),
+        migration: &mut Migration,
+    ) {
+        let residents = grown(&mut self.gpus, gpu as usize);
+        if residents.ages.contains_key(&block) || (residents.ages.len() as u64) < residents.capacity
+        {
+            return;
+        }
+        let oldest_first = Vec::from_iter(residents.by_age.values().copied());
+        if let Some(position) = hooks.evict_pages(at, &oldest_first) {
+            self.evict(oldest_first[position], gpu, migration);
+        }
+    }
+
+    /// Takes a block from a GPU, and sends the host those of its pages that nobody else has.
+    fn evict(&mut self, block: u64, gpu: u32, migration: &mut Migration) {
+        self.gpus[gpu as usize].remove(block);
+        let pages = self.blocks.get_mut(&block).into_iter().flatten();
+        for page in pages.filter(|page| page.is_with(Holder::Gpu(gpu))) {
+            page.gpus &= !(1 << gpu);
+            if page.holders() == 0 {
+                page.is_on_host = true;
+                migration.evicted_bytes += self.page_bytes;
             }
         }
     }
@@ -380,10 +440,8 @@ impl Pages {
         let block = &self.blocks[&number];
         let holding = block.iter().fold(0, |gpus, page| gpus | page.gpus);
         for (gpu, residents) in self.gpus.iter_mut().enumerate() {
-            if holding >> gpu & 1 == 0
-                && let Some(age) = residents.ages.remove(&number)
-            {
-                residents.by_age.remove(&age);
+            if holding >> gpu & 1 == 0 {
+                residents.remove(number);
             }
         }
         if block.iter().all(|page| !page.exists && page.holders() == 0) {

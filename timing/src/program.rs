@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
 use warpstep_machine_code::{
     Class, Code, Hints, MicroOp, Product, Queue, Register, SOURCES, Spill, Subclass,
 };
@@ -86,7 +87,7 @@ impl Op {
     /// `later` are the micro-operations that follow it in memory.
     fn new(gpu: &Gpu, op: &MicroOp, later: &[MicroOp]) -> Self {
         use Class::*;
-        let timing = gpu.operation(op.class, op.subclass);
+        let timing = gpu.timing(op);
         let steps = match op.class {
             Tensor => op.product.steps.max(1).into(),
             _ => 1,
@@ -186,10 +187,7 @@ fn forwarding_latency(gpu: &Gpu, op: &MicroOp, later: &[MicroOp]) -> u32 {
     let Some(reader) = later.iter().take(NEAR_READER).find(reads_result) else {
         return 0;
     };
-    match (
-        gpu.operations[op.class].pipe,
-        gpu.operations[reader.class].pipe,
-    ) {
+    match (gpu.timing(op).pipe, gpu.timing(reader).pipe) {
         (Pipe::Shared | Pipe::Global, _) => 0,
         (Pipe::Fp32 | Pipe::Multiply, Pipe::Fp32 | Pipe::Multiply) => 0,
         (own, other) if own == other => 0,
@@ -199,6 +197,11 @@ fn forwarding_latency(gpu: &Gpu, op: &MicroOp, later: &[MicroOp]) -> u32 {
 
 /// A kernel's machine code on one GPU. All of its launches can share it.
 pub struct Program {
+    /// Its kernel's mangled name, and the PTX line of each [`MicroOp::instruction`]. Only mechanisms read these.
+    pub(crate) kernel: String,
+    pub(crate) lines: Vec<u32>,
+    /// By position: the names of the classes that the configuration defines.
+    own_classes: FxHashMap<u32, String>,
     pub(crate) ops: Vec<Op>,
     /// Each basic block's part of them.
     pub(crate) blocks: Vec<Range<u32>>,
@@ -242,7 +245,11 @@ impl Program {
             matches!(op.class, Class::Tensor | Class::Wgmma)
                 && op.subclass != Some(Subclass::TensorFp64)
         };
+        let own_class = |(position, op)| Some((position, gpu.own_class(op)?.0.clone()));
         Self {
+            kernel: String::new(),
+            lines: Vec::new(),
+            own_classes: (0..).zip(&code.ops).filter_map(own_class).collect(),
             lowers_clock: gpu.core.tensor_clock_percent < 100 && code.ops.iter().any(lowers_clock),
             has_constant_loads: code.ops.iter().any(|op| op.class == Class::Constant),
             ops,
@@ -253,6 +260,23 @@ impl Program {
             first_line: (CODE_START + u64::from(number) * CODE_SPACING) / LINE_BYTES,
             description_lines: u64::from(gpu.launch.description_bytes).div_ceil(LINE_BYTES),
             prefetched_ops,
+        }
+    }
+
+    /// Gives it what mechanisms are told of its source: see [`warpstep_plugin::Launch`].
+    pub fn with_source(self, kernel: String, lines: Vec<u32>) -> Self {
+        Self {
+            kernel,
+            lines,
+            ..self
+        }
+    }
+
+    /// The name of the class of the micro-operation at a position.
+    pub fn class_name(&self, op: u32) -> &str {
+        match self.own_classes.get(&op) {
+            Some(name) => name,
+            None => self.ops[op as usize].class.into(),
         }
     }
 

@@ -30,7 +30,7 @@ fn assumed_latency(op: &MicroOp) -> Option<u32> {
 
 /// By how many cycles a result of fixed latency comes later on this GPU than ptxas assumed.
 fn lateness(gpu: &Gpu, op: &MicroOp) -> i64 {
-    let latency = gpu.operation(op.class, op.subclass).latency;
+    let latency = gpu.timing(op).latency;
     assumed_latency(op).map_or(0, |assumed| i64::from(latency) - i64::from(assumed))
 }
 

@@ -140,6 +140,9 @@ pub struct Trace {
     /// About where the model has come to in the accesses and the lines, as a hint for the host.
     latest_access: Cell<u32>,
     latest_line: Cell<u32>,
+    /// What PTX instructions have written to registers, each with its number, if a mechanism asks for that. The model
+    /// takes these at once.
+    pub registers: Vec<(u32, warpstep_plugin::Register)>,
     /// What follows them.
     pub end: End,
 }

@@ -4,16 +4,21 @@
 //! gets what that one leaves over once all of its blocks are placed, so blocks of several launches can share an SM
 //! unless `launch.shares_sms` is off.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
 use crate::cluster_placement::ClusterPlacement;
 use crate::config::{CLUSTERED_BLOCKS_PER_SM, Resources};
+use crate::hooks::{At, Hook, Hooks, at_launch, blame};
 use crate::policy::{BlockScheduler, Checked};
+use crate::seed::Chance;
 use crate::sm::Assignment;
 use crate::time::Port;
 use crate::{Cycle, Gpu, Launch, LaunchId, SmId};
+
+/// With a seed, a block starts later by fewer cycles than this.
+const START_SPREAD: u64 = 4;
 
 /// A launch that has blocks to place.
 struct Waiting {
@@ -21,14 +26,20 @@ struct Waiting {
     priority: i32,
     /// When its latency has passed.
     ready: Cycle,
+    /// From the first that has not been placed on, and those among them that a mechanism has had placed out of turn.
     blocks: Range<u64>,
+    placed_early: BTreeSet<u64>,
     scheduler: Checked<dyn BlockScheduler>,
     clusters: Option<ClusterPlacement>,
 }
 
 impl Waiting {
     fn blocks_left(&self) -> u64 {
-        self.blocks.end - self.blocks.start
+        self.blocks.end - self.blocks.start - self.placed_early.len() as u64
+    }
+
+    fn is_waiting(&self, block: u64) -> bool {
+        self.blocks.contains(&block) && !self.placed_early.contains(&block)
     }
 }
 
@@ -68,6 +79,12 @@ pub(crate) struct WorkDistributor {
     port: Port,
     interval: u64,
     latency: u32,
+    /// The configuration's, and how often it has sent anything.
+    seed: u64,
+    sendings: u64,
+    pub hooks: Hooks,
+    /// The latest mechanism that has taken room from a launch.
+    limiter: Option<&'static str>,
 }
 
 impl WorkDistributor {
@@ -87,6 +104,10 @@ impl WorkDistributor {
             port: Port::default(),
             interval: gpu.ticks(gpu.launch.clock_khz, gpu.launch.block_interval),
             latency: gpu.launch.block_latency,
+            seed: gpu.seed,
+            sendings: 0,
+            hooks: Hooks::default(),
+            limiter: None,
         }
     }
 
@@ -118,6 +139,7 @@ impl WorkDistributor {
                 priority: launch.priority,
                 ready,
                 blocks: 0..blocks,
+                placed_early: BTreeSet::new(),
                 scheduler,
                 clusters: launch
                     .cluster
@@ -164,33 +186,96 @@ impl WorkDistributor {
             return Some(placed);
         }
         self.now = Some(now);
-        let position = self.waiting.iter().position(|launch| launch.ready <= now)?;
+        for position in 0..self.waiting.len() {
+            if self.waiting[position].ready > now {
+                continue;
+            }
+            let placed = self.place_block_of(position, now);
+            // Only where a mechanism shares out the SMs does a launch that has no room let later ones go by.
+            if placed.is_some() || !self.hooks.has(Hook::LimitRoom) {
+                return placed;
+            }
+        }
+        None
+    }
+
+    /// The same for the waiting launch at a position.
+    fn place_block_of(&mut self, position: usize, now: Cycle) -> Option<(SmId, Assignment)> {
         let id = self.waiting[position].id;
         self.serve(id);
-        if self.total_room == 0 {
+        let at = At {
+            block: self.waiting[position].blocks.start,
+            ..at_launch(now, id)
+        };
+        let limited = self
+            .hooks
+            .has(Hook::LimitRoom)
+            .then(|| self.limited_room(id, at));
+        let has_none = |room: &Vec<u32>| room.iter().all(|&blocks| blocks == 0);
+        if self.total_room == 0 || limited.as_ref().is_some_and(has_none) {
             return None;
         }
-
         // The launch's block scheduler chooses among the SMs with room.
-        let unshared = self.room_while_sms_are_idle(&self.waiting[position]);
-        let room = unshared.as_ref().unwrap_or(&self.room);
+        let all_room = limited.as_ref().unwrap_or(&self.room);
+        let unshared = self.room_while_sms_are_idle(&self.waiting[position], all_room);
+        let unshared = unshared.filter(|room| !has_none(room));
+        let room = unshared.as_ref().unwrap_or(all_room);
         let launch = &mut self.waiting[position];
         if let Some(clusters) = &launch.clusters {
             let mut choose = |room| clusters.choose(room, |offered| launch.scheduler.pick(offered));
             // The idle SMs may be too few for a cluster in each GPC.
-            let sms =
-                choose(room).or_else(|| unshared.as_ref().and_then(|_| choose(&self.room)))?;
+            let sms = choose(room).or_else(|| unshared.as_ref().and_then(|_| choose(all_room)))?;
             return self.place_cluster(now, position, sms.into());
         }
         let sm = SmId::new(launch.scheduler.pick(room));
+        let at = At {
+            sm: sm.index(),
+            ..at
+        };
+        let chosen = self
+            .hooks
+            .choose_block(at, |block| launch.is_waiting(block));
+        let block = match chosen.filter(|&block| block != at.block) {
+            Some(block) => {
+                launch.placed_early.insert(block);
+                block
+            }
+            None => self.take_blocks(position, 1),
+        };
         let assignment = Assignment {
             launch: id,
-            block: self.take_blocks(position, 1),
+            block,
             cluster: None,
             start: self.send(now, 1),
         };
         self.take_resources(id, sm);
         Some((sm, assignment))
+    }
+
+    /// What the mechanisms leave of the room for the launch that it serves.
+    #[cold]
+    fn limited_room(&mut self, launch: LaunchId, at: At) -> Vec<u32> {
+        let resident = self.placement(launch).resident.iter();
+        let resident = Vec::from_iter(resident.map(|blocks| blocks.unwrap_or(0)));
+        let mut room = self.room.clone();
+        self.limiter = self
+            .hooks
+            .limit_room(at, &mut room, &resident)
+            .or(self.limiter);
+        room
+    }
+
+    /// Once nothing has any work left, blames the mechanism that keeps blocks off an empty GPU, if one does.
+    pub fn check_for_starvation(&self) {
+        if let Some(limiter) = self.limiter
+            && self.has_blocks()
+            && self.resident_blocks == 0
+        {
+            blame(
+                limiter,
+                "has starved a launch: it leaves no room for its blocks, and no others are running",
+            );
+        }
     }
 
     /// Places the next cluster of the waiting launch at a position on these SMs, and gives its first block.
@@ -220,9 +305,16 @@ impl WorkDistributor {
 
     /// Takes the next blocks of the waiting launch at a position, and gives the number of the first.
     fn take_blocks(&mut self, position: usize, count: u64) -> u64 {
-        let blocks = &mut self.waiting[position].blocks;
+        let Waiting {
+            blocks,
+            placed_early,
+            ..
+        } = &mut self.waiting[position];
         let first = blocks.start;
         blocks.start += count;
+        while placed_early.remove(&blocks.start) {
+            blocks.start += 1;
+        }
         if blocks.is_empty() {
             self.waiting.remove(position);
             self.served = None;
@@ -233,7 +325,9 @@ impl WorkDistributor {
     /// Takes its port for some intervals, and gives the cycle in which what it sends in the last has come to its SM.
     fn send(&mut self, now: Cycle, intervals: u64) -> Cycle {
         let sent = self.port.occupy(now.tick(), intervals * self.interval) - self.interval;
-        sent.cycle() + self.latency
+        self.sendings += 1;
+        let lateness = Chance::BlockStart.draw(self.seed, self.sendings, START_SPREAD);
+        sent.cycle() + self.latency + lateness as u32
     }
 
     /// Makes `room` that of this launch.
@@ -248,13 +342,13 @@ impl WorkDistributor {
     }
 
     /// No SM is shared while another is idle. If that rule applies, gives the room less that beside other launches.
-    fn room_while_sms_are_idle(&self, launch: &Waiting) -> Option<Vec<u32>> {
+    fn room_while_sms_are_idle(&self, launch: &Waiting, room: &[u32]) -> Option<Vec<u32>> {
         let placement = &self.placements[launch.id.index()];
         let own_blocks = placement.unfinished - launch.blocks_left();
         if self.resident_blocks == own_blocks || self.used.iter().all(|used| used.blocks > 0) {
             return None;
         }
-        let mut room = self.room.clone();
+        let mut room = room.to_vec();
         for (sm, room) in room.iter_mut().enumerate() {
             if self.used[sm].blocks > placement.resident[sm].unwrap_or(0) {
                 *room = 0;

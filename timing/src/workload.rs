@@ -78,3 +78,9 @@ pub trait SmWorkload {
         None
     }
 }
+
+/// The memory that a launch can reach, for mechanisms that ask for data.
+pub trait Contents: Send + Sync {
+    /// Fills in the line that has one of the model's addresses. Tells whether there is such a line.
+    fn read_line(&self, address: u64, data: &mut [u8; warpstep_plugin::LINE_BYTES]) -> bool;
+}

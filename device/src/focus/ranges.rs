@@ -9,7 +9,7 @@ use std::str::FromStr;
 pub struct Ranges(Vec<RangeInclusive<u64>>);
 
 impl Ranges {
-    pub(super) fn contains(&self, number: u64) -> bool {
+    pub(crate) fn contains(&self, number: u64) -> bool {
         self.0.iter().any(|range| range.contains(&number))
     }
 

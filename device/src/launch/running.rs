@@ -122,7 +122,9 @@ impl CheckedLaunch {
     ) -> (Launch, Started) {
         let start = Instant::now();
         let gpu = device.gpu();
-        let timing = device.is_timed().then(|| self.timing_inputs(device));
+        let timing = device
+            .is_timed()
+            .then(|| self.timing_inputs(device, identity.id));
         let function = self.function;
         let shape = self.shape;
         let registers = function.registers_for(gpu, self.threads);

@@ -22,7 +22,7 @@ impl CheckedLaunch {
         self.unmodelled.insert(used);
     }
 
-    pub(super) fn timing_inputs(&self, device: &Device) -> TimingInputs {
+    pub(super) fn timing_inputs(&self, device: &Device, id: u64) -> TimingInputs {
         let mut unmodelled = self.unmodelled;
         if self.shape.may_start_early && !self.starts_early(device) {
             unmodelled.insert(Unmodelled::DependentLaunch);
@@ -44,6 +44,7 @@ impl CheckedLaunch {
             unmodelled,
             sees_host_touches: device.memory.sees_host_touches(),
             locate: Arc::new(locate),
+            observer: device.outputs.tracer(id),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use warpstep_executor::checker::SARIF_FRAME;
 
 use super::journal::{Journal, Layout, Run};
-use super::{Signature, stats, timeline};
+use super::{Signature, stats, timeline, traces};
 use crate::{Gpu, Result, Settings};
 
 /// A file that the user has asked for.
@@ -74,6 +74,9 @@ pub fn start_files<'a>(settings: &'a Settings, gpu: &Gpu) -> Result<Vec<&'a Path
     let files = Files::named_by(settings, gpu);
     for file in files.iter() {
         file.layout.check(file.path)?;
+    }
+    if let Some(folder) = &settings.trace {
+        traces::start(folder)?;
     }
     let run = LazyCell::new(Run::this);
     let mut kept = Vec::new();

@@ -1,12 +1,14 @@
-//! All that a run tells its user: statistics, a timeline, findings, progress and a summary. It only observes.
+//! All that a run tells its user: statistics, a timeline, traces, findings, progress and a summary. It only observes.
 
 mod files;
 mod journal;
 mod meter;
 mod overwrite;
+mod parquet_table;
 mod stats;
 mod summary;
 mod timeline;
+mod traces;
 
 use std::io::{self, IsTerminal};
 use std::ops::Range;
@@ -16,8 +18,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use warpstep_executor::Report;
 use warpstep_executor::checker::Finding;
+use warpstep_executor::{MakeObserver, Report};
 use warpstep_gpgpusim::printed::{self, Totals};
 
 pub use self::files::start_files;
@@ -29,6 +31,7 @@ pub(crate) use self::stats::Entry;
 use self::stats::Statistics;
 use self::summary::Summary;
 use self::timeline::Timeline;
+use self::traces::Traces;
 use crate::focus::Mode;
 use crate::{Console, Device, Gpu, Result, Settings, Transfer};
 
@@ -58,6 +61,7 @@ pub(crate) struct Outputs {
     console: Arc<dyn Console>,
     statistics: Option<Statistics>,
     timeline: Option<Timeline>,
+    traces: Option<Traces>,
     sarif: Option<Arc<Journal>>,
     pub meter: Option<Arc<Meter>>,
     summary: Option<Mutex<Summary>>,
@@ -95,6 +99,7 @@ impl Outputs {
             has_failed: false.into(),
             statistics: statistics.map(|journal| Statistics::new(journal, gpus)),
             timeline: timeline.map(Timeline::new),
+            traces: Traces::named_by(settings, console.clone()),
             sarif,
             meter: shows_progress.then(|| Meter::new(console.clone())),
             summary: has_summary.then(|| Summary::new().into()),
@@ -137,6 +142,11 @@ impl Outputs {
 
     pub fn has_statistics(&self) -> bool {
         self.statistics.is_some()
+    }
+
+    /// What writes the traces of the launch with this number, if it is to have any.
+    pub fn tracer(&self, launch: u64) -> Option<MakeObserver> {
+        self.traces.as_ref()?.tracer(launch)
     }
 
     pub fn has_timeline(&self) -> bool {

@@ -59,6 +59,7 @@ pub(super) fn layout(gpu: &Gpu) -> Layout {
     let per_cycle = |per_second: u64| per_second as f64 / (f64::from(gpu.sm_clock_khz) * 1000.0);
     let peaks = json!({
         "issued": gpu.sms * gpu.sub_cores,
+        "flops": gpu.flops_per_cycle(),
         "l2_bytes": per_cycle(gpu.l2_bytes_per_second()),
         "dram_bytes": per_cycle(gpu.dram_to_sms_bytes_per_second()),
     });

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
+use warpstep_executor::CodeTable;
 use warpstep_frontend::demangle;
-use warpstep_timing::history::{History, Sample};
+use warpstep_timing::event::{self as model, Record};
+use warpstep_timing::history::{History, MOST_ISSUES, Sample};
 use warpstep_timing::{Cycle, SECTOR_BYTES};
 
 use super::journal::{Journal, Layout};
@@ -20,6 +22,8 @@ use crate::{Device, Result, Transfer};
 
 /// The most blocks that a process shows, which keeps the file within what a browser can load.
 const MOST_BLOCKS: usize = 1_000_000;
+/// The same for issues.
+const MOST_SHOWN_ISSUES: usize = 500_000;
 /// As many launches as a GPU can be configured to have under way.
 const MOST_ROWS: u64 = 256;
 
@@ -50,25 +54,61 @@ enum Track {
         sm: usize,
         seat: usize,
     },
+    /// One of the warps whose instructions are shown. Launches that overlap are in different rows of their streams.
+    Warp {
+        stream: u64,
+        row: u64,
+        block: u32,
+        warp: u8,
+    },
+}
+
+/// A set of tracks that Perfetto can fold away.
+#[derive(Clone, Copy)]
+enum Group {
+    Streams,
+    Blocks,
+    Warps,
 }
 
 impl Track {
-    /// Whether it is among the SMs, its place in its group, and its name.
-    fn describe(self) -> (bool, u64, String) {
+    /// Its group, its place there, and its name. A warp's place is `order`, that in which tracks have appeared.
+    fn describe(self, order: usize) -> (Group, u64, String) {
         match self {
-            Self::Copies([true, _]) => (false, 1, "copies to the host".into()),
-            Self::Copies([false, true]) => (false, 2, "copies from the host".into()),
-            Self::Copies([false, false]) => (false, 3, "copies and fills on the device".into()),
-            Self::Stream { stream, row: 0 } => {
-                (false, 4 + stream * MOST_ROWS, format!("stream {stream}"))
+            Self::Warp {
+                stream,
+                row,
+                block,
+                warp,
+            } => {
+                let row = if row > 0 {
+                    format!(", row {row}")
+                } else {
+                    String::new()
+                };
+                (
+                    Group::Warps,
+                    (100_000_000 + order) as u64,
+                    format!("stream {stream}{row}, block {block}, warp {warp:02}"),
+                )
             }
+            Self::Copies([true, _]) => (Group::Streams, 1, "copies to the host".into()),
+            Self::Copies([false, true]) => (Group::Streams, 2, "copies from the host".into()),
+            Self::Copies([false, false]) => {
+                (Group::Streams, 3, "copies and fills on the device".into())
+            }
+            Self::Stream { stream, row: 0 } => (
+                Group::Streams,
+                4 + stream * MOST_ROWS,
+                format!("stream {stream}"),
+            ),
             Self::Stream { stream, row } => (
-                false,
+                Group::Streams,
                 4 + stream * MOST_ROWS + row,
                 format!("stream {stream}, row {row}"),
             ),
             Self::Seat { sm, seat } => (
-                true,
+                Group::Blocks,
                 (1_000_000 + 1000 * sm + seat) as u64,
                 format!("SM {sm:03}, place {seat:02}"),
             ),
@@ -96,9 +136,10 @@ pub(super) struct Timeline {
 
 #[derive(Default)]
 struct Shown {
-    /// By device.
-    tracks: FxHashSet<(u32, Track)>,
+    /// By device: the order in which they have appeared.
+    tracks: FxHashMap<(u32, Track), usize>,
     blocks: usize,
+    issues: usize,
     /// When each row's latest launch ends, by device and stream.
     row_ends: FxHashMap<(u32, u64), Vec<Duration>>,
 }
@@ -194,6 +235,9 @@ impl Timeline {
             if let Some(history) = entry.timing.and_then(|report| report.history.as_deref()) {
                 events.blocks(entry, history);
                 events.counters(entry.stream, start, &history.samples);
+                if let Some(code) = entry.timing.and_then(|report| report.code.as_deref()) {
+                    events.issues((entry.stream, row), &history.issues, code);
+                }
             }
         })
     }
@@ -209,16 +253,23 @@ impl Events<'_> {
         self.device.gpu().nanoseconds(cycle.0) as f64 / 1000.0
     }
 
-    /// Each process of a run has its own groups, two for each device.
-    fn group(&self, is_sms: bool) -> u32 {
-        (std::process::id() << 7) + 2 * self.device.ordinal() + u32::from(is_sms)
+    /// Each process of a run has its own groups for each device.
+    fn group(&self, group: Group) -> u32 {
+        (std::process::id() << 8) + 4 * self.device.ordinal() + group as u32
     }
 
     fn slice(&mut self, track: Track, name: Cow<'static, str>, time: Range<f64>, args: Value) {
-        let ((is_sms, tid, label), ordinal) = (track.describe(), self.device.ordinal());
-        let pid = self.group(is_sms);
-        if self.shown.tracks.insert((ordinal, track)) {
-            let group = format!("GPU {ordinal}{}", if is_sms { ": blocks" } else { "" });
+        let ordinal = self.device.ordinal();
+        let count = self.shown.tracks.len();
+        let order = *self.shown.tracks.entry((ordinal, track)).or_insert(count);
+        let (group, tid, label) = track.describe(order);
+        let pid = self.group(group);
+        if order == count {
+            let group = match group {
+                Group::Streams => format!("GPU {ordinal}"),
+                Group::Blocks => format!("GPU {ordinal}: blocks"),
+                Group::Warps => format!("GPU {ordinal}: warps"),
+            };
             for (name, label) in [("process_name", group), ("thread_name", label)] {
                 let args = json!({ "name": label });
                 self.list.push(Event {
@@ -271,6 +322,60 @@ impl Events<'_> {
         }
     }
 
+    /// Shows each instruction from its warp's issue before until its own, and within that its stall.
+    fn issues(&mut self, (stream, row): (u64, u64), issues: &[Record], code: &CodeTable) {
+        let shown = &issues[..issues.len().min(MOST_SHOWN_ISSUES - self.shown.issues)];
+        self.shown.issues += shown.len();
+        // A lowered clock stretches the cycles of issues and not their stalls, so each starts where the one before has ended.
+        let mut ends = FxHashMap::default();
+        for &Record {
+            cycle,
+            origin,
+            event,
+        } in shown
+        {
+            let model::Event::Issue {
+                op,
+                lanes,
+                stalled,
+                reason,
+                ..
+            } = event
+            else {
+                continue;
+            };
+            let track = Track::Warp {
+                stream,
+                row,
+                block: origin.block,
+                warp: origin.warp,
+            };
+            let start = ends
+                .insert(track, cycle + 1)
+                .unwrap_or(Cycle(cycle.0 - stalled));
+            let start = self.time(start);
+            let reason: &str = reason.into();
+            let args = json!({
+                "cycle": cycle.0,
+                "stalled": stalled,
+                "reason": reason,
+                "line": code.lines[origin.instruction as usize],
+                "lanes": lanes.count_ones(),
+                "sm": origin.sm.index(),
+            });
+            let text = code.ops[op as usize].text.clone();
+            self.slice(track, text.into(), start..self.time(cycle + 1), args);
+            if stalled > 0 && self.time(cycle) > start {
+                self.slice(track, reason.into(), start..self.time(cycle), json!({}));
+            }
+        }
+        if shown.len() < issues.len() || issues.len() == MOST_ISSUES {
+            self.device
+                .console
+                .warn("the timeline leaves out some instructions; --trace writes all");
+        }
+    }
+
     /// Each rate holds from one sample to the next.
     fn counters(&mut self, stream: u64, start: f64, samples: &[Sample]) {
         let ends = samples.iter().skip(1).map(Some).chain([None]);
@@ -307,7 +412,7 @@ impl Events<'_> {
             self.list.push(Event {
                 ph: 'C',
                 name,
-                pid: self.group(false),
+                pid: self.group(Group::Streams),
                 ts,
                 args,
                 ..Event::default()

@@ -15,8 +15,9 @@ use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::machine::{Aggregation, UNROLLED_TURNS};
 use warpstep_lowering::sass::Stop;
 use warpstep_lowering::service::Clock;
+use warpstep_timing::plugin::Register;
 use warpstep_timing::{
-    Addresses, Coalescer, Command, Cycle, Gpu, LINE_BYTES, SECTOR_BYTES, Space, Trace,
+    Addresses, Coalescer, Command, Cycle, Flops, Gpu, LINE_BYTES, SECTOR_BYTES, Space, Trace,
     gather_distinct,
 };
 
@@ -50,6 +51,9 @@ pub(crate) struct Recorder {
     pub inspection: Option<Inspection>,
     /// The thread instructions whose guard was false.
     pub guarded_off: u64,
+    pub flops: Flops,
+    /// See [`Trace::registers`].
+    registers: Vec<(u32, Register)>,
     pub uses: Uses,
     pub places: Places,
     pub coalescer: Box<Coalescer>,
@@ -82,6 +86,8 @@ impl Recorder {
             store_buffer: None,
             inspection: None,
             guarded_off: 0,
+            flops: Flops::default(),
+            registers: Vec::new(),
             coalescer,
             rows: Vec::new(),
             code,
@@ -116,6 +122,10 @@ impl Recorder {
         let first = self.code.listing.first_instruction(function);
         let numbers = first + instructions.start..first + instructions.end;
         self.uses.execute(numbers.clone());
+        if let Some(table) = &self.code.flops {
+            self.flops
+                .add(table.of(numbers.clone()), lanes.count_ones().into());
+        }
         self.unrecorded = self.code.listing.blocks_in(numbers.clone());
         if self.trace.records() < self.most_records {
             return true;
@@ -202,6 +212,12 @@ impl Recorder {
         }
     }
 
+    /// An instruction has written a register.
+    pub fn register(&mut self, function: FunctionId, index: u32, written: Register) {
+        let number = self.code.listing.first_instruction(function) + index;
+        self.registers.push((number, written));
+    }
+
     /// An instruction looks up texels at these addresses, which have so many bytes together.
     pub fn lookup(&mut self, function: FunctionId, index: u32, mut texels: Vec<u64>, bytes: usize) {
         let number = self.code.listing.first_instruction(function) + index;
@@ -245,11 +261,15 @@ impl Recorder {
     pub fn finish(&mut self, stop: Stop, trace: &mut Trace, trail: &mut Trail) {
         self.record_before(u32::MAX);
         if let Some(guide) = &self.code.guide {
-            let traces = (&mut self.trace, trace);
-            return self.translator.translate(guide, trail, stop, traces);
+            let traces = (&mut self.trace, &mut *trace);
+            self.translator.translate(guide, trail, stop, traces);
+        } else {
+            self.join_turns();
+            std::mem::swap(&mut self.trace, trace);
         }
-        self.join_turns();
-        std::mem::swap(&mut self.trace, trace);
+        if !self.registers.is_empty() {
+            trace.registers.append(&mut self.registers);
+        }
     }
 
     /// Replaces the latest turns of a loop with its unrolled block, if there have been enough.

@@ -92,6 +92,7 @@ fn direct_handler(site: &Site, geometry: Geometry) -> Handler {
         Service::IsConstant => entry!(small::is_constant),
         Service::TraceBlock(_) => entry!(trace::block),
         Service::TraceGuard => entry!(trace::guard),
+        Service::TraceRegister { .. } => entry!(trace::register),
         Service::TraceSlowPath(_) => entry!(trace::slow_path),
         Service::TraceAccess(..) => entry!(trace::access),
         Service::Inspect(..) => entry!(inspect::access),

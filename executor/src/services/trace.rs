@@ -5,6 +5,7 @@ use std::hash::Hasher;
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::{Access, Service, Space};
+use warpstep_timing::plugin::Register;
 use warpstep_timing::{Addresses, Rows, Space as TimedSpace};
 
 use super::load::MAX_ROWS;
@@ -43,6 +44,32 @@ pub(super) fn slow_path(mut request: Request) {
         && let Some(recorder) = &mut request.machine().recorder
     {
         recorder.slow_path(bound.owner, index, lanes);
+    }
+}
+
+pub(super) fn register(mut request: Request) {
+    let bound = request.bound;
+    let Service::TraceRegister {
+        instruction,
+        register,
+        bits,
+    } = bound.site.service
+    else {
+        return;
+    };
+    let mut written = Register {
+        number: register,
+        bits,
+        lanes: request.mask() & request.get::<u32>(bound.inputs[0], 0),
+        values: [0; WARP_SIZE],
+    };
+    for lane in lanes(written.lanes) {
+        written.values[lane] = request.bits(bound.inputs[1], lane) & u64::MAX >> (u64::BITS - bits);
+    }
+    if written.lanes != 0
+        && let Some(recorder) = &mut request.machine().recorder
+    {
+        recorder.register(bound.owner, instruction, written);
     }
 }
 

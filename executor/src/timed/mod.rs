@@ -19,7 +19,7 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use warpstep_lowering::Variant;
-use warpstep_lowering::machine::Target;
+use warpstep_lowering::machine::{FlopTable, Target};
 use warpstep_timing::event::Observer;
 use warpstep_timing::{
     self as timing, ClusterShape, Cycle, Ended, Ending, Gpu, HostThreads, LINE_BYTES, Model,
@@ -117,6 +117,7 @@ pub struct Timer {
     code: FxHashMap<usize, Decoded>,
     /// The number of the latest, which decides where it lies in memory.
     code_number: u16,
+    counts_flops: bool,
 }
 
 impl Timer {
@@ -138,6 +139,7 @@ impl Timer {
             model_time: Duration::ZERO,
             code: FxHashMap::default(),
             code_number: 0,
+            counts_flops: true,
             gpu,
             team,
         }
@@ -148,8 +150,9 @@ impl Timer {
         self.model.keep_history();
     }
 
-    /// See [`Model::skip_details`].
+    /// See [`Model::skip_details`]. It leaves out flops too.
     pub fn skip_details(&mut self) {
+        self.counts_flops = false;
         self.model.skip_details();
     }
 
@@ -264,7 +267,9 @@ impl Timer {
     /// Starts a launch for which there is room. If it cannot start, gives what came of it.
     pub fn start(&mut self, launch: Launch, start: Start) -> Result<OperationId, Box<Outcome>> {
         let _mode = DefaultFloatMode::enter();
-        let variant = if launch.notes_profile {
+        let variant = if self.gpu.mechanisms.read_registers() {
+            Variant::Valued
+        } else if launch.notes_profile {
             Variant::Sampled
         } else {
             Variant::Traced
@@ -314,7 +319,7 @@ impl Timer {
             window.start = launch.memory.timed_address(window.start);
         }
         let launch_id = self.model.start(&timing::Launch {
-            program: decoded.program,
+            program: decoded.program.clone(),
             blocks: launch.blocks(),
             cluster,
             warps: launch.warps() as u32,
@@ -326,7 +331,16 @@ impl Timer {
             persistence,
             latency: start.latency,
             priority: start.priority,
+            contents: Some(launch.memory.clone()),
         });
+        if let Some(make) = launch
+            .timing
+            .as_ref()
+            .and_then(|inputs| inputs.observer.as_ref())
+        {
+            let table = decoded.code.table(&launch.kernel, &decoded.program);
+            self.model.observe_launch(launch_id, make(table));
+        }
         let id = self.next_id();
         let mut grid = Grid::new(id, running, decoded.code, compile_time);
         grid.host_time_before = self.host_time();
@@ -396,6 +410,15 @@ impl Timer {
             outcome.thread_instructions,
         );
         report.guarded_off = totals.guarded_off;
+        report.flops = totals.flops;
+        if report
+            .history
+            .as_ref()
+            .is_some_and(|history| !history.issues.is_empty())
+        {
+            let decoded = &self.code[&Arc::as_ptr(kernel).addr()];
+            report.code = Some(Box::new(decoded.code.table(kernel, &decoded.program)));
+        }
         report.unmodelled = totals.unmodelled;
         if self.gpu.statistics.host_time {
             report.host = Some(self.host_time().since(grid.host_time_before));
@@ -422,16 +445,23 @@ impl Timer {
         self.code_number = self.code_number.wrapping_add(1);
         let gpu = &*self.gpu;
         let number = self.code_number.into();
+        let counts_flops = self.counts_flops;
         let derive = || {
             let target = Target {
                 capability: gpu.capability,
                 registers: registers.kept,
                 spilled_registers: registers.spilled,
             };
-            MachineCode::of(kernel, target).map(|code| Decoded {
-                kernel: Arc::downgrade(kernel),
-                program: Arc::new(timing::Program::new(gpu, &code.listing.code, number)),
-                code: Arc::new(code),
+            MachineCode::of(kernel, gpu, target).map(|mut code| {
+                code.flops =
+                    counts_flops.then(|| FlopTable::new(&kernel.image.module, &code.listing));
+                let name = kernel.function(kernel.id()).name.clone();
+                let program = timing::Program::new(gpu, &code.listing.code, number);
+                Decoded {
+                    kernel: Arc::downgrade(kernel),
+                    program: Arc::new(program.with_source(name, code.lines())),
+                    code: Arc::new(code),
+                }
             })
         };
         let code = OnceLock::new();

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use warpstep_lowering::mask::lanes;
 use warpstep_timing::{
-    CtaSlot, Cycle, Gpu, HostThreads, LaunchId, SmId, SmWorkload, Unmodelled, UnmodelledSet,
+    CtaSlot, Cycle, Flops, Gpu, HostThreads, LaunchId, SmId, SmWorkload, Unmodelled, UnmodelledSet,
     Workload,
 };
 
@@ -48,6 +48,7 @@ pub(super) struct Launches {
 pub(super) struct Totals {
     pub outcome: Outcome,
     pub guarded_off: u64,
+    pub flops: Flops,
     pub unmodelled: UnmodelledSet,
 }
 
@@ -81,6 +82,7 @@ impl Launches {
                 ..Outcome::default()
             },
             guarded_off: 0,
+            flops: Flops::default(),
             unmodelled: inputs.map(|inputs| inputs.unmodelled).unwrap_or_default(),
         };
         for thread in &mut self.threads {
@@ -98,6 +100,7 @@ impl Launches {
                 .take()
                 .expect("a worker's machine has a recorder");
             totals.guarded_off += recorder.guarded_off;
+            totals.flops.add(recorder.flops, 1);
             totals.unmodelled |= recorder.uses.found;
             if recorder.places.has_managed && inputs.is_some_and(|inputs| !inputs.sees_host_touches)
             {

@@ -225,6 +225,14 @@ impl<'t> Checker<'t> {
             let line = self.lines.at(at);
             self.body.function.rolled_loops.push(line);
         }
+        let function = &mut self.body.function;
+        let next = function.body.as_ref().map_or(0, Vec::len) as u32;
+        let names = hints
+            .iter()
+            .filter_map(|hint| hint.strip_prefix("warpstep "));
+        function
+            .marks
+            .extend(names.map(|name| (next, name.trim().into())));
     }
 
     pub fn alias(&mut self, alias: Word, target: Word) -> Checked {

@@ -132,6 +132,7 @@ pub(crate) fn emit(
             };
             code.ops.push(MicroOp {
                 subclass: node.subclass,
+                own_class: node.own_class,
                 target: entry(node.target.as_ref()),
                 sources: std::array::from_fn(|source| entry(kept.get(source))),
                 guard: entry(node.guard.as_ref()),

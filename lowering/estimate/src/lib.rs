@@ -3,8 +3,8 @@
 //! `analysis` finds what is uniform or aligned, `vectors` the accesses that are joined, and `folding` the instructions
 //! that cost nothing. `values` expands the others by their `recipes` or by `aggregation`, `regions` groups them into blocks, `unroll`
 //! repeats short loops, `schedule` orders each block within its register `pressure`, `spills` keeps on the stack
-//! what does not fit, and `allocate` gives out scoreboard entries. `hints` reads what accesses ask of the caches. None of
-//! it changes a result.
+//! what does not fit, and `allocate` gives out scoreboard entries. `hints` reads what accesses ask of the caches. `own_classes` finds
+//! what a configuration replaces, and `flops` counts arithmetic. None of it changes a result.
 
 #![forbid(unsafe_code)]
 
@@ -12,8 +12,10 @@ mod aggregation;
 mod allocate;
 mod analysis;
 mod asynchronous;
+mod flops;
 mod folding;
 mod hints;
+mod own_classes;
 mod pressure;
 mod recipes;
 mod regions;
@@ -35,6 +37,8 @@ use warpstep_machine_code::{Class, Code, Hints, Product, Queue, Spill, Subclass,
 
 pub use self::aggregation::Aggregation;
 pub use self::asynchronous::queue;
+pub use self::flops::FlopTable;
+pub use self::own_classes::{ClassRule, OwnClasses};
 pub use self::recipes::{is_fixed, space};
 pub use self::regions::ends_block;
 pub use self::tensor::{FP64_STEP_WORK, STEP_WORK};
@@ -143,6 +147,7 @@ type Value = u32;
 struct Node {
     class: Class,
     subclass: Option<Subclass>,
+    own_class: Option<u8>,
     target: Option<Value>,
     sources: SmallVec<[Value; 4]>,
     guard: Option<Value>,
@@ -164,6 +169,7 @@ impl Node {
         Self {
             class,
             subclass: None,
+            own_class: None,
             target: None,
             sources: SmallVec::new(),
             guard: None,
@@ -182,9 +188,20 @@ impl Node {
 impl Listing {
     /// Lists a kernel and each function that it may call.
     pub fn of(module: &Module, kernel: FunctionId, layout: &KernelLayout, target: Target) -> Self {
+        Self::with_own_classes(module, kernel, layout, target, &OwnClasses::default())
+    }
+
+    /// The same, with one operation in place of each of some instructions and functions.
+    pub fn with_own_classes(
+        module: &Module,
+        kernel: FunctionId,
+        layout: &KernelLayout,
+        target: Target,
+        own: &OwnClasses,
+    ) -> Self {
         let mut listing =
             Self::by_function(module, kernel, layout, |listing, id, function, analysis| {
-                listing.add(id, function, analysis, target);
+                listing.add(id, function, analysis, target, own);
             });
         listing.give_hints();
         listing
@@ -258,12 +275,27 @@ impl Listing {
         *self.unrolled.get(block as usize)?
     }
 
-    fn add(&mut self, id: FunctionId, function: &Function, analysis: &Analysis, target: Target) {
+    fn add(
+        &mut self,
+        id: FunctionId,
+        function: &Function,
+        analysis: &Analysis,
+        target: Target,
+        own: &OwnClasses,
+    ) {
         let body = function.body.as_deref().unwrap_or_default();
         let parts = vectors::find(body, analysis);
         let mut values = Values::of(function, body, (analysis, &parts), target);
-        let mut expansions: Vec<_> = (0..body.len()).map(|index| values.expand(index)).collect();
+        let expand = |index| match own.of_instruction(id, index) {
+            Some(class) => values.replace(index, class),
+            None => values.expand(index),
+        };
+        let mut expansions: Vec<_> = (0..body.len()).map(expand).collect();
         let regions = Regions::of(body, &mut expansions, analysis);
+        let function_class = own.of_function(id);
+        if let Some(class) = function_class {
+            own_classes::replace_body(body, &mut expansions, class, &mut values);
+        }
         // A kernel first sets up its stack, and since Ampere a descriptor of global memory.
         let prologue = if function.is_kernel {
             1 + usize::from(target.capability >= 80)
@@ -295,6 +327,7 @@ impl Listing {
                 .flat_map(std::mem::take)
                 .collect();
             let unrolled = unroll::unroll(function, body, range.clone(), &nodes, &mut values);
+            let unrolled = unrolled.filter(|_| function_class.is_none());
             loops.extend(unrolled.map(|nodes| (block, range, nodes)));
             blocks.push(schedule::order(nodes, body, &values, target.registers));
         }
@@ -328,5 +361,11 @@ impl Listing {
             );
         }
         allocate::emit(&blocks, &regions.loops, &values, first, &mut self.code);
+        if function_class.is_some() {
+            let own_blocks = self.code.blocks[first_block..].iter_mut();
+            own_blocks
+                .filter(|ops| Range::is_empty(ops))
+                .for_each(|ops| *ops = Code::SKIPPED);
+        }
     }
 }

@@ -53,10 +53,14 @@ fn is_sparse(instruction: &Instruction) -> bool {
         .any(|modifier| modifier.split("::").next() == Some("sp"))
 }
 
-/// m times n times the bits along k, of which a sparse product skips half.
+/// m times n times k, of which a sparse product skips half.
+pub(crate) fn multiply_adds(instruction: &Instruction) -> usize {
+    shape(instruction).iter().product::<usize>() >> usize::from(is_sparse(instruction))
+}
+
+/// The same, with the bits along k.
 fn work(instruction: &Instruction) -> usize {
-    let dense = shape(instruction).iter().product::<usize>() * factor_bits(instruction);
-    dense >> usize::from(is_sparse(instruction))
+    multiply_adds(instruction) * factor_bits(instruction)
 }
 
 /// The steps of an `mma` or a `wmma.mma`.

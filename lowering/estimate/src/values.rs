@@ -278,6 +278,21 @@ impl<'a> Values<'a> {
         nodes
     }
 
+    /// Like [`Self::expand`], for an instruction that is one operation of a class of the configuration's.
+    pub fn replace(&mut self, index: usize, class: u8) -> Vec<Node> {
+        let (guard, sources, written) = self.operands(&self.body[index]);
+        let mut nodes = Vec::new();
+        self.load_operands(index, &sources, &mut nodes);
+        nodes.push(Node {
+            own_class: Some(class),
+            target: written.first().map(|&value| self.register_of(value)),
+            sources,
+            guard,
+            ..Node::new(Class::Own, index)
+        });
+        nodes
+    }
+
     /// Passes values between one part of a joined access and its leader. A load comes with the register that it
     /// writes, and the value that this is merged into.
     fn join_access(
@@ -459,7 +474,7 @@ impl<'a> Values<'a> {
     }
 
     /// A new value.
-    fn temporary(&mut self) -> Value {
+    pub fn temporary(&mut self) -> Value {
         self.facts.push(Facts::default());
         self.facts.len() as Value - 1
     }

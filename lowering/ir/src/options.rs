@@ -16,13 +16,15 @@ pub enum Variant {
     Bounded,
     /// Both traced and bounded, for a timed launch that is to be compared with functional ones.
     Sampled,
+    /// Likewise, and it reports what each instruction writes to registers.
+    Valued,
 }
 
 impl Variant {
     /// Whether it has the probes of [`Self::Traced`].
     #[inline]
     pub fn is_traced(self) -> bool {
-        matches!(self, Self::Traced | Self::Sampled)
+        matches!(self, Self::Traced | Self::Sampled | Self::Valued)
     }
 
     /// Whether a service may have to go through an SM's store buffer, so that step code cannot make its access itself.
@@ -39,7 +41,7 @@ impl Variant {
     /// Whether it has those of [`Self::Bounded`].
     #[inline]
     pub fn is_bounded(self) -> bool {
-        matches!(self, Self::Bounded | Self::Sampled)
+        matches!(self, Self::Bounded | Self::Sampled | Self::Valued)
     }
 }
 

@@ -314,6 +314,15 @@ pub enum Service {
     TraceGuard,
     /// `(mask)`: of the active lanes, these have an operand for which the instruction with this index has a slow path.
     TraceSlowPath(u32),
+    /// `(mask, value)`: of the active lanes, these have written a register.
+    TraceRegister {
+        /// The index of the instruction.
+        instruction: u32,
+        /// The register's number in the PTX.
+        register: u32,
+        /// Its width.
+        bits: u32,
+    },
     /// `(base, index)`: the active lanes make this access, for the instruction with this index.
     TraceAccess(Addressing, Access, u32),
     /// `(base, index, values...)`: in checked code, the active lanes are about to make these accesses, which the first

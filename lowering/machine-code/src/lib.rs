@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod flops;
 mod hints;
 mod unmodelled;
 
@@ -15,12 +16,14 @@ use std::ops::Range;
 use enum_map::Enum;
 use serde::{Deserialize, Serialize};
 
+pub use self::flops::Flops;
 pub use self::hints::{Hints, Priority};
 pub use self::unmodelled::{Unmodelled, UnmodelledSet};
 
 /// What a micro-operation does. The configuration gives each class a pipe, a latency and an interval.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, Serialize, Deserialize, strum::IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Class {
     /// Integer sums, logic, shifts, moves, selections and 32-bit comparisons.
     Int,
@@ -96,6 +99,8 @@ pub enum Class {
     CommitCopies,
     /// A wait for all closed groups of a [`Queue`] but the latest [`MicroOp::groups`].
     AwaitCopies,
+    /// An operation that the configuration defines: see [`MicroOp::own_class`].
+    Own,
 }
 
 /// Asynchronous operations of one kind, which a warp waits for in groups.
@@ -262,6 +267,8 @@ pub struct MicroOp {
     pub class: Class,
     /// The part of that class that it belongs to, if any.
     pub subclass: Option<Subclass>,
+    /// For [`Class::Own`]: the position of its class among the configuration's own.
+    pub own_class: Option<u8>,
     /// What it writes.
     pub target: Register,
     /// What it reads.
@@ -303,6 +310,7 @@ impl MicroOp {
         Self {
             class,
             subclass: None,
+            own_class: None,
             target: Register::NONE,
             sources: [Register::NONE; SOURCES],
             guard: Register::NONE,
@@ -333,6 +341,9 @@ pub struct Code {
 }
 
 impl Code {
+    /// A block that a warp passes in no time, since an operation of [`Class::Own`] does its work.
+    pub const SKIPPED: Range<u32> = u32::MAX..u32::MAX;
+
     /// Makes some micro-operations a block, and gives its number.
     pub fn add_block(&mut self, ops: Range<u32>) -> u32 {
         self.blocks.push(ops);

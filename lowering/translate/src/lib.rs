@@ -302,15 +302,46 @@ impl Translator<'_> {
                 self.end(End::Branch(guard, [inside, after]), inside);
                 self.follow_doubts(instruction, pure)?;
                 meaning(self, &syntax)?;
+                self.trace_registers(instruction);
                 self.end(End::Jump(after), after);
             }
             _ => {
                 self.guard = guard;
                 self.follow_doubts(instruction, pure)?;
                 meaning(self, &syntax)?;
+                self.trace_registers(instruction);
                 self.guard = None;
             }
         }
         syntax.check_all_read()
+    }
+
+    /// In valued code, reports what the current instruction has written. A product that is fused into a sum, and a result
+    /// that nothing reads, are never computed.
+    fn trace_registers(&mut self, instruction: &ptx::Instruction) {
+        if self.variant != Variant::Valued || self.fusion.products.contains(&self.index) {
+            return;
+        }
+        let mut written = Vec::new();
+        visit_registers(instruction, |register, is_written| {
+            written.extend(is_written.then_some(register.0))
+        });
+        for register in written {
+            let ty = self.ptx.registers[register as usize];
+            if ty == Type::Pred || !self.ever_read[register as usize] {
+                continue;
+            }
+            let lanes = match self.guard {
+                Some(guard) => self.g.push(Op::Ballot, Ty::B32, Level::Warp, &[guard]),
+                None => self.g.constant(Ty::B32, u32::MAX.into()),
+            };
+            let value = self.get(Reg(register));
+            let service = Service::TraceRegister {
+                instruction: self.index,
+                register,
+                bits: ty.bits().min(u64::BITS),
+            };
+            self.call(service, &[lanes, value]);
+        }
     }
 }

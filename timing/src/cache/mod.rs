@@ -3,7 +3,9 @@
 //! A line takes its place when its data arrives, so no way is ever reserved and a fill never has to wait.
 
 mod first_level;
+mod miss_reasons;
 mod mshr;
+mod probe;
 mod sectors;
 mod tags;
 
@@ -13,11 +15,14 @@ use warpstep_machine_code::Priority;
 
 pub(crate) use self::first_level::FirstLevel;
 use self::mshr::MshrFile;
+use self::probe::Probe;
+pub(crate) use self::probe::Sighting;
 pub(crate) use self::sectors::Sectors;
 pub use self::sectors::{LINE_BYTES, SECTOR_BYTES};
 pub(crate) use self::tags::{Evicted, Tags};
 use crate::config;
 use crate::counters::Lookups;
+use crate::hooks::At;
 use crate::index::MshrId;
 use crate::policy::{Checked, Prefetcher};
 
@@ -64,6 +69,8 @@ pub(crate) struct Cache<T> {
     /// How busy it has been since [`Self::expect_window`].
     lookups: usize,
     misses_and_fills: usize,
+    /// Only if it has mechanisms, or is to tell the reasons for its misses.
+    probe: Option<Box<Probe>>,
 }
 
 impl<T: Copy> Cache<T> {
@@ -76,6 +83,7 @@ impl<T: Copy> Cache<T> {
             prefetcher: config.prefetcher.checked(config),
             lookups: 0,
             misses_and_fills: 0,
+            probe: None,
         }
     }
 
@@ -83,6 +91,9 @@ impl<T: Copy> Cache<T> {
     pub fn reset(&mut self, bytes: u32) {
         let lines = (bytes / LINE_BYTES as u32).max(self.exists().into());
         self.tags.reset(lines, self.config.ways);
+        if let Some(probe) = &mut self.probe {
+            probe.reset(&self.tags);
+        }
     }
 
     /// Whether it has any lines. One that has none only merges the misses that are on their way.
@@ -187,12 +198,11 @@ impl<T: Copy> Cache<T> {
         Fetch::of(mshr, fetched)
     }
 
-    /// Takes sectors that were fetched, and gives each waiter that now has all of its own to `done`.
+    /// Gives each waiter that has all of its sectors with those of a fetch to `done`. [`Self::install`] is to follow.
     #[inline]
-    pub fn fill(&mut self, line: u64, fetch: Fetch, done: impl FnMut(&T)) -> Option<Evicted> {
+    pub fn end_fetch(&mut self, fetch: Fetch, done: impl FnMut(&T)) {
         self.misses_and_fills += 1;
         self.mshrs.complete(fetch.mshr, fetch.sectors, done);
-        self.install(line, fetch.sectors, Sectors::NONE)
     }
 
     /// Counts a write, which hits in the sectors that can be read. Tells whether all of its sectors can.
@@ -204,10 +214,28 @@ impl<T: Copy> Cache<T> {
         missing.is_empty()
     }
 
-    /// Makes sectors of a line readable or dirty, finding it a place if it has none.
-    #[inline]
-    pub fn install(&mut self, line: u64, valid: Sectors, dirty: Sectors) -> Option<Evicted> {
-        self.tags.install(line, valid, dirty)
+    /// Makes sectors of a line readable or dirty, finding it a place if it has none. `cause` gives mechanisms the origin of
+    /// that, and the line's address. If it displaces a line, [`Self::next_displaced`] gives any others.
+    #[inline(always)]
+    pub fn install(
+        &mut self,
+        line: u64,
+        valid: Sectors,
+        dirty: Sectors,
+        cause: impl FnOnce() -> (At, u64),
+    ) -> Option<Evicted> {
+        match &mut self.probe {
+            None => self.tags.install(line, valid, dirty),
+            Some(probe) => {
+                std::hint::cold_path();
+                probe.install(&mut self.tags, line, [valid, dirty], cause())
+            }
+        }
+    }
+
+    /// Puts a line there that has come with a launch. No mechanism sees that.
+    pub fn preload(&mut self, line: u64) {
+        self.tags.install(line, Sectors::ALL, Sectors::NONE);
     }
 
     /// Gives a line that is there the priority that an access to it has asked for, if that is not the normal one.

@@ -20,6 +20,13 @@ pub(crate) struct Evicted {
     pub partial: Sectors,
 }
 
+impl Evicted {
+    /// A line that passes a cache without taking a place there.
+    pub fn passing(line: u64, valid: Sectors, dirty: Sectors) -> Self {
+        Tag::new(line, valid, dirty).evicted()
+    }
+}
+
 /// A line's priority, its number, its readable sectors and its dirty ones, in one word.
 #[derive(Clone, Copy)]
 struct Tag(u64);
@@ -232,7 +239,7 @@ impl Tags {
 
     /// A line's set, and its way if it has one.
     #[inline(always)]
-    fn find(&mut self, line: u64) -> (usize, Option<usize>) {
+    pub fn find(&mut self, line: u64) -> (usize, Option<usize>) {
         if self.latest.line != line {
             let set = self.set_of(line);
             let is_right = |way| Tag(self.tags[way * self.sets + set]).line() == line;
@@ -277,13 +284,60 @@ impl Tags {
             .search(set, EMPTY, |_| true)
             .filter(|&way| way < self.ways);
         let way = free_way.unwrap_or_else(|| self.victim(set));
+        self.replace(set, way, tag, free_way.is_none())
+    }
+
+    /// Puts the line that has just been looked up in a way of its set, which `is_taken` or not.
+    #[inline(always)]
+    fn replace(&mut self, set: usize, way: usize, tag: Tag, is_taken: bool) -> Option<Evicted> {
         self.latest.way = Some(way);
-        self.replacement.policy.insert(first_slot + way);
-        self.fingerprints[set * self.groups_per_set + way / GROUP][way % GROUP] = fingerprint(line);
+        self.replacement.policy.insert(set * self.ways + way);
+        *self.fingerprint_of(set, way) = fingerprint(self.latest.line);
         let place = &mut self.tags[way * self.sets + set];
-        let evicted = free_way.is_none().then(|| Tag(*place).evicted());
+        let evicted = is_taken.then(|| Tag(*place).evicted());
         *place = tag.0;
         evicted
+    }
+
+    #[inline(always)]
+    fn fingerprint_of(&mut self, set: usize, way: usize) -> &mut u8 {
+        &mut self.fingerprints[set * self.groups_per_set + way / GROUP][way % GROUP]
+    }
+
+    /// How many lines it can hold.
+    pub fn capacity(&self) -> usize {
+        self.sets * self.ways
+    }
+
+    /// By way: the line that a set has there.
+    pub fn lines_of(&mut self, set: usize) -> impl Iterator<Item = Option<u64>> {
+        if self.fingerprints.is_empty() {
+            self.lay_out();
+        }
+        (0..self.ways).map(move |way| {
+            let is_taken = *self.fingerprint_of(set, way) != EMPTY;
+            is_taken.then(|| Tag(self.tags[way * self.sets + set]).line())
+        })
+    }
+
+    /// Like [`Self::install`], for a line that is not there, in one way of a set that [`Self::lines_of`] has shown.
+    pub fn install_in(
+        &mut self,
+        way: usize,
+        line: u64,
+        valid: Sectors,
+        dirty: Sectors,
+    ) -> Option<Evicted> {
+        let (set, _) = self.find(line);
+        let is_taken = *self.fingerprint_of(set, way) != EMPTY;
+        self.replace(set, way, Tag::new(line, valid, dirty), is_taken)
+    }
+
+    /// Empties a way that has a line.
+    pub fn remove(&mut self, set: usize, way: usize) -> Evicted {
+        self.latest = Lookup::NONE;
+        *self.fingerprint_of(set, way) = EMPTY;
+        Tag(self.tags[way * self.sets + set]).evicted()
     }
 
     /// The way of a full set that gives up its line.

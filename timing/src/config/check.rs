@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use toml::Value;
 
-use super::{Gpu, Pipe};
+use super::{Gpu, Pipe, PipeName};
 use crate::WARP_SIZE;
 use crate::cache::LINE_BYTES;
 use crate::sm::MOST_WARPS;
@@ -71,6 +71,9 @@ const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
         ],
         0..=64,
     ),
+    (&["mesh_columns", "mesh_rows", "chips"], 1..=64),
+    (&["link_bytes", "chip_link_bytes"], 1..=1 << 20),
+    (&["held_cycles"], 1..=1 << 40),
     (&["read_cycles"], 1..=16),
     (&["register_percent"], 0..=400),
     (&["tensor_clock_percent", "bus_percent"], 10..=100),
@@ -111,21 +114,22 @@ const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
     // A loop of queries has to move the host's clock.
     (&["query_ns"], 1..=1_000_000),
     (
-        &["limits.cycles", "limits.instructions", "limits.blocks"],
+        &[
+            "limits.cycles",
+            "limits.instructions",
+            "limits.blocks",
+            "seed",
+        ],
         0..=i64::MAX,
     ),
 ];
 
-/// Checks a pipe, a number, or each number of a list.
-pub(super) fn value(key: &str, value: &Value) -> Result<(), String> {
-    let last = key.rsplit('.').next().unwrap_or(key);
-    if last == "pipe" {
-        return value
-            .clone()
-            .try_into::<Pipe>()
-            .map(drop)
-            .map_err(|error| format!("`{key}`: {}", error.message()));
+/// Checks that a value is of the type of an example, and that a number or each number of a list is in range.
+pub(super) fn value(key: &str, value: &Value, example: &Value) -> Result<(), String> {
+    if !example.same_type(value) {
+        return Err(format!("`{key}` takes a value like {example}, not {value}"));
     }
+    let last = key.rsplit('.').next().unwrap_or(key);
     if key.starts_with("subclasses.") {
         return in_range(key, value, &USUAL);
     }
@@ -149,6 +153,31 @@ fn in_range(key: &str, value: &Value, range: &RangeInclusive<i64>) -> Result<(),
         }
     }
     Ok(())
+}
+
+/// Whether a text can be one part of a dotted key.
+pub(super) fn is_name(text: &str) -> bool {
+    let is_allowed = |next: char| next.is_ascii_lowercase() || next.is_ascii_digit() || next == '_';
+    !text.is_empty() && text.chars().all(is_allowed)
+}
+
+/// The first key that names a pipe which the GPU does not have, and what to do about that.
+pub(super) fn first_unknown_pipe(gpu: &Gpu) -> Option<(String, String)> {
+    let usual = gpu
+        .operations
+        .iter()
+        .map(|(class, keys)| ("operations", class.into(), Some(&keys.pipe)));
+    let own = gpu
+        .classes
+        .iter()
+        .map(|(class, keys)| ("classes", class.as_str(), keys.pipe.as_ref()));
+    usual.chain(own).find_map(|(table, class, pipe)| match pipe? {
+        pipe @ PipeName::Own(name) if gpu.pipe(pipe).is_none() => Some((
+            format!("{table}.{class}.pipe"),
+            format!("there is no pipe `{name}`; the h100 preset lists the usual ones, and `pipes` adds others"),
+        )),
+        _ => None,
+    })
 }
 
 /// A rule that values break.
@@ -242,6 +271,18 @@ pub(super) fn first_conflict(gpu: &Gpu) -> Option<Conflict> {
         return conflict(
             &["managed.page_bytes", "managed.block_bytes"],
             "`managed.block_bytes` must be from 1 to 512 times `managed.page_bytes`",
+        );
+    }
+    if gpu.pipes.len() > Pipe::OWN.len() {
+        return conflict(&["pipes"], "`pipes` has at most five names");
+    }
+    if gpu.classes.len() > u8::MAX.into() {
+        return conflict(&[], "there are at most 255 `classes`");
+    }
+    if gpu.l2.halves && gpu.interconnect.topology.build(gpu).has_links() {
+        return conflict(
+            &["interconnect.topology", "l2.halves"],
+            "a mesh or a package needs `l2.halves = false`, since it takes the place of the link between the halves",
         );
     }
     if gpu.dram.bank_groups > gpu.dram.banks {

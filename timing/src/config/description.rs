@@ -5,12 +5,20 @@ use std::path::Path;
 use rustc_hash::FxHashMap;
 use toml::de::DeTable;
 use toml::{Table, Value};
+use warpstep_plugin::abi::{Definition, SWITCH};
 
 use super::file::{Lines, leaves, read_file};
-use super::{ConfigError, DEFAULT_PRESET, Gpu, check, migration, preset_names, presets};
+use super::{
+    ConfigError, DEFAULT_PRESET, Gpu, Mechanisms, check, migration, preset_names, presets,
+};
 
 /// The key with which a file names the preset that it changes.
 const EXTENDS: &str = "extends";
+
+/// The table of the classes that a configuration defines, and an example of each key that such a class can have.
+const CLASSES: &str = "classes";
+const CLASS_KEYS: &str =
+    "pipe = 'int'\nlatency = 4\ninterval = 1\ninstructions = ['popc']\nfunctions = ['intersect']";
 
 /// A value for every key, not yet checked against the others. Many GPUs can be made from one quickly.
 #[derive(Clone)]
@@ -22,6 +30,9 @@ pub struct Description {
     /// See [`Gpu::left_out`].
     pub left_out: Vec<&'static str>,
     values: Table,
+    /// What has been set under names that the GPU does not have, which must turn out to be those of mechanisms.
+    parameters: Table,
+    mechanisms: Vec<Definition>,
     /// The latest change of each key that has been set.
     latest_changes: FxHashMap<String, Change>,
     change_count: usize,
@@ -61,6 +72,8 @@ impl Description {
                 unmodelled: Vec::new(),
                 left_out: Vec::new(),
                 values,
+                parameters: Table::new(),
+                mechanisms: Vec::new(),
                 latest_changes: FxHashMap::default(),
                 change_count: 0,
             });
@@ -112,19 +125,39 @@ impl Description {
         parts.try_fold(first, Value::get_mut)
     }
 
+    /// Gives the GPU some mechanisms, whose parameters can be set before or after this.
+    pub fn with_mechanisms(mut self, mechanisms: &[Definition]) -> Self {
+        self.mechanisms.extend_from_slice(mechanisms);
+        self
+    }
+
     /// Sets a key. A problem with it will be reported at `place`.
     pub fn set(&mut self, key: &str, value: Value, place: &str) -> Result<(), ConfigError> {
-        let Some(old) = self.get_mut(key).filter(|old| !old.is_table()) else {
-            let keys = leaves(&self.values).into_iter().map(|(key, _)| key);
-            return Err(ConfigError::unknown(place, "key", key, keys));
-        };
-        if !old.same_type(&value) {
-            let problem = format!("`{key}` takes a value like {old}, not {value}");
-            return Err(ConfigError::new(place, problem));
+        let refuse = |problem| ConfigError::new(place, problem);
+        match key.split_once('.') {
+            Some((first, _)) if !self.values.contains_key(first) => {
+                insert(&mut self.parameters, key, value).map_err(refuse)?;
+            }
+            Some((CLASSES, rest)) => {
+                let examples: Table = CLASS_KEYS.parse().expect("it is TOML");
+                let (class, field) = rest.split_once('.').unwrap_or((rest, ""));
+                let Some(example) = examples.get(field) else {
+                    let keys = examples
+                        .keys()
+                        .map(|field| format!("{CLASSES}.{class}.{field}"));
+                    return Err(ConfigError::unknown(place, "key", key, keys));
+                };
+                check::value(key, &value, example).map_err(refuse)?;
+                insert(&mut self.values, key, value).map_err(refuse)?;
+            }
+            _ => {
+                let Some(old) = self.get_mut(key).filter(|old| !old.is_table()) else {
+                    return Err(self.unknown_key(key, place));
+                };
+                check::value(key, &value, old).map_err(refuse)?;
+                *old = value;
+            }
         }
-        check::value(key, &value).map_err(|problem| ConfigError::new(place, problem))?;
-        *old = value;
-
         let change = Change {
             number: self.change_count,
             place: place.into(),
@@ -132,6 +165,15 @@ impl Description {
         self.latest_changes.insert(key.into(), change);
         self.change_count += 1;
         Ok(())
+    }
+
+    fn unknown_key(&self, key: &str, place: &str) -> ConfigError {
+        let keys = leaves(&self.values).into_iter().map(|(key, _)| key);
+        let switches = self
+            .mechanisms
+            .iter()
+            .map(|mechanism| format!("{}.{SWITCH}", mechanism.name));
+        ConfigError::unknown(place, "key", key, keys.chain(switches))
     }
 
     /// The GPU that it describes, after `KEY=VALUE` changes.
@@ -155,6 +197,7 @@ impl Description {
 
     /// Checks the values against each other.
     fn finish(mut self) -> Result<Gpu, ConfigError> {
+        let mechanisms = self.take_mechanisms()?;
         let values = std::mem::take(&mut self.values);
         let mut gpu: Gpu = serde_path_to_error::deserialize(values).map_err(|error| {
             // The path of a list's item ends in its index, which is no part of the key.
@@ -165,10 +208,50 @@ impl Description {
         if let Some(conflict) = check::first_conflict(&gpu) {
             return Err(self.blame(conflict.keys, conflict.rule.into()));
         }
+        if let Some((key, problem)) = check::first_unknown_pipe(&gpu) {
+            return Err(self.blame(&[&key], format!("`{key}`: {problem}")));
+        }
+        gpu.mechanisms = mechanisms;
+        if let Some((name, problem)) = gpu.first_refusal() {
+            let keys = self.latest_changes.keys().map(String::as_str);
+            let named = Vec::from_iter(keys.filter(|key| problem.contains(&format!("`{key}`"))));
+            return Err(self.blame(&named, format!("the mechanism `{name}` {problem}")));
+        }
         gpu.preset = self.name;
         gpu.unmodelled = self.unmodelled;
         gpu.left_out = self.left_out;
         Ok(gpu)
+    }
+
+    /// Gives each mechanism its parameters, and refuses any that are left over.
+    fn take_mechanisms(&mut self) -> Result<Mechanisms, ConfigError> {
+        let mut mechanisms = Mechanisms::default();
+        for &definition in &self.mechanisms {
+            let name = definition.name.as_str();
+            let is_taken = self.values.contains_key(name)
+                || name == EXTENDS
+                || mechanisms.0.iter().any(|(other, _)| other.name == name);
+            if is_taken || !check::is_name(name) {
+                let problem = "it needs a name of lower-case letters, digits and `_`, which no key and no other mechanism has";
+                return Err(ConfigError::new(format!("the mechanism `{name}`"), problem));
+            }
+            let mut parameters = match self.parameters.remove(name) {
+                Some(Value::Table(parameters)) => parameters,
+                _ => Table::new(),
+            };
+            if !parameters.entry(SWITCH).or_insert(true.into()).is_bool() {
+                let key = format!("{name}.{SWITCH}");
+                return Err(self.blame(&[&key], format!("`{key}` is true or false")));
+            }
+            mechanisms.0.push((definition, parameters));
+        }
+        match leaves(&self.parameters).first() {
+            Some((key, _)) => {
+                let change = self.latest_changes.get(key);
+                Err(self.unknown_key(key, change.map_or(&self.name, |change| &change.place)))
+            }
+            None => Ok(mechanisms),
+        }
     }
 
     /// Reports a problem with some keys at the place where the last of them was set.
@@ -179,4 +262,23 @@ impl Description {
             None => ConfigError::new(&self.name, problem),
         }
     }
+}
+
+/// Sets a dotted key, and makes the tables on the way to it.
+fn insert(table: &mut Table, key: &str, value: Value) -> Result<(), String> {
+    /// As deep as a file's tables can be, which bounds what walks through them.
+    const DEEPEST: usize = 80;
+    let mut parts = Vec::from_iter(key.split('.'));
+    if parts.len() > DEEPEST {
+        return Err(format!("a key has at most {DEEPEST} parts"));
+    }
+    let last = parts.pop().unwrap_or_default();
+    let mut table = table;
+    for part in parts {
+        let inner = table.entry(part).or_insert_with(|| Table::new().into());
+        let conflict = || format!("`{key}` lies within `{part}`, which has a value of its own");
+        table = inner.as_table_mut().ok_or_else(conflict)?;
+    }
+    table.insert(last.into(), value);
+    Ok(())
 }

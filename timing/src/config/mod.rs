@@ -10,12 +10,16 @@ mod costs;
 mod description;
 mod error;
 mod file;
+mod mechanisms;
 mod migration;
 mod occupancy;
+mod operations;
 mod peaks;
 mod presets;
 
-use enum_map::{Enum, EnumMap};
+use std::collections::BTreeMap;
+
+use enum_map::EnumMap;
 use serde::{Deserialize, Serialize};
 use warpstep_machine_code::{Class, Subclass};
 
@@ -25,11 +29,14 @@ pub use self::costs::{HostCosts, StreamCosts};
 pub use self::description::Description;
 pub use self::error::ConfigError;
 pub use self::file::{leaves, read_file};
+pub use self::mechanisms::Mechanisms;
 pub use self::occupancy::BlockNeeds;
 pub(crate) use self::occupancy::{CLUSTERED_BLOCKS_PER_SM, Resources};
+pub use self::operations::{Exception, Operation, OwnClass, Pipe, PipeName};
 pub use self::presets::{DEFAULT_PRESET, is_preset, preset_names};
 use crate::policy::{
-    AddressHash, BlockScheduler, Choice, DramScheduler, Prefetcher, Replacement, WarpScheduler,
+    AddressHash, BlockScheduler, Choice, DramScheduler, Interconnect, Prefetcher, Replacement,
+    WarpScheduler,
 };
 use crate::time::{Cycle, Tick};
 
@@ -63,9 +70,12 @@ pub struct Gpu {
     pub shared_per_sm: u32,
     pub shared_per_block: u32,
     pub reserved_shared_per_block: u32,
+    pub seed: u64,
+    pub pipes: Vec<String>,
     pub launch: Launching,
     pub core: Core,
     pub operations: EnumMap<Class, Operation>,
+    pub classes: BTreeMap<String, OwnClass>,
     pub subclasses: EnumMap<Subclass, Exception>,
     pub instruction_cache: Cache,
     pub constant_cache: Cache,
@@ -75,6 +85,7 @@ pub struct Gpu {
     pub tma: Tma,
     pub cluster: Clusters,
     pub crossbar: Crossbar,
+    pub interconnect: Network,
     pub l2: L2,
     pub dram: Dram,
     pub tlb: Tlb,
@@ -85,6 +96,9 @@ pub struct Gpu {
     pub host: HostCosts,
     pub limits: Limits,
     pub statistics: Statistics,
+    /// Those of its plug-ins, whose parameters are under their names.
+    #[serde(flatten, skip_deserializing)]
+    pub mechanisms: Mechanisms,
 }
 
 /// How launches and blocks start.
@@ -128,44 +142,6 @@ pub struct Core {
     pub try_wait_ns: u32,
     pub tensor_clock_percent: u32,
     pub tensor_clock_cycles: u32,
-}
-
-/// The pipes of a sub-core. `Shared` and `Global` lead to the SM's load/store unit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[expect(
-    missing_docs,
-    reason = "a pipe does whatever the configuration sends to it"
-)]
-pub enum Pipe {
-    Int,
-    Multiply,
-    Fp32,
-    Fp64,
-    Sfu,
-    Tensor,
-    Uniform,
-    Control,
-    Address,
-    Shared,
-    Global,
-}
-
-/// The timing of one class of micro-operations.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "the h100 preset describes each key")]
-pub struct Operation {
-    pub pipe: Pipe,
-    pub latency: u32,
-    pub interval: u32,
-}
-
-/// How a subclass of micro-operations differs from its class. 0 stands for the class's own value.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "the h100 preset describes each key")]
-pub struct Exception {
-    pub latency: u32,
-    pub interval: u32,
 }
 
 /// What every cache has.
@@ -237,6 +213,21 @@ pub struct Crossbar {
     pub merge_cycles: u32,
     pub merges: u32,
     pub requests_per_sm: u32,
+}
+
+/// The links that packets cross between the crossbar's ports.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the h100 preset describes each key")]
+pub struct Network {
+    pub topology: Choice<dyn Interconnect>,
+    pub header_bytes: u32,
+    pub mesh_columns: u32,
+    pub mesh_rows: u32,
+    pub hop_latency: u32,
+    pub link_bytes: u32,
+    pub chips: u32,
+    pub chip_latency: u32,
+    pub chip_link_bytes: u32,
 }
 
 /// The L2 cache.
@@ -315,6 +306,7 @@ pub struct Limits {
     pub cycles: u64,
     pub instructions: u64,
     pub blocks: u64,
+    pub held_cycles: u64,
 }
 
 /// Which optional statistics to keep.
@@ -323,6 +315,8 @@ pub struct Limits {
 pub struct Statistics {
     pub lines: u32,
     pub units: bool,
+    pub misses: bool,
+    pub pipeline_blocks: u32,
     pub host_time: bool,
 }
 
@@ -355,20 +349,6 @@ impl Gpu {
     /// The slices of the L2 cache.
     pub fn l2_slices(&self) -> u32 {
         self.dram.channels * self.l2.slices_per_channel
-    }
-
-    /// The pipe, latency and interval of a micro-operation.
-    pub(crate) fn operation(&self, class: Class, subclass: Option<Subclass>) -> Operation {
-        let mut operation = self.operations[class];
-        if let Some(exception) = subclass.map(|subclass| self.subclasses[subclass]) {
-            if exception.latency > 0 {
-                operation.latency = exception.latency;
-            }
-            if exception.interval > 0 {
-                operation.interval = exception.interval;
-            }
-        }
-        operation
     }
 
     /// The width of all DRAM channels together.

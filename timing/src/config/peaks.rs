@@ -1,4 +1,7 @@
-//! The most bytes that each level of memory can move. Each is the least that any of its parts allows.
+//! The most flops that the pipes can do, and the most bytes that each level of memory can move, which is the least that any
+//! of its parts allows.
+
+use warpstep_machine_code::{Class, Flops};
 
 use super::{Dram, DramTiming, Gpu};
 use crate::cache::{LINE_BYTES, SECTOR_BYTES};
@@ -17,6 +20,26 @@ impl Dram {
 }
 
 impl Gpu {
+    /// The most flops of each kind in a cycle. Those of tensor cores are for dense products of 16-bit floats.
+    pub fn flops_per_cycle(&self) -> Flops {
+        const WARP_MULTIPLY_ADD: u64 = 2 * crate::WARP_SIZE as u64;
+        const PRODUCT_STEP: u64 = 2 * 16 * 8 * 16;
+        const HOPPER: u32 = 90;
+        let sub_cores = u64::from(self.sms * self.sub_cores);
+        let rate = |flops: u64, interval: u32| sub_cores * flops / u64::from(interval);
+        let interval = |class: Class| self.operations[class].interval;
+        let step_cycles = match self.capability {
+            HOPPER => self.wgmma.step_cycles,
+            _ => interval(Class::Tensor),
+        };
+        Flops {
+            fp16: rate(2 * WARP_MULTIPLY_ADD, interval(Class::Fp16)),
+            fp32: rate(WARP_MULTIPLY_ADD, interval(Class::Fp32)),
+            fp64: rate(WARP_MULTIPLY_ADD, interval(Class::Fp64)),
+            tensor: rate(PRODUCT_STEP, step_cycles),
+        }
+    }
+
     /// The peak bandwidth from the L2 cache to the SMs.
     pub fn l2_bytes_per_second(&self) -> u64 {
         let slices = u64::from(self.l2_slices());

@@ -1,14 +1,21 @@
 //! Which L2 slice a line belongs to.
 
+use warpstep_plugin as plugin;
+
 use super::Role;
 use crate::Gpu;
 use crate::cache::LINE_BYTES;
+use crate::hooks::{At, Hook, Hooks};
 use crate::index::SliceId;
-use crate::policy::{AddressHash, Checked};
+use crate::policy::{AddressHash, Checked, share_of};
 
 /// With an odd number of slices, the last has no counterpart. This bit marks the numbers of its lines, since their
 /// copies are spread over the first half, beside those of other slices.
 const UNPAIRED: u64 = 1 << 51;
+
+/// These mark the numbers of lines that a mechanism has put on a chip or in a slice, so that none is taken for another line.
+const ON_CHIP: u64 = 1 << 50;
+const IN_SLICE: u64 = 1 << 49;
 
 /// SMs go to the halves in so many runs of neighbours, in turn, as an H100's GPCs do.
 const RUNS_OF_SMS: u32 = 8;
@@ -25,6 +32,8 @@ pub(crate) struct AddressMap {
     pub slices: Slices,
     /// How many consecutive lines go to one slice.
     interleave: u32,
+    chips: u32,
+    pub hooks: Hooks,
 }
 
 /// Where a line is at home.
@@ -41,15 +50,55 @@ impl AddressMap {
             hash: gpu.l2.slice_hash.checked(&()),
             slices: Slices::new(gpu),
             interleave: gpu.l2.interleave_bytes / LINE_BYTES as u32,
+            chips: gpu.interconnect.chips,
+            hooks: Hooks::default(),
         }
     }
 
+    /// `at` gives mechanisms the origin of the access.
     #[inline]
-    pub fn home(&self, line: u64) -> Home {
+    pub fn home(&mut self, line: u64, at: impl FnOnce() -> At) -> Home {
+        if self.hooks.has(Hook::MapLine) {
+            return self.chosen_home(line, at());
+        }
+        let (slice, number) = self.spread(line, self.slices.count);
+        self.home_in(slice, number)
+    }
+
+    /// The home that the mechanisms choose.
+    #[cold]
+    fn chosen_home(&mut self, line: u64, at: At) -> Home {
+        let count = self.slices.count;
+        match self
+            .hooks
+            .map_line(at, line * LINE_BYTES, count, self.chips)
+        {
+            plugin::Home::AsUsual => {
+                let (slice, number) = self.spread(line, count);
+                self.home_in(slice, number)
+            }
+            plugin::Home::Chip(chip) => {
+                let first_of = |chip: u32| (chip * count).div_ceil(self.chips);
+                let first = first_of(chip as u32);
+                debug_assert_eq!(share_of(first as usize, count, self.chips), chip as u32);
+                let (slice, number) = self.spread(line, first_of(chip as u32 + 1) - first);
+                self.home_in(first + slice, number | ON_CHIP)
+            }
+            plugin::Home::Slice { slice, line } => self.home_in(slice as u32, line | IN_SLICE),
+        }
+    }
+
+    /// Which of so many slices a line goes to, and its number there.
+    #[inline(always)]
+    fn spread(&self, line: u64, slices: u32) -> (u32, u64) {
         let interleave = u64::from(self.interleave);
         let chunk = line / interleave;
-        let number = chunk / u64::from(self.slices.count) * interleave + line % interleave;
-        let slice = self.hash.index(chunk, self.slices.count);
+        let number = chunk / u64::from(slices) * interleave + line % interleave;
+        (self.hash.index(chunk, slices), number)
+    }
+
+    #[inline(always)]
+    fn home_in(&self, slice: u32, number: u64) -> Home {
         let is_unpaired = self.slices.has_halves && slice == self.slices.count / 2 * 2;
         Home {
             slice: SliceId::new(slice as usize),

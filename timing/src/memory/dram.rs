@@ -6,11 +6,15 @@
 
 use std::collections::VecDeque;
 
+use warpstep_plugin::{self as plugin, DramLine, DramPlace};
+
 use crate::cache::{Evicted, Fetch, LINE_BYTES, SECTOR_BYTES, Sectors};
 use crate::config::DramTiming;
 use crate::counters::ByLaunch;
 use crate::event::{DramCommand, Event, EventLog, Origin};
+use crate::hooks::{self, At, Hook, Hooks};
 use crate::policy::{AddressHash, Checked, DramRequest, DramScheduler};
+use crate::seed::Chance;
 use crate::time::Tick;
 use crate::{Gpu, LaunchId, bits};
 
@@ -79,6 +83,7 @@ pub(super) struct Channel {
     burst_sectors: u32,
     timing: DramTiming,
     pace: Pace,
+    pub hooks: Hooks,
 }
 
 /// A channel's times, in ticks.
@@ -117,6 +122,8 @@ impl Channel {
         let dram = &gpu.dram;
         let pace = Pace::new(gpu);
         let refresh_interval = pace.period * u64::from(dram.timing.refi);
+        let channels = u64::from(dram.channels);
+        let turn = (number as u64 + Chance::Refresh.draw(gpu.seed, 0, channels)) % channels;
         Self {
             counters: ByLaunch::default(),
             number: number as u16,
@@ -129,7 +136,7 @@ impl Channel {
             group_allowed: vec![Tick(0); dram.bank_groups as usize],
             next_command: Tick::NEVER,
             next_bank: 0,
-            next_refresh: Tick(refresh_interval * (number as u64 + 1) / u64::from(dram.channels)),
+            next_refresh: Tick(refresh_interval * (turn + 1) / channels),
             refreshes_by_bank: dram.refreshes_by_bank,
             returning: VecDeque::new(),
             scheduler: dram.scheduler.checked(&()),
@@ -140,6 +147,7 @@ impl Channel {
             burst_sectors: dram.burst_sectors(),
             timing: dram.timing,
             pace,
+            hooks: Hooks::default(),
         }
     }
 
@@ -209,8 +217,14 @@ impl Channel {
             self.lay_out();
         }
         let page = request.line / self.row_lines;
-        let bank = self.bank_hash.index(page, self.bank_count) as usize;
+        let mut bank = self.bank_hash.index(page, self.bank_count) as usize;
         request.row = page / u64::from(self.bank_count);
+        if self.hooks.has(Hook::MapDram)
+            && let DramPlace::Row { bank: chosen, row } = self.chosen_place(&request)
+        {
+            bank = chosen;
+            request.row = row;
+        }
         *self.count_of(&request) += 1;
         if let Some(launch) = request.counts_for {
             let counters = &mut self.counters.of(launch).dram;
@@ -227,6 +241,39 @@ impl Channel {
             self.next_command = earliest;
             self.next_bank = bank;
         }
+    }
+
+    /// Where the mechanisms put a request's line.
+    #[cold]
+    fn chosen_place(&mut self, request: &DramRequest) -> DramPlace {
+        let line = DramLine {
+            channel: self.number.into(),
+            number: request.line,
+        };
+        self.hooks.map_dram(request.at(), &line, self.bank_count)
+    }
+
+    /// The position of the request that the mechanisms have a bank serve next, if they choose one.
+    #[cold]
+    fn chosen_request(&mut self, now: Tick, number: usize) -> Option<usize> {
+        let bank = &self.banks[number];
+        let show = |request: &DramRequest| plugin::DramRequest {
+            origin: request.at(),
+            row: request.row,
+            writes: request.writes,
+        };
+        let requests = Vec::from_iter(bank.queue.iter().map(show));
+        let at = At {
+            cycle: now.cycle().0,
+            ..requests[0].origin
+        };
+        let shown = plugin::Bank {
+            channel: self.number.into(),
+            number,
+            open_row: bank.open_row.expect("it has just served a request"),
+            requests: requests.as_slice().into(),
+        };
+        self.hooks.schedule_dram(at, &shown)
     }
 
     #[cold]
@@ -316,7 +363,13 @@ impl Channel {
             self.busy &= !(1 << number);
             return;
         }
-        let position = self.scheduler.pick(&bank.queue, bank.open_row);
+        let chosen = if self.hooks.has(Hook::ScheduleDram) {
+            self.chosen_request(now, number)
+        } else {
+            None
+        };
+        let bank = &mut self.banks[number];
+        let position = chosen.unwrap_or_else(|| self.scheduler.pick(&bank.queue, bank.open_row));
         let request = bank.queue.remove(position).expect("the choice was checked");
         self.start_request(now, number, request);
     }
@@ -462,6 +515,13 @@ fn column_command(request: &DramRequest) -> DramCommand {
 }
 
 impl DramRequest {
+    /// Its origin and its arrival, for mechanisms.
+    fn at(&self) -> At {
+        let arrival = self.arrival.cycle();
+        self.origin
+            .map_or(hooks::at_copy(arrival), |origin| hooks::at(arrival, origin))
+    }
+
     /// A read that nothing waits for. It is given its row when it is queued.
     fn new(arrival: Tick, line: u64, sectors: Sectors, origin: Option<Origin>) -> Self {
         Self {

@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Packet;
 use crate::cache::LINE_BYTES;
 use crate::counters::ByLaunch;
+use crate::hooks::{self, Hooks};
 use crate::page_table::Pages;
 use crate::time::Tick;
 use crate::{Gpu, Place};
@@ -116,19 +117,31 @@ impl FaultHandler {
     }
 
     /// Ends the present batch, if there is one, and starts the next. Gives the requests to replay.
-    pub fn step(&mut self, now: Tick, pages: &mut Pages, counters: &mut ByLaunch) -> Vec<Packet> {
+    pub fn step(
+        &mut self,
+        now: Tick,
+        pages: &mut Pages,
+        counters: &mut ByLaunch,
+        hooks: &mut Hooks,
+    ) -> Vec<Packet> {
         let mut arrived = Vec::from_iter(self.arriving.drain());
         arrived.sort_unstable();
         let waited = arrived.iter().filter_map(|page| self.waiting.remove(page));
         let replayed = waited.flatten().collect();
         self.next = self
-            .start_batch(pages, counters)
+            .start_batch(now, pages, counters, hooks)
             .map_or(Tick::NEVER, |ticks| now + ticks);
         replayed
     }
 
     /// Gives how long the batch takes; `None` if there is no fault.
-    fn start_batch(&mut self, pages: &mut Pages, counters: &mut ByLaunch) -> Option<u64> {
+    fn start_batch(
+        &mut self,
+        now: Tick,
+        pages: &mut Pages,
+        counters: &mut ByLaunch,
+        hooks: &mut Hooks,
+    ) -> Option<u64> {
         let mut ticks = self.pace.batch_ticks;
         let mut copied_bytes = 0;
         let mut faults = 0;
@@ -144,7 +157,8 @@ impl FaultHandler {
             faults += 1;
 
             let writes = requests.iter().any(Packet::modifies);
-            let migration = pages.fault(page, self.ordinal, writes);
+            let at = hooks::at(now.cycle(), requests[0].origin);
+            let migration = pages.fault(page, self.ordinal, writes, (hooks, at));
             self.arriving.insert(page);
             self.arriving.extend(migration.pages);
             ticks += u64::from(migration.populates) * self.pace.populate_ticks;

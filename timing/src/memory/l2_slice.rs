@@ -6,6 +6,7 @@
 //! A slice only ever waits for its DRAM channel, never for the other half, so the halves cannot wait for each other.
 
 use warpstep_machine_code::Priority;
+use warpstep_plugin::{self as plugin, Level, Lookup, NO_ADDRESS};
 
 use super::address_map::Slices;
 use super::atomic_unit::AtomicUnit;
@@ -13,9 +14,10 @@ use super::dram::Channel;
 use super::partial_lines::PartialLines;
 use super::read_merger::ReadMerger;
 use super::{Flits, Latencies, Packet, Reply, Role, Sender};
-use crate::cache::{Cache, Evicted, Fetch, MayMiss, Read, Sectors};
-use crate::counters::{ByLaunch, Kind, Lookups};
+use crate::cache::{Cache, Evicted, Fetch, LINE_BYTES, MayMiss, Read, Sectors, Sighting};
+use crate::counters::{ByLaunch, Kind, Lookups, Misses};
 use crate::event::{CacheId, Event, EventLog, Origin};
+use crate::hooks::{self, At, Hooks};
 use crate::index::{MshrId, SliceId};
 use crate::mail::{ArrivalQueue, Mailbag};
 use crate::time::{Port, Tick};
@@ -164,7 +166,7 @@ impl L2Slice {
             atomics: AtomicUnit::new(gpu),
             output: Output {
                 id,
-                sender: Sender::of_slice(id),
+                sender: Sender::of_slice(gpu, id),
                 to_sms: Port::default(),
                 to_other_half: Port::default(),
                 flits: reply_flits(gpu),
@@ -177,6 +179,20 @@ impl L2Slice {
         };
         slice.flush();
         slice
+    }
+
+    /// Gives it its mechanisms, of which there may be none.
+    pub fn attach(&mut self, gpu: &Gpu, hooks: &Hooks) {
+        let id = plugin::CacheId {
+            level: Level::L2,
+            unit: self.output.id.index(),
+        };
+        self.cache.attach(gpu, id, hooks);
+    }
+
+    /// See [`Cache::take_misses`].
+    pub fn take_misses(&mut self, launch: LaunchId, totals: &mut Vec<Misses>) {
+        self.cache.take_misses(launch, totals);
     }
 
     /// See [`super::Memory::retime`].
@@ -305,7 +321,7 @@ impl L2Slice {
             if !has_room {
                 return false;
             }
-            let was_valid = self.look_up_write(now, line, request, around.log);
+            let was_valid = self.look_up_write(now, line, request, around);
             self.output.reply(now, request, around.outbox);
             let valid = if was_valid {
                 request.access.whole
@@ -319,7 +335,7 @@ impl L2Slice {
             return true;
         }
 
-        let read = self.look_up_read(now, line, request, MayMiss::if_room(has_room), around.log);
+        let read = self.look_up_read(now, line, request, MayMiss::if_room(has_room), around);
         match read {
             Read::Refused => return false,
             Read::Hit => {
@@ -347,15 +363,21 @@ impl L2Slice {
             self.fetch_whole_lines(now, request, around);
         }
         for ahead in self.cache.suggestions(line, read) {
-            if around.channel.has_room()
-                && let Some(fetch) = self.cache.prefetch(ahead)
-            {
-                around
-                    .channel
-                    .read(now, self.channel_line(ahead), fetch, request.origin);
-            }
+            self.prefetch(now, ahead, request.origin, around);
         }
         true
+    }
+
+    /// Fetches a line that nothing waits for, unless the slice has it or there is no room for that.
+    #[inline]
+    fn prefetch(&mut self, now: Tick, line: u64, origin: Origin, around: &mut Surroundings) {
+        if around.channel.has_room()
+            && let Some(fetch) = self.cache.prefetch(line)
+        {
+            around
+                .channel
+                .read(now, self.channel_line(line), fetch, origin);
+        }
     }
 
     /// Fetches the aligned lines round a miss that its instruction has asked for.
@@ -399,9 +421,10 @@ impl L2Slice {
                 around.outbox,
             );
         }
+        let cause = || cause_of(now, request);
         let evicted = self
             .cache
-            .install(request.slice_line, valid, request.access.sectors);
+            .install(request.slice_line, valid, request.access.sectors, cause);
         self.cache.prioritise(request.slice_line, request.hints.l2);
         self.evict(now, evicted, request.origin, around);
     }
@@ -421,17 +444,17 @@ impl L2Slice {
             self.output.send_across(now, passed_on, around.outbox);
             return false;
         } else if request.kind.is_write() {
-            self.look_up_write(now, line, request, around.log);
+            self.look_up_write(now, line, request, around);
             if !request.access.whole.is_empty() {
+                let cause = || cause_of(now, request);
                 let evicted = self
                     .cache
-                    .install(line, request.access.whole, Sectors::NONE);
+                    .install(line, request.access.whole, Sectors::NONE, cause);
                 self.cache.prioritise(line, request.hints.l2);
                 self.evict(now, evicted, request.origin, around);
             }
         } else {
-            let Read::Miss(fetch) =
-                self.look_up_read(now, line, request, MayMiss::Always, around.log)
+            let Read::Miss(fetch) = self.look_up_read(now, line, request, MayMiss::Always, around)
             else {
                 self.cache.prioritise(line, request.hints.l2);
                 self.output.reply(now, request, around.outbox);
@@ -490,11 +513,17 @@ impl L2Slice {
     ) {
         let cache = self.id();
         let mut priority = Priority::Normal;
+        let mut address = NO_ADDRESS;
         let reply = |request: &Packet| {
             priority = request.hints.l2;
+            address = request.access.line * LINE_BYTES;
             self.output.reply(now, request, around.outbox);
         };
-        let evicted = self.cache.fill(line, fetch, reply);
+        self.cache.end_fetch(fetch, reply);
+        let cause = || (hooks::at(now.cycle(), origin), address);
+        let evicted = self
+            .cache
+            .install(line, fetch.sectors, Sectors::NONE, cause);
         self.cache.prioritise(line, priority);
         let event = Event::Fill {
             cache,
@@ -505,18 +534,30 @@ impl L2Slice {
         self.evict(now, evicted, origin, around);
     }
 
-    /// A write-back never waits for room: there is at most one for each fill or write that was let through.
+    /// Deals with the first line that a new one has displaced, and with any others.
     #[inline]
     fn evict(
         &mut self,
         now: Tick,
-        evicted: Option<Evicted>,
+        mut evicted: Option<Evicted>,
         origin: Origin,
         around: &mut Surroundings,
     ) {
-        let Some(evicted) = evicted else {
-            return;
-        };
+        while let Some(line) = evicted {
+            self.write_back(now, line, origin, around);
+            evicted = self.cache.next_displaced();
+        }
+    }
+
+    /// A write-back never waits for room: each comes of a fill or a write that was let through.
+    #[inline]
+    fn write_back(
+        &mut self,
+        now: Tick,
+        evicted: Evicted,
+        origin: Origin,
+        around: &mut Surroundings,
+    ) {
         let event = Event::Eviction {
             cache: self.id(),
             line: evicted.line,
@@ -543,7 +584,7 @@ impl L2Slice {
         line: u64,
         request: &Packet,
         may_miss: MayMiss,
-        log: &mut EventLog,
+        around: &mut Surroundings,
     ) -> Read {
         // Hardware's slice never sees a read that has merged, so it is not counted.
         let mut uncounted = Lookups::default();
@@ -554,8 +595,10 @@ impl L2Slice {
         let read = self
             .cache
             .read(line, request.access.sectors, request, may_miss, count);
-        if request.role != Role::Merged && !matches!(read, Read::Refused) {
-            self.log_access(now, request, matches!(read, Read::Hit), log);
+        if request.role != Role::Merged
+            && let Some(lookup) = read.lookup()
+        {
+            self.tell_of_access(now, line, request, lookup, around);
         }
         read
     }
@@ -567,24 +610,60 @@ impl L2Slice {
         now: Tick,
         line: u64,
         request: &Packet,
-        log: &mut EventLog,
+        around: &mut Surroundings,
     ) -> bool {
         let count = &mut self.counters.of(request.origin.launch).l2[request.kind];
         let hits = self.cache.count_write(line, request.access.sectors, count);
-        self.log_access(now, request, hits, log);
+        let lookup = if hits { Lookup::Hit } else { Lookup::Miss };
+        self.tell_of_access(now, line, request, lookup, around);
         hits
     }
 
+    /// Tells observers and the cache's probe of a lookup.
     #[inline(always)]
-    fn log_access(&self, now: Tick, request: &Packet, hits: bool, log: &mut EventLog) {
+    fn tell_of_access(
+        &mut self,
+        now: Tick,
+        line: u64,
+        request: &Packet,
+        lookup: Lookup,
+        around: &mut Surroundings,
+    ) {
         let event = Event::CacheAccess {
             cache: self.id(),
             kind: request.kind,
             line: request.access.line,
             sectors: request.access.sectors.bits(),
-            hits,
+            hits: lookup == Lookup::Hit,
         };
-        log.emit(now.cycle(), request.origin, event);
+        around.log.emit(now.cycle(), request.origin, event);
+        if self.cache.has_probe() {
+            self.sight(now, line, request, lookup, around);
+        }
+    }
+
+    /// Shows the probe an access, and fetches what mechanisms then want. Only a home can fetch.
+    #[cold]
+    fn sight(
+        &mut self,
+        now: Tick,
+        line: u64,
+        request: &Packet,
+        lookup: Lookup,
+        around: &mut Surroundings,
+    ) {
+        let (at, address) = cause_of(now, request);
+        let sighting = Sighting {
+            at,
+            kind: request.kind,
+            line,
+            address,
+            sectors: request.access.sectors,
+            lookup,
+        };
+        for ahead in self.cache.sight(sighting, line & COPY == 0) {
+            self.prefetch(now, ahead, request.origin, around);
+        }
     }
 
     fn id(&self) -> CacheId {
@@ -596,11 +675,23 @@ impl L2Slice {
         line * self.siblings + self.position
     }
 
-    /// Installs sectors of a line in no time, and forgets what that displaces.
-    pub fn warm(&mut self, line: u64, role: Role, valid: Sectors, dirty: Sectors) {
-        let evicted = self.cache.install(cached_line(line, role), valid, dirty);
-        if let Some(evicted) = evicted.filter(|evicted| !evicted.dirty.is_empty()) {
-            self.partial_lines.forget(evicted.line);
+    /// Installs sectors of a line in no time, and forgets what that displaces. `cause` is as for [`Cache::install`].
+    #[inline]
+    pub fn warm(
+        &mut self,
+        line: u64,
+        role: Role,
+        [valid, dirty]: [Sectors; 2],
+        cause: impl FnOnce() -> (At, u64),
+    ) {
+        let mut evicted = self
+            .cache
+            .install(cached_line(line, role), valid, dirty, cause);
+        while let Some(displaced) = evicted {
+            if !displaced.dirty.is_empty() {
+                self.partial_lines.forget(displaced.line);
+            }
+            evicted = self.cache.next_displaced();
         }
     }
 
@@ -632,4 +723,13 @@ impl L2Slice {
 #[inline]
 fn cached_line(line: u64, role: Role) -> u64 {
     line | (u64::from(role == Role::Proxy) * COPY)
+}
+
+/// What mechanisms are told of a request: its origin, and its line's address.
+#[inline]
+fn cause_of(now: Tick, request: &Packet) -> (At, u64) {
+    (
+        hooks::at(now.cycle(), request.origin),
+        request.access.line * LINE_BYTES,
+    )
 }

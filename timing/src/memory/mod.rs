@@ -8,6 +8,7 @@ mod fault_handler;
 mod hub;
 mod l2_slice;
 mod link;
+mod network;
 mod packet;
 mod partial_lines;
 mod partition;
@@ -28,8 +29,9 @@ pub(crate) use self::packet::{Packet, Reply, Role, Sender};
 use self::partition::Partition;
 pub use self::warming::{LineUse, Operation};
 use crate::cache::{LINE_BYTES, Sectors};
-use crate::counters::{ByLaunch, Kind};
+use crate::counters::{ByLaunch, Kind, Misses};
 use crate::event::{EventLog, Origin};
+use crate::hooks::{self, At, Instances};
 use crate::index::SliceId;
 use crate::mail::Mail;
 use crate::shards::{HostThreads, Phase};
@@ -56,6 +58,8 @@ pub(crate) struct Memory {
     persistence: Option<Persistence>,
     /// How far it has been advanced.
     horizon: Tick,
+    /// See [`Self::warm_for`].
+    warming: At,
 }
 
 impl Memory {
@@ -66,7 +70,7 @@ impl Memory {
             partitions: (0..count)
                 .map(|number| Partition::new(gpu, number))
                 .collect(),
-            hub: Hub::new(gpu, table, ordinal),
+            hub: Hub::new(gpu, threads, table, ordinal),
             next: vec![Tick::NEVER; count],
             // The hub gets mail too.
             mail: Mail::new(threads, count + 1),
@@ -79,7 +83,26 @@ impl Memory {
             capacity_lines: u64::from(gpu.l2.cache.bytes) / LINE_BYTES,
             persistence: None,
             horizon: Tick(0),
+            warming: hooks::at_copy(Cycle(0)),
         }
+    }
+
+    /// Gives its units their mechanisms, of which there may be none.
+    pub fn attach(&mut self, gpu: &Gpu, mechanisms: &Instances) {
+        for (number, partition) in self.partitions.iter_mut().enumerate() {
+            let hooks = mechanisms
+                .partitions
+                .get(number)
+                .cloned()
+                .unwrap_or_default();
+            for slice in &mut partition.slices {
+                slice.attach(gpu, &hooks);
+            }
+            partition.channel.hooks = hooks;
+        }
+        self.map.hooks = mechanisms.rest.clone();
+        self.hub.hooks = mechanisms.rest.clone();
+        self.hub.network.hooks = mechanisms.rest.clone();
     }
 
     /// When it next has work.
@@ -101,7 +124,7 @@ impl Memory {
         loop {
             let next = self.next_of_partitions();
             if next >= end {
-                return;
+                return self.hub.carry_replies(end, replies);
             }
             // The halves can work apart for as long as it takes to get from one to the other.
             let stop = self
@@ -117,6 +140,12 @@ impl Memory {
         for receiver in self.collected.receivers() {
             self.next[receiver] = Tick(0);
         }
+        let network = &mut self.hub.network;
+        let replies = if network.is_in_use() {
+            &mut network.inbox
+        } else {
+            replies
+        };
         let bags = replies
             .bags
             .iter_mut()
@@ -174,7 +203,7 @@ impl Memory {
         let readers = gpu.launch.prefetchers;
         let first_arrival = self.horizon.max(now.tick() + self.latencies.request);
         for (turn, line) in (0..).zip(lines.clone()) {
-            let home = self.map.home(line);
+            let home = self.map.home(line, || hooks::at_launch(now, launch));
             // Each reader stands for a run of SMs, and takes the place of the one in its middle.
             for reader in 0..readers {
                 let sm = (2 * reader + 1) * gpu.sms / (2 * readers);
@@ -213,7 +242,7 @@ impl Memory {
 
     /// Has the DRAM channels read or write a line for a copy engine, as soon as they can hear of it.
     pub fn copy_line(&mut self, now: Cycle, line: u64, writes: bool) {
-        let home = self.map.home(line);
+        let home = self.map.home(line, || hooks::at_copy(now));
         let number = self.map.slices.partition_of(home.slice);
         let partition = &mut self.partitions[number];
         let channel_line = partition.slice(home.slice).channel_line(home.line);
@@ -262,6 +291,13 @@ impl Memory {
         }
         for partition in &mut self.partitions {
             partition.channel.forget(launch);
+        }
+    }
+
+    /// See [`crate::cache::Cache::take_misses`].
+    pub fn take_misses(&mut self, launch: LaunchId, totals: &mut Vec<Misses>) {
+        for slice in self.slices() {
+            slice.take_misses(launch, totals);
         }
     }
 

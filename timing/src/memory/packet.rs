@@ -5,8 +5,10 @@ use warpstep_machine_code::Hints;
 use crate::counters::Kind;
 use crate::event::Origin;
 use crate::index::SliceId;
+use crate::seed::Chance;
 use crate::time::Tick;
 use crate::trace::LineAccess;
+use crate::{Gpu, SmId};
 
 /// What an SM does with a reply. Each says what [`Packet::tag`] is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,24 +109,35 @@ impl Sender {
     /// Slices come after all SMs.
     const FIRST_SLICE: usize = 1 << 16;
 
-    pub fn of_sm(sm: usize) -> Self {
+    /// A seed shuffles the order within runs of so many units, which all SMs fit in.
+    const SHUFFLED: u64 = 1024;
+
+    fn numbered(number: usize) -> Self {
         Self {
-            first_rank: (sm as u32) << Self::COUNT_BITS,
+            first_rank: (number as u32) << Self::COUNT_BITS,
             sent: 0,
         }
     }
 
-    pub fn of_slice(slice: SliceId) -> Self {
-        Self::of_sm(Self::FIRST_SLICE + slice.index())
+    fn shuffled(gpu: &Gpu, number: usize) -> Self {
+        Self::numbered(number ^ Chance::Ties.draw(gpu.seed, 0, Self::SHUFFLED) as usize)
+    }
+
+    pub fn of_sm(gpu: &Gpu, sm: SmId) -> Self {
+        Self::shuffled(gpu, sm.index())
+    }
+
+    pub fn of_slice(gpu: &Gpu, slice: SliceId) -> Self {
+        Self::shuffled(gpu, Self::FIRST_SLICE + slice.index())
     }
 
     /// That of the front end, which fetches code ahead of launches.
     pub fn of_front_end() -> Self {
-        Self::of_sm(Self::FIRST_SLICE - 1)
+        Self::numbered(Self::FIRST_SLICE - 1)
     }
 
     pub fn of_hub() -> Self {
-        Self::of_sm(Self::FIRST_SLICE - 2)
+        Self::numbered(Self::FIRST_SLICE - 2)
     }
 
     #[inline]

@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
+use warpstep_plugin::{TlbMiss, Translation};
 
+use crate::cache::LINE_BYTES;
+use crate::hooks::{At, Hooks};
 use crate::time::Tick;
 use crate::tlb::Tlb;
 use crate::{Gpu, counters};
@@ -43,14 +46,34 @@ impl Translator {
     }
 
     /// When a request that comes `now` has its line's translation.
-    pub fn translate(&mut self, now: Tick, line: u64, counters: &mut counters::Tlb) -> Tick {
+    pub fn translate(
+        &mut self,
+        now: Tick,
+        line: u64,
+        counters: &mut counters::Tlb,
+        (hooks, at): (&mut Hooks, At),
+    ) -> Tick {
         counters.sm_misses += 1;
+        let page = self.tlb.page_of(line);
+        let address = line * LINE_BYTES;
+        match hooks.translate(at, &TlbMiss { address, page }) {
+            Translation::AsUsual => self.look_up(now, page, counters),
+            Translation::After(cycles) => now + u64::from(cycles) * Tick::PER_CYCLE,
+            Translation::Prefetch(other) => {
+                let translated = self.look_up(now, page, counters);
+                self.look_up(now, other, counters);
+                translated
+            }
+        }
+    }
+
+    /// When the shared TLB, or else a walk, gives a page's translation.
+    fn look_up(&mut self, now: Tick, page: u64, counters: &mut counters::Tlb) -> Tick {
         let looked_up = now + self.lookup_ticks;
         while let Some((_, page)) = self.walks.pop_front_if(|(end, _)| *end <= looked_up) {
             self.walk_ends.remove(&page);
             self.tlb.insert(page);
         }
-        let page = self.tlb.page_of(line);
         if self.tlb.has(page) {
             return looked_up;
         }

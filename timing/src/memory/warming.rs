@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{Memory, Role};
 use crate::cache::{LINE_BYTES, Sectors};
+use crate::hooks::At;
 
 /// What a launch did to one line.
 #[derive(Clone, Copy, Debug, Default)]
@@ -65,9 +66,19 @@ impl LineUse {
 }
 
 impl Memory {
+    /// Has mechanisms take the lines that are warmed from now on to be for a launch that starts.
+    pub fn warm_for(&mut self, launch: At) {
+        self.warming = At {
+            is_copy: true,
+            ..launch
+        };
+    }
+
     /// Makes a line the most recently used. What it displaces is taken to have been written back during the launch.
     pub fn warm(&mut self, line: u64, used: LineUse, fetch_sectors: u32) {
-        let home = self.map.home(line);
+        let at = self.warming;
+        let cause = || (at, line * LINE_BYTES);
+        let home = self.map.home(line, || at);
         let slices = self.map.slices;
         let mut read = used.read.map(|sectors| sectors.widened(fetch_sectors));
         let dirty = Sectors::touched_by(used.written_words);
@@ -84,7 +95,12 @@ impl Memory {
             if !used.copied[far].is_empty() {
                 let fetched = read[far].without(used.dropped[far]);
                 let copied = used.copied[far].without(dirty.without(filled | read[far]));
-                proxy.warm(home.line, Role::Proxy, fetched | copied, Sectors::NONE);
+                proxy.warm(
+                    home.line,
+                    Role::Proxy,
+                    [fetched | copied, Sectors::NONE],
+                    cause,
+                );
             }
             // Reads that hit in the copy never reach the home, whose line grows old.
             read[far] = read[far].without(held.without(dirty));
@@ -92,7 +108,7 @@ impl Memory {
         let valid = read[0] | read[1] | filled;
         if !(valid | dirty).is_empty() {
             self.slice(home.slice)
-                .warm(home.line, Role::Home, valid, dirty);
+                .warm(home.line, Role::Home, [valid, dirty], cause);
         }
     }
 
@@ -103,16 +119,22 @@ impl Memory {
         let end = bytes.end.div_ceil(LINE_BYTES);
         // Lines before these would be displaced even from the sets that get fewest.
         let start = (bytes.start / LINE_BYTES).max(end.saturating_sub(2 * self.capacity_lines));
+        let at = self.warming;
         for line in start..end {
-            let home = self.map.home(line);
-            self.slice(home.slice)
-                .warm(home.line, Role::Home, Sectors::ALL, Sectors::NONE);
+            let cause = || (at, line * LINE_BYTES);
+            let home = self.map.home(line, || at);
+            self.slice(home.slice).warm(
+                home.line,
+                Role::Home,
+                [Sectors::ALL, Sectors::NONE],
+                cause,
+            );
             if !slices.has_halves {
                 continue;
             }
             let proxy = self.slice(slices.counterpart(home.slice, home.line));
             if slices.half_of(home.slice) == 0 {
-                proxy.warm(home.line, Role::Proxy, Sectors::ALL, Sectors::NONE);
+                proxy.warm(home.line, Role::Proxy, [Sectors::ALL, Sectors::NONE], cause);
             } else if writes {
                 proxy.drop_copy(home.line, Sectors::ALL);
             }

@@ -9,13 +9,17 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use super::{
-    AddressHash, BlockScheduler, Candidates, DramRequest, DramScheduler, Prefetcher, Replacement,
-    WarpScheduler,
+    AddressHash, BlockScheduler, Candidates, DramRequest, DramScheduler, Hop, Interconnect,
+    Prefetcher, Replacement, Trip, WarpScheduler,
 };
 
 /// The most lines that a prefetcher may suggest at once, and the first line that no memory has.
 const MOST_SUGGESTED: u64 = 4096;
 const END_OF_LINES: u64 = 1 << 54;
+
+/// The bounds of a [`Hop`].
+const MOST_LINKS: u32 = 1 << 20;
+const LONGEST_HOP: u32 = 1 << 20;
 
 /// What was wrong with a policy's choice.
 struct Violation(String);
@@ -28,6 +32,25 @@ pub(crate) fn catch<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     })
 }
 
+/// Leaves the model for [`catch`], with a message that names a policy or a mechanism.
+#[cold]
+pub(crate) fn violate(message: String) -> ! {
+    resume_unwind(Box::new(Violation(message)))
+}
+
+/// Says what is wrong with a packet's links, if anything is.
+pub(crate) fn check_route(hops: &[Hop]) -> Result<(), String> {
+    let is_wrong = |hop: &&Hop| {
+        hop.link >= MOST_LINKS || hop.latency > LONGEST_HOP || hop.bytes_per_cycle == 0
+    };
+    match hops.iter().find(is_wrong) {
+        Some(hop) => Err(format!(
+            "routed a packet over {hop:?}, which no link can be"
+        )),
+        None => Ok(()),
+    }
+}
+
 /// An instance of a policy, with its name.
 pub(crate) struct Checked<P: ?Sized> {
     pub(super) name: &'static str,
@@ -37,10 +60,7 @@ pub(crate) struct Checked<P: ?Sized> {
 impl<P: ?Sized> Checked<P> {
     #[cold]
     fn refuse(&self, kind: &str, what: fmt::Arguments) -> ! {
-        resume_unwind(Box::new(Violation(format!(
-            "the {kind} `{}` {what}",
-            self.name
-        ))))
+        violate(format!("the {kind} `{}` {what}", self.name))
     }
 }
 
@@ -127,5 +147,14 @@ impl Checked<dyn Prefetcher> {
             );
         }
         lines
+    }
+}
+
+impl Checked<dyn Interconnect> {
+    pub fn route(&mut self, trip: &Trip, hops: &mut Vec<Hop>) {
+        self.policy.route(trip, hops);
+        if let Err(problem) = check_route(hops) {
+            self.refuse("topology", format_args!("{problem}"));
+        }
     }
 }

@@ -4,6 +4,7 @@ use enum_map::EnumMap;
 
 use crate::counters::{ByLaunch, Counters, Slot};
 use crate::event::EventLog;
+use crate::hooks::Hooks;
 use crate::index::grown;
 use crate::{AccessWindow, Cycle, LaunchId};
 
@@ -31,6 +32,7 @@ pub(crate) struct Tenant {
 pub(crate) struct Accounts {
     pub counters: ByLaunch,
     pub log: EventLog,
+    pub hooks: Hooks,
     tenants: Vec<Tenant>,
 }
 

@@ -81,7 +81,7 @@ impl ClusterPort {
         let line_ticks =
             |bytes_per_cycle| LINE_BYTES * Tick::PER_CYCLE / u64::from(bytes_per_cycle);
         Self {
-            sender: Sender::of_sm(sm.index()),
+            sender: Sender::of_sm(gpu, sm),
             latency: gpu.cluster.latency,
             outward: Port::default(),
             outward_ticks: line_ticks(gpu.cluster.sent_bytes_per_cycle),

@@ -9,6 +9,7 @@ use super::priorities;
 use crate::cache::{SECTOR_BYTES, Sectors};
 use crate::counters::Kind;
 use crate::event::{Event, Origin};
+use crate::hooks;
 use crate::mail::{ArrivalQueue, Mail, Mailbag, SortKey};
 use crate::memory::{AddressMap, Flits, Latencies, Packet, Reply, Sender, half_of_sm};
 use crate::time::{Port, Tick};
@@ -44,7 +45,9 @@ pub(super) struct CrossbarPort {
     request_flits: Flits,
     sender: Sender,
     tlb: Tlb,
-    map: AddressMap,
+    pub map: AddressMap,
+    /// Whether its requests may have links to cross, which they do from the hub.
+    pub uses_network: bool,
     latencies: Latencies,
     /// Oldest first. They are posted once nothing can merge with them.
     write_buffer: VecDeque<BufferedStore>,
@@ -77,9 +80,10 @@ impl CrossbarPort {
             half: half_of_sm(sm.index() as u32, gpu.sms),
             outward: Port::default(),
             request_flits: Flits::new(gpu, crossbar.clock_khz, crossbar.request_flit_bytes),
-            sender: Sender::of_sm(sm.index()),
+            sender: Sender::of_sm(gpu, sm),
             tlb: Tlb::new(&gpu.tlb, gpu.tlb.sm_entries),
             map: AddressMap::new(gpu),
+            uses_network: false,
             latencies,
             write_buffer: VecDeque::new(),
             write_buffer_reach: gpu.l1.write_buffer.into(),
@@ -99,6 +103,11 @@ impl CrossbarPort {
     #[inline]
     pub fn has_room(&self) -> bool {
         self.unanswered < self.credits
+    }
+
+    /// Whether every request has had its reply.
+    pub fn is_idle(&self) -> bool {
+        self.unanswered == 0
     }
 
     /// When the requests so far are through the port.
@@ -138,7 +147,9 @@ impl CrossbarPort {
         hints.l2 = priorities::in_l2(access.line, hints, tenant.window.as_ref());
         let is_untranslated =
             Place::is_global(access.line) && !self.tlb.has(self.tlb.page_of(access.line));
-        let home = self.map.home(Place::line_within(access.line));
+        let home = self
+            .map
+            .home(Place::line_within(access.line), || hooks::at(at, origin));
         let (slice, role) = self.map.route(self.half, home);
         let rank = self.sender.next_rank();
         let mut packet = Packet {
@@ -227,7 +238,10 @@ impl CrossbarPort {
     #[inline]
     fn post(&self, packet: Packet, mail: &mut Mailbag) {
         let slices = self.map.slices;
-        if packet.is_untranslated || Place::of_line(packet.access.line) != Place::Device {
+        if packet.is_untranslated
+            || self.uses_network
+            || Place::of_line(packet.access.line) != Place::Device
+        {
             mail.send(slices.hub(), packet);
         } else {
             mail.send(slices.partition_of(packet.slice), packet);

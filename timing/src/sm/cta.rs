@@ -11,6 +11,7 @@ use super::timers::Timer;
 use super::{Context, Sm};
 use crate::counters::{Kind, Slot, Stall};
 use crate::event::{Event, Origin};
+use crate::hooks;
 use crate::index::{WarpSlot, grown};
 use crate::{Cta, CtaSlot, Cycle, End, LaunchId, SmId, bits};
 
@@ -122,6 +123,7 @@ impl Sm {
         self.accounts
             .log
             .emit(now, origin, Event::BlockStart { slot: cta });
+        self.accounts.hooks.block_started(hooks::at(now, origin));
         context.workload.start(Cta { launch, slot: cta }, block);
 
         for number in 0..grid.warps {
@@ -226,6 +228,9 @@ impl Sm {
         }
         let earliest = warp.earliest;
         warp.refill(|trace| context.workload.step(cta, number, earliest, trace));
+        if !warp.trace.registers.is_empty() {
+            self.show_registers(slot);
+        }
         self.spread_news(cta, earliest.max(self.now), context);
         let program = &*context.grids[launch.index()].program;
         self.prepare(slot, program, Readiness::default(), context);
@@ -301,6 +306,7 @@ impl Sm {
                 since: block.start,
             },
         );
+        self.accounts.hooks.block_ended(hooks::at(self.now, origin));
         self.accounts.extend(launch, self.now);
         self.retirements.push(Retirement { launch, cycle: end });
         self.unreplaced.push_back(end);

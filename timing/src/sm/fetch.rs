@@ -5,7 +5,7 @@ use warpstep_machine_code::Hints;
 use super::Wakeup;
 use super::crossbar_port::{Request, Uplink};
 use super::l1_cache::L1Cache;
-use crate::cache::{FirstLevel, Read, Sectors};
+use crate::cache::{FirstLevel, Read};
 use crate::counters::Kind;
 use crate::event::{CacheId, Origin};
 use crate::index::WarpSlot;
@@ -16,7 +16,7 @@ use crate::{Cycle, Gpu};
 
 pub(super) struct FetchUnit {
     first_level: FirstLevel,
-    cache: L1Cache<WarpSlot>,
+    pub cache: L1Cache<WarpSlot>,
     /// The warps for whose misses the cache had no MSHR.
     refused: Vec<WarpSlot>,
     config: crate::config::Cache,
@@ -42,7 +42,7 @@ impl FetchUnit {
     pub fn preload(&mut self, program: &Program) {
         if !program.always_hits {
             for line in program.prefetched_code() {
-                self.cache.lines.install(line, Sectors::ALL, Sectors::NONE);
+                self.cache.lines.preload(line);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The issue stage: what a micro-operation does when its warp is chosen, and what the warp waits for next.
 
 use warpstep_machine_code::Class;
+use warpstep_plugin::Issue;
 
 use super::accounts::Accounts;
 use super::crossbar_port::Uplink;
@@ -11,7 +12,8 @@ use super::warp::{Target, Warp};
 use super::{Context, Sm, Wakeup};
 use crate::Cycle;
 use crate::counters::{Profile, Stall};
-use crate::event::{Event, EventLog, Origin};
+use crate::event::{Event, Origin};
+use crate::hooks::{self, Hook};
 use crate::index::WarpSlot;
 use crate::program::{Op, Program, WHOLE_SHARE};
 
@@ -32,6 +34,9 @@ impl Sm {
             let pipe_free = sub_core.available(op.pipe, self.load_store.gates);
             let profile = context.profiles[launch.index()].get_mut(warp.op as usize);
             count_issue(now, warp, op, pipe_free, profile, &mut self.accounts);
+            if !self.accounts.log.wanted.is_empty() || self.accounts.hooks.has(Hook::Issued) {
+                tell_of_issue(now, warp, program, pipe_free, &mut self.accounts);
+            }
         }
         sub_core.issue(
             now,
@@ -231,7 +236,7 @@ impl Sm {
     }
 }
 
-/// Counts and logs a warp's issue, and what it has waited for.
+/// Counts a warp's issue, and what it has waited for.
 #[inline(always)]
 fn count_issue(
     now: Cycle,
@@ -250,29 +255,53 @@ fn count_issue(
     counters.mix[op.class] += 1;
     if let Some(profile) = profile {
         profile.issued += 1;
-        profile.stalled += now.0 - warp.stalled_since.0;
-    }
-    if !accounts.log.wanted.is_empty() {
-        log_issue(
-            now,
-            warp,
-            op,
-            stalls_before(now, warp, op, pipe_free),
-            &mut accounts.log,
-        );
+        for (reason, cycles) in stalls {
+            profile.stalls[reason] += cycles;
+        }
     }
 }
 
+/// Tells observers and mechanisms of a warp's issue.
 #[cold]
-fn log_issue(now: Cycle, warp: &Warp, op: &Op, stalls: [(Stall, u64); 4], log: &mut EventLog) {
+fn tell_of_issue(
+    now: Cycle,
+    warp: &Warp,
+    program: &Program,
+    pipe_free: Cycle,
+    accounts: &mut Accounts,
+) {
+    let op = &program.ops[warp.op as usize];
     let origin = Origin {
         instruction: op.instruction,
         ..warp.origin
     };
-    for (reason, cycles) in stalls.into_iter().filter(|&(_, cycles)| cycles > 0) {
-        log.emit(now, origin, Event::Stall { reason, cycles });
+    let stalls = stalls_before(now, warp, op, pipe_free);
+    let stalls = stalls.into_iter().filter(|&(_, cycles)| cycles > 0);
+    for (reason, cycles) in stalls.clone() {
+        accounts
+            .log
+            .emit(now, origin, Event::Stall { reason, cycles });
     }
-    log.emit(now, origin, Event::Issue { class: op.class });
+    let longest = stalls.max_by_key(|&(_, cycles)| cycles);
+    let reason = longest.map_or(Stall::Selected, |(reason, _)| reason);
+    let stalled = now - warp.stalled_since;
+    let event = Event::Issue {
+        class: op.class,
+        op: warp.op,
+        lanes: warp.lanes,
+        stalled,
+        reason,
+    };
+    accounts.log.emit(now, origin, event);
+    if accounts.hooks.has(Hook::Issued) {
+        let issue = Issue {
+            class: program.class_name(warp.op).into(),
+            lanes: warp.lanes,
+            stalled,
+            reason: <&str>::from(reason).into(),
+        };
+        accounts.hooks.issued(hooks::at(now, origin), &issue);
+    }
 }
 
 /// Divides the cycles since a warp's previous issue among the things that it has waited for, in the order in which it

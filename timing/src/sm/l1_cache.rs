@@ -3,11 +3,13 @@
 //! An SM has three: for data, for constants and for instructions. They are not coherent, so a launch finds them empty.
 
 use warpstep_machine_code::Hints;
+use warpstep_plugin::Lookup;
 
 use super::crossbar_port::{Request, Uplink};
-use crate::cache::{Cache, Evicted, Fetch, MayMiss, Read, Sectors};
+use crate::cache::{Cache, Evicted, Fetch, LINE_BYTES, MayMiss, Read, Sectors, Sighting};
 use crate::counters::Kind;
 use crate::event::{CacheId, Event, Origin};
+use crate::hooks;
 use crate::index::MshrId;
 use crate::memory::{Packet, Reply};
 use crate::trace::LineAccess;
@@ -52,13 +54,41 @@ impl<T: Copy> L1Cache<T> {
         }
         self.log_access(at, request, matches!(read, Read::Hit), uplink);
         for ahead in self.lines.suggestions(line, read) {
-            if uplink.port.has_room()
-                && let Some(fetch) = self.lines.prefetch(ahead)
-            {
-                send_for(at, ahead, fetch, request, uplink);
-            }
+            self.prefetch(at, ahead, request, uplink);
+        }
+        if self.lines.has_probe()
+            && let Some(lookup) = read.lookup()
+        {
+            self.sight(at, request, lookup, uplink);
         }
         read
+    }
+
+    /// Sends for a line because of a read, unless the cache has it or there is no room for that.
+    #[inline]
+    fn prefetch(&mut self, at: Cycle, line: u64, read: &Request, uplink: &mut Uplink) {
+        if uplink.port.has_room()
+            && let Some(fetch) = self.lines.prefetch(line)
+        {
+            send_for(at, line, fetch, read, uplink);
+        }
+    }
+
+    /// Shows the cache's probe an access, and sends for what mechanisms then want.
+    #[cold]
+    fn sight(&mut self, at: Cycle, request: &Request, lookup: Lookup, uplink: &mut Uplink) {
+        let LineAccess { line, sectors, .. } = request.access;
+        let sighting = Sighting {
+            at: hooks::at(at, request.origin),
+            kind: request.kind,
+            line,
+            address: line * LINE_BYTES,
+            sectors,
+            lookup,
+        };
+        for ahead in self.lines.sight(sighting, true) {
+            self.prefetch(at, ahead, request, uplink);
+        }
     }
 
     /// Counts a write, which changes no line yet.
@@ -69,6 +99,10 @@ impl<T: Copy> L1Cache<T> {
             .lines
             .count_write(request.access.line, request.access.sectors, count);
         self.log_access(at, request, hits, uplink);
+        if self.lines.has_probe() {
+            let lookup = if hits { Lookup::Hit } else { Lookup::Miss };
+            self.sight(at, request, lookup, uplink);
+        }
     }
 
     /// Makes sectors of a write's line readable or dirty.
@@ -81,8 +115,10 @@ impl<T: Copy> L1Cache<T> {
         dirty: Sectors,
         uplink: &mut Uplink,
     ) {
-        let evicted = self.lines.install(request.access.line, valid, dirty);
-        self.lines.prioritise(request.access.line, request.hints.l1);
+        let line = request.access.line;
+        let cause = || (hooks::at(at, request.origin), line * LINE_BYTES);
+        let evicted = self.lines.install(line, valid, dirty, cause);
+        self.lines.prioritise(line, request.hints.l1);
         self.evict(at, evicted, request.origin, uplink);
     }
 
@@ -94,7 +130,9 @@ impl<T: Copy> L1Cache<T> {
             mshr: MshrId::new(reply.tag as usize),
             sectors,
         };
-        let evicted = self.lines.fill(line, fetch, done);
+        self.lines.end_fetch(fetch, done);
+        let cause = || (hooks::at(now, reply.origin), line * LINE_BYTES);
+        let evicted = self.lines.install(line, sectors, Sectors::NONE, cause);
         self.lines.prioritise(line, reply.hints.l1);
         uplink.accounts.log.emit(
             now,
@@ -108,12 +146,25 @@ impl<T: Copy> L1Cache<T> {
         self.evict(now, evicted, reply.origin, uplink);
     }
 
+    /// Deals with the first line that a new one has displaced, and with any others.
+    #[inline]
+    fn evict(
+        &mut self,
+        at: Cycle,
+        mut evicted: Option<Evicted>,
+        origin: Origin,
+        uplink: &mut Uplink,
+    ) {
+        while let Some(line) = evicted {
+            self.write_back(at, line, origin, uplink);
+            evicted = self.lines.next_displaced();
+        }
+    }
+
     /// Only local memory is ever dirty here.
     #[inline]
-    fn evict(&self, at: Cycle, evicted: Option<Evicted>, origin: Origin, uplink: &mut Uplink) {
-        let Some(Evicted { line, dirty, .. }) = evicted else {
-            return;
-        };
+    fn write_back(&self, at: Cycle, evicted: Evicted, origin: Origin, uplink: &mut Uplink) {
+        let Evicted { line, dirty, .. } = evicted;
         uplink.accounts.log.emit(
             at,
             origin,

@@ -21,6 +21,7 @@ use crate::cache::{FirstLevel, LINE_BYTES, Read, Sectors};
 use crate::config::WritePolicy;
 use crate::counters::{Kind, Stall};
 use crate::event::{CacheId, Origin};
+use crate::hooks::{self, Hook};
 use crate::index::{LoadId, WarpSlot};
 use crate::memory::{Packet, Reply};
 use crate::program::Op;
@@ -95,9 +96,9 @@ pub(super) struct LoadStoreUnit {
     /// Lines that have had no pass yet.
     blocked: VecDeque<Pass>,
     loads: PendingLoads,
-    data: L1Cache<LoadId>,
+    pub data: L1Cache<LoadId>,
     first_constants: FirstLevel,
-    constants: L1Cache<LoadId>,
+    pub constants: L1Cache<LoadId>,
     /// The warps of stores that have merged with others. They count as answered with the next store that is.
     merged_stores: Vec<WarpSlot>,
     swap_loops: SwapLoops,
@@ -141,9 +142,7 @@ impl LoadStoreUnit {
     /// Puts lines in the constant cache that have come with a launch.
     pub fn preload_constants(&mut self, lines: Range<u64>) {
         for line in lines {
-            self.constants
-                .lines
-                .install(line, Sectors::ALL, Sectors::NONE);
+            self.constants.lines.preload(line);
         }
     }
 
@@ -408,6 +407,8 @@ impl LoadStoreUnit {
         let is_cached = is_local
             || matches!(op.class, Class::Constant | Class::Texture)
             || op.class == Class::Load && gpu.l1.global_loads;
+        let may_bypass =
+            uplink.accounts.hooks.has(Hook::BypassL1) && is_cached && kind == Kind::GlobalRead;
         let first_line = if is_local {
             self.first_local_line + issuing.slot.index() as u64 * LINES_PER_WARP
         } else {
@@ -432,9 +433,10 @@ impl LoadStoreUnit {
                 tag: tag as u32,
                 hints: op.hints,
             };
+            let is_bypassed = may_bypass && bypasses_l1(issuing.now, &request, uplink);
             let pass = Pass {
                 request,
-                is_cached,
+                is_cached: is_cached && !is_bypassed,
                 cycles,
             };
             if !self.blocked.is_empty() || !self.try_pass(gpu, issuing.now, &pass, uplink) {
@@ -624,6 +626,16 @@ impl Issuing<'_> {
     fn last_pass(&self, gpu: &Gpu) -> Cycle {
         self.now + self.passes.saturating_sub(1) * gpu.core.pass_interval
     }
+}
+
+/// Asks the mechanisms whether a load's line goes past the L1 cache.
+#[cold]
+fn bypasses_l1(now: Cycle, request: &Request, uplink: &mut Uplink) -> bool {
+    let at = hooks::at(now, request.origin);
+    uplink
+        .accounts
+        .hooks
+        .bypass_l1(at, request.access.line * LINE_BYTES)
 }
 
 fn kind_of(class: Class, is_local: bool) -> Kind {

@@ -10,6 +10,7 @@
 //! | `crossbar_port.rs`, `priorities.rs` | the way to the L2 cache and back, with the TLB and the write buffer |
 //! | `tma.rs`, `tensor_core.rs`, `cluster_port.rs` | the asynchronous units: bulk copies, `wgmma`, and the way to other SMs |
 //! | `asynchronous.rs`, `groups.rs`, `timers.rs` | how warps start those, and wait for them |
+//! | `mechanisms.rs` | what users' mechanisms see of warps, and the check that they starve none |
 
 mod accounts;
 mod asynchronous;
@@ -22,6 +23,7 @@ mod groups;
 mod issue;
 mod l1_cache;
 mod load_store;
+mod mechanisms;
 mod pending_loads;
 mod priorities;
 mod register_file;
@@ -44,6 +46,7 @@ pub(crate) use self::cta::{Assignment, Retirement};
 use self::cta::{ResidentBlock, WarpSlots};
 use self::fetch::FetchUnit;
 use self::load_store::LoadStoreUnit;
+use self::mechanisms::Standstill;
 use self::pending_loads::Load;
 pub(crate) use self::register_file::Reads;
 pub(crate) use self::sub_core::MOST_WARPS;
@@ -52,6 +55,7 @@ use self::timers::{Timer, Timers};
 use self::tma::Tma;
 use self::warp::Warp;
 use crate::counters::{Kind, Profile, Slot};
+use crate::hooks::Hook;
 use crate::index::WarpSlot;
 use crate::launch::Grid;
 use crate::mail::{Mail, Mailbag, SortKey};
@@ -136,6 +140,7 @@ pub(crate) struct Sm {
     tma: Tma,
     network: ClusterPort,
     pub accounts: Accounts,
+    standstill: Standstill,
 }
 
 impl Sm {
@@ -168,12 +173,18 @@ impl Sm {
             tma: Tma::new(),
             network: ClusterPort::new(gpu, id),
             accounts: Accounts::default(),
+            standstill: Standstill::default(),
         }
     }
 
     /// See [`crate::Model::skip_details`].
     pub fn count_details(&mut self, has_details: bool) {
-        self.slots.has_details = has_details;
+        self.slots.has_details = has_details || !self.accounts.hooks.is_empty();
+    }
+
+    /// Says whether its requests may have links to cross.
+    pub fn use_network(&mut self, uses_network: bool) {
+        self.port.uses_network = uses_network;
     }
 
     /// Takes a block for which it has room, and which starts after every cycle that it has worked in.
@@ -301,16 +312,24 @@ impl Sm {
             for turn in bits(due.rotate_right(first as u32)) {
                 let number = (first + turn) % u64::BITS as usize;
                 let sub_core = &mut self.sub_cores[number];
-                if let Some(position) =
-                    sub_core.select(cycle, self.load_store.gates, &mut self.slots)
-                {
-                    self.issue(
-                        WarpSlot::new(position * self.sub_cores.len() + number),
-                        context,
-                    );
-                    if !self.at_trace_end.is_empty() {
-                        return;
+                let Some(mut ready) =
+                    sub_core.candidates(cycle, self.load_store.gates, &mut self.slots)
+                else {
+                    continue;
+                };
+                if self.accounts.hooks.has(Hook::AllowWarps) {
+                    ready = self.allowed_warps(number, ready, context);
+                    if ready == 0 {
+                        continue;
                     }
+                }
+                let position = self.sub_cores[number].pick(ready);
+                self.issue(
+                    WarpSlot::new(position * self.sub_cores.len() + number),
+                    context,
+                );
+                if !self.at_trace_end.is_empty() {
+                    return;
                 }
             }
         }

@@ -3,15 +3,16 @@
 use std::hint::select_unpredictable;
 
 use enum_map::EnumMap;
+use warpstep_plugin::WarpState;
 
 use super::register_file::RegisterFile;
 use super::tensor_core::TensorCore;
 use super::wake_wheel::WakeWheel;
-use crate::Cycle;
 use crate::config::{Core, Pipe};
 use crate::counters::Slot;
 use crate::policy::{Candidates, Checked, WarpScheduler};
 use crate::program::Op;
+use crate::{Cycle, bits};
 
 /// The most warps that a sub-core can hold: one for each bit of a mask.
 pub(crate) const MOST_WARPS: usize = 64;
@@ -209,9 +210,9 @@ impl SubCore {
         self.pipe_free[pipe].max(gate)
     }
 
-    /// Has the warp scheduler choose the warp that issues in this cycle, which must then be given to [`Self::issue`].
+    /// The mask of the warps that can issue in this cycle, if any can. [`Self::pick`] or [`Self::decline`] must follow.
     #[inline(always)]
-    pub fn select(&mut self, now: Cycle, gates: Gates, slots: &mut Slots) -> Option<usize> {
+    pub fn candidates(&mut self, now: Cycle, gates: Gates, slots: &mut Slots) -> Option<u64> {
         self.count(now, slots);
         self.wake(now);
         if now < self.products_end {
@@ -234,12 +235,37 @@ impl SubCore {
             self.next = self.banks_free.min(self.wheel.next(now));
             return None;
         }
-        let active = self.ready | self.sleeping;
-        Some(self.scheduler.pick(&Candidates {
+        Some(ready)
+    }
+
+    /// Has the warp scheduler choose among some of those. That warp must then be given to [`Self::issue`].
+    #[inline(always)]
+    pub fn pick(&mut self, ready: u64) -> usize {
+        self.scheduler.pick(&Candidates {
             ready,
-            active,
+            active: self.ready | self.sleeping,
             arrivals: &self.arrivals,
-        }))
+        })
+    }
+
+    /// Leaves this cycle unused.
+    pub fn decline(&mut self, now: Cycle) {
+        self.next = now + 1;
+    }
+
+    /// Each warp that has not ended, with its place in the order of arrival and what it does unless it is a candidate.
+    pub fn residents(&self) -> impl Iterator<Item = (usize, u64, WarpState)> {
+        let waiting = self.waiting.values().fold(0, |all, warps| all | warps);
+        bits(self.ready | self.sleeping | waiting).map(|warp| {
+            let state = if self.is_waiting(warp, Wait::Memory) {
+                WarpState::Memory
+            } else if self.is_waiting(warp, Wait::Barrier) {
+                WarpState::Barrier
+            } else {
+                WarpState::Waiting
+            };
+            (warp, self.arrivals[warp], state)
+        })
     }
 
     /// Holds back the warps that need the register file, if the tensor core has it.

@@ -1,6 +1,6 @@
 //! A resident warp: its place in its step records, and what it waits for.
 
-use warpstep_machine_code::{Class, Queue, Register};
+use warpstep_machine_code::{Class, Code, Queue, Register};
 
 use super::dependency_barriers::DependencyBarriers;
 use super::groups::{CopyGroups, GroupId, ProductGroups};
@@ -121,6 +121,10 @@ impl Warp {
                 return false;
             };
             let ops = &program.blocks[block as usize];
+            if ops.start == Code::SKIPPED.start {
+                self.entered += 1;
+                continue;
+            }
             let jumps = ops.start != self.block_end;
             let diverges = lanes & self.lanes == lanes && lanes != self.lanes;
             let delay = u32::from(jumps) * core.jump_latency

@@ -127,7 +127,7 @@ fn a_mistake_in_a_file_is_refused_with_its_line() {
         ),
         (
             "[operations]\nint.pipe = 'alu'",
-            "a.toml:2: `operations.int.pipe`: unknown variant `alu`",
+            "a.toml:2: `operations.int.pipe`: there is no pipe `alu`",
         ),
     ] {
         let error = load("a.toml", text, &[]).unwrap_err();

@@ -44,7 +44,7 @@ fn each_entry_of_a_list_of_latencies_times_its_own_instructions() {
         6,
         "two schedulers share a unit"
     );
-    let shuffle = gpu.operations[Class::Shuffle];
+    let shuffle = gpu.operations[Class::Shuffle].clone();
     assert_eq!((shuffle.latency, shuffle.interval), (33, 6));
 }
 

@@ -22,7 +22,12 @@ use crate::support::{
 };
 
 /// The keys that only programs notice. The tests of whole programs move these.
-const SEEN_BY_PROGRAMS: [&str; 10] = [
+const SEEN_BY_PROGRAMS: [&str; 15] = [
+    "seed",
+    "pipes",
+    "limits.held_cycles",
+    "statistics.misses",
+    "statistics.pipeline_blocks",
     "name",
     "capability",
     "memory_bytes",
@@ -88,6 +93,7 @@ fn each_key_moves_its_kernel_in_the_direction_that_its_name_says() {
         tlbs,
         links,
         managed,
+        interconnect,
     ] {
         group(&mut trials);
     }
@@ -913,4 +919,24 @@ fn limits(trials: &mut Trials) {
     trials.rises(moves, "", |gpu| {
         run_together(&[&grid], &mut idle(gpu))[0].counters.cycles
     });
+}
+
+fn interconnect(trials: &mut Trials) {
+    let chain = chase(StrongLoad);
+    let stream = stream(StrongLoad, 1);
+    let mesh = "interconnect.topology=mesh";
+    let package = "interconnect.topology=package";
+    trials.slows("interconnect.topology=crossbar,mesh,package", "", &chain);
+    trials.slows("interconnect.mesh_columns=1,4,16 interconnect.mesh_rows=1,4,16 interconnect.hop_latency=0,4,8", mesh, &chain);
+    trials.slows(
+        "interconnect.link_bytes=32,8,4 interconnect.header_bytes=128,256,512",
+        mesh,
+        &stream,
+    );
+    trials.slows(
+        "interconnect.chips=1,2,8 interconnect.chip_latency=0,40,80",
+        package,
+        &chain,
+    );
+    trials.slows("interconnect.chip_link_bytes=8,4,2", package, &stream);
 }

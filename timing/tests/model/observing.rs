@@ -44,7 +44,7 @@ fn a_load_s_events_lead_from_its_issue_to_dram_and_back_and_all_name_it() {
                 reason: Stall::Wait,
                 cycles: 3,
             } => "stall",
-            Event::Issue { class: Load } => "issue",
+            Event::Issue { class: Load, .. } => "issue",
             Event::CacheAccess {
                 cache: CacheId::L1,
                 line: own,

@@ -30,6 +30,12 @@ const CHOICES: &[(&str, &str)] = &[
     ("l1.write_buffer", "0 16"),
     ("crossbar.merge_cycles", "0 100"),
     ("l2.halves", "false true"),
+    ("interconnect.topology", "crossbar crossbar mesh package"),
+    ("interconnect.hop_latency", "0 3"),
+    ("interconnect.link_bytes", "8 128"),
+    ("interconnect.chips", "1 3 4"),
+    ("statistics.misses", "false true"),
+    ("seed", "0 1 2"),
     ("l2.far_latency", "0 1 72"),
     ("dram.timing.rfc", "0 500"),
     ("dram.timing.refi", "700 10200"),
@@ -135,7 +141,14 @@ fn gpus() -> impl Strategy<Value = Vec<String>> {
                 .collect::<Vec<_>>(),
         )
     };
-    choices.into_iter().map(change).collect::<Vec<_>>()
+    let all = choices.into_iter().map(change).collect::<Vec<_>>();
+    all.prop_map(|mut changes| {
+        // Only a crossbar goes with two halves.
+        if !changes.contains(&"interconnect.topology=crossbar".into()) {
+            changes.push("l2.halves=false".into());
+        }
+        changes
+    })
 }
 
 fn ops() -> impl Strategy<Value = Vec<MicroOp>> {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use warpstep_machine_code::{Class, Code, MicroOp, Register};
+use warpstep_timing::config::Description;
 use warpstep_timing::event::{EventKinds, Observer, Record};
+use warpstep_timing::plugin::abi::Definition;
 use warpstep_timing::{
     Addresses, ClusterShape, Coalescer, Command, Counters, Cta, Cycle, End, Ended, Ending, Gpu,
     Launch, LaunchId, Model, Notice, OneThread, Persistence, Program, Signal, SmId, SmWorkload,
@@ -18,6 +20,11 @@ const LONGEST_SLEEP: u32 = 1 << 24;
 
 /// The default preset with one SM, one clock, and nothing that adds time which a test is not about.
 pub fn plain(changes: &[&str]) -> Gpu {
+    plugged(&[], changes)
+}
+
+/// The same, with mechanisms.
+pub fn plugged(mechanisms: &[Definition], changes: &[&str]) -> Gpu {
     let base = [
         "sms=1",
         "sm_clock_khz=1000000",
@@ -52,7 +59,10 @@ pub fn plain(changes: &[&str]) -> Gpu {
         "instruction_cache.perfect=true",
         "tlb.perfect=true",
     ];
-    Gpu::load("h100", &[&base, changes].concat()).unwrap()
+    let description = Description::read("h100")
+        .unwrap()
+        .with_mechanisms(mechanisms);
+    description.changed(&[&base, changes].concat()).unwrap()
 }
 
 /// Register 0 is none.
@@ -161,6 +171,7 @@ impl Kernel<'_> {
             persistence: self.persistence,
             latency: model.gpu().launch.latency,
             priority: self.priority,
+            contents: None,
         });
     }
 

@@ -42,6 +42,7 @@ pub fn package(folder: &Path, build: &Build) -> Result<()> {
             "docs",
             "examples/heat.cu",
             "examples/study.toml",
+            "examples/mechanisms",
             "timing/presets",
             "gpgpusim/src/options/unmapped.txt",
             "device/examples",
