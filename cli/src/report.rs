@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use warpstep_device::{Signature, replace_file};
-use warpstep_report::{Study, kernels_csv};
+use warpstep_report::{Options, Study, kernels_csv};
 use warpstep_sweep::{Folder, Sweep};
 
 use crate::sweep::warn_if_behind;
@@ -14,7 +14,8 @@ use crate::sweep::warn_if_behind;
 const HELP: &str = "Examples:
   warpstep report stats.json
   warpstep report before.json after.json -o change.html
-  warpstep report study.toml --baseline core.scheduler=lrr --svg figures";
+  warpstep report study.toml --baseline core.scheduler=lrr --svg figures
+  warpstep report study.toml --plot l1_hit_rate --plot 'sectors per cycle = dram_read_sectors / cycles' --against l1.cache.bytes";
 
 const PAGE: Signature = Signature {
     name: "a report",
@@ -22,6 +23,12 @@ const PAGE: Signature = Signature {
     marks: &["–warpstep</title>"],
 };
 const FIGURE: Signature = Signature {
+    name: "a figure",
+    start: r#"<svgclass="warpstep"#,
+    marks: &[],
+};
+/// A figure as releases up to 0.4.0 drew it.
+const OLD_FIGURE: Signature = Signature {
     name: "a figure",
     start: r#"<svgwidth="960"height=""#,
     marks: &[],
@@ -45,6 +52,15 @@ pub struct Report {
     /// What speed-ups are against; repeatable [default: the first file, or each axis's first value]
     #[arg(long, value_name = "AXIS=VALUE")]
     baseline: Vec<String>,
+    /// Plot a column, a counter or a formula of them, as in 'LABEL = dram.row_hits / cycles'; repeatable
+    #[arg(long, value_name = "FORMULA", allow_hyphen_values = true)]
+    plot: Vec<String>,
+    /// What plots are against: an axis, or `program` [default: the first varied axis, a numeric one if possible]
+    #[arg(long, value_name = "AXIS")]
+    against: Option<String>,
+    /// Draw all figures for one column of a paper, as plots are
+    #[arg(long)]
+    column: bool,
     /// Also save each figure in this folder
     #[arg(long, value_name = "DIR")]
     svg: Option<PathBuf>,
@@ -73,10 +89,14 @@ impl Report {
             }
             files => (read_files(files)?, files[0].with_extension("html")),
         };
-        let (report, page) = (
-            warpstep_report::Report::new(&study, &self.baseline)?,
-            self.output.as_ref().unwrap_or(&default_page),
-        );
+        let options = Options {
+            baseline: &self.baseline,
+            plots: &self.plot,
+            against: self.against.as_deref(),
+            fits_column: self.column,
+        };
+        let report = warpstep_report::Report::new(&study, &options)?;
+        let page = self.output.as_ref().unwrap_or(&default_page);
         ensure!(
             self.csv.as_ref() != Some(page),
             "the page and the CSV need a file each"
@@ -127,6 +147,9 @@ impl Report {
             "{} is an input; name another file",
             path.display()
         );
+        if signature.start == FIGURE.start && OLD_FIGURE.check(path).is_ok() {
+            return Ok(());
+        }
         signature
             .check(path)
             .with_context(|| format!("cannot write {}", path.display()))

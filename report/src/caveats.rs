@@ -38,9 +38,12 @@ pub(crate) fn caveats(study: &Study) -> Markup {
 }
 
 fn failures(study: &Study) -> Markup {
+    let axes = Vec::from_iter(0..study.axes.len());
     let row = |row: &Row| {
         let reason = row.failure()?;
-        Some(html! { (name(&row.program)) (name(&row.values.join(", "))) td.text { (reason) } })
+        Some(
+            html! { (name(&row.program)) (name(&study.label(&row.values, &axes))) td.text { (reason) } },
+        )
     };
     let rows: Vec<Markup> = study.rows.iter().filter_map(row).collect();
     html! {
@@ -52,9 +55,12 @@ fn failures(study: &Study) -> Markup {
 }
 
 fn machine_code(study: &Study) -> Markup {
+    let axes = Vec::from_iter(0..study.axes.len());
     let row = |row: &Row| {
         let kind = row.run()?.total().machine_code()?;
-        Some(html! { (name(&row.program)) (name(&row.values.join(", "))) td.text { (kind) } })
+        Some(
+            html! { (name(&row.program)) (name(&study.label(&row.values, &axes))) td.text { (kind) } },
+        )
     };
     let rows: Vec<Markup> = study.rows.iter().filter_map(row).collect();
     html! {

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
 use maud::{Markup, html};
 use serde_json::Number;
 
-use crate::chart::{Bars, MOST_SERIES};
+use crate::chart::{Bars, Layout, MOST_SERIES};
 use crate::counters::CounterIndex;
 use crate::figures::Subject;
 use crate::table::{count, name, number, table};
@@ -41,17 +40,17 @@ fn cell(sum: Option<&Number>) -> Markup {
 }
 
 /// Each subject's warp-cycles by reason, if the statistics have them.
-pub(crate) fn warp_stalls(subjects: &[Subject]) -> Result<Option<String>> {
+pub(crate) fn warp_stalls(subjects: &[Subject], layout: Layout) -> Option<String> {
     let percentages: Vec<_> = subjects.iter().map(stall_percentages).collect();
     let mut weights = BTreeMap::<&str, f64>::new();
     for (reason, percentage) in percentages.iter().flatten() {
         *weights.entry(reason).or_default() += percentage;
     }
     if weights.is_empty() {
-        return Ok(None);
+        return None;
     }
 
-    // There are more reasons than colours, so the rarest share the last one.
+    // There are more reasons than fills, so the rarest share the last one.
     let mut reasons = Vec::from_iter(weights.keys().copied());
     reasons.sort_by(|a, b| weights[b].total_cmp(&weights[a]));
     let mut series: Vec<String> = reasons
@@ -68,7 +67,7 @@ pub(crate) fn warp_stalls(subjects: &[Subject]) -> Result<Option<String>> {
         for (rank, reason) in reasons.iter().enumerate() {
             bar[rank.min(series.len() - 1)] += of_subject.get(reason).unwrap_or(&0.0);
         }
-        values.push(bar.into_iter().map(Some).collect());
+        values.push(bar.into_iter().map(|share| Some(share.into())).collect());
     }
     let bars = Bars {
         axis: "% of warp cycles",
@@ -79,9 +78,9 @@ pub(crate) fn warp_stalls(subjects: &[Subject]) -> Result<Option<String>> {
         series,
         values,
         is_stacked: true,
-        reference: None,
+        ..Bars::default()
     };
-    bars.draw(false).map(Some)
+    Some(bars.draw_sideways(layout))
 }
 
 /// The share of each reason that a subject met.

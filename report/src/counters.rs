@@ -58,6 +58,12 @@ impl CounterSums {
             .filter_map(|(name, sum)| Some((name, sum.as_ref()?)))
     }
 
+    /// The counter with this path, if any of the launches had it.
+    pub fn get(&self, names: &CounterNames, path: &str) -> Option<f64> {
+        let (_, sum) = self.named(names).find(|(own, _)| *own == path)?;
+        sum.as_f64()
+    }
+
     /// Adds other launches of the same run.
     pub fn add_all(&mut self, other: &Self) {
         for (position, sum) in other.0.iter().enumerate() {

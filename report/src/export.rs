@@ -134,7 +134,8 @@ fn text(name: &str) -> String {
     format!("{}{name}", if is_formula { "'" } else { "" })
 }
 
-fn columns(sums: &Sums) -> Vec<(String, Option<String>)> {
+/// The figures of a row, each under its heading.
+pub(crate) fn columns(sums: &Sums) -> Vec<(String, Option<String>)> {
     let count = |value: u64| Some(value.to_string());
     let timed = |value: u64| count(value).filter(|_| sums.timed.launches > 0);
     let real = |value: Option<f64>| value.map(|value| format!("{value:.6}"));

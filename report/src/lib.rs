@@ -9,21 +9,30 @@
 
 #![forbid(unsafe_code)]
 
+mod baseline;
 mod caveats;
 mod chart;
 mod counter_sections;
 mod counters;
+mod dimension;
 mod export;
 mod figures;
+mod formula;
 mod hot_lines;
+mod labels;
 mod page;
+mod plot;
+mod quantity;
+mod rooflines;
 mod run;
+mod seeds;
 mod speed_ups;
+mod spread;
 mod study;
 mod summing;
 mod table;
 
 pub use export::{is_column, kernels_csv, runs_csv};
-pub use page::Report;
+pub use page::{Options, Report};
 pub use run::Run;
 pub use study::{Row, Status, Study};

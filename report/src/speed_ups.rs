@@ -1,142 +1,125 @@
 //! Each configuration against the baseline.
 
-use anyhow::Result;
 use maud::{Markup, html};
 use rustc_hash::FxHashMap;
 
-use crate::Study;
-use crate::chart::{Bars, MOST_SERIES};
+use crate::baseline::{Baseline, Comparison};
+use crate::chart::{Bars, Layout, MOST_SERIES};
 use crate::figures::{self, MOST_SUBJECTS};
 use crate::run::{SLOTS, Sums};
+use crate::spread::{Spread, geometric_mean};
+use crate::study::grouped;
 use crate::table::{mark, mark_unmodelled, name, number, table};
+use crate::{Row, Study};
 
 const MEAN: &str = "geomean";
-const AXIS: &str = "speed-up";
+pub(crate) const AXIS: &str = "speed-up";
 
 pub(crate) struct SpeedUps<'a> {
-    /// Those that have cycles on the baseline, with their sums there.
-    programs: Vec<(&'a str, Sums)>,
+    /// Those that have cycles on the baseline.
+    programs: Vec<&'a str>,
     configurations: Vec<Configuration>,
 }
 
 struct Configuration {
     label: String,
-    /// By program: its sums and its speed-up, if it can be compared.
-    results: Vec<Option<(Sums, f64)>>,
-}
-
-/// Times can be compared if both are those of whole programs, or of the same launches.
-fn speed_up(baseline: &Sums, other: &Sums) -> Option<f64> {
-    let is_alike = baseline.is_covered() && other.is_covered() || baseline.choice == other.choice;
-    let ratio = baseline.covered().time()? / other.covered().time()?;
-    is_alike.then_some(ratio)
+    /// By program and seed, where runs can be compared.
+    results: Vec<Vec<Option<Comparison>>>,
 }
 
 impl Configuration {
-    fn sums(&self) -> Vec<Sums> {
-        self.results
-            .iter()
-            .flatten()
-            .map(|(sums, _)| *sums)
-            .collect()
+    fn comparisons(&self) -> impl Iterator<Item = &Comparison> {
+        self.results.iter().flatten().flatten()
     }
 
-    /// A mean of fewer programs could not be compared with the others'.
-    fn mean(&self) -> Option<f64> {
-        let logarithms = self
-            .results
-            .iter()
-            .map(|result| result.map(|(_, ratio)| ratio.ln()));
-        Some((logarithms.sum::<Option<f64>>()? / self.results.len() as f64).exp())
+    fn speed_up(&self, program: usize) -> Option<Spread> {
+        Spread::of(
+            self.results[program]
+                .iter()
+                .flatten()
+                .map(|result| result.speed_up),
+        )
     }
 
-    fn mean_slot_shares(&self) -> Option<[f64; SLOTS.len()]> {
+    /// Each seed has a geometric mean of its own.
+    fn mean(&self) -> Option<Spread> {
+        let of_seed = |seed: usize| {
+            geometric_mean(self.results.iter().map(|seeds| Some(seeds[seed]?.speed_up)))
+        };
+        Spread::of((0..self.results[0].len()).filter_map(of_seed))
+    }
+
+    fn mean_slot_shares(&self) -> [f64; SLOTS.len()] {
         let shares: Vec<_> = self
-            .results
-            .iter()
-            .map(|result| Some(result.as_ref()?.0.slot_shares()))
-            .collect::<Option<_>>()?;
-        Some(std::array::from_fn(|slot| {
-            shares.iter().map(|own| own[slot]).sum::<f64>() / shares.len() as f64
-        }))
+            .comparisons()
+            .map(|result| result.own.slot_shares())
+            .collect();
+        std::array::from_fn(|slot| {
+            Spread::of(shares.iter().map(|own| own[slot])).map_or(0.0, |share| share.mean)
+        })
     }
+}
+
+/// The sums on both sides, which decide a speed-up's marks.
+fn both_sides<'a>(results: impl Iterator<Item = &'a Comparison>) -> Vec<Sums> {
+    results
+        .flat_map(|result| [result.base, result.own])
+        .collect()
+}
+
+fn cell<'a>(speed_up: Option<Spread>, results: impl Iterator<Item = &'a Comparison>) -> Markup {
+    let show = |ratio: f64| format!("{ratio:.3}");
+    let sums = both_sides(results);
+    let range = speed_up
+        .map(|spread| spread.show_range(show))
+        .unwrap_or_default();
+    number(speed_up.map(|spread| spread.mean), |mean| {
+        mark(show(mean), &sums) + &range
+    })
 }
 
 impl<'a> SpeedUps<'a> {
     /// `None` if there is nothing to compare.
-    pub fn of(study: &'a Study, baseline: &[String]) -> Option<Self> {
-        let whole = study
-            .rows
-            .iter()
-            .filter_map(|row| Some((row, row.run().filter(|run| !run.is_partial)?)));
-        let sums: FxHashMap<_, _> = whole
-            .map(|(row, run)| ((&*row.program, &*row.values), run.total()))
-            .collect();
-        let on_baseline = |program| {
-            Some((
-                program,
-                *sums
-                    .get(&(program, baseline))
-                    .filter(|sums| sums.timed.cycles > 0)?,
-            ))
-        };
-        let (programs, axes): (Vec<_>, _) = (
-            study
-                .programs()
-                .into_iter()
-                .filter_map(on_baseline)
-                .collect(),
-            study.varied_axes(),
-        );
-        let configuration = |values: &'a [String]| {
-            let result = |(program, base): &(&str, Sums)| {
-                sums.get(&(*program, values))
-                    .and_then(|own| Some((*own, speed_up(base, own)?)))
-            };
-            let label = axes
+    pub fn of(study: &'a Study, baseline: &Baseline<'a>) -> Option<Self> {
+        let axes = study.design_axes();
+        let programs = baseline.programs();
+        if axes.is_empty() || programs.is_empty() {
+            return None;
+        }
+        let seeds = study.seeds();
+        let configuration = |rows: Vec<&Row>| {
+            let by_run: FxHashMap<_, _> = rows
                 .iter()
-                .map(|&axis| values[axis].as_str())
-                .collect::<Vec<_>>()
-                .join(", ");
+                .map(|&row| ((row.program.as_str(), study.seed_of(row)), row))
+                .collect();
+            let of_program = |&program: &&str| {
+                let of_seed = |&seed: &&str| baseline.compare(by_run.get(&(program, seed))?);
+                seeds.iter().map(of_seed).collect()
+            };
             Configuration {
-                label,
-                results: programs.iter().map(result).collect(),
+                label: study.label(&rows[0].values, &axes),
+                results: programs.iter().map(of_program).collect(),
             }
         };
-        let configurations = study
-            .configurations()
-            .into_iter()
-            .map(configuration)
-            .collect();
-        (!axes.is_empty() && !programs.is_empty()).then_some(Self {
+        let groups = grouped(&study.rows, |row| row.values_at(&axes));
+        let configurations = groups.into_iter().map(configuration).collect();
+        Some(Self {
             programs,
             configurations,
         })
-    }
-
-    /// The marks that a configuration's mean needs.
-    fn mark_mean(&self, text: String, configuration: &Configuration) -> String {
-        let mut all = configuration.sums();
-        all.extend(self.programs.iter().map(|(_, sums)| *sums));
-        mark(text, &all)
     }
 
     pub fn table(&self) -> Markup {
         let row = |configuration: &Configuration| {
             html! {
                 (name(&configuration.label))
-                (number(configuration.mean(), |mean| self.mark_mean(format!("{mean:.3}"), configuration)))
-                @for (result, (_, base)) in configuration.results.iter().zip(&self.programs).take(MOST_SUBJECTS) {
-                    @let both = [*base, result.map_or(*base, |(own, _)| own)];
-                    (number(result.map(|(_, ratio)| ratio), |ratio| mark(format!("{ratio:.3}"), &both)))
+                (cell(configuration.mean(), configuration.comparisons()))
+                @for (program, seeds) in configuration.results.iter().enumerate().take(MOST_SUBJECTS) {
+                    (cell(configuration.speed_up(program), seeds.iter().flatten()))
                 }
             }
         };
-        let programs = self
-            .programs
-            .iter()
-            .map(|(program, _)| *program)
-            .take(MOST_SUBJECTS);
+        let programs = self.programs.iter().copied().take(MOST_SUBJECTS);
         table(
             ["Configuration", MEAN].into_iter().chain(programs),
             self.configurations.iter().map(row),
@@ -144,51 +127,42 @@ impl<'a> SpeedUps<'a> {
     }
 
     /// Bars for each program and configuration where those fit, or else for the best means.
-    pub fn figure(&self) -> Result<String> {
-        let label = |configuration: &Configuration| {
-            self.mark_mean(configuration.label.clone(), configuration)
-        };
-        let bars = |groups, series, values| Bars {
+    pub fn figure(&self, layout: Layout) -> String {
+        let label = |own: &Configuration| mark(own.label.clone(), &both_sides(own.comparisons()));
+        let mut bars = Bars {
             axis: AXIS,
-            groups,
-            series,
-            values,
-            is_stacked: false,
             reference: Some(1.0),
+            ..Bars::default()
         };
         if self.configurations.len() > MOST_SERIES
             || !(2..=MOST_SUBJECTS).contains(&self.programs.len())
         {
-            let (groups, values) = self
+            (bars.groups, bars.values) = self
                 .best()
                 .map(|own| (label(own), vec![own.mean()]))
                 .unzip();
-            return bars(groups, Vec::new(), values).draw(false);
+            return bars.draw_sideways(layout);
         }
         let all = || self.configurations.iter();
-        let groups = self
-            .programs
-            .iter()
-            .map(|(program, _)| *program)
-            .chain([MEAN])
-            .map(Into::into)
-            .collect();
-        let of_program = |program: usize| {
-            all()
-                .map(|own| own.results[program].map(|(_, ratio)| ratio))
-                .collect()
-        };
-        let values = (0..self.programs.len())
-            .map(of_program)
-            .chain([all().map(Configuration::mean).collect()]);
-        bars(groups, all().map(label).collect(), values.collect()).draw(true)
+        bars.series = all().map(label).collect();
+        for (program, &name) in self.programs.iter().enumerate() {
+            bars.groups.push(name.into());
+            bars.values
+                .push(all().map(|own| own.speed_up(program)).collect());
+        }
+        bars.groups.push(MEAN.into());
+        bars.values.push(all().map(Configuration::mean).collect());
+        bars.draw(layout)
     }
 
-    pub fn stalls(&self) -> Result<String> {
-        let label = |own: &Configuration| mark_unmodelled(own.label.clone(), &own.sums());
+    pub fn stalls(&self, layout: Layout) -> String {
+        let label = |own: &Configuration| {
+            let sums: Vec<_> = own.comparisons().map(|result| result.own).collect();
+            mark_unmodelled(own.label.clone(), &sums)
+        };
         figures::stalls(
-            self.best()
-                .filter_map(|own| Some((label(own), own.mean_slot_shares()?))),
+            self.best().map(|own| (label(own), own.mean_slot_shares())),
+            layout,
         )
     }
 
@@ -197,7 +171,7 @@ impl<'a> SpeedUps<'a> {
         let mut best: Vec<_> = self
             .configurations
             .iter()
-            .filter_map(|own| Some((own.mean()?, own)))
+            .filter_map(|own| Some((own.mean()?.mean, own)))
             .collect();
         if best.len() > MOST_SUBJECTS {
             best.sort_by(|a, b| b.0.total_cmp(&a.0));

@@ -1,12 +1,17 @@
 //! Runs of programs on configurations.
 
+use std::hash::Hash;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Run;
+use crate::labels::AxisLabel;
 use crate::run::Sums;
+
+/// The axis along which runs repeat one configuration.
+const SEED: &str = "seed";
 
 /// Programs times configurations.
 pub struct Study {
@@ -56,6 +61,17 @@ impl Row {
         } else {
             None
         }
+    }
+
+    /// Whether it has these values on some axes.
+    pub(crate) fn agrees(&self, values: &[String], axes: &[usize]) -> bool {
+        axes.iter().all(|&axis| self.values[axis] == values[axis])
+    }
+
+    pub(crate) fn values_at(&self, axes: &[usize]) -> Vec<&str> {
+        axes.iter()
+            .map(|&axis| self.values[axis].as_str())
+            .collect()
     }
 
     pub(crate) fn status_name(&self) -> &'static str {
@@ -110,7 +126,7 @@ impl Study {
     }
 
     /// Likewise.
-    pub(crate) fn configurations(&self) -> Vec<&[String]> {
+    fn configurations(&self) -> Vec<&[String]> {
         distinct(self.rows.iter().map(|row| row.values.as_slice()))
     }
 
@@ -122,6 +138,41 @@ impl Study {
                 .any(|row| row.values[axis] != self.rows[0].values[axis])
         };
         (0..self.axes.len()).filter(varies).collect()
+    }
+
+    /// The varied axes that make configurations, which that of seeds does not.
+    pub(crate) fn design_axes(&self) -> Vec<usize> {
+        let mut axes = self.varied_axes();
+        axes.retain(|&axis| Some(axis) != self.seed_axis());
+        axes
+    }
+
+    pub(crate) fn seed_axis(&self) -> Option<usize> {
+        self.axes.iter().position(|axis| axis == SEED)
+    }
+
+    /// Empty if the study has no axis of seeds.
+    pub(crate) fn seed_of<'a>(&self, row: &'a Row) -> &'a str {
+        self.seed_axis().map_or("", |axis| &row.values[axis])
+    }
+
+    /// In the order of their first rows.
+    pub(crate) fn seeds(&self) -> Vec<&str> {
+        distinct(self.rows.iter().map(|row| self.seed_of(row)))
+    }
+
+    /// Whether all values of an axis are quantities.
+    pub(crate) fn is_numeric(&self, axis: usize) -> bool {
+        let label = AxisLabel::of(&self.axes[axis]);
+        self.rows
+            .iter()
+            .all(|row| label.number(&row.values[axis]).is_some())
+    }
+
+    /// A configuration's values on some axes, with their names and units.
+    pub(crate) fn label(&self, values: &[String], axes: &[usize]) -> String {
+        let setting = |&axis: &usize| AxisLabel::of(&self.axes[axis]).setting(&values[axis]);
+        Vec::from_iter(axes.iter().map(setting)).join(", ")
     }
 
     /// The first configuration that has all these `AXIS=VALUE`s.
@@ -149,7 +200,24 @@ impl Study {
     }
 }
 
-fn distinct<T: Copy + Eq + std::hash::Hash>(items: impl Iterator<Item = T>) -> Vec<T> {
+/// The rows that have the same key, in the order of the first of each.
+pub(crate) fn grouped<'a, Key: Eq + Hash>(
+    rows: impl IntoIterator<Item = &'a Row>,
+    key: impl Fn(&'a Row) -> Key,
+) -> Vec<Vec<&'a Row>> {
+    let mut positions = FxHashMap::default();
+    let mut groups = Vec::new();
+    for row in rows {
+        let position = *positions.entry(key(row)).or_insert(groups.len());
+        if position == groups.len() {
+            groups.push(Vec::new());
+        }
+        groups[position].push(row);
+    }
+    groups
+}
+
+pub(crate) fn distinct<T: Copy + Eq + Hash>(items: impl Iterator<Item = T>) -> Vec<T> {
     let mut seen = FxHashSet::default();
     items.filter(|&item| seen.insert(item)).collect()
 }

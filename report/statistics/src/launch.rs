@@ -1,9 +1,10 @@
 //! One launch of a statistics file.
 
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer};
 use serde_json::Number;
 
+use crate::Line;
 use crate::counters::Counters;
 
 /// One launch. Each of its numbers that is not a field here is a [counter](Self::counters).
@@ -55,50 +56,6 @@ pub struct Timing {
     pub lines: Vec<Line>,
     #[serde(flatten, deserialize_with = "counters_of_timing")]
     counters: Counters,
-}
-
-/// Where warps spent their time, for one line of PTX.
-#[derive(Clone, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "docs/statistics.md defines each field")]
-pub struct Line {
-    pub function: Option<String>,
-    pub line: u32,
-    pub instruction: String,
-    pub source: Option<(String, u32)>,
-    pub issued: u64,
-    pub stalled: u64,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub machine: Vec<MachineInstruction>,
-}
-
-/// One real machine instruction's part of a [`Line`].
-#[derive(Clone, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "docs/statistics.md defines each field")]
-pub struct MachineInstruction {
-    pub address: u64,
-    pub text: String,
-    pub issued: u64,
-    pub stalled: u64,
-}
-
-impl Line {
-    /// Adds the same line of another launch.
-    pub fn add(&mut self, other: Self) {
-        self.issued += other.issued;
-        self.stalled += other.stalled;
-        for instruction in other.machine {
-            match self
-                .machine
-                .binary_search_by_key(&instruction.address, |own| own.address)
-            {
-                Ok(position) => {
-                    self.machine[position].issued += instruction.issued;
-                    self.machine[position].stalled += instruction.stalled;
-                }
-                Err(position) => self.machine.insert(position, instruction),
-            }
-        }
-    }
 }
 
 impl Launch {

@@ -6,6 +6,7 @@
 
 mod counters;
 mod launch;
+mod line;
 
 use std::marker::PhantomData;
 use std::path::Path;
@@ -15,7 +16,8 @@ use anyhow::{Context, Result, ensure};
 use serde::de::{Error, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-pub use self::launch::{Launch, Line, MachineInstruction, Timing};
+pub use self::launch::{Launch, Timing};
+pub use self::line::{Line, LineAccesses, MachineInstruction, Misses};
 
 const FORMAT: u32 = 1;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
@@ -59,6 +61,31 @@ pub struct Peaks {
     pub l2_bytes: f64,
     /// Bytes from DRAM to the SMs.
     pub dram_bytes: f64,
+    /// Older files have none.
+    pub flops: Option<Flops>,
+}
+
+/// Floating-point operations by kind, of which a multiply-add is two. A kind that the GPU lacks has 0.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[expect(missing_docs, reason = "docs/statistics.md defines each field")]
+pub struct Flops {
+    pub fp16: f64,
+    pub fp32: f64,
+    pub fp64: f64,
+    pub tensor: f64,
+}
+
+impl Flops {
+    /// Each under the name of its counter in `timing.flops`.
+    pub fn by_kind(self) -> [(&'static str, f64); 4] {
+        [
+            ("fp16", self.fp16),
+            ("fp32", self.fp32),
+            ("fp64", self.fp64),
+            ("tensor", self.tensor),
+        ]
+    }
 }
 
 impl<Launches: Default + Extend<Launch>> Statistics<Launches> {

@@ -8,9 +8,9 @@ use std::process::Command;
 use crate::support::{Finished, HEAT, csv_rows, finish, has, json, run, sources, warpstep};
 use crate::sweep::{FILE, Study};
 
-const HOSTILE: &str = "=1+1\"</td><script>document.title = 'taken'</script><img src=x>";
+pub const HOSTILE: &str = "=1+1\"</td><script>document.title = 'taken'</script><img src=x>";
 
-fn report(folder: &Path, arguments: &[&str]) -> Finished {
+pub fn report(folder: &Path, arguments: &[&str]) -> Finished {
     finish(
         warpstep(&["report", "--quiet"])
             .args(arguments)
@@ -112,7 +112,7 @@ fn a_sweep_gets_speed_ups_and_their_geometric_mean() {
         .collect();
     let mean = (cycles[2] / cycles[1] * cycles[6] / cycles[5]).sqrt();
     let page = fs::read_to_string(study.path("study.results/report.html")).unwrap();
-    let row = page.split_once("gto, 65536</td>").unwrap().1;
+    let row = page.split_once("scheduler gto, L1 64 KiB</td>").unwrap().1;
     assert!(
         row.split_once("</td>")
             .unwrap()
