@@ -1,7 +1,7 @@
 //! What a timed launch reports beyond its cycles.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use warpstep_timing::counters::{Accumulate, Misses, Profile, Units};
@@ -56,7 +56,7 @@ pub struct Report {
     /// The host's time while it was under way, if `statistics.host_time` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<HostTime>,
-    /// The lines on which warps spent the most cycles, as many as `statistics.lines` says.
+    /// The lines on which warps spent the most cycles, as many as `statistics.lines` says, and as many that miss most.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lines: Vec<Line>,
 }
@@ -237,5 +237,18 @@ fn hottest_lines(
             machine: ops.iter().filter_map(machine_instruction).collect(),
         }
     };
-    lines.into_iter().take(count).map(describe).collect()
+    // A load is rarely hot itself, since the readers of its result take the stall.
+    let mut most_missing = Vec::from_iter(misses_by_line.iter());
+    most_missing.sort_by_key(|(_, misses)| Reverse(misses.l1.misses() + misses.l2.misses()));
+    let most_missing =
+        BTreeSet::from_iter(most_missing.iter().take(count).map(|&(&place, _)| place));
+    let is_kept = |(rank, (place, _)): &(usize, (_, Vec<usize>))| {
+        *rank < count || most_missing.contains(place)
+    };
+    lines
+        .into_iter()
+        .enumerate()
+        .filter(is_kept)
+        .map(|(_, line)| describe(line))
+        .collect()
 }

@@ -357,6 +357,13 @@ impl Lookups {
     }
 }
 
+impl Outcomes {
+    /// Those that missed, for any reason.
+    pub fn misses(&self) -> u64 {
+        self.cold + self.capacity + self.conflict + self.sector
+    }
+}
+
 impl Latency {
     #[inline]
     pub(crate) fn note(&mut self, cycles: u64) {

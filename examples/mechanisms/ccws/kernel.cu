@@ -1,7 +1,7 @@
 // Each thread finds the nearest of some centres to its own point, which it reads again for each. A warp's points take
-// 4 KiB, so a few warps fit in the L1 cache and all do not.
+// 8 KiB, so a few warps fit in the L1 cache and all do not.
 
-constexpr int POINTS = 8192, FEATURES = 32, CENTRES = 12;
+constexpr int POINTS = 4096, FEATURES = 64, CENTRES = 12;
 
 __global__ void nearest(const float *points, int *chosen) {
     int point = blockIdx.x * blockDim.x + threadIdx.x;
@@ -10,7 +10,7 @@ __global__ void nearest(const float *points, int *chosen) {
     for (int centre = 0; centre < CENTRES; centre++) {
         float distance = 0;
 #pragma unroll 1
-        for (int feature = 0; feature < FEATURES; feature += 4) {
+        for (int feature = 0; feature < FEATURES; feature += 8) {
             float apart = points[point * FEATURES + feature] - centre;
             distance += apart * apart;
         }

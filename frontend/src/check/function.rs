@@ -226,7 +226,7 @@ impl<'t> Checker<'t> {
             self.body.function.rolled_loops.push(line);
         }
         let function = &mut self.body.function;
-        let next = function.body.as_ref().map_or(0, Vec::len) as u32;
+        let next = self.body.instructions.len() as u32;
         let names = hints
             .iter()
             .filter_map(|hint| hint.strip_prefix("warpstep "));

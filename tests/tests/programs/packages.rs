@@ -41,6 +41,7 @@ strings "$GPGPUSIM_ROOT/lib/$GPGPUSIM_CONFIG/libcudart.so" | grep gpgpu-sim_git-
 }
 
 fn works(prefix: &Path) {
+    runs_a_plug_in(prefix);
     let bare = |program: &Path| {
         let mut command = Command::new(program);
         command.env_clear().env("HOME", prefix).current_dir(prefix);
@@ -68,6 +69,29 @@ fn works(prefix: &Path) {
     )
     .is_clean();
     suits_accel_sim(prefix);
+}
+
+fn runs_a_plug_in(prefix: &Path) {
+    let scratch = tempfile::tempdir().unwrap();
+    let warpstep = |arguments: &[&str]| {
+        let mut command = Command::new(prefix.join("bin/warpstep"));
+        command.args(arguments).current_dir(&scratch);
+        command
+    };
+    finish(&mut warpstep(&["new", "idea"])).exits(0);
+    let run = [
+        "run",
+        "--plugin=idea",
+        "--set=sms=4",
+        "--stats=stats.json",
+        "--",
+    ];
+    finish(warpstep(&run).arg(&*crate::support::HEAT).arg("1")).exits(0);
+    let launches = crate::support::launches(&scratch.path().join("stats.json"));
+    assert_eq!(
+        launches[0]["timing"]["observed"]["throttle.held_back"]["cycles"],
+        0
+    );
 }
 
 #[test]

@@ -367,3 +367,19 @@ fn first_touch_keeps_requests_on_their_chips() {
     let ratio = example("first_touch");
     assert!(ratio("timing.interconnect.bytes", 3) < 0.2 && ratio("cycles", 3) < 0.7);
 }
+
+#[test]
+fn the_manual_s_mechanism_builds_and_counts() {
+    let manual = include_str!("../../../docs/plugins.md");
+    let (_, rest) = manual.split_once("```rust\n").unwrap();
+    let (code, _) = rest.split_once("```").unwrap();
+    let idea = Crate::new();
+    fs::write(idea.folder.join("src/lib.rs"), code).unwrap();
+    let seen = launches_of(&HEAT, "1", &["--plugin", idea.path(), "--set=sms=4"]);
+    assert!(
+        seen[1]["timing"]["observed"]["skip_odd.skipped"]["lines"]
+            .as_u64()
+            .unwrap()
+            > 1000
+    );
+}
