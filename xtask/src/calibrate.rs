@@ -22,6 +22,17 @@ use crate::{checkout, programs};
 /// Each microbenchmark that decides keys, which all get one value. None depends much on a key of a later row.
 type Keys = &'static [(&'static str, &'static [&'static str])];
 
+/// Keys that are what one microbenchmark takes more than another, in cycles. Fitting would load them with the error in
+/// what the two have in common.
+const DIFFERENCES: [(&str, &str, &str); 2] = [
+    ("tlb.walk_latency", "pages.16.after_copy", "l2.after_copy"),
+    (
+        "tma.parameter_map_latency",
+        "tma.tensor.first",
+        "tma.bulk.first",
+    ),
+];
+
 /// Those of `micro.cu`.
 const KEYS: Keys = &[
     ("int.interval", &["operations.int.interval"]),
@@ -98,8 +109,6 @@ const MEMORY_KEYS: Keys = &[
         &["subclasses.texture_sample.latency"],
     ),
     ("texture.linear.16.interval", &["l1.texel_bytes_per_cycle"]),
-    ("pages.16.after_copy", &["tlb.walk_latency"]),
-    ("first.read.after_copy.1m", &["tlb.cold_walk_latency"]),
     ("pinned.latency", &["links.host.latency_ns"]),
     ("pinned.read", &["links.host.mb_per_second"]),
     ("pinned.write", &["links.host.write_header_bytes"]),
@@ -138,7 +147,6 @@ const HOPPER_KEYS: Keys = &[
     ("tma.store.read.16", &["operations.bulk_copy.latency"]),
     // The latency of a copy of one line depends on which slice has that.
     ("tma.bulk.latency.1024", &["tma.completion_latency"]),
-    ("tma.tensor.first", &["tma.parameter_map_latency"]),
     ("tma.tensor.rate.32", &["tma.interval"]),
     ("tma.issue.60", &["tma.response_flit_bytes"]),
     ("tma.issue.16", &["tma.queue"]),
@@ -327,6 +335,11 @@ pub fn calibrate(options: &Options) -> Result<()> {
             percent as i64,
             "clock.with_mma",
         );
+    }
+    for (key, longer, shorter) in DIFFERENCES {
+        if let (Ok(more), Ok(less)) = (number(longer), number(shorter)) {
+            draft.set(&[key], (more - less).round().max(0.0) as i64, longer);
+        }
     }
     let rows = rows_to_fit(&measurements);
     for &(name, keys) in &rows {
