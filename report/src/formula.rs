@@ -85,6 +85,10 @@ impl Formula {
         self.quantities.contains(&Quantity::SpeedUp)
     }
 
+    pub fn leaves_out_estimates(&self) -> bool {
+        self.quantities.iter().any(Quantity::leaves_out_estimates)
+    }
+
     /// `None` if the run lacks one of its quantities, or it divides by 0.
     pub fn evaluate(&self, row: &Row, baseline: &Baseline) -> Option<f64> {
         let values = self

@@ -23,8 +23,8 @@ use crate::speed_ups::SpeedUps;
 use crate::table::{SUM_HEADINGS, mark_unmodelled, name, sum_cells, table};
 use crate::{Row, Run, Study, rooflines};
 
-const NO_VALUE: &str =
-    "no run has a value for it: none has finished with those figures, or it divides by 0";
+const NO_VALUE: &str = "no run has a value for it: none has finished with those figures, or it divides by 0. \
+    A sampled run has `estimated_total_cycles` in place of `cycles`";
 
 /// What a report is asked to show.
 pub struct Options<'a> {

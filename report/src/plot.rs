@@ -7,7 +7,7 @@ use crate::chart::{Bars, Layout, Lines, MOST_SERIES, Tick};
 use crate::dimension::Dimension;
 use crate::figures::MOST_SUBJECTS;
 use crate::formula::Formula;
-use crate::run::Sums;
+use crate::run::{Part, Run, Sums};
 use crate::spread::{Spread, geometric_mean};
 use crate::study::grouped;
 use crate::table::mark;
@@ -192,6 +192,12 @@ impl<'a> Plot<'a> {
         {
             sentences.push("It includes runs that were cut short.".into());
         }
+        let has_estimates = |run: &Run| run.total().estimated.launches > 0;
+        if self.formula.leaves_out_estimates()
+            && self.rows().filter_map(Row::run).any(has_estimates)
+        {
+            sentences.push("It counts the timed launches alone, which sampling may have chosen differently in each run.".into());
+        }
         sentences.join(" ")
     }
 
@@ -223,6 +229,11 @@ impl<'a> Plot<'a> {
             sums.push(run.total());
             if self.formula.uses_baseline() {
                 sums.extend(self.baseline.compare(row).map(|comparison| comparison.base));
+            }
+        }
+        if self.formula.leaves_out_estimates() {
+            for sums in &mut sums {
+                sums.estimated = Part::default();
             }
         }
         let setting =

@@ -10,6 +10,17 @@ use crate::run::Sums;
 use crate::{Row, Study, speed_ups};
 
 pub(crate) const SPEED_UP: &str = "speed_up";
+/// The columns that count launches which were not timed.
+const COLUMNS_WITH_ESTIMATES: [&str; 8] = [
+    "launches",
+    "estimated_launches",
+    "warp_instructions",
+    "thread_instructions",
+    "estimated_total_cycles",
+    "estimated_total_seconds",
+    "ipc",
+    "host_seconds",
+];
 /// The most names that an error offers.
 const MOST_OFFERED: usize = 6;
 
@@ -65,6 +76,15 @@ impl Quantity {
             Self::Column(name) => words(name),
             Self::Axis(axis) => AxisLabel::of(&study.axes[*axis]).title(),
             Self::Counter(path) => counter_title(path),
+        }
+    }
+
+    /// Whether it counts nothing for the launches whose cycles are estimated.
+    pub fn leaves_out_estimates(&self) -> bool {
+        match self {
+            Self::SpeedUp | Self::Axis(_) => false,
+            Self::Column(name) => !COLUMNS_WITH_ESTIMATES.contains(&name.as_str()),
+            Self::Counter(_) => true,
         }
     }
 

@@ -106,6 +106,29 @@ fn throttled() -> Results {
 }
 
 #[test]
+fn a_plot_of_a_sampled_run_says_whether_it_counts_the_estimated_launches() {
+    let estimated = json!({
+        "name": "kernel", "warp_instructions": 1000, "thread_instructions": 32000, "host_seconds": 1,
+        "estimated_cycles": 1000,
+    });
+    let timed = launch(1000, json!({"dram": {"row_hits": 30}}));
+    let results = Results::of_file(&statistics(&[timed, estimated]));
+    results
+        .report(&[
+            "--plot=hits = row_hits",
+            "--plot=all = estimated_total_cycles",
+        ])
+        .is_clean();
+    results.has("plot-1.svg", &[">hits*<"]);
+    results.has("plot-2.svg", &[">≈all<"]);
+    results.has("page.html", &["It counts the timed launches alone"]);
+    results
+        .report(&["--plot=cycles"])
+        .exits(1)
+        .says("A sampled run has `estimated_total_cycles`");
+}
+
+#[test]
 fn formulas_take_columns_counters_and_speed_ups() {
     let results = throttled();
     let plots = [
