@@ -41,12 +41,22 @@ __global__ void count_bits(unsigned *values) {
   values[threadIdx.x] = value;
 }
 
+template <int OFFSET> __device__ __noinline__ float fetch(const float *values) { return __ldcg(values + OFFSET) * 3; }
+
+__global__ void call_template(float *values) {
+  float sum = 0;
+#pragma unroll 1
+  for (int turn = 0; turn < TURNS; turn++) sum += fetch<1>(values + turn % 8);
+  values[threadIdx.x] = sum;
+}
+
 void classes() {
   float *values;
   OK(cudaMalloc(&values, 32 * sizeof(float)));
   call<<<1, 32>>>(values);
   marked<<<1, 32>>>(values);
   count_bits<<<1, 32>>>((unsigned *)values);
+  call_template<<<1, 32>>>(values);
   OK(cudaDeviceSynchronize());
 }
 

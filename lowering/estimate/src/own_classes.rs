@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use warpstep_frontend::{FunctionId, Instruction, Module, demangle};
-use warpstep_machine_code::Class;
+use warpstep_machine_code::{Class, SOURCES};
 use warpstep_translate::reachable_functions;
 
 use crate::Node;
@@ -38,9 +38,18 @@ impl ClassRule<'_> {
     fn takes_function(&self, mangled: &str) -> bool {
         let demangled = demangle(mangled);
         let plain = demangled.split('(').next().unwrap_or_default();
+        // An instance of a template has its return type in front, and its arguments behind.
+        let untyped = plain.strip_suffix('>').and_then(|_| {
+            let mut depth = 0;
+            let (start, _) = plain.char_indices().rev().find(|&(_, character)| {
+                depth += i32::from(character == '>') - i32::from(character == '<');
+                depth == 0
+            })?;
+            plain[..start].rsplit(' ').next()
+        });
         self.functions
             .iter()
-            .any(|name| name == mangled || name == plain)
+            .any(|name| name == mangled || name == plain || Some(name.as_str()) == untyped)
     }
 }
 
@@ -135,22 +144,25 @@ fn only_computes(class: Class) -> bool {
 }
 
 /// Leaves of a function's micro-operations, by instruction, only its accesses and its waits. Each return then waits for one
-/// operation of the function's class.
+/// operation of the function's class, which waits for what the last accesses before it give.
 pub(crate) fn replace_body(
     body: &[Instruction],
     expansions: &mut [Vec<Node>],
     class: u8,
     values: &mut Values,
 ) {
+    let mut operands = Vec::new();
     for (index, (instruction, nodes)) in body.iter().zip(expansions).enumerate() {
         if instruction.opcode != "ret" {
             nodes.retain(|node| !only_computes(node.class) && node.class != Class::Branch);
+            operands.extend(nodes.iter().filter_map(|node| node.target));
             continue;
         }
         let result = values.temporary();
         let operation = Node {
             own_class: Some(class),
             target: Some(result),
+            sources: operands[operands.len().saturating_sub(SOURCES)..].into(),
             ..Node::new(Class::Own, index)
         };
         let leave = Node {

@@ -38,6 +38,22 @@ fn a_function_a_marked_instruction_and_an_opcode_each_become_one_operation() {
 }
 
 #[test]
+fn a_template_is_found_by_its_name_and_its_operation_waits_for_its_load() {
+    let cycles = |memory_latency: u64| {
+        let latency = format!("--set=l2.latency={memory_latency}");
+        let class = [
+            "--timing",
+            "--set=classes.magic.functions=['fetch']",
+            &latency,
+        ];
+        let launch = &launches_of(&RESEARCH, "classes", &class)[3];
+        assert_eq!(launch["timing"]["mix"]["own"], TURNS);
+        launch["cycles"].as_u64().unwrap()
+    };
+    assert!(cycles(300) - cycles(100) >= 200 * TURNS);
+}
+
+#[test]
 fn what_a_class_cannot_be_is_refused() {
     for (change, words) in [
         ("--set=classes.magic.pipe=staff", "there is no pipe `staff`"),
