@@ -1,10 +1,12 @@
 //! `warpstep gpus`: lists the presets, or prints every value of one GPU.
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use warpstep_device::{Gpu, Settings, preset_names};
+use warpstep_plugin_loader::library_of;
 
 /// List the GPU presets, or print one GPU's whole configuration
 #[derive(clap::Args)]
@@ -16,13 +18,18 @@ pub struct Gpus {
     /// Override one configuration value; repeatable
     #[arg(long, value_name = "KEY=VALUE", requires = "gpu")]
     set: Vec<String>,
+    /// A plug-in's crate or library, whose mechanisms' keys can then be set; repeatable
+    #[arg(long, value_name = "DIR|FILE", requires = "gpu")]
+    plugin: Vec<PathBuf>,
 }
 
 impl Gpus {
     pub fn execute(self) -> Result<ExitCode> {
         let mut out = io::stdout().lock();
         if self.gpu.is_some() {
+            let libraries = self.plugin.iter().map(|plugin| library_of(plugin));
             let gpu = Settings {
+                plugins: libraries.collect::<Result<_, _>>()?,
                 gpu: self.gpu,
                 overrides: self.set,
                 ..Settings::default()

@@ -10,7 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use crate::mechanism::Hook;
 use crate::mechanism::Table;
-pub use crate::setup::SWITCH;
+pub use crate::setup::{LIST, SWITCH};
 use crate::{Counter, List, Mechanism, Memory, Setup, Text};
 
 /// The files of this crate's `src/`, which `warpstep new` writes beside a mechanism.

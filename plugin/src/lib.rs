@@ -42,6 +42,9 @@ pub const MOST_LAUNCHES: usize = 256;
 #[macro_export]
 macro_rules! export {
     ($($mechanism:ty),+ $(,)?) => {
+        #[cfg(panic = "abort")]
+        compile_error!("a plug-in needs `panic = \"unwind\"`, so that the simulator can name a mechanism that panics");
+
         /// Tells the simulator what this library was built against.
         #[unsafe(no_mangle)]
         pub extern "C" fn warpstep_plugin_version() -> $crate::abi::Version {

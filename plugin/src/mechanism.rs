@@ -97,8 +97,8 @@ hooks! {
     /// Lowers how many more of a launch's blocks each SM can take. The configured block scheduler then chooses among the
     /// SMs that have room left.
     ///
-    /// If none has, the next launch that waits gets its turn, and this one is asked about again when a block ends or a
-    /// launch starts.
+    /// Once a launch's room has been lowered, the next launch that waits gets its turn whenever this one has none. This one
+    /// is asked about again when a block ends or a launch starts.
     LimitRoom: fn limit_room(room: &mut Room) -> ();
 
     /// Chooses which of a launch's blocks goes to the SM that has been chosen. Clusters keep their order.

@@ -17,10 +17,13 @@ pub type Result<T> = std::result::Result<T, Box<dyn Error>>;
 /// The parameter with which the simulator switches any mechanism off.
 pub const SWITCH: &str = "enabled";
 
+/// The value that a list has under its own key.
+pub const LIST: &str = "[..]";
+
 /// What [`Mechanism::new`] is given.
 pub struct Setup<'a> {
     name: &'static str,
-    /// The whole configuration, by dotted key. The items of a list are `KEY.0`, `KEY.1` and so on.
+    /// The whole configuration, by dotted key. A list is [`LIST`], and its items are `KEY.0`, `KEY.1` and so on.
     values: &'a [(&'a str, &'a str)],
     /// The parameters that have been asked for, with the mechanism's name in front.
     known: BTreeSet<String>,
@@ -49,13 +52,35 @@ impl<'a> Setup<'a> {
         let mechanism = M::new(self)?;
         let is_own = |key: &&str| key.split('.').next() == Some(self.name);
         let mut given = self.values.iter().map(|&(key, _)| key).filter(is_own);
-        match given.find(|&key| !self.known.contains(key)) {
-            Some(unknown) => {
-                let known = Vec::from_iter(self.known.iter().map(String::as_str)).join(", ");
-                Err(format!("there is no key `{unknown}`; it has {known}").into())
-            }
-            None => Ok(mechanism),
+        let is_item = |key: &str| {
+            key.rsplit_once('.').is_some_and(|(list, position)| {
+                self.known.contains(list) && position.parse::<usize>().is_ok()
+            })
+        };
+        if let Some(unknown) = given.find(|&key| !self.known.contains(key) && !is_item(key)) {
+            let known = Vec::from_iter(self.known.iter().map(String::as_str)).join(", ");
+            return Err(format!("there is no key `{unknown}`; it has {known}").into());
         }
+        self.check_counters()?;
+        Ok(mechanism)
+    }
+
+    /// Each counter needs a path of its own in the statistics, whose parts a formula can name.
+    fn check_counters(&self) -> Result<()> {
+        let is_word = |text: &str| !text.is_empty() && !text.contains(['.', '{', '}']);
+        let mut names = BTreeSet::new();
+        for &(name, unit, _) in &self.counters {
+            if !is_word(name) || !is_word(unit) {
+                return Err(format!(
+                    "the counter `{name}` in `{unit}` needs a name and a unit with no dot or brace"
+                )
+                .into());
+            }
+            if !names.insert(name) {
+                return Err(format!("it has two counters called `{name}`").into());
+            }
+        }
+        Ok(())
     }
 
     /// One of the mechanism's own parameters, such as `depth` or `table.ways`, or else its default.
@@ -68,16 +93,16 @@ impl<'a> Setup<'a> {
 
     /// One that is a list, which is empty by default.
     pub fn list<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<Vec<T>> {
-        let mut items = Vec::new();
-        loop {
-            let item_key = format!("{}.{key}.{}", self.name, items.len());
-            let item = self.find(&item_key)?;
-            self.known.insert(item_key);
-            match item {
-                Some(item) => items.push(item),
-                None => return Ok(items),
-            }
+        let key = format!("{}.{key}", self.name);
+        if let Some(text) = self.text(&key).filter(|&text| text != LIST) {
+            return Err(format!("`{key}` must be a list, as in [{text}]").into());
         }
+        let mut items = Vec::new();
+        while let Some(item) = self.find(&format!("{key}.{}", items.len()))? {
+            items.push(item);
+        }
+        self.known.insert(key);
+        Ok(items)
     }
 
     /// A value of the GPU's configuration, such as `sms` or `l1.cache.bytes`.
@@ -86,9 +111,18 @@ impl<'a> Setup<'a> {
         value.ok_or_else(|| format!("the configuration has no key `{key}`").into())
     }
 
+    fn text(&self, key: &str) -> Option<&'a str> {
+        let found = self.values.iter().find(|&&(other, _)| other == key);
+        found.map(|&(_, text)| text)
+    }
+
     fn find<T: FromStr<Err: Display>>(&self, key: &str) -> Result<Option<T>> {
-        let Some(&(_, text)) = self.values.iter().find(|&&(other, _)| other == key) else {
-            return Ok(None);
+        let text = match self.text(key) {
+            None => return Ok(None),
+            Some(LIST) => {
+                return Err(format!("`{key}` is a list, where one value is wanted").into());
+            }
+            Some(text) => text,
         };
         match text.parse() {
             Ok(value) => Ok(Some(value)),
@@ -170,12 +204,46 @@ impl Memory {
 
     /// The line that has an address, if that is in memory which CUDA has allocated and the call's launch is under way.
     ///
-    /// Kernels run a little ahead of simulated time, and their stores reach memory at the end of an epoch of some 200 cycles.
-    /// So the data can be that much older or newer than the call.
+    /// A warp's code runs ahead of simulated time, and its stores reach memory at the end of an epoch of some 200 cycles.
+    /// So the data can be that much older than the call, or thousands of cycles newer.
     pub fn line(&self, at: &Origin, address: u64) -> Option<LineData> {
         let mut data = [0; LINE_BYTES];
         // SAFETY: `new` has paired the two.
         let exists = unsafe { (self.read)(self.reader, at.launch, address, &mut data) };
         exists.then_some(data)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Sizes(Vec<u32>);
+
+    impl Mechanism for Sizes {
+        const NAME: &str = "m";
+
+        fn new(setup: &mut Setup) -> Result<Self> {
+            setup.counter("seen", "lines");
+            if setup.parameter("twice", false)? {
+                setup.counter("seen", "bytes");
+            }
+            setup.list("sizes").map(Self)
+        }
+    }
+
+    #[test]
+    fn lists_and_counters_are_checked() {
+        let given = [("m.sizes", LIST), ("m.sizes.0", "4"), ("m.sizes.1", "8")];
+        assert_eq!(Setup::make::<Sizes>(&given).unwrap().0, [4, 8]);
+        for (value, words) in [
+            (("m.sizes", "4"), "must be a list, as in [4]"),
+            (("m.twice", LIST), "one value is wanted"),
+            (("m.siezs", LIST), "there is no key `m.siezs`"),
+            (("m.twice", "true"), "two counters called `seen`"),
+        ] {
+            let problem = Setup::make::<Sizes>(&[value]).err().unwrap().to_string();
+            assert!(problem.contains(words), "{problem}");
+        }
     }
 }

@@ -407,6 +407,11 @@ impl Model {
         self.notices.insert(place, (time, notice));
     }
 
+    /// A mechanism that has taken room from a launch whose blocks are still waiting for some.
+    pub fn limiter(&self) -> Option<&'static str> {
+        self.hardware.distributor.limiter()
+    }
+
     /// Runs the next epoch that has work, unless that starts at `stop` or later.
     fn run_epoch_before(&mut self, stop: Cycle, workload: &mut dyn Workload) {
         self.fill_l2();

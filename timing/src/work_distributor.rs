@@ -31,6 +31,8 @@ struct Waiting {
     placed_early: BTreeSet<u64>,
     scheduler: Checked<dyn BlockScheduler>,
     clusters: Option<ClusterPlacement>,
+    /// The latest mechanism that has taken room from it.
+    limiter: Option<&'static str>,
 }
 
 impl Waiting {
@@ -83,8 +85,6 @@ pub(crate) struct WorkDistributor {
     seed: u64,
     sendings: u64,
     pub hooks: Hooks,
-    /// The latest mechanism that has taken room from a launch.
-    limiter: Option<&'static str>,
 }
 
 impl WorkDistributor {
@@ -107,7 +107,6 @@ impl WorkDistributor {
             seed: gpu.seed,
             sendings: 0,
             hooks: Hooks::default(),
-            limiter: None,
         }
     }
 
@@ -144,6 +143,7 @@ impl WorkDistributor {
                 clusters: launch
                     .cluster
                     .map(|shape| ClusterPlacement::new(gpu, shape)),
+                limiter: None,
             },
         );
         self.now = self.now.filter(|&now| now < ready);
@@ -191,8 +191,8 @@ impl WorkDistributor {
                 continue;
             }
             let placed = self.place_block_of(position, now);
-            // Only where a mechanism shares out the SMs does a launch that has no room let later ones go by.
-            if placed.is_some() || !self.hooks.has(Hook::LimitRoom) {
+            // Only a launch whose share a mechanism decides lets later ones go by when it has no room.
+            if placed.is_some() || self.waiting[position].limiter.is_none() {
                 return placed;
             }
         }
@@ -210,7 +210,7 @@ impl WorkDistributor {
         let limited = self
             .hooks
             .has(Hook::LimitRoom)
-            .then(|| self.limited_room(id, at));
+            .then(|| self.limited_room(position, at));
         let has_none = |room: &Vec<u32>| room.iter().all(|&blocks| blocks == 0);
         if self.total_room == 0 || limited.as_ref().is_some_and(has_none) {
             return None;
@@ -252,23 +252,26 @@ impl WorkDistributor {
         Some((sm, assignment))
     }
 
-    /// What the mechanisms leave of the room for the launch that it serves.
+    /// What the mechanisms leave of the room for the waiting launch at a position, which it serves.
     #[cold]
-    fn limited_room(&mut self, launch: LaunchId, at: At) -> Vec<u32> {
-        let resident = self.placement(launch).resident.iter();
+    fn limited_room(&mut self, position: usize, at: At) -> Vec<u32> {
+        let launch = &mut self.waiting[position];
+        let resident = self.placements[launch.id.index()].resident.iter();
         let resident = Vec::from_iter(resident.map(|blocks| blocks.unwrap_or(0)));
         let mut room = self.room.clone();
-        self.limiter = self
-            .hooks
-            .limit_room(at, &mut room, &resident)
-            .or(self.limiter);
+        let limiter = self.hooks.limit_room(at, &mut room, &resident);
+        launch.limiter = limiter.or(launch.limiter);
         room
+    }
+
+    /// A mechanism that has taken room from a launch which still has blocks to place.
+    pub fn limiter(&self) -> Option<&'static str> {
+        self.waiting.iter().find_map(|launch| launch.limiter)
     }
 
     /// Once nothing has any work left, blames the mechanism that keeps blocks off an empty GPU, if one does.
     pub fn check_for_starvation(&self) {
-        if let Some(limiter) = self.limiter
-            && self.has_blocks()
+        if let Some(limiter) = self.limiter()
             && self.resident_blocks == 0
         {
             blame(

@@ -190,6 +190,12 @@ impl Outputs {
             self.console
                 .warn("no launch was timed; --stats gives their numbers and names");
         }
+        if let Some(traces) = &self.traces
+            && is_complete
+            && self.has_timed.load(Relaxed)
+        {
+            traces.warn_if_none();
+        }
         if let Some(summary) = &self.summary
             && let Some(text) = summary.lock().take()
         {

@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use enum_map::{Enum, EnumMap};
 use warpstep_executor::{CodeTable, MakeObserver};
@@ -73,6 +75,7 @@ fn cannot_write(folder: &Path, error: &dyn std::error::Error) -> String {
 pub(super) struct Traces {
     folder: PathBuf,
     launches: Option<Ranges>,
+    has_traced: Arc<AtomicBool>,
     console: Arc<dyn Console>,
 }
 
@@ -81,8 +84,17 @@ impl Traces {
         Some(Self {
             folder: settings.trace.clone()?,
             launches: settings.trace_launches.clone(),
+            has_traced: Arc::default(),
             console,
         })
+    }
+
+    /// Says so, once, if no timed launch was among the chosen ones.
+    pub fn warn_if_none(&self) {
+        if !self.has_traced.swap(true, Relaxed) {
+            self.console
+                .warn("no timed launch is among --trace-launches; --stats gives their numbers");
+        }
     }
 
     /// See [`super::Outputs::tracer`].
@@ -96,6 +108,7 @@ impl Traces {
         }
         let traces = self.clone();
         Some(Box::new(move |code| {
+            traces.has_traced.store(true, Relaxed);
             let files = Files {
                 traces: traces.clone(),
                 launch,

@@ -50,6 +50,8 @@ pub(super) struct Grid {
     pub is_inspected: bool,
     /// Whether the timer's owner has said that nothing will end its spinning.
     pub is_deadlocked: bool,
+    /// A mechanism that was then keeping blocks from starting.
+    pub limiter: Option<&'static str>,
     /// Whether it has started before the end of the launch that its `griddepcontrol.wait` waits for.
     pub has_predecessor: bool,
     /// How many of its blocks have executed `griddepcontrol.launch_dependents`, or ended without.
@@ -86,6 +88,7 @@ impl Grid {
             suspicious_steps: SUSPICIOUS_STEPS,
             is_inspected: false,
             is_deadlocked: false,
+            limiter: None,
             has_predecessor: false,
             blocks_done_with_trigger: 0,
         }

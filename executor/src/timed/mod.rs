@@ -232,7 +232,10 @@ impl Timer {
     /// After [`Notice::Spinning`], ends a launch with a deadlock, since neither other work nor the host can help it.
     pub fn report_deadlock(&mut self, launch: OperationId) {
         for grid in self.launches.grids.iter_mut().flatten() {
-            grid.is_deadlocked |= grid.id == launch;
+            if grid.id == launch {
+                grid.is_deadlocked = true;
+                grid.limiter = self.model.limiter();
+            }
         }
     }
 
@@ -397,7 +400,10 @@ impl Timer {
                 outcome.fault = Some(fault_of(kernel, kind));
             }
             Ending::BadPolicy(problem) => {
-                outcome.fault = Some(fault_of(kernel, FaultKind::Unsupported(problem.clone())))
+                outcome.fault = Some(fault_of(
+                    kernel,
+                    FaultKind::Unsupported(format!("{problem},")),
+                ))
             }
             _ => {}
         }

@@ -281,12 +281,17 @@ fn inspect(grid: &Grid, worker: &mut Worker, block: &Block, key: WarpKey, status
     if grid.is_deadlocked && ends_turn {
         let others = grid.resident_blocks().saturating_sub(1);
         let waiting = grid.running.launch.blocks() - grid.blocks_started;
-        let more = match others + waiting {
+        let mut more = match others + waiting {
             0 => String::new(),
             _ => format!(
                 "; nothing changes in the {others} other running blocks, and {waiting} have no room to start"
             ),
         };
+        if let Some(limiter) = grid.limiter {
+            more += &format!(
+                "; the mechanism `{limiter}` has taken room from blocks that are waiting to start"
+            );
+        }
         return block.report_deadlock(&mut worker.machine, Grid::kernel(&grid.running), &more);
     }
     let recorder = worker.recorder();

@@ -263,7 +263,7 @@ fn launches_that_are_not_timed_leave_the_cycles_empty() {
 #[test]
 fn a_mistake_is_refused_before_anything_runs() {
     let wide = format!(
-        "[parameters]\nsms = {0:?}\nl2.latency = {0:?}\n",
+        "[parameters]\nlaunch.latency = {0:?}\nl2.latency = {0:?}\n",
         Vec::from_iter(1..=1000)
     );
     for (from, to, words) in [

@@ -80,6 +80,13 @@ fn the_chosen_launches_traces_agree_with_their_counters_and_replace_earlier_ones
             .any(|row| row["command"] == "read" && row["line"] == load["line"])
     );
 
+    run(
+        &RESEARCH,
+        "values",
+        &[&trace[..], &["--trace-launches=99"]].concat(),
+    )
+    .exits(0)
+    .says("no timed launch is among --trace-launches");
     run(&RESEARCH, "values", &["--timing", "--trace-launches=1"])
         .exits(1)
         .says("needs --trace");

@@ -248,7 +248,12 @@ impl Description {
         match leaves(&self.parameters).first() {
             Some((key, _)) => {
                 let change = self.latest_changes.get(key);
-                Err(self.unknown_key(key, change.map_or(&self.name, |change| &change.place)))
+                let mut error =
+                    self.unknown_key(key, change.map_or(&self.name, |change| &change.place));
+                if self.mechanisms.is_empty() {
+                    error.problem += " A mechanism's keys need its --plugin.";
+                }
+                Err(error)
             }
             None => Ok(mechanisms),
         }

@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use toml::{Table, Value};
 use warpstep_plugin::Memory;
-use warpstep_plugin::abi::{Definition, Instance, SWITCH};
+use warpstep_plugin::abi::{Definition, Instance, LIST, SWITCH};
 
 use super::{Gpu, leaves};
 
@@ -65,6 +65,7 @@ fn add_texts(key: String, value: &Value, texts: &mut Vec<(String, String)>) {
     match value {
         Value::String(text) => texts.push((key, text.clone())),
         Value::Array(items) => {
+            texts.push((key.clone(), LIST.into()));
             for (position, item) in items.iter().enumerate() {
                 add_texts(format!("{key}.{position}"), item, texts);
             }

@@ -38,8 +38,8 @@ impl Instances {
         }
         let values = gpu.values_as_text();
         let memory = reader_of(instances.contents.clone());
-        instances.sms = vec![Hooks::default(); gpu.sms as usize];
-        instances.partitions = vec![Hooks::default(); gpu.dram.channels as usize];
+        instances.sms = vec![instances.rest.clone(); gpu.sms as usize];
+        instances.partitions = vec![instances.rest.clone(); gpu.dram.channels as usize];
         for definition in gpu.mechanisms.enabled() {
             instances.are_shared |= !definition.is_local;
             let units = iter::once(&mut instances.rest)

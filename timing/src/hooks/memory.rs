@@ -14,6 +14,7 @@ const END_OF_NUMBERS: u64 = 1 << 48;
 impl Hooks {
     /// The home of a line, on a GPU with so many slices and chips.
     pub fn map_line(&mut self, at: At, address: u64, slices: u32, chips: u32) -> Home {
+        let homes = self.homes.clone();
         self.decide(Hook::MapLine, |instance| {
             match instance.map_line(&at, address)? {
                 Home::Chip(chip) if chip >= chips as usize || chips > slices => Err(format!(
@@ -25,6 +26,14 @@ impl Hooks {
                 Home::Slice { line, .. } if line >= END_OF_NUMBERS => Err(format!(
                     "numbered a line {line:#x}, which is not below 2^48"
                 )),
+                Home::Slice { slice, line } => {
+                    match *homes.lock().entry((slice, line)).or_insert(address) {
+                        owner if owner == address => Ok(Home::Slice { slice, line }),
+                        owner => Err(format!(
+                            "made both {owner:#x} and {address:#x} line {line} of slice {slice}"
+                        )),
+                    }
+                }
                 home => Ok(home),
             }
         })

@@ -12,6 +12,7 @@ mod memory;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 use warpstep_plugin::Choice;
 pub(crate) use warpstep_plugin::abi::Hook;
 use warpstep_plugin::abi::Instance;
@@ -30,6 +31,8 @@ pub(crate) struct Hooks {
     /// A bit for each [`Hook`] that any of them may implement.
     joined: u32,
     instances: Vec<Arc<Mutex<Instance>>>,
+    /// By slice and number there: the address of the line that a mechanism has put in that place. All units share it.
+    homes: Arc<Mutex<FxHashMap<(usize, u64), u64>>>,
 }
 
 /// That of a request or an event.

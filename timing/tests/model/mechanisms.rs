@@ -50,10 +50,11 @@ impl Mechanism for Trial {
         assert!(self.does != "panic_at_end", "too late");
     }
 
-    fn limit_room(&mut self, _: &Origin, room: &mut Room) {
+    fn limit_room(&mut self, at: &Origin, room: &mut Room) {
         match &*self.does {
             "one_sm" => room.free[1..].fill(0),
             "no_room" => room.free.fill(0),
+            "one_block" if at.launch == 0 && room.resident[0] > 0 => room.free[0] = 0,
             "more_room" => room.free[0] += 1,
             _ => {}
         }
@@ -137,6 +138,7 @@ impl Mechanism for Trial {
         self.answer([
             ("one_slice", slice(1)),
             ("own_chip", Home::Chip(0)),
+            ("one_place", Home::Slice { slice: 0, line: 5 }),
             ("wild_slice", slice(9999)),
             ("wild_chip", Home::Chip(4)),
         ])
@@ -308,6 +310,26 @@ fn a_mechanism_throttles_warps_and_places_blocks() {
 }
 
 #[test]
+fn only_a_launch_that_has_been_limited_lets_a_later_one_go_by() {
+    // Two of the first launch's blocks leave room for the second's, but not for a third of its own.
+    let large = Kernel {
+        blocks: 6,
+        warps: 24,
+        blocks_per_sm: 2,
+        ..Kernel::of(&[op(Fp32, 1, &[1])], 100)
+    };
+    let small = Kernel::of(&[op(Fp32, 1, &[1])], 1);
+    let wait_of_small = |gpu: &Gpu| {
+        run_together(&[&large, &small], &mut idle(gpu))[1]
+            .counters
+            .cycles
+    };
+    let usual = wait_of_small(&plain(&[]));
+    assert_eq!(wait_of_small(&doing("", &[])), usual);
+    assert!(wait_of_small(&doing("one_block", &[])) < usual / 4);
+}
+
+#[test]
 fn a_mechanism_bypasses_replaces_and_prefetches_lines() {
     let l1 = |does, lines| chain(Load, lines, 16, &doing(does, &SMALL)).l1[Kind::GlobalRead];
     assert_eq!(l1("", 2).hits, 4 * 14);
@@ -443,6 +465,7 @@ fn a_mechanism_that_misbehaves_is_named_with_what_it_did() {
         ("wild_way", "chose way 16 of 16"),
         ("endless_room", "made room in way 0, which is empty"),
         ("wild_slice", "chose slice 9999"),
+        ("one_place", "made both 0x"),
         ("wild_chip", "chose chip 4"),
         ("wild_link", "routed a packet over"),
         ("wild_bank", "chose bank 999"),
