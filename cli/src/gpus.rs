@@ -30,6 +30,7 @@ impl Gpus {
             let libraries = self.plugin.iter().map(|plugin| library_of(plugin));
             let gpu = Settings {
                 plugins: libraries.collect::<Result<_, _>>()?,
+                timing: !self.plugin.is_empty(),
                 gpu: self.gpu,
                 overrides: self.set,
                 ..Settings::default()

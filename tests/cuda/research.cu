@@ -60,4 +60,18 @@ void classes() {
   OK(cudaDeviceSynchronize());
 }
 
-int main(int argc, char **argv) { return run_scenario(argc, argv, {{"values", values}, {"classes", classes}}); }
+__device__ int arrived;
+
+__global__ void wait_for_all_blocks() {
+  atomicAdd(&arrived, 1);
+  while (*(volatile int *)&arrived < gridDim.x) {}
+}
+
+void meeting() {
+  wait_for_all_blocks<<<2, 1>>>();
+  OK(cudaDeviceSynchronize());
+}
+
+int main(int argc, char **argv) {
+  return run_scenario(argc, argv, {{"values", values}, {"classes", classes}, {"meeting", meeting}});
+}

@@ -1,11 +1,12 @@
-//! Adds up what it sees of registers and of memory, and panics if asked to.
+//! Adds up what it sees of registers and of memory, and misbehaves if asked to.
 
 use warpstep_plugin::{
-    Access, Counter, Level, Mechanism, Memory, Origin, Register, Result, Setup, export,
+    Access, Counter, Level, Mechanism, Memory, Origin, Register, Result, Room, Setup, export,
 };
 
 struct Values {
     panics: bool,
+    runs_one_block: bool,
     weights: Vec<u64>,
     memory: Memory,
     last_words: Counter,
@@ -19,11 +20,18 @@ impl Mechanism for Values {
     fn new(setup: &mut Setup) -> Result<Self> {
         Ok(Self {
             panics: setup.parameter("on.access.panics", false)?,
+            runs_one_block: setup.parameter("runs_one_block", false)?,
             weights: setup.list("weights")?,
             memory: setup.memory(),
             last_words: setup.counter("last_words", "sum"),
             last_lanes: setup.counter("last_lanes", "sum"),
         })
+    }
+
+    fn limit_room(&mut self, _: &Origin, room: &mut Room) {
+        if self.runs_one_block && room.resident.contains(&1) {
+            room.free.fill(0);
+        }
     }
 
     fn cache_accessed(&mut self, at: &Origin, access: &Access) {

@@ -144,6 +144,11 @@ fn a_new_crate_builds_passes_its_test_and_changes_no_cycle_until_it_is_switched_
     )
     .exits(1)
     .says("no other mechanism has");
+    let describe = ["gpus", "h100", "--set=throttle.warps=3"];
+    idea.command(&describe).exits(1).says("need its --plugin");
+    idea.command(&[&describe[..], &["--plugin=."]].concat())
+        .exits(0)
+        .shows("warps = 3");
     finish(warpstep(&["new"]).arg(&idea.folder))
         .exits(1)
         .says("is not empty");
@@ -226,7 +231,7 @@ fn a_sweep_varies_a_plug_in_s_parameters_and_seeds_and_runs_again_when_that_chan
 }
 
 #[test]
-fn a_mechanism_sees_the_data_of_lines_and_registers_and_its_panic_fails_the_run() {
+fn a_mechanism_sees_the_data_of_lines_and_registers_and_is_named_when_it_fails_the_run() {
     let idea = Crate::new();
     fs::copy(
         sources().join("../plugins/values.rs"),
@@ -260,7 +265,16 @@ fn a_mechanism_sees_the_data_of_lines_and_registers_and_its_panic_fails_the_run(
         ],
     );
     assert!(!panicked.status.success());
-    panicked.says("the mechanism `values` panicked in `cache_accessed`: as asked");
+    panicked.says("the mechanism `values` panicked in `cache_accessed`: as asked, in kernel");
+
+    run(&RESEARCH, "meeting", &["--plugin", idea.path()]).exits(0);
+    let starved = run(
+        &RESEARCH,
+        "meeting",
+        &["--plugin", idea.path(), "--set=values.runs_one_block=true"],
+    );
+    assert!(!starved.status.success());
+    starved.says("the mechanism `values` has taken room from blocks");
 }
 
 /// Builds an example as its users do, and sweeps it. Its first run has the mechanism off, which must be as with no plug-in.
