@@ -6,7 +6,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use warpstep_device::{Gpu, Settings, preset_names};
-use warpstep_plugin_loader::library_of;
 
 /// List the GPU presets, or print one GPU's whole configuration
 #[derive(clap::Args)]
@@ -27,10 +26,9 @@ impl Gpus {
     pub fn execute(self) -> Result<ExitCode> {
         let mut out = io::stdout().lock();
         if self.gpu.is_some() {
-            let libraries = self.plugin.iter().map(|plugin| library_of(plugin));
             let gpu = Settings {
-                plugins: libraries.collect::<Result<_, _>>()?,
                 timing: !self.plugin.is_empty(),
+                plugins: self.plugin,
                 gpu: self.gpu,
                 overrides: self.set,
                 ..Settings::default()

@@ -3,6 +3,7 @@
 use anyhow::{Result, anyhow, bail, ensure};
 use exmex::regex::Regex;
 use exmex::{Express, FlatEx};
+use rustc_hash::FxHashMap;
 
 use crate::baseline::Baseline;
 use crate::quantity::Quantity;
@@ -37,10 +38,13 @@ impl Formula {
         // The evaluator has functions and constants whose names a counter could have, so it is given each name in braces.
         let mut source = Vec::new();
         let mut in_words = Vec::new();
+        let mut by_name = FxHashMap::default();
         for token in Regex::new(TOKEN)?.captures_iter(text) {
             if let Some(name) = token.name("name").or(token.name("braced")) {
                 source.push(format!("{{{}}}", name.as_str()));
-                in_words.push(Quantity::named(name.as_str(), study)?.title(study));
+                let quantity = Quantity::named(name.as_str(), study)?;
+                in_words.push(quantity.title(study));
+                by_name.insert(name.as_str(), quantity);
                 continue;
             }
             if token.name("number").is_some() {
@@ -62,9 +66,7 @@ impl Formula {
             anyhow!("it needs one of + - * / between each two values, and parentheses that match")
         })?;
         let names = expression.var_names().iter();
-        let quantities = names
-            .map(|name| Quantity::named(name, study))
-            .collect::<Result<_>>()?;
+        let quantities = names.map(|name| by_name[name.as_str()].clone()).collect();
         let title = match label.trim() {
             "" => in_words.join(" ").replace("( ", "(").replace(" )", ")"),
             label => label.into(),

@@ -38,19 +38,25 @@ impl ClassRule<'_> {
     fn takes_function(&self, mangled: &str) -> bool {
         let demangled = demangle(mangled);
         let plain = demangled.split('(').next().unwrap_or_default();
-        // An instance of a template has its return type in front, and its arguments behind.
-        let untyped = plain.strip_suffix('>').and_then(|_| {
-            let mut depth = 0;
-            let (start, _) = plain.char_indices().rev().find(|&(_, character)| {
-                depth += i32::from(character == '>') - i32::from(character == '<');
-                depth == 0
-            })?;
-            plain[..start].rsplit(' ').next()
-        });
+        let template = template_name(plain);
         self.functions
             .iter()
-            .any(|name| name == mangled || name == plain || Some(name.as_str()) == untyped)
+            .any(|name| name == mangled || name == plain || Some(name.as_str()) == template)
     }
+}
+
+/// `fetch` for `float fetch<1>`. `None` if the function is no instance of a template.
+fn template_name(function: &str) -> Option<&str> {
+    if !function.ends_with('>') {
+        return None;
+    }
+    let mut depth = 0;
+    let (arguments, _) = function.char_indices().rev().find(|&(_, character)| {
+        depth += i32::from(character == '>') - i32::from(character == '<');
+        depth == 0
+    })?;
+    // Its return type is in front.
+    function[..arguments].rsplit(' ').next()
 }
 
 impl OwnClasses {

@@ -52,7 +52,7 @@ impl Sm {
     pub(super) fn allowed_warps(&mut self, sub_core: usize, ready: u64, context: &Context) -> u64 {
         let mut all = SmallVec::<[plugin::Warp; 16]>::new();
         for (position, arrival, state) in self.sub_cores[sub_core].residents() {
-            let warp = &self.warps[position * self.sub_cores.len() + sub_core];
+            let warp = &self.warps[self.slot_at(sub_core, position).index()];
             let mut shown = plugin::Warp {
                 origin: hooks::at(self.now, warp.origin),
                 position,
@@ -70,8 +70,8 @@ impl Sm {
         }
 
         // The call is for the launch of the first ready warp.
-        let first = &self.warps[ready.trailing_zeros() as usize * self.sub_cores.len() + sub_core];
-        let launch = first.launch;
+        let first = self.slot_at(sub_core, ready.trailing_zeros() as usize);
+        let launch = self.warps[first.index()].launch;
         let at = At {
             sm: self.id.index(),
             ..hooks::at_launch(self.now, launch)
@@ -110,7 +110,7 @@ impl Sm {
         }
         let limit = gpu.limits.held_cycles;
         for position in bits(held) {
-            let warp = &self.warps[position * self.sub_cores.len() + sub_core];
+            let warp = &self.warps[self.slot_at(sub_core, position).index()];
             let ready_since = warp.operands.cycle().max(warp.earliest);
             let waited = self.now - ready_since;
             let waited_alone = self.now - ready_since.max(self.standstill.since);

@@ -182,6 +182,12 @@ impl Sm {
         self.slots.has_details = has_details || !self.accounts.hooks.is_empty();
     }
 
+    /// The slot of the warp at a position among a sub-core's.
+    #[inline(always)]
+    fn slot_at(&self, sub_core: usize, position: usize) -> WarpSlot {
+        WarpSlot::new(position * self.sub_cores.len() + sub_core)
+    }
+
     /// Says whether its requests may have links to cross.
     pub fn use_network(&mut self, uses_network: bool) {
         self.port.uses_network = uses_network;
@@ -324,10 +330,7 @@ impl Sm {
                     }
                 }
                 let position = self.sub_cores[number].pick(ready);
-                self.issue(
-                    WarpSlot::new(position * self.sub_cores.len() + number),
-                    context,
-                );
+                self.issue(self.slot_at(number, position), context);
                 if !self.at_trace_end.is_empty() {
                     return;
                 }
