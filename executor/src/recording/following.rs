@@ -9,9 +9,20 @@ pub(crate) struct Trail {
     cursor: Cursor,
     /// The visits for which no machine code has been chosen yet.
     held: Option<Box<Trace>>,
+    /// Its latest visit to each of [`Guide::reloaded_pieces`] that it has come to.
+    kept: Vec<Trace>,
 }
 
 impl Trail {
+    /// Keeps a step of a trace, in place of any earlier one of its piece.
+    #[cold]
+    fn keep(&mut self, recorded: &mut Trace, step: usize, piece: u32) {
+        self.kept.retain(|kept| kept.latest() != Some(piece));
+        let mut kept = Trace::default();
+        kept.take_step(recorded, step, u32::MAX);
+        self.kept.push(kept);
+    }
+
     /// Starts an empty trace with the visits that were held back.
     #[inline]
     pub fn resume(&mut self, recorded: &mut Trace) {
@@ -31,6 +42,7 @@ pub(super) struct Translator {
 struct Traces<'a> {
     recorded: &'a mut Trace,
     issued: &'a mut Trace,
+    kept: &'a mut [Trace],
 }
 
 impl Translator {
@@ -48,7 +60,11 @@ impl Translator {
                 .steps()
                 .map(|(piece, lanes)| Visit { piece, lanes }),
         );
-        let mut traces = Traces { recorded, issued };
+        let mut traces = Traces {
+            recorded,
+            issued,
+            kept: &mut trail.kept,
+        };
         let followed = self.follower.follow(
             guide,
             &mut trail.cursor,
@@ -70,6 +86,12 @@ impl Translator {
                 issued.take_over(stand_in.number, recorded, step, instruction);
             }
         }
+        for &piece in guide.reloaded_pieces() {
+            let mut visits = self.visits[..followed].iter();
+            if let Some(step) = visits.rposition(|visit| visit.piece == piece) {
+                trail.keep(recorded, step, piece);
+            }
+        }
         recorded.clear();
     }
 }
@@ -84,6 +106,16 @@ impl Sink for Traces<'_> {
     fn access(&mut self, number: u32, visit: usize, instruction: u32) {
         self.issued
             .take_over(number, self.recorded, visit, instruction);
+    }
+
+    fn reload(&mut self, number: u32, piece: u32, instruction: u32) {
+        if let Some(kept) = self
+            .kept
+            .iter_mut()
+            .find(|kept| kept.latest() == Some(piece))
+        {
+            self.issued.take_over(number, kept, 0, instruction);
+        }
     }
 
     #[inline]

@@ -300,6 +300,8 @@ pub struct MicroOp {
     pub closes_group: bool,
     /// Whether it is an access that also tells an `mbarrier` of its bytes.
     pub signals: bool,
+    /// Whether it drops the L1 cache's copies of global memory, so that later loads see what other SMs have written.
+    pub invalidates_l1: bool,
     /// `None` in estimated code, which waits for its registers.
     pub control: Option<Control>,
 }
@@ -326,6 +328,7 @@ impl MicroOp {
             instruction,
             closes_group: false,
             signals: false,
+            invalidates_l1: false,
             control: None,
         }
     }

@@ -11,9 +11,9 @@ use warpstep_machine_code::Class;
 use crate::flow::{Flow, Stretch};
 use crate::guide::{Cover, PieceGuide};
 use crate::listing::{Disassembly, Instruction};
+use crate::opcodes;
 use crate::origins::Origin;
 use crate::ptx::Ptx;
-use crate::{loops, opcodes};
 
 /// The votes of an instruction with a role, of arithmetic, and of what steers a branch, which ptxas copies freely.
 const ROLE_VOTES: u32 = 16;
@@ -30,11 +30,18 @@ const SINGLE: [&str; 18] = [
     "dp4a", "prmt", "lop3", "shf", "setp",
 ];
 
+/// Those that become two for 64 bits.
+const HALVED: [&str; 9] = [
+    "add", "sub", "and", "or", "xor", "shl", "shr", "selp", "setp",
+];
+
 /// What a unit has of one piece.
 #[derive(Default)]
 struct Tally {
     votes: u32,
     has_role: bool,
+    /// Whether any of its instructions with a role is one that ptxas cannot repeat.
+    has_fixed_role: bool,
     /// How many of those instructions have a guard that their PTX has not, and how many have none.
     predicated: u32,
     unpredicated: u32,
@@ -42,6 +49,8 @@ struct Tally {
     /// How often it has each instruction that ptxas neither splits nor merges when it unrolls, and each other one.
     sure_counts: BTreeMap<u32, u16>,
     other_counts: BTreeMap<u32, u16>,
+    /// How many machine instructions it has for each of those that take two.
+    halves: BTreeMap<u32, u16>,
     /// The most turns that it steps one of the loop's counters on by.
     counted_turns: Option<u16>,
 }
@@ -49,12 +58,18 @@ struct Tally {
 impl Tally {
     /// How many copies of the piece that is. A few instructions with wrong lines do not decide it.
     fn copies(&self) -> u16 {
-        let counts = match self.counted_turns {
-            _ if !self.sure_counts.is_empty() => &self.sure_counts,
+        let mut counts: Vec<u16> = match self.counted_turns {
+            _ if !self.sure_counts.is_empty() => self.sure_counts.values().copied().collect(),
             Some(turns) => return turns,
-            None => &self.other_counts,
+            None => {
+                let wide_counts = self.halves.values().map(|halves| (halves / 2).max(1));
+                self.other_counts
+                    .values()
+                    .copied()
+                    .chain(wide_counts)
+                    .collect()
+            }
         };
-        let mut counts: Vec<u16> = counts.values().copied().collect();
         counts.sort_unstable();
         let upper_quartile = counts.iter().rev().nth(counts.len() / 4);
         upper_quartile.copied().unwrap_or(1)
@@ -70,18 +85,9 @@ pub(crate) fn find(
 ) -> (Vec<PieceGuide>, Vec<Vec<Cover>>) {
     let tally = |unit| tally(disassembly, unit, origins, ptx);
     let mut tallies: Vec<BTreeMap<u32, Tally>> = flow.units.iter().map(tally).collect();
-    // To save registers, ptxas works out some values anew in the loop that uses them.
-    if ptx.function_names.len() == 1 {
-        let successors: Vec<_> = flow
-            .units
-            .iter()
-            .map(|unit| unit.successors.clone())
-            .collect();
-        for (tallies, depth) in tallies.iter_mut().zip(loops::depths(&successors)) {
-            tallies.retain(|&piece, tally| {
-                tally.has_role || depth <= ptx.pieces[piece as usize].loop_depth
-            });
-        }
+    // To save registers, ptxas works out some values anew in the loop that uses them, or loads them anew.
+    for (tallies, unit) in tallies.iter_mut().zip(&flow.units) {
+        tallies.retain(|&piece, tally| tally.has_fixed_role || !unit.repeats_more_than(piece, ptx));
     }
     // It also moves loads up over branches. What comes only after a unit's own branch is not that unit's work.
     for (tallies, unit) in tallies.iter_mut().zip(&flow.units) {
@@ -204,6 +210,7 @@ fn tally(
         let tally = tallies.entry(ptx.piece_of(number)).or_default();
         tally.votes += votes;
         tally.has_role |= has_role;
+        tally.has_fixed_role |= has_role && !ptx.is_read_only_load(number);
 
         let is_guarded = !disassembly.at(position).guard.is_empty();
         if original.guard.is_none() {
@@ -224,6 +231,11 @@ fn tally(
             "wgmma" | "shfl" => &mut tally.sure_counts,
             _ if matches!(origin.class, Class::Sfu | Class::Tensor) => &mut tally.other_counts,
             opcode if is_narrow && SINGLE.contains(&opcode) => &mut tally.other_counts,
+            opcode if !is_float && HALVED.contains(&opcode) => {
+                let halves = tally.halves.entry(number).or_default();
+                *halves = halves.saturating_add(count);
+                continue;
+            }
             _ => continue,
         };
         // An instruction that becomes several has at least one opcode once.

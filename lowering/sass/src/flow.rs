@@ -10,6 +10,7 @@ use warpstep_machine_code::Class;
 
 use crate::guide::DetourKind;
 use crate::listing::{Disassembly, Instruction};
+use crate::loops;
 use crate::opcodes::Role;
 use crate::origins::Origin;
 use crate::ptx::Ptx;
@@ -49,11 +50,18 @@ pub(crate) struct Stretch {
     pub reconverges: bool,
     /// Whether it ends with a branch that the PTX does not have.
     pub has_own_branch: bool,
+    /// How many loops it lies in. A function that is called twice counts as one.
+    pub loop_depth: u8,
 }
 
 impl Stretch {
     pub fn positions(&self) -> impl Iterator<Item = u32> {
         self.ranges.iter().cloned().flatten()
+    }
+
+    /// Whether it lies in more loops than a piece does. Only a kernel with no calls can tell.
+    pub fn repeats_more_than(&self, piece: u32, ptx: &Ptx) -> bool {
+        ptx.function_names.len() == 1 && self.loop_depth > ptx.pieces[piece as usize].loop_depth
     }
 
     /// Whether another unit starts where it ends.
@@ -134,6 +142,10 @@ impl Flow {
                 number
             });
             units[from as usize].successors.push(number);
+        }
+        let successors = Vec::from_iter(units.iter().map(|unit| unit.successors.clone()));
+        for (unit, depth) in units.iter_mut().zip(loops::depths(&successors)) {
+            unit.loop_depth = depth;
         }
         Self { units }
     }

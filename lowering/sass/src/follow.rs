@@ -52,6 +52,9 @@ pub trait Sink {
     /// The instruction with this `number` in that block makes the accesses that a PTX instruction made in a visit.
     fn access(&mut self, number: u32, visit: usize, instruction: u32);
 
+    /// The same for the warp's latest visit to a piece, where that came before those at hand.
+    fn reload(&mut self, number: u32, piece: u32, instruction: u32);
+
     /// The lanes for which a PTX instruction took its slow path in a visit.
     fn slow_lanes(&self, visit: usize, instruction: u32) -> u32;
 
@@ -256,7 +259,8 @@ impl<'a, S: Sink> Walk<'a, S> {
         let piece = &self.guide.pieces[visit.piece as usize];
         let mut positions = self.cursor.positions.iter().rev();
         let position = positions.find(|position| position.lanes & visit.lanes != 0);
-        let origin = self.unit(position.map_or(0, |position| position.unit));
+        let origin_number = position.map_or(0, |position| position.unit);
+        let origin = self.unit(origin_number);
         // Which version of a loop runs first is not always the one that was guessed.
         let jump_cost = match origin.cover_of(visit.piece) {
             Some(_) => 1 + piece.weight / 2,
@@ -296,9 +300,12 @@ impl<'a, S: Sink> Walk<'a, S> {
                 std::mem::swap(&mut self.memory.best, &mut self.memory.trial);
             }
         }
-        if piece.is_light
-            && best_cost > SKIP_COST + piece.weight / 4
-            && self.cursor.skipped < MOST_SKIPPED
+        // A unit that is in no loop has all the turns of one that ptxas has unrolled, even if they were miscounted.
+        let is_done = self.memory.best.unit == origin_number && !origin.repeats;
+        if is_done
+            || piece.is_light
+                && best_cost > SKIP_COST + piece.weight / 4
+                && self.cursor.skipped < MOST_SKIPPED
         {
             return Choice::Skip;
         }
@@ -501,6 +508,7 @@ impl<'a, S: Sink> Walk<'a, S> {
                 }
                 Source::Copy(_) => {}
                 Source::Elsewhere(piece) => self.access_elsewhere(slot, piece),
+                Source::Earlier(piece) => self.access_again(slot, piece),
             }
         }
         if let Some(detour) = segment.detour.as_ref().filter(|_| has_matches) {
@@ -541,6 +549,20 @@ impl<'a, S: Sink> Walk<'a, S> {
         };
         if let Some(visit) = (0..FARTHEST_ACCESS).flat_map(around).find(is_to_piece) {
             self.sink.access(slot.number, visit, slot.instruction);
+        }
+    }
+
+    /// Gives a slot the accesses of the latest visit to its piece.
+    #[inline(never)]
+    fn access_again(&mut self, slot: &Slot, piece: u32) {
+        let first = self.memory.matches.first();
+        let here = first.map_or(self.now, |found| found.visit as usize);
+        match self.visits[..here]
+            .iter()
+            .rposition(|visit| visit.piece == piece)
+        {
+            Some(visit) => self.sink.access(slot.number, visit, slot.instruction),
+            None => self.sink.reload(slot.number, piece, slot.instruction),
         }
     }
 

@@ -16,6 +16,8 @@ pub struct Guide {
     pub(crate) filler: u32,
     /// By PTX instruction.
     pub(crate) stand_ins: Vec<Option<StandIn>>,
+    /// See [`Self::reloaded_pieces`].
+    pub(crate) reloaded: Vec<u32>,
     /// By micro-operation.
     pub(crate) texts: Vec<Box<str>>,
 }
@@ -24,6 +26,12 @@ impl Guide {
     /// A micro-operation as nvdisasm prints it.
     pub fn text(&self, op: usize) -> &str {
         &self.texts[op]
+    }
+
+    /// The pieces, in ascending order, whose latest visits a warp must keep for [`crate::Sink::reload`].
+    #[inline]
+    pub fn reloaded_pieces(&self) -> &[u32] {
+        &self.reloaded
     }
 
     /// What makes a PTX instruction's accesses and gives its commands if no machine instruction has been found to. They
@@ -68,6 +76,8 @@ pub(crate) struct Unit {
     pub has_pause: bool,
     /// See [`crate::flow::Stretch`].
     pub reconverges: bool,
+    /// Whether a thread can go through it more than once.
+    pub repeats: bool,
     /// By ascending unit.
     pub routes: Vec<Route>,
     /// The position of the route to the nearest unit in which lanes can end; [`NONE`] if they can in this one.
@@ -171,6 +181,8 @@ pub(crate) enum Source {
     Copy(u32),
     /// From the nearest visit to this piece, out of which ptxas has moved it.
     Elsewhere(u32),
+    /// From the latest visit to this piece, whose load ptxas makes anew in a loop instead of keeping its value.
+    Earlier(u32),
 }
 
 /// The best way from one unit to another.

@@ -33,6 +33,8 @@ mod segments;
 mod tests;
 mod text;
 
+use std::collections::BTreeSet;
+
 use warpstep_estimate::Listing;
 use warpstep_frontend::{FunctionId, Module};
 use warpstep_machine_code::{Class, MicroOp};
@@ -80,6 +82,7 @@ pub fn map(
     texts.resize(outline.code.ops.len(), "(none)".into());
     let guide = Guide {
         pieces,
+        reloaded: reloaded_pieces(&units),
         most_copies: units
             .iter()
             .map(|unit| unit.copies.len())
@@ -93,6 +96,16 @@ pub fn map(
     Ok((outline, guide))
 }
 
+/// See [`Guide::reloaded_pieces`].
+fn reloaded_pieces(units: &[Unit]) -> Vec<u32> {
+    let slots = units.iter().flat_map(|unit| &unit.slots);
+    let pieces = slots.filter_map(|slot| match slot.source {
+        Source::Earlier(piece) => Some(piece),
+        _ => None,
+    });
+    Vec::from_iter(BTreeSet::from_iter(pieces))
+}
+
 /// See [`Guide::stand_in`].
 fn stand_ins(ptx: &Ptx, units: &[Unit], listing: &mut Listing) -> Vec<Option<StandIn>> {
     let mut stand_ins = vec![None; ptx.instructions.len()];
@@ -100,7 +113,7 @@ fn stand_ins(ptx: &Ptx, units: &[Unit], listing: &mut Listing) -> Vec<Option<Sta
         // A load that ptxas has moved out of a loop is made less often than the PTX says.
         let may_be_hoisted = matches!(slot.source, Source::Elsewhere(piece) if ptx.repeats(piece))
             && ptx.role(slot.instruction) == Some(Role::Load);
-        if !may_be_hoisted {
+        if !may_be_hoisted && !matches!(slot.source, Source::Earlier(_)) {
             stand_ins[slot.instruction as usize] = Some(StandIn {
                 block: slot.own_block,
                 number: slot.number,

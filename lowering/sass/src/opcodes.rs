@@ -162,6 +162,7 @@ pub(crate) fn describe(instruction: &Instruction, op: &mut MicroOp) {
     let mut control = instruction.control;
     op.subclass = subclass(instruction);
     op.signals = matches!(instruction.name, "STAS" | "REDAS");
+    op.invalidates_l1 = instruction.name == "CCTL" && instruction.has("IVALL");
     match op.class {
         Tensor => describe_mma(instruction, op),
         Wgmma => describe_wgmma(instruction, op),

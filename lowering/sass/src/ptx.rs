@@ -183,6 +183,12 @@ impl<'a> Ptx<'a> {
             && self.post_dominators.is_above(piece, other)
     }
 
+    /// Whether an instruction loads data that no thread changes, so that it gives the same whenever it is made.
+    pub fn is_read_only_load(&self, number: u32) -> bool {
+        let instruction = self.instruction(number);
+        instruction.opcode == "ld" && instruction.modifiers.contains(&"nc")
+    }
+
     /// Whether an instruction can change an `mbarrier` through a command.
     pub fn may_signal(&self, number: u32) -> bool {
         let instruction = self.instruction(number);

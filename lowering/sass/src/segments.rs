@@ -79,6 +79,7 @@ impl<'a> Cutter<'a> {
         draft.unit.copies = vec![PieceCopy::default(); copies];
         draft.unit.covers = covers;
         draft.unit.reconverges = stretch.reconverges;
+        draft.unit.repeats = stretch.loop_depth > 0;
         for position in stretch.positions() {
             let origin = self.origins[position as usize];
             draft.counts.entry(origin.nearest).or_default().all += u32::from(origin.role.is_some());
@@ -94,7 +95,7 @@ impl<'a> Cutter<'a> {
         for range in &stretch.ranges {
             draft.open = range.start..range.start;
             for position in range.clone() {
-                self.add(&mut draft, position);
+                self.add(&mut draft, stretch, position);
                 if let Some((_, kind, ranges)) = detours.next_if(|detour| detour.0 == position) {
                     self.add_detour(&mut draft, position, *kind, ranges);
                 }
@@ -115,7 +116,7 @@ impl<'a> Cutter<'a> {
         unit
     }
 
-    fn add(&mut self, draft: &mut Draft, position: u32) {
+    fn add(&mut self, draft: &mut Draft, stretch: &Stretch, position: u32) {
         let origin = self.origins[position as usize];
         let Some(role) = origin.role else {
             draft.open.end += 1;
@@ -134,11 +135,14 @@ impl<'a> Cutter<'a> {
         let segment = draft.unit.segments.len() as u32;
         if role.has_records() && is_first_in_turn {
             self.note_access(position);
-            self.add_slot(
-                draft,
-                position,
-                copy.map_or(Source::Elsewhere(piece), Source::Copy),
-            );
+            let is_reload =
+                self.ptx.is_read_only_load(number) && stretch.repeats_more_than(piece, self.ptx);
+            let source = match copy {
+                Some(copy) => Source::Copy(copy),
+                None if is_reload => Source::Earlier(piece),
+                None => Source::Elsewhere(piece),
+            };
+            self.add_slot(draft, position, source);
         }
         draft.open.end += 1;
 

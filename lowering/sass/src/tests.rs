@@ -84,6 +84,10 @@ impl Sink for Issues<'_> {
         self.accesses.push(visit);
     }
 
+    fn reload(&mut self, _: u32, _: u32, _: u32) {
+        unreachable!("all visits are at hand");
+    }
+
     fn slow_lanes(&self, _: usize, _: u32) -> u32 {
         0
     }
@@ -139,6 +143,39 @@ fn lanes_that_have_left_a_loop_issue_no_more_of_it() {
     };
     assert_eq!(lanes_of("LDG"), [u32::MAX, u32::MAX, 0xff, 0xff]);
     assert_eq!(lanes_of("STG"), [u32::MAX]);
+}
+
+#[test]
+fn a_loop_that_is_unrolled_whole_issues_once_however_few_turns_its_code_shows() {
+    let ptx = LOOP
+        .replace("ld.global.f32 %f, [%d]", "cvt.rn.f32.u32 %f, %r")
+        .replace("add.f32", "max.f32");
+    let straight = "3 LDC.64 R2, c[0x0][0x210]
+        5 I2FP.F32.U32 R4, R0
+        6 FMNMX R6, R6, R4, !PT
+        6 FMNMX R6, R6, R4, !PT
+        10 STG.E desc[UR4][R2.64], R6
+        11 EXIT";
+    let code = mapped(&ptx, straight).unwrap();
+    let issues = follow(&code, &[u32::MAX; 9]);
+    assert_eq!(issues.issued.len(), 6);
+}
+
+#[test]
+fn a_load_that_ptxas_has_moved_into_a_loop_is_made_in_each_turn() {
+    let ptx = LOOP
+        .replace("mov.u32 %r, %tid.x", "ld.global.nc.f32 %f, [%d]")
+        .replace("L: ld.global.f32 %f, [%d]", "L: mul.f32 %sum, %sum, %f");
+    let reloading = "3 LDC.64 R2, c[0x0][0x210]
+        :.L_turn
+        4 LDG.E.CONSTANT R4, desc[UR4][R2.64]
+        5 FMUL R6, R6, R4
+        6 FADD R6, R6, R4
+        9 @P0 BRA `(.L_turn)
+        10 STG.E desc[UR4][R2.64], R6
+        11 EXIT";
+    let code = mapped(&ptx, reloading).unwrap();
+    assert_eq!(follow(&code, &[u32::MAX; 3]).accesses, [0, 0, 0, 4]);
 }
 
 #[test]

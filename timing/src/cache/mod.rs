@@ -257,6 +257,11 @@ impl<T: Copy> Cache<T> {
         self.tags.forget_priorities();
     }
 
+    /// Makes some lines unreadable.
+    pub fn invalidate_where(&mut self, is_stale: impl Fn(u64) -> bool) {
+        self.tags.invalidate_where(is_stale);
+    }
+
     /// Makes sectors unreadable.
     #[inline]
     pub fn invalidate(&mut self, line: u64, sectors: Sectors) {

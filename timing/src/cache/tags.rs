@@ -404,6 +404,16 @@ impl Tags {
         }
     }
 
+    /// Makes some lines unreadable.
+    pub fn invalidate_where(&mut self, is_stale: impl Fn(u64) -> bool) {
+        let readable = Tag::new(0, Sectors::ALL, Sectors::NONE).0;
+        for tag in self.tags.iter_mut().take(self.sets * self.ways) {
+            if is_stale(Tag(*tag).line()) {
+                *tag &= !readable;
+            }
+        }
+    }
+
     /// Makes sectors unreadable.
     #[inline]
     pub fn invalidate(&mut self, line: u64, sectors: Sectors) {

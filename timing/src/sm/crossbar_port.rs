@@ -258,8 +258,9 @@ impl CrossbarPort {
         let is_recent = at < store.sent.cycle() + self.latencies.merge_cycles;
         let has_sectors = access.sectors.without(earlier.sectors).is_empty();
         let has_words = access.words != 0 && access.words & !earlier.words == 0;
-        // It adds other bytes only to one of the very latest requests.
-        let is_near = self.requests - store.number <= self.combining_reach;
+        // It adds other bytes only to one of the very latest requests. On an H100, scattered parts of words are not combined.
+        let can_combine = access.words != 0 || access.sectors.count() == 1;
+        let is_near = can_combine && self.requests - store.number <= self.combining_reach;
         let merges = is_recent
             && has_sectors
             && (has_words || is_near)

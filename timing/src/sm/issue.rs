@@ -62,7 +62,11 @@ impl Sm {
     fn take_effect(&mut self, slot: WarpSlot, op: &Op, context: &mut Context) {
         let now = self.now;
         let warp = &mut self.warps[slot.index()];
+        if op.invalidates_l1 {
+            self.load_store.data.invalidate_global_lines();
+        }
         match op.class {
+            Class::Converge => {}
             Class::Fence => {
                 // A fence's own round trip overlaps those of the accesses that it has waited for.
                 let reached = warp.fence_reached.take().unwrap_or(now);

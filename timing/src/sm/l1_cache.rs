@@ -13,12 +13,14 @@ use crate::hooks;
 use crate::index::MshrId;
 use crate::memory::{Packet, Reply};
 use crate::trace::LineAccess;
-use crate::{Cycle, config};
+use crate::{Cycle, Place, config};
 
 /// `T` is what waits for a miss: a load, or a warp that fetches instructions.
 pub(super) struct L1Cache<T> {
     id: CacheId,
     pub lines: Cache<T>,
+    /// Whether it has taken any line since global memory's were last invalidated.
+    has_new_lines: bool,
 }
 
 impl<T: Copy> L1Cache<T> {
@@ -26,6 +28,14 @@ impl<T: Copy> L1Cache<T> {
         Self {
             id,
             lines: Cache::new(config),
+            has_new_lines: false,
+        }
+    }
+
+    /// Drops its copies of global memory, which nothing keeps coherent with other SMs' stores.
+    pub fn invalidate_global_lines(&mut self) {
+        if std::mem::take(&mut self.has_new_lines) {
+            self.lines.invalidate_where(Place::is_global);
         }
     }
 
@@ -118,6 +128,7 @@ impl<T: Copy> L1Cache<T> {
         let line = request.access.line;
         let cause = || (hooks::at(at, request.origin), line * LINE_BYTES);
         let evicted = self.lines.install(line, valid, dirty, cause);
+        self.has_new_lines = true;
         self.lines.prioritise(line, request.hints.l1);
         self.evict(at, evicted, request.origin, uplink);
     }
@@ -133,6 +144,7 @@ impl<T: Copy> L1Cache<T> {
         self.lines.end_fetch(fetch, done);
         let cause = || (hooks::at(now, reply.origin), line * LINE_BYTES);
         let evicted = self.lines.install(line, sectors, Sectors::NONE, cause);
+        self.has_new_lines = true;
         self.lines.prioritise(line, reply.hints.l1);
         uplink.accounts.log.emit(
             now,

@@ -629,6 +629,20 @@ fn a_fence_takes_its_whole_latency_after_any_other_wait() {
 }
 
 #[test]
+fn a_fence_drops_global_lines_from_the_l1_cache_and_keeps_local_ones() {
+    let misses = |space, kind| {
+        let kernel = Kernel {
+            space,
+            addresses: &|_| vec![0],
+            ..Kernel::of(&[op(Load, 1, &[]), op(Fence, 0, &[])], 10)
+        };
+        kernel.run(&plain(&[])).l1[kind].misses
+    };
+    assert_eq!(misses(Space::Global, Kind::GlobalRead), 10);
+    assert_eq!(misses(Space::Local, Kind::LocalRead), 1);
+}
+
+#[test]
 fn a_fence_waits_until_stores_are_answered() {
     let gpu = plain(&[
         "operations.fence.latency=10",
