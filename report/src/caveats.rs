@@ -28,6 +28,9 @@ pub(crate) fn caveats(study: &Study) -> Markup {
         @if is_marked { p.warning { (MARKS) } }
         (unmodelled(study))
         (machine_code(study))
+        @if runs().any(|run| run.total().own_library_launches > 0) {
+            p.note { "Some kernels are warpstep's own. They stand in for those of NVIDIA's libraries, whose code and cycles differ." }
+        }
         @if runs().any(|run| !run.has_caveats) {
             p.warning { "Some runs were made by warpstep 0.1.0, which recorded neither failed launches nor what is unmodelled. Make them again to be sure of their figures." }
         }

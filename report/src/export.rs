@@ -184,6 +184,7 @@ pub(crate) fn columns(sums: &Sums) -> Vec<(String, Option<String>)> {
             "constant_cache_hit_rate",
             real(sums.constant_cache.hit_rate()),
         ),
+        ("own_library_launches", count(sums.own_library_launches)),
     ];
     let owned = |(name, value): (&str, _)| (name.to_owned(), value);
     first

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 
 use anyhow::{Context, Result};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
-use warpstep_common::demangle;
 
 use crate::baseline::Baseline;
 use crate::caveats::caveats;
@@ -172,8 +171,8 @@ impl Sections<'_> {
     /// The kernels of some programs' runs. Figures are by program if there are several.
     fn details(&mut self, runs: &[(&str, &Run)], suffix: &str) -> Markup {
         let label = |program: &str, kernel: &Kernel| match runs {
-            [_] => demangle(&kernel.name),
-            _ => format!("{program}: {}", demangle(&kernel.name)),
+            [_] => kernel.label(),
+            _ => format!("{program}: {}", kernel.label()),
         };
         let all = runs
             .iter()

@@ -69,6 +69,8 @@ pub(crate) struct Kernel {
 #[serde(default)]
 pub(crate) struct Sums {
     pub launches: u64,
+    /// Those of kernels from warpstep's own libraries.
+    pub own_library_launches: u64,
     pub warp_instructions: u64,
     pub thread_instructions: u64,
     pub host_seconds: f64,
@@ -112,6 +114,17 @@ pub(crate) struct Lookups {
     pub hits: u64,
     pub pending: u64,
     pub misses: u64,
+}
+
+impl Kernel {
+    /// Its name on a page.
+    pub fn label(&self) -> String {
+        let name = demangle(&self.name);
+        if self.sums.own_library_launches == 0 {
+            return name;
+        }
+        format!("{name} (warpstep's own)")
+    }
 }
 
 impl Run {
@@ -268,6 +281,7 @@ impl Lookups {
 impl AddAssign for Sums {
     fn add_assign(&mut self, other: Self) {
         self.launches += other.launches;
+        self.own_library_launches += other.own_library_launches;
         self.warp_instructions += other.warp_instructions;
         self.thread_instructions += other.thread_instructions;
         self.host_seconds += other.host_seconds;

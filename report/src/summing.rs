@@ -67,6 +67,7 @@ fn sums_of(launch: &Launch) -> Sums {
         .is_some_and(|used| !used.is_empty());
     let mut sums = Sums {
         launches: 1,
+        own_library_launches: launch.own_library.into(),
         warp_instructions: launch.warp_instructions,
         thread_instructions: launch.thread_instructions,
         host_seconds: launch.host_seconds,

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use warpstep_executor::{Image, Kernel};
 use warpstep_frontend::fatbin::Resources;
-use warpstep_frontend::{FunctionId, LaunchBounds};
+use warpstep_frontend::{FunctionId, LaunchBounds, Linkage, Space};
 use warpstep_timing::config::BlockNeeds;
 
 use super::barriers::named_barriers;
@@ -20,6 +20,9 @@ use crate::{CachePreference, Error, Gpu, Module, Result, Shape};
 
 /// The `cudaClusterSchedulingPolicy` that lets the blocks of a cluster share an SM.
 const LOAD_BALANCING: u32 = 2;
+
+/// The global variable that marks a module of warpstep's own libraries.
+const OWN_LIBRARY_MARK: &str = "warpstep_library";
 
 /// What programs can ask about a kernel.
 #[derive(Clone, Copy, Debug)]
@@ -69,6 +72,7 @@ pub struct Function {
     /// The context's preference, which applies where the kernel has none.
     context_preference: Arc<Mutex<CachePreference>>,
     uses_heap: bool,
+    is_own_library: bool,
     /// The kernel's module, if that uses dynamic parallelism.
     nesting_module: Option<Weak<Module>>,
     attributes: Mutex<Attributes>,
@@ -100,6 +104,7 @@ impl Function {
             bounds: bounds.clone(),
             unmeasured: Mutex::new(ptxas.map(|ptxas| (needs, ptxas))),
             uses_heap: module.find_function(MALLOC).is_some(),
+            is_own_library: is_own_library(module),
             nesting_module,
             pace: Pace::default(),
         }
@@ -128,6 +133,7 @@ impl Function {
             cache_preference: Mutex::default(),
             context_preference: Arc::default(),
             uses_heap: false,
+            is_own_library: false,
             nesting_module: None,
             pace: Pace::default(),
             attributes,
@@ -325,6 +331,19 @@ impl Function {
     pub(crate) fn uses_heap(&self) -> bool {
         self.uses_heap
     }
+
+    /// Whether the kernel is from one of warpstep's own libraries, which stand in for NVIDIA's.
+    pub(crate) fn is_own_library(&self) -> bool {
+        self.is_own_library
+    }
+}
+
+fn is_own_library(module: &warpstep_frontend::Module) -> bool {
+    let Some(id) = module.find_variable(OWN_LIBRARY_MARK) else {
+        return false;
+    };
+    let mark = &module.variables[id.0 as usize];
+    mark.space == Space::Global && mark.linkage != Linkage::Extern
 }
 
 impl Attributes {

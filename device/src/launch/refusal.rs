@@ -1,13 +1,14 @@
 //! Launches that never start. They are in the statistics too: without them, a run would seem whole and fast.
 
 use super::{CheckedLaunch, Identity, Shape, Source};
-use crate::Device;
 use crate::abi::Code;
 use crate::output::Entry;
+use crate::{Device, Function};
 
 /// A launch that was refused, or dropped after another one's fault.
 pub struct Refusal {
     name: String,
+    is_own_library: bool,
     shape: Box<Shape>,
     error: Code,
 }
@@ -17,8 +18,17 @@ impl Refusal {
     pub fn new(name: Option<&str>, shape: Shape, error: Code) -> Self {
         Self {
             name: name.unwrap_or("(unknown kernel)").into(),
+            is_own_library: false,
             shape: Box::new(shape),
             error,
+        }
+    }
+
+    /// That of a launch of a known kernel.
+    pub fn of(function: &Function, shape: Shape, error: Code) -> Self {
+        Self {
+            is_own_library: function.is_own_library(),
+            ..Self::new(Some(function.name()), shape, error)
         }
     }
 
@@ -30,6 +40,7 @@ impl Refusal {
     pub(crate) fn record(&self, device: &Device, identity: Identity) {
         let entry = Entry {
             name: &self.name,
+            own_library: self.is_own_library,
             device: device.ordinal(),
             id: identity.id,
             parent: identity.source.parent,
@@ -46,6 +57,6 @@ impl Refusal {
 
 impl CheckedLaunch {
     pub fn refusal(&self, error: Code) -> Refusal {
-        Refusal::new(Some(self.function.name()), self.shape, error)
+        Refusal::of(&self.function, self.shape, error)
     }
 }

@@ -271,6 +271,7 @@ impl Finished {
         let report = outcome.report.as_deref();
         let entry = Entry {
             name: function.name(),
+            own_library: function.is_own_library(),
             device: device.ordinal(),
             id: identity.id,
             parent: identity.source.parent,

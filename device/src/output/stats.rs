@@ -18,6 +18,7 @@ use crate::{Gpu, Result};
 #[derive(Default, Serialize)]
 pub(crate) struct Entry<'a> {
     pub name: &'a str,
+    pub own_library: bool,
     pub device: u32,
     pub id: u64,
     pub parent: Option<u64>,

@@ -13,6 +13,8 @@ use crate::counters::Counters;
 pub struct Launch {
     pub name: String,
     #[serde(default)]
+    pub own_library: bool,
+    #[serde(default)]
     pub id: u64,
     pub device: Option<u32>,
     pub parent: Option<u64>,

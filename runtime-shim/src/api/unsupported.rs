@@ -6,7 +6,7 @@ use std::path::Path;
 use warpstep_device::Error as DeviceError;
 
 use super::prelude::*;
-use crate::{compilers, objects};
+use crate::{compilers, objects, process};
 
 /// The oldest CUDA whose runtime the library stands in for.
 const OLDEST_TOOLKIT: u32 = 11;
@@ -38,6 +38,16 @@ fn runtime_version(library: &Path) -> Option<u32> {
 }
 
 export!(
+    /// warpstep's own libraries name with this what they do not have. It needs no device.
+    #[names(warpstepRefuse)]
+    fn refuse_for_library(_: Call, message: Text) -> Plain<()> {
+        let message = message
+            .text()
+            .unwrap_or(c"a library's call is not supported");
+        process::fail(&message.to_string_lossy());
+        Plain(())
+    }
+
     /// NVIDIA's own runtime starts with this when it is linked into a program and has not been redirected.
     #[names(cuGetExportTable)]
     fn refuse_vendor_runtime(_: Call) -> Result<()> {
