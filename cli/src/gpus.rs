@@ -57,7 +57,7 @@ impl Gpus {
             } = gpu;
             writeln!(
                 out,
-                "{preset:<8} {name:<24} sm_{capability}  {sms:>3} SMs  {l2:>2} MiB L2  {bandwidth:>4} GB/s"
+                "{preset:<8} {name:<24} sm_{capability:<3} {sms:>3} SMs  {l2:>2} MiB L2  {bandwidth:>4} GB/s"
             )?;
         }
         Ok(ExitCode::SUCCESS)

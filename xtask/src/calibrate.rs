@@ -160,7 +160,8 @@ const HOPPER_KEYS: Keys = &[
 const HOPPER: i64 = 90;
 
 /// The preset to start from, by the least capability that it suits.
-const BASES: [(i64, &str); 5] = [
+const BASES: [(i64, &str); 6] = [
+    (120, "rtx5090"),
     (90, "h100"),
     (86, "rtx3070"),
     (80, "a100"),

@@ -6,11 +6,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use warpstep_frontend::fatbin::{Embedded, Fatbin};
+use warpstep_frontend::fatbin::{Embedded, Fatbin, Kind};
 
 use super::contents::{Contents, Reader};
 use super::loader::Loader;
 use super::names::holds_device_runtime;
+use super::pytorch;
 use crate::{Allocation, Device, Result};
 
 type Bytes = Cow<'static, [u8]>;
@@ -91,10 +92,21 @@ impl Library {
     pub(super) fn warn(&self, device: &Device, reason: &str) {
         if !device.has_warned_of_ptx.swap(true, Ordering::Relaxed) {
             let rest = "any other such module is named only if it is launched";
-            device
-                .console
-                .warn(&format!("a module in {} {reason}; {rest}", self.name));
+            match self.common_message() {
+                Some(message) => device.console.warn(message),
+                None => device
+                    .console
+                    .warn(&format!("a module in {} {reason}; {rest}", self.name)),
+            }
         }
+    }
+
+    /// If it is part of a well-known package that has no PTX: what to say in place of a message for each kernel.
+    pub(super) fn common_message(&self) -> Option<&'static str> {
+        let fatbin = Fatbin::parse(&self.image).ok()?;
+        let has_ptx = fatbin.entries.iter().any(|entry| entry.kind == Kind::Ptx);
+        let is_wheel = !has_ptx && pytorch::is_in_wheel(self.binary.as_ref()?);
+        is_wheel.then_some(pytorch::WHEEL_HAS_NO_PTX)
     }
 
     pub(crate) fn id(&self) -> u64 {

@@ -13,6 +13,7 @@ mod loader;
 mod module;
 mod names;
 mod needs;
+mod pytorch;
 mod selection;
 mod survey;
 mod tools;

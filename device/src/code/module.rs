@@ -24,6 +24,8 @@ pub struct Module {
     gpu: Gpu,
     /// The code and its variables' addresses, or why there is no PTX.
     image: std::result::Result<Arc<Image>, String>,
+    /// See [`Library::common_message`].
+    common_message: Option<&'static str>,
     /// By kernel, where they are not to be estimated.
     needs: FxHashMap<String, Needs>,
     /// As in [`Contents`].
@@ -80,6 +82,7 @@ impl Module {
         Ok(Self {
             name: library.name().to_owned(),
             gpu: device.gpu().clone(),
+            common_message: image.is_err().then(|| library.common_message()).flatten(),
             image,
             needs,
             sources,
@@ -128,7 +131,7 @@ impl Module {
     fn make_function(self: &Arc<Self>, name: &str) -> Result<Function> {
         let needs = self.needs.get(name).copied();
         let without_ptx = |reason: &str| {
-            let message = format!("cannot launch {name}: its module in {} {reason}", self.name);
+            let message = self.explain(&format!("cannot launch {name}"), reason);
             Function::without_ptx(&self.gpu, name, needs, message)
         };
         let image = match &self.image {
@@ -176,6 +179,14 @@ impl Module {
         Ok(function)
     }
 
+    /// The message for a `failure` that comes from a lack of PTX. `reason` is a phrase that follows the module's name.
+    fn explain(&self, failure: &str, reason: &str) -> String {
+        match self.common_message {
+            Some(message) => message.into(),
+            None => format!("{failure}: its module in {} {reason}", self.name),
+        }
+    }
+
     /// The kernel that a pointer in device code stands for.
     pub(crate) fn function_numbered(self: &Arc<Self>, id: FunctionId) -> Result<Arc<Function>> {
         let function = self
@@ -198,10 +209,7 @@ impl Module {
     /// The addresses of a global or constant variable.
     pub fn variable(&self, name: &str) -> Result<Range<u64>> {
         let image = self.image.as_ref().map_err(|reason| {
-            Error::NoPtx(format!(
-                "cannot find the variable {name}: its module in {} {reason}",
-                self.name
-            ))
+            Error::NoPtx(self.explain(&format!("cannot find the variable {name}"), reason))
         })?;
         let not_found = || Error::NotFound(name.into());
         let index = image.module.find_variable(name).ok_or_else(not_found)?.0 as usize;

@@ -4,12 +4,13 @@
 //! target. So the capability is never below a target that is selected.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use parking_lot::Mutex;
 use warpstep_frontend::Module;
 use warpstep_frontend::fatbin::{Entry, Fatbin, Kind};
 
-use crate::{Gpu, Settings};
+use crate::{Gpu, Settings, preset_names};
 
 /// The highest target of the toolkits that warpstep knows.
 const NEWEST_TARGET: u32 = 121;
@@ -214,12 +215,33 @@ impl Selector {
             Some(number) => format!("run with --max-capability {number}"),
             None => format!("with clang's `--cuda-gpu-arch=sm_{wanted} --cuda-include-ptx=all`"),
         };
+        let newer_gpu = match self.newer_preset_for(ptx) {
+            Some(preset) => format!("run with `--gpu {preset}`, or "),
+            None => String::new(),
+        };
         format!(
             "has no PTX that can be used (PTX: {}; machine code: {}; cap: {cap}); \
-             build it with `-gencode arch=compute_{wanted},code=compute_{wanted}`, or {other_remedy}",
+             {newer_gpu}build it with `-gencode arch=compute_{wanted},code=compute_{wanted}`, or {other_remedy}",
             list("compute", ptx),
             list("sm", machine_code),
         )
+    }
+
+    /// The oldest preset that is newer than the GPU and runs one of these targets, unless the user's cap is in the way.
+    fn newer_preset_for(&self, ptx: &[Target]) -> Option<&'static str> {
+        /// Each preset, after its capability.
+        static PRESETS: LazyLock<Vec<(u32, &str)>> = LazyLock::new(|| {
+            let describe = |name| Some((Gpu::load(name, &[]).ok()?.capability, name));
+            preset_names().filter_map(describe).collect()
+        });
+        if self.cap != self.capability {
+            return None;
+        }
+        let runs_any = |capability| ptx.iter().any(|target| target.runs_on(capability));
+        let suitable = PRESETS
+            .iter()
+            .filter(|&&(capability, _)| capability > self.capability && runs_any(capability));
+        suitable.min().map(|&(_, name)| name)
     }
 }
 

@@ -9,6 +9,7 @@ const PRESETS: &[(&str, &str)] = &[
     ("rtx3070", include_str!("../../presets/rtx3070.toml")),
     ("a100", include_str!("../../presets/a100.toml")),
     (DEFAULT_PRESET, include_str!("../../presets/h100.toml")),
+    ("rtx5090", include_str!("../../presets/rtx5090.toml")),
 ];
 
 /// The names of the presets, oldest GPU first.

@@ -15,7 +15,7 @@ pub fn load(name: &str, text: &str, changes: &[&str]) -> Result<Gpu, String> {
 
 #[test]
 fn each_preset_has_its_product_s_bandwidth_and_loads_again_as_printed() {
-    for (name, gigabytes) in preset_names().zip([898, 336, 448, 1555, 3352]) {
+    for (name, gigabytes) in preset_names().zip([898, 336, 448, 1555, 3352, 1792]) {
         let gpu = Gpu::load(name, &[]).unwrap();
         assert_eq!(
             (&*gpu.preset, gpu.dram_bytes_per_second() / 1_000_000_000),
@@ -171,6 +171,6 @@ fn a_mistake_in_a_change_is_refused_by_name() {
         Gpu::load("abacus", &[])
             .unwrap_err()
             .to_string()
-            .ends_with("v100, rtx2060, rtx3070, a100, h100")
+            .ends_with("v100, rtx2060, rtx3070, a100, h100, rtx5090")
     );
 }
