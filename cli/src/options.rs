@@ -90,6 +90,9 @@ struct Focusing {
     /// Time only the kernels whose name contains this; repeatable
     #[arg(long, value_name = "TEXT")]
     time_kernels: Vec<String>,
+    /// Time only the launches between cudaProfilerStart and cudaProfilerStop
+    #[arg(long)]
+    time_profiled: bool,
     /// Let the launches that are not timed leave their data in the L2 cache
     #[arg(long)]
     warm: bool,
@@ -107,6 +110,7 @@ impl Focusing {
             } else {
                 self.time_kernels
             },
+            only_profiled: self.time_profiled || old.only_profiled,
             warms: self.warm || old.warms,
             samples: self.sample || old.samples,
         }

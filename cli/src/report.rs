@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use warpstep_device::{Signature, replace_file};
-use warpstep_report::{Options, Study, kernels_csv};
+use warpstep_report::{Options, Study, kernels_csv, ranges_csv};
 use warpstep_sweep::{Folder, Sweep};
 
 use crate::sweep::warn_if_behind;
@@ -38,6 +38,11 @@ const TABLE: Signature = Signature {
     start: "program,",
     marks: &["kernel,symbol,status,"],
 };
+const RANGE_TABLE: Signature = Signature {
+    name: "a table of ranges",
+    start: "program,",
+    marks: &["range_name,range_path,status,"],
+};
 
 /// Make an HTML page from statistics or from a sweep
 #[derive(clap::Args)]
@@ -67,6 +72,9 @@ pub struct Report {
     /// Also write a table with a row for each kernel of each run
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
+    /// Also write a table with a row for each NVTX range of each run
+    #[arg(long, value_name = "FILE")]
+    ranges_csv: Option<PathBuf>,
     /// Do not say where the page is
     #[arg(long, short)]
     quiet: bool,
@@ -101,6 +109,17 @@ impl Report {
             self.csv.as_ref() != Some(page),
             "the page and the CSV need a file each"
         );
+        if let Some(path) = &self.ranges_csv {
+            ensure!(
+                path != page && self.csv.as_ref() != Some(path),
+                "the CSV of ranges needs a file of its own"
+            );
+        }
+        let range_table = self
+            .ranges_csv
+            .as_ref()
+            .map(|_| ranges_csv(&study))
+            .transpose()?;
         let table = self.csv.as_ref().map(|_| kernels_csv(&study)).transpose()?;
         let mut files = vec![(page.clone(), PAGE, report.html.as_bytes())];
         if let Some(folder) = &self.svg {
@@ -117,6 +136,9 @@ impl Report {
                 .zip(table.as_deref())
                 .map(|(path, bytes)| (path, TABLE, bytes)),
         );
+        if let (Some(path), Some(bytes)) = (&self.ranges_csv, &range_table) {
+            files.push((path.clone(), RANGE_TABLE, bytes));
+        }
         for (path, signature, _) in &files {
             self.check(path, signature)?;
         }

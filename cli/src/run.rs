@@ -52,11 +52,15 @@ impl Run {
                 );
             }
         }
+        // A run around this one hears of none of its launches, and must not say that there were none.
+        if let Some(outer_run) = Verdict::from_environment() {
+            outer_run.note_launch();
+        }
         let mut command = Command::new(program);
         command
             .args(arguments)
             .envs(environment::variables(&settings)?)
-            .envs([Verdict::new_variable()?]);
+            .envs([Verdict::new_variable(settings.talks)?]);
         let start = Instant::now();
         let mut error = command.exec();
         // A test runner that copies programs on several threads leaves them open in its other children for a moment.

@@ -19,6 +19,8 @@ pub trait Console: Send + Sync {
     }
     /// A message from warpstep after which the run must not count as a success.
     fn fail(&self, message: &str);
+    /// The program has asked for a launch, which may yet be refused.
+    fn note_launch(&self) {}
     /// Ends the process, which must not go on with the results of a kernel that was cut short.
     fn end_program(&self) -> ! {
         std::process::exit(1)

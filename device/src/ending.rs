@@ -79,7 +79,7 @@ impl Device {
 
     pub(crate) fn close_as(&self, is_complete: bool) {
         self.watcher.note_leaks(|| self.memory.allocations());
-        self.outputs.finish(&self.watcher.finish(), is_complete);
+        self.write_out(is_complete);
         if let Some(edit) = &self.edit {
             edit.report_unused(&*self.console);
         }
@@ -88,14 +88,18 @@ impl Device {
     /// Writes out only what is known so far, for a process that is ending without its exit handlers.
     pub fn flush(&self) {
         self.record_held_launches();
-        self.outputs
-            .finish(&self.watcher.finish(), self.queue.has_done_all());
+        self.write_out(self.queue.has_done_all());
     }
 
     /// Like [`Self::flush`], for a process whose work is known to be cut short.
     pub fn flush_partial(&self) {
         self.record_held_launches();
-        self.outputs.finish(&self.watcher.finish(), false);
+        self.write_out(false);
+    }
+
+    fn write_out(&self, is_complete: bool) {
+        self.outputs.end_ranges(self);
+        self.outputs.finish(&self.watcher.finish(), is_complete);
     }
 
     /// In a timed run, a launch that has ended waits for its turn in the statistics, which may now never come.

@@ -20,6 +20,7 @@
 //! ```
 
 pub mod abi;
+mod annotations;
 mod checking;
 mod clock;
 mod code;
@@ -47,6 +48,7 @@ mod variables;
 mod verdict;
 mod work;
 
+pub use annotations::{Annotations, NvtxRange};
 pub use checking::Vigilance;
 pub use code::{
     Attributes, CachePreference, Function, KernelSurvey, Library, Linker, Module, ModuleSurvey,

@@ -36,6 +36,9 @@ const QUIET: &str = "WARPSTEP_QUIET";
 const NOTES_ON_STDOUT: &str = "WARPSTEP_NOTES_ON_STDOUT";
 
 pub(crate) const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
+/// NVTX loads the library that this names as its tool. warpstep's answers to the driver's name.
+const NVTX_TOOL: &str = "NVTX_INJECTION64_PATH";
+const DRIVER: &str = "libcuda.so.1";
 const LAUNCH_BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
 
 // GPGPU-Sim's names for the PTX override, and the values that its set-up script leaves in its users' shells.
@@ -237,7 +240,8 @@ impl Settings {
             .filter(|path| OptionFile::is_named_as_one(path))
     }
 
-    /// The variables from which [`Settings::from_environment`] gives these settings back.
+    /// The variables from which [`Settings::from_environment`] gives these settings back, and the one that makes
+    /// warpstep NVTX's tool unless the user has named another.
     pub fn to_environment(&self) -> impl Iterator<Item = (&'static str, OsString)> {
         let others: Vec<_> = self
             .other_gpus
@@ -273,6 +277,10 @@ impl Settings {
             (TRACE, self.trace.clone().map(Into::into)),
             (TRACE_LAUNCHES, text(self.trace_launches.as_ref())),
             (QUIET, text((!self.talks).then_some(1))),
+            (
+                NVTX_TOOL,
+                text(variable(NVTX_TOOL).is_none().then_some(DRIVER)),
+            ),
             (DUMP_FILE, self.dump_file.clone().map(Into::into)),
             (DUMPED_BINARY, self.dumped_binary.clone().map(Into::into)),
             (USE_KERNEL_FILE, text(self.kernel_file.as_ref().map(|_| 1))),

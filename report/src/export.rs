@@ -6,17 +6,18 @@ use anyhow::Result;
 use warpstep_common::demangle;
 
 use crate::counters::{CounterIndex, CounterSums};
+use crate::ranges::RangeSums;
 use crate::run::{Kernel, SLOTS, Sums};
 use crate::table::list;
-use crate::{Row, Status, Study};
+use crate::{Row, Run, Status, Study};
 
 /// The columns of text that follow the figures. After them comes one for each counter.
 const REMARKS: [&str; 4] = ["unmodelled", "failure", "path", "machine_code"];
 
-/// What one row of a CSV is about: a run, or one of its kernels.
+/// What one row of a CSV is about: a run, or one of its kernels or ranges.
 #[derive(Default)]
 struct Subject {
-    /// The cells that name a kernel.
+    /// The cells that name a kernel or a range.
     names: Vec<String>,
     sums: Option<Sums>,
     counters: CounterSums,
@@ -25,7 +26,7 @@ struct Subject {
 
 /// One row for each run.
 pub fn runs_csv(study: &Study) -> Result<Vec<u8>> {
-    write(study, &[], |row| match row.run() {
+    write(study, &[], &counters_of(study), |row| match row.run() {
         Some(run) => {
             vec![Subject {
                 names: Vec::new(),
@@ -46,18 +47,52 @@ pub fn kernels_csv(study: &Study) -> Result<Vec<u8>> {
         counters: kernel.counters.clone(),
         unmodelled: kernel.unmodelled.clone(),
     };
-    write(study, &["kernel", "symbol"], |row| match &row.status {
-        Status::Done(run) => run.kernels.iter().map(of_kernel).collect(),
-        Status::Failed(_) => vec![Subject {
-            names: vec![String::new(); 2],
-            ..Subject::default()
-        }],
-        Status::Missing => Vec::new(),
+    write(
+        study,
+        &["kernel", "symbol"],
+        &counters_of(study),
+        |row| match &row.status {
+            Status::Done(run) => run.kernels.iter().map(of_kernel).collect(),
+            Status::Failed(_) => vec![Subject {
+                names: vec![String::new(); 2],
+                ..Subject::default()
+            }],
+            Status::Missing => Vec::new(),
+        },
+    )
+}
+
+/// One row for each path of NVTX ranges of each run that is done. Counters are not summed by range.
+pub fn ranges_csv(study: &Study) -> Result<Vec<u8>> {
+    let of_range = |range: RangeSums| Subject {
+        names: vec![
+            range.path.last().cloned().unwrap_or_default(),
+            range.label(),
+        ],
+        sums: Some(range.sums),
+        counters: CounterSums::default(),
+        unmodelled: range.unmodelled,
+    };
+    let keys = ["range_name", "range_path"];
+    write(study, &keys, &CounterIndex::default(), |row| {
+        let ranges = row.run().map(Run::ranges_by_path).unwrap_or_default();
+        ranges.into_iter().map(of_range).collect()
     })
 }
 
-/// `keys` are the columns of a subject's names.
-fn write(study: &Study, keys: &[&str], subjects: impl Fn(&Row) -> Vec<Subject>) -> Result<Vec<u8>> {
+/// All counters that any run has.
+fn counters_of(study: &Study) -> CounterIndex {
+    let runs = study.rows.iter().filter_map(Row::run);
+    CounterIndex::of(runs.map(|run| &run.counter_names))
+}
+
+/// `keys` are the columns of a subject's names. `counters` has all of the study's, or none.
+fn write(
+    study: &Study,
+    keys: &[&str],
+    counters: &CounterIndex,
+    subjects: impl Fn(&Row) -> Vec<Subject>,
+) -> Result<Vec<u8>> {
     let mut out = csv::Writer::from_writer(Vec::new());
     let mut headings = vec!["program".to_owned()];
     headings.extend(study.axes.iter().map(|axis| text(axis)));
@@ -65,8 +100,6 @@ fn write(study: &Study, keys: &[&str], subjects: impl Fn(&Row) -> Vec<Subject>) 
     headings.push("status".into());
     headings.extend(columns(&Sums::default()).into_iter().map(|(name, _)| name));
     headings.extend(REMARKS.map(String::from));
-    let runs = study.rows.iter().filter_map(Row::run);
-    let counters = CounterIndex::of(runs.map(|run| &run.counter_names));
     headings.extend(
         counters
             .names()
@@ -99,7 +132,9 @@ fn write(study: &Study, keys: &[&str], subjects: impl Fn(&Row) -> Vec<Subject>) 
                     .unwrap_or_default()
                     .into(),
             );
-            if let Some(run) = row.run() {
+            if let Some(run) = row.run()
+                && !counters.names().is_empty()
+            {
                 for sum in counters.arrange(&subject.counters, &run.counter_names) {
                     cells.push(sum.map(ToString::to_string).unwrap_or_default());
                 }

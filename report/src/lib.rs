@@ -23,6 +23,8 @@ mod labels;
 mod page;
 mod plot;
 mod quantity;
+mod range_tables;
+mod ranges;
 mod rooflines;
 mod run;
 mod seeds;
@@ -32,7 +34,7 @@ mod study;
 mod summing;
 mod table;
 
-pub use export::{is_column, kernels_csv, runs_csv};
+pub use export::{is_column, kernels_csv, ranges_csv, runs_csv};
 pub use page::{Options, Report};
 pub use run::Run;
 pub use study::{Row, Status, Study};

@@ -16,6 +16,7 @@ use crate::hot_lines::hot_lines;
 use crate::labels::AxisLabel;
 use crate::plot::{ERROR_BARS, Plot};
 use crate::quantity::SPEED_UP;
+use crate::range_tables::range_tables;
 use crate::run::Kernel;
 use crate::seeds::seed_table;
 use crate::speed_ups::SpeedUps;
@@ -197,6 +198,7 @@ impl Sections<'_> {
         html! {
             h2 { "Kernels" (suffix) }
             (table(["Kernel"].into_iter().chain(SUM_HEADINGS), rows))
+            (range_tables(runs, suffix))
             @if runs.is_empty() {
                 p.note { "The baseline has no result." }
             } @else if subjects.is_empty() {

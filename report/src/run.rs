@@ -8,6 +8,7 @@ use warpstep_common::demangle;
 use warpstep_statistics::{Line, Peaks};
 
 use crate::counters::{CounterNames, CounterSums};
+use crate::ranges::RangeSums;
 
 /// What a sub-core can do with a cycle, as the statistics name it.
 pub(crate) const SLOTS: [&str; 8] = [
@@ -45,6 +46,9 @@ pub struct Run {
     pub(crate) counter_names: CounterNames,
     /// In the order of their first launches.
     pub(crate) kernels: Vec<Kernel>,
+    /// Its launches that were in any NVTX range, by their whole stack of ranges, in the same order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) stacks: Vec<RangeSums>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -198,16 +202,7 @@ impl Run {
     pub(crate) fn total(&self) -> Sums {
         let mut total = Sums::default();
         self.kernels.iter().for_each(|kernel| total += kernel.sums);
-        if let Some(repeated) = share(total.overlapped_cycles as f64, total.timed.cycles) {
-            total.timed.cycles = total.timed.cycles.saturating_sub(total.overlapped_cycles);
-            total.timed.seconds -= total.overlapped_seconds;
-            total.occupied_cycles *= 1.0 - repeated;
-            // Each launch took the others' sub-cores for idle.
-            let surplus = (repeated * total.slots.iter().sum::<u64>() as f64).round() as u64;
-            let [.., idle] = &mut total.slots;
-            *idle = idle.saturating_sub(surplus);
-        }
-        total
+        total.with_overlaps_once()
     }
 }
 
@@ -217,6 +212,20 @@ pub(crate) fn share(part: f64, whole: u64) -> Option<f64> {
 }
 
 impl Sums {
+    /// The same sums, less the time that their launches shared with earlier ones.
+    pub fn with_overlaps_once(mut self) -> Self {
+        if let Some(repeated) = share(self.overlapped_cycles as f64, self.timed.cycles) {
+            self.timed.cycles = self.timed.cycles.saturating_sub(self.overlapped_cycles);
+            self.timed.seconds -= self.overlapped_seconds;
+            self.occupied_cycles *= 1.0 - repeated;
+            // Each launch took the others' sub-cores for idle.
+            let surplus = (repeated * self.slots.iter().sum::<u64>() as f64).round() as u64;
+            let [.., idle] = &mut self.slots;
+            *idle = idle.saturating_sub(surplus);
+        }
+        self
+    }
+
     /// Where its timed launches' instructions came from: `sass`, `estimate` or `mixed`. `None` if it has no such launch.
     pub fn machine_code(&self) -> Option<&'static str> {
         match (self.timed.launches, self.sass_launches) {

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use warpstep_statistics::{Launch, Statistics};
 
 use crate::counters::CounterIndex;
+use crate::ranges::ByPath;
 use crate::run::{Kernel, Lookups, Part, Run, SLOTS, Sums, share};
 
 const FIRST_RELEASE: &str = "0.1.0";
@@ -36,6 +37,7 @@ impl Run {
             peaks: file.peaks.filter(|_| !has_other_gpus),
             counter_names,
             kernels: kernels.list,
+            stacks: kernels.stacks.list,
         };
         if !run.has_seconds
             && let Some(clock) = file.configuration.and_then(|gpu| gpu.sm_clock_khz)
@@ -131,6 +133,8 @@ struct Kernels {
     /// Positions in the list by name, and among a kernel's lines by function and line.
     by_name: FxHashMap<String, usize>,
     by_line: FxHashMap<(usize, Option<String>, u32), usize>,
+    /// The launches that were in any range, by their whole stack of ranges.
+    stacks: ByPath,
     /// Whether a launch has cycles and no `seconds`, as all have in the first release's files.
     lacks_seconds: bool,
     has_reached_limit: bool,
@@ -165,6 +169,10 @@ impl Kernels {
 
     fn add(&mut self, launch: Launch) {
         let sums = sums_of(&launch);
+        if !launch.ranges.is_empty() {
+            let unmodelled = launch.unmodelled.iter().flatten();
+            self.stacks.add(&launch.ranges, sums, unmodelled);
+        }
         let position = self.position_of(&launch.name);
         let kernel = &mut self.list[position];
         if launch.cycles.is_some() {

@@ -177,12 +177,14 @@ impl Call {
     }
 
     pub fn stream(self, handle: Handle) -> Result<Stream> {
-        Ok(match handle {
+        let mut stream = match handle {
             Handle::NULL if self.has_per_thread_stream => Stream::per_thread(self.context()?),
             Handle::NULL | LEGACY_STREAM => Stream::legacy(self.context()?),
             PER_THREAD_STREAM => Stream::per_thread(self.context()?),
             _ => self.device().and_then(|_| STREAMS.get(handle))?,
-        })
+        };
+        stream.annotations = crate::annotations::current();
+        Ok(stream)
     }
 
     pub fn event(self, handle: Handle) -> Result<Arc<Event>> {

@@ -134,15 +134,26 @@ pub fn end_now(status: c_int) -> ! {
     }
 }
 
-/// The status to end with in place of the program's. It takes no lock, so a signal handler can call it.
+/// Says the run's last words, and gives the status to end with in place of the program's. It takes no lock, so a signal
+/// handler can call it.
 fn final_status(status: c_int) -> c_int {
-    const MESSAGE: &[u8] = b"warpstep: the run has failed (see above), so its exit code is 1\n";
-    if !process::has_failed() || status & 0xff != 0 {
+    let has_failed = process::has_failed();
+    // A failure has been explained already.
+    if process::take_idle_run() && !has_failed {
+        say(
+            "warpstep: no kernel was launched; if you expected some, the program may have fallen back to the CPU\n",
+        );
+    }
+    if !has_failed || status & 0xff != 0 {
         return status;
     }
-    // SAFETY: the message is readable.
-    unsafe { libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len()) };
+    say("warpstep: the run has failed (see above), so its exit code is 1\n");
     FAILURE
+}
+
+fn say(line: &str) {
+    // SAFETY: the text is readable.
+    unsafe { libc::write(libc::STDERR_FILENO, line.as_ptr().cast(), line.len()) };
 }
 
 // These three take the place of the C library's, which run no exit handlers.

@@ -1,6 +1,6 @@
 //! The pointers that programs pass in.
 //!
-//! The pointer types have no constructors, so a value can only have come from a C caller, which CUDA's
+//! The pointer types have no constructors but null, so any other value can only have come from a C caller, which CUDA's
 //! documentation obliges to pass null or a valid pointer. That lets the entry points be safe code.
 
 use std::ffi::{CStr, c_char};
@@ -100,6 +100,8 @@ impl Buffer {
 pub struct In<T>(*const T);
 
 impl<T: Copy> In<T> {
+    pub const NULL: Self = Self(std::ptr::null());
+
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }
@@ -152,6 +154,23 @@ impl Text {
     /// The name of a kernel or variable.
     pub fn name(self) -> Result<String> {
         Ok(self.text()?.to_string_lossy().into_owned())
+    }
+}
+
+/// A NUL-terminated string of `wchar_t`, to be read.
+pub type WideText = In<u32>;
+
+impl WideText {
+    /// Its characters, with a mark in place of each that is not valid.
+    pub fn decode(self) -> Result<String> {
+        let mut text = String::new();
+        for index in 0.. {
+            match self.at(index)? {
+                0 => break,
+                code => text.push(char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)),
+            }
+        }
+        Ok(text)
     }
 }
 

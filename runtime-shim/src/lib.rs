@@ -4,12 +4,13 @@
 //! function is exported under the names of both.
 //!
 //! Invariants:
-//! - No panic crosses the ABI: every entry point is made by `export!`.
+//! - No panic crosses the ABI: every exported entry point is made by `export!`, and NVTX's callbacks catch their own.
 //! - A handle is a number in a table, never a pointer, so a null or stale one gives an error.
 //! - No thread-local value has a destructor, because exit handlers call CUDA after those have run.
 //! - Loading the library and registering modules creates no device.
 //! - Nothing asks for the loader's lock while it holds a lock of its own, or on a thread of its own.
 
+mod annotations;
 mod api;
 mod call;
 mod compilers;

@@ -18,6 +18,8 @@ const MAX_MESSAGES: usize = 1000;
 static DEVICES: OnceLock<warpstep_device::Result<Vec<Arc<Device>>>> = OnceLock::new();
 /// The id of the process in which something could not be simulated. A child inherits the value and not the blame.
 static FAILED_IN: AtomicU32 = AtomicU32::new(0);
+/// Whether this process has asked for a launch, or has settled at its end whether its run has.
+static HAS_LAUNCHED: AtomicBool = AtomicBool::new(false);
 /// Where the processes of a `warpstep run` share the blame.
 static VERDICT: OnceLock<Option<Verdict>> = OnceLock::new();
 /// The id of the process that created the devices.
@@ -84,6 +86,16 @@ pub fn has_failed() -> bool {
     FAILED_IN.load(Ordering::Relaxed) == std::process::id()
 }
 
+/// Whether to tell the user that no process of the run has launched a kernel. It is true at most once, and takes no lock.
+pub fn take_idle_run() -> bool {
+    let Some(verdict) = verdict().filter(|verdict| verdict.reports_idle_run()) else {
+        return false;
+    };
+    let has_launched_here = HAS_LAUNCHED.swap(true, Ordering::Relaxed);
+    let has_launched_elsewhere = verdict.take_launch();
+    !has_launched_here && !has_launched_elsewhere
+}
+
 fn verdict() -> Option<&'static Verdict> {
     VERDICT.get()?.as_ref()
 }
@@ -132,6 +144,13 @@ impl Console for ProgramConsole {
 
     fn fail(&self, message: &str) {
         fail(message);
+    }
+
+    fn note_launch(&self) {
+        let is_first = !HAS_LAUNCHED.swap(true, Ordering::Relaxed);
+        if is_first && let Some(verdict) = verdict() {
+            verdict.note_launch();
+        }
     }
 
     /// Runs none of the program's exit handlers, which might wait for the work that this thread is in the middle of.

@@ -11,7 +11,7 @@ use anyhow::{Context, Result};
 use crate::{checkout, process};
 
 const CUDA_13_WHEELS: [&str; 3] = [
-    "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,profiler]==13.0.*",
+    "cuda-toolkit[nvcc,cudart,cccl,crt,nvvm,nvtx,profiler]==13.0.*",
     "nvidia-cuda-cuobjdump==13.*",
     "nvidia-cuda-nvdisasm==13.*",
 ];

@@ -11,7 +11,7 @@ use warpstep_timing::counters::Lookups;
 use super::demand::Demand;
 use super::sampler::{Observed, Sampler};
 use super::{Focus, Mode};
-use crate::{Gpu, Shape};
+use crate::{Annotations, Gpu, Shape};
 
 /// The most launches in one turn of a program's loop that is timed whole, in order to warm the cache for the next.
 const LONGEST_TURN: u64 = 8;
@@ -69,6 +69,11 @@ impl Chooser {
     /// Whether every launch is timed.
     pub fn times_all(&self) -> bool {
         !self.focus.is_narrow()
+    }
+
+    /// Whether the focus includes launches that the program has made with these annotations.
+    pub fn includes(&self, annotations: &Annotations) -> bool {
+        annotations.is_profiled || !self.focus.only_profiled
     }
 
     /// Decides on the launch with this number, in a timed run. What one that `may_overlap` others adds to the run

@@ -17,6 +17,7 @@ use crate::{Error, Result};
 
 const LAUNCHES: &str = "WARPSTEP_TIME_LAUNCHES";
 const KERNELS: &str = "WARPSTEP_TIME_KERNELS";
+const PROFILED: &str = "WARPSTEP_TIME_PROFILED";
 const WARM: &str = "WARPSTEP_WARM";
 const SAMPLE: &str = "WARPSTEP_SAMPLE";
 
@@ -27,6 +28,8 @@ pub struct Focus {
     pub launches: Option<Ranges>,
     /// Only the launches of kernels whose name, mangled or not, contains one of these.
     pub kernels: Vec<String>,
+    /// Only the launches between `cudaProfilerStart` and `cudaProfilerStop`.
+    pub only_profiled: bool,
     /// Whether launches that are not timed leave their data in the L2 cache.
     pub warms: bool,
     /// Whether repeated launches are estimated from a few of them.
@@ -38,18 +41,20 @@ impl Focus {
         Ok(Self {
             launches: parse(LAUNCHES)?,
             kernels: lines(KERNELS)?,
+            only_profiled: switch(PROFILED)?.unwrap_or(false),
             warms: switch(WARM)?.unwrap_or(false),
             samples: switch(SAMPLE)?.unwrap_or(false),
         })
     }
 
-    pub(crate) fn to_environment(&self) -> [(&'static str, Option<OsString>); 4] {
+    pub(crate) fn to_environment(&self) -> [(&'static str, Option<OsString>); 5] {
         [
             (LAUNCHES, text(self.launches.as_ref())),
             (
                 KERNELS,
                 text((!self.kernels.is_empty()).then(|| self.kernels.join("\n"))),
             ),
+            (PROFILED, text(self.only_profiled.then_some(1))),
             (WARM, text(self.warms.then_some(1))),
             (SAMPLE, text(self.samples.then_some(1))),
         ]
@@ -57,15 +62,15 @@ impl Focus {
 
     /// Whether the focus may leave launches out.
     pub fn is_narrow(&self) -> bool {
-        self.launches.is_some() || !self.kernels.is_empty() || self.samples
+        self.launches.is_some() || !self.kernels.is_empty() || self.only_profiled || self.samples
     }
 
     /// Refuses what would have no effect.
     pub(crate) fn suits(&self, timing: bool) -> Result<()> {
         let refusal = if self.is_narrow() && !timing {
-            "--time-launches, --time-kernels and --sample need a timed run"
+            "--time-launches, --time-kernels, --time-profiled and --sample need a timed run"
         } else if self.warms && !self.is_narrow() {
-            "--warm needs --time-launches, --time-kernels or --sample"
+            "--warm needs --time-launches, --time-kernels, --time-profiled or --sample"
         } else {
             return Ok(());
         };

@@ -33,7 +33,7 @@ impl Refusal {
     }
 
     /// Gives it the next number, and adds it to the outputs.
-    pub(crate) fn record_next(&self, device: &Device, source: Source) {
+    pub(crate) fn record_next(&self, device: &Device, source: &Source) {
         self.record(device, source.numbered(device));
     }
 
@@ -47,6 +47,7 @@ impl Refusal {
             grid: self.shape.grid,
             block: self.shape.block,
             stream: identity.source.stream,
+            ranges: &identity.source.annotations.ranges,
             shared_bytes: self.shape.shared_bytes,
             error: Some(self.error),
             ..Entry::default()

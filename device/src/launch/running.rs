@@ -12,19 +12,21 @@ use super::{CheckedLaunch, Refusal, Shape};
 use crate::abi::Code;
 use crate::focus::{Estimate, Mode};
 use crate::output::{Entry, Metered};
-use crate::{Context, Device, Function};
+use crate::{Annotations, Context, Device, Function};
 
 /// Who has made a launch.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Source {
     /// The number of its stream. A child has its parent's.
     pub stream: u64,
     /// The number of the launch that made it.
     pub parent: Option<u64>,
+    /// Those of the host's call. A child has its parent's.
+    pub annotations: Annotations,
 }
 
 /// A launch's place in the statistics.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Identity {
     pub id: u64,
     pub source: Source,
@@ -56,28 +58,29 @@ pub(crate) struct Finished {
 }
 
 impl Source {
-    pub fn host(stream: u64) -> Self {
+    pub fn host(stream: u64, annotations: Annotations) -> Self {
         Self {
             stream,
             parent: None,
+            annotations,
         }
     }
 
     /// Takes the next number for one of its launches.
-    pub fn numbered(self, device: &Device) -> Identity {
+    pub fn numbered(&self, device: &Device) -> Identity {
         Identity {
             id: device.number_launch(),
-            source: self,
+            source: self.clone(),
         }
     }
 }
 
 impl Identity {
     /// The source of its children.
-    pub fn as_parent(self) -> Source {
+    pub fn as_parent(&self) -> Source {
         Source {
             parent: Some(self.id),
-            ..self.source
+            ..self.source.clone()
         }
     }
 }
@@ -104,11 +107,18 @@ impl CheckedLaunch {
     }
 
     /// Whether a timed run is to time it. What a launch that `may_overlap` others adds cannot be estimated.
-    pub fn choose_mode(&self, device: &Device, id: u64, may_overlap: bool) -> Mode {
+    pub fn choose_mode(&self, device: &Device, identity: &Identity, may_overlap: bool) -> Mode {
+        if !device.chooser.includes(&identity.source.annotations) {
+            return Mode::Functional;
+        }
         let name = self.function.name();
-        device
-            .chooser
-            .choose(id, name, &self.shape, &self.parameters, may_overlap)
+        device.chooser.choose(
+            identity.id,
+            name,
+            &self.shape,
+            &self.parameters,
+            may_overlap,
+        )
     }
 
     /// Gives what the executor or the timing model is to run. It must have been admitted.
@@ -247,8 +257,8 @@ impl Finished {
         self.outcome.fault.as_deref()
     }
 
-    pub fn identity(&self) -> Identity {
-        self.started.identity
+    pub fn identity(&self) -> &Identity {
+        &self.started.identity
     }
 
     pub fn record(self, device: &Device) {
@@ -278,6 +288,7 @@ impl Finished {
             grid: shape.grid,
             block: shape.block,
             stream: identity.source.stream,
+            ranges: &identity.source.annotations.ranges,
             registers: Some(*registers),
             shared_bytes: u64::from(function.attributes().static_shared_bytes) + shape.shared_bytes,
             resources_from: Some(function.origin()),

@@ -27,7 +27,6 @@ const BUFFER_ALIGNMENT: u64 = 64;
 pub(super) type Configuration = (Arc<Function>, Shape);
 
 /// A grid's place in its family.
-#[derive(Clone, Copy)]
 pub(crate) struct Nesting {
     pub identity: Identity,
     /// As in [`Request`].

@@ -20,7 +20,7 @@ pub(crate) fn run_functionally(
 ) {
     let device = context.device();
     if let Err(refusal) = launch.admit(context) {
-        return refusal.record_next(device, source);
+        return refusal.record_next(device, &source);
     }
     let mut runner = Runner {
         context,
@@ -66,7 +66,9 @@ struct Runner<'a> {
 
 impl Runner<'_> {
     fn push(&mut self, requests: Vec<Request>, source: Source) {
-        let sourced = requests.into_iter().map(|request| (request, source));
+        let sourced = requests
+            .into_iter()
+            .map(|request| (request, source.clone()));
         self.left.extend(sourced.rev());
     }
 
@@ -80,8 +82,9 @@ impl Runner<'_> {
     ) -> Option<Fault> {
         let device = self.context.device();
         let identity = source.numbered(device);
+        let source_of_children = identity.as_parent();
         let nesting = Nesting {
-            identity,
+            identity: identity.clone(),
             depth,
             overlaps_children: false,
         };
@@ -98,8 +101,8 @@ impl Runner<'_> {
         };
         let remains = grid.end();
         remains.awaited.into_iter().for_each(&mut *self.record);
-        self.push(remains.tails, identity.as_parent());
-        self.push(remains.requests, identity.as_parent());
+        self.push(remains.tails, source_of_children.clone());
+        self.push(remains.requests, source_of_children);
         remains.fault.or(fault)
     }
 
@@ -114,7 +117,7 @@ impl Runner<'_> {
                     }
                 }
                 Action::Transfer(transfer) => device.run_transfer(&transfer),
-                Action::Refused(refusal) => refusal.record_next(device, source),
+                Action::Refused(refusal) => refusal.record_next(device, &source),
                 Action::Record(_) | Action::Wait(_) => {}
             }
         }
@@ -126,7 +129,7 @@ impl Runner<'_> {
         let error = Code::of_fault(&fault.kind);
         while let Some((request, source)) = self.left.pop() {
             if let Some(refusal) = request.action.into_refusal(error) {
-                refusal.record_next(self.context.device(), source);
+                refusal.record_next(self.context.device(), &source);
             }
         }
     }

@@ -5,6 +5,7 @@ mod journal;
 mod meter;
 mod overwrite;
 mod parquet_table;
+mod range_spans;
 mod stats;
 mod summary;
 mod timeline;
@@ -67,6 +68,8 @@ pub(crate) struct Outputs {
     summary: Option<Mutex<Summary>>,
     /// Whether this is a timed run.
     timing: bool,
+    /// Whether it times only what the program asks to have profiled.
+    only_profiled: bool,
     /// Whether any launch was timed.
     has_timed: AtomicBool,
     /// Whether any launch was not.
@@ -94,6 +97,7 @@ impl Outputs {
         let has_summary = settings.talks && !is_drop_in;
         Ok(Arc::new(Self {
             timing: settings.timing,
+            only_profiled: settings.focus.only_profiled,
             has_timed: false.into(),
             has_skipped: false.into(),
             has_failed: false.into(),
@@ -160,6 +164,13 @@ impl Outputs {
         }
     }
 
+    /// Adds to the timeline the NVTX ranges that a device's latest launches are in.
+    pub fn end_ranges(&self, device: &Device) {
+        if let Some(timeline) = &self.timeline {
+            self.check(timeline.end_ranges(device));
+        }
+    }
+
     /// Writes out what is left, with the findings that are new since the last call. More can be added afterwards.
     pub fn finish(&self, findings: &[Finding], is_complete: bool) {
         if let Some(sarif) = &self.sarif {
@@ -187,8 +198,12 @@ impl Outputs {
             self.console.print(closing.as_bytes());
         }
         if self.timing && self.has_skipped.swap(false, Relaxed) && !self.has_timed.load(Relaxed) {
-            self.console
-                .warn("no launch was timed; --stats gives their numbers and names");
+            let advice = if self.only_profiled {
+                "--time-profiled needs the program to call cudaProfilerStart before them"
+            } else {
+                "--stats gives their numbers and names"
+            };
+            self.console.warn(&format!("no launch was timed; {advice}"));
         }
         if let Some(traces) = &self.traces
             && is_complete

@@ -12,7 +12,7 @@ use super::journal::{Journal, Layout};
 use crate::abi::Code;
 use crate::code::Origin;
 use crate::focus::Mode;
-use crate::{Gpu, Result};
+use crate::{Gpu, NvtxRange, Result};
 
 /// One launch. The default is one that never started.
 #[derive(Default, Serialize)]
@@ -25,6 +25,8 @@ pub(crate) struct Entry<'a> {
     pub grid: [u32; 3],
     pub block: [u32; 3],
     pub stream: u64,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    pub ranges: &'a [NvtxRange],
     pub registers: Option<u32>,
     pub shared_bytes: u64,
     pub resources_from: Option<Origin>,

@@ -1,6 +1,7 @@
 //! The timeline, in the JSON trace format that Perfetto opens.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use warpstep_timing::history::{History, MOST_ISSUES, Sample};
 use warpstep_timing::{Cycle, SECTOR_BYTES};
 
 use super::journal::{Journal, Layout};
+use super::range_spans::{OpenSpans, Span};
 use super::{Entry, Signature};
 use crate::focus::Mode;
 use crate::{Device, Result, Transfer};
@@ -48,6 +50,11 @@ enum Track {
         stream: u64,
         row: u64,
     },
+    /// The NVTX ranges of a stream's launches that have `depth` others around them.
+    Ranges {
+        stream: u64,
+        depth: u64,
+    },
     /// By whether its destination and its source are on the host.
     Copies([bool; 2]),
     Seat {
@@ -69,6 +76,7 @@ enum Group {
     Streams,
     Blocks,
     Warps,
+    Ranges,
 }
 
 impl Track {
@@ -107,6 +115,11 @@ impl Track {
                 4 + stream * MOST_ROWS + row,
                 format!("stream {stream}, row {row}"),
             ),
+            Self::Ranges { stream, depth } => (
+                Group::Ranges,
+                200_000_000 + stream * MOST_ROWS + depth,
+                format!("stream {stream}, depth {depth:02}"),
+            ),
             Self::Seat { sm, seat } => (
                 Group::Blocks,
                 (1_000_000 + 1000 * sm + seat) as u64,
@@ -142,6 +155,8 @@ struct Shown {
     issues: usize,
     /// When each row's latest launch ends, by device and stream.
     row_ends: FxHashMap<(u32, u64), Vec<Duration>>,
+    /// By device and stream.
+    spans: BTreeMap<(u32, u64), OpenSpans>,
 }
 
 impl Shown {
@@ -206,9 +221,29 @@ impl Timeline {
         })
     }
 
+    /// Shows the ranges that the device's latest launches are in, as far as they have got.
+    pub fn end_ranges(&self, device: &Device) -> Result<()> {
+        self.add(device, |events| {
+            let mut ended = Vec::new();
+            for (&(ordinal, stream), spans) in &mut events.shown.spans {
+                if ordinal == device.ordinal() {
+                    ended.push((stream, spans.close_from(0)));
+                }
+            }
+            for (stream, spans) in ended {
+                events.spans(stream, spans);
+            }
+        })
+    }
+
     pub fn add_launch(&self, device: &Device, entry: &Entry, time: Range<Duration>) -> Result<()> {
         self.add(device, |events| {
             let row = events.shown.free_row(device.ordinal(), entry.stream, &time);
+            let key = (device.ordinal(), entry.stream);
+            let spans = events.shown.spans.entry(key).or_default();
+            let ended = spans.add_launch(entry.ranges, &time);
+            events.spans(entry.stream, ended);
+
             let start = microseconds(time.start);
             let remark = match entry.mode {
                 Mode::Functional if device.is_timed() => " (not timed)",
@@ -269,6 +304,7 @@ impl Events<'_> {
                 Group::Streams => format!("GPU {ordinal}"),
                 Group::Blocks => format!("GPU {ordinal}: blocks"),
                 Group::Warps => format!("GPU {ordinal}: warps"),
+                Group::Ranges => format!("GPU {ordinal}: NVTX ranges"),
             };
             for (name, label) in [("process_name", group), ("thread_name", label)] {
                 let args = json!({ "name": label });
@@ -292,6 +328,16 @@ impl Events<'_> {
             dur: Some(length),
             args,
         });
+    }
+
+    fn spans(&mut self, stream: u64, spans: Vec<Span>) {
+        for span in spans {
+            let depth = span.depth as u64;
+            let name = span.range.name.to_string();
+            let time = microseconds(span.time.start)..microseconds(span.time.end);
+            let args = json!({ "launches": span.launches });
+            self.slice(Track::Ranges { stream, depth }, name.into(), time, args);
+        }
     }
 
     fn blocks(&mut self, entry: &Entry, history: &History) {

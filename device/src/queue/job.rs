@@ -13,7 +13,8 @@ use super::lane::Lane;
 use crate::graph::{Branch, Condition};
 use crate::pool::Release;
 use crate::{
-    Context, Error, HostCall, KernelLaunch, Refusal, Result, Transfer, UserObject, WordOperation,
+    Annotations, Context, Error, HostCall, KernelLaunch, Refusal, Result, Transfer, UserObject,
+    WordOperation,
 };
 
 /// The threads that run jobs compile kernels and call the program's functions, so they get as much as a main thread.
@@ -41,6 +42,7 @@ pub(crate) struct Job {
     pub order: Order,
     /// As in CUDA: the blocks of a launch with a lower one go first.
     pub priority: i32,
+    pub annotations: Annotations,
     pub task: Task,
 }
 

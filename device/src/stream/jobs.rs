@@ -20,11 +20,15 @@ impl Stream {
     }
 
     fn enqueue_with_priority(&self, task: Task, order: Order, priority: i32) -> Ticket {
+        if matches!(task, Task::Launch(_) | Task::Branch(_) | Task::Refuse(_)) {
+            self.context.device().console.note_launch();
+        }
         self.queue().submit(Job {
             context: self.context.clone(),
             lane: self.lane,
             order,
             priority,
+            annotations: self.annotations.clone(),
             task,
         })
     }

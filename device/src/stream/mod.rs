@@ -15,8 +15,8 @@ use crate::graph::Captures;
 use crate::memory::holder_at;
 use crate::queue::{self, Awaited, Cost, Lane, Order, Queue, Task, Ticket};
 use crate::{
-    Address, Capture, CaptureFault, CaptureMode, Context, Event, Extent, Graph, Lease, Plan, Pool,
-    Refusal, Result, Rows, Transfer, Work,
+    Address, Annotations, Capture, CaptureFault, CaptureMode, Context, Event, Extent, Graph, Lease,
+    Plan, Pool, Refusal, Result, Rows, Transfer, Work,
 };
 
 /// A queue of work in a context.
@@ -26,6 +26,8 @@ pub struct Stream {
     lane: Lane,
     /// As in CUDA: the blocks of a stream with a lower one go first.
     pub priority: i32,
+    /// Those of the call that is submitting work through this copy of the stream.
+    pub annotations: Annotations,
 }
 
 fn new_id() -> u64 {
@@ -60,6 +62,7 @@ impl Stream {
             },
             context,
             priority: 0,
+            annotations: Annotations::default(),
         }
     }
 

@@ -19,6 +19,8 @@ pub struct Launch {
     pub device: Option<u32>,
     pub parent: Option<u64>,
     pub stream: Option<u64>,
+    #[serde(default)]
+    pub ranges: Vec<String>,
     pub grid: Option<[u32; 3]>,
     pub block: Option<[u32; 3]>,
     pub registers: Option<u32>,

@@ -322,9 +322,17 @@ export!(
         Ok(context.check()?)
     }
 
-    /// These change nothing that a program can observe.
-    #[names(cudaProfilerStart, cudaProfilerStop, cuProfilerStart, cuProfilerStop)]
-    fn hint(call: Call) -> Result<()> {
-        Ok(call.context()?.check()?)
+    #[names(cudaProfilerStart, cuProfilerStart)]
+    fn start_profiling(call: Call) -> Result<()> {
+        call.context()?.check()?;
+        crate::annotations::set_profiled(true);
+        Ok(())
+    }
+
+    #[names(cudaProfilerStop, cuProfilerStop)]
+    fn stop_profiling(call: Call) -> Result<()> {
+        call.context()?.check()?;
+        crate::annotations::set_profiled(false);
+        Ok(())
     }
 );

@@ -217,7 +217,11 @@ impl Call {
     /// Puts a kernel into the statistics that the program has asked for in vain.
     #[cold]
     pub fn refuse_kernel(self, kernel: Handle, shape: Shape, stream: Handle, error: &Error) {
-        let refusal = Refusal::new(self.kernel_name(kernel).as_deref(), shape, error.code(self));
+        let code = error.code(self);
+        let refusal = match self.function(kernel) {
+            Ok(function) => Refusal::of(&function, shape, code),
+            Err(_) => Refusal::new(self.kernel_name(kernel).as_deref(), shape, code),
+        };
         self.record_refusals(stream, vec![refusal]);
     }
 

@@ -27,6 +27,7 @@ mod memory;
 mod module;
 mod node;
 mod node_query;
+mod nvtx;
 mod occupancy;
 mod peer;
 mod pointer;

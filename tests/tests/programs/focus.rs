@@ -19,7 +19,7 @@ fn heat(steps: &str, options: &[&str]) -> (Finished, Vec<Value>) {
     (finished, launches(file.path()))
 }
 
-fn modes(launches: &[Value]) -> String {
+pub fn modes(launches: &[Value]) -> String {
     launches
         .iter()
         .map(|launch| &launch["mode"].as_str().unwrap()[..1])
@@ -27,7 +27,7 @@ fn modes(launches: &[Value]) -> String {
 }
 
 /// Timed and estimated.
-fn total_cycles(launches: &[Value]) -> f64 {
+pub fn total_cycles(launches: &[Value]) -> f64 {
     launches
         .iter()
         .filter_map(|launch| {

@@ -5,6 +5,7 @@
 
 mod api;
 mod asynchrony;
+mod blackwell;
 mod checks;
 mod command;
 mod driver;
@@ -14,6 +15,7 @@ mod failures;
 mod figures;
 mod files;
 mod focus;
+mod frameworks;
 mod guest;
 mod inspect;
 mod launch;
@@ -27,6 +29,7 @@ mod own_classes;
 mod packages;
 mod plots;
 mod plugins;
+mod ranges;
 mod recorded;
 mod report;
 mod runtime;

@@ -42,7 +42,7 @@ pub(super) fn nature_of(task: &Task) -> Option<Nature> {
 pub(super) fn perform(job: Job, on_stall: Option<OnStall>) {
     let runner = Runner {
         context: &job.context,
-        source: Source::host(job.lane.stream),
+        source: Source::host(job.lane.stream, job.annotations),
         on_stall,
     };
     match job.task {
@@ -58,7 +58,7 @@ pub(super) fn perform(job: Job, on_stall: Option<OnStall>) {
         Task::BeginGraph(conditions) => conditions.iter().for_each(|it| it.reset()),
         Task::Refuse(refusals) => {
             for refusal in refusals {
-                refusal.record_next(job.context.device(), runner.source);
+                refusal.record_next(job.context.device(), &runner.source);
             }
         }
         // These have done their part by waiting, or do it by being dropped.
@@ -81,7 +81,7 @@ impl Runner<'_> {
             Some(on_stall) => context.system_reporting_stalls(on_stall.clone()),
             None => context.system(),
         };
-        nested::run_functionally(context, *launch.checked, self.source, system);
+        nested::run_functionally(context, *launch.checked, self.source.clone(), system);
     }
 
     fn run(&self, work: Work) {

@@ -80,12 +80,12 @@ impl Simulation {
             finished.simulated_time = Some(self.now.duration()..self.now.duration());
             self.ledger.lock().close(device.clone(), finished);
         }
-        let source = family.order.source;
+        let source = family.order.source.clone();
         if let Some(fault) = remains.fault.or(fault) {
             let error = Code::of_fault(&fault.kind);
             let dropped = remains.requests.into_iter().chain(remains.tails);
             for refusal in dropped.filter_map(|request| request.action.into_refusal(error)) {
-                self.ledger.lock().refuse(device.clone(), source, refusal);
+                self.ledger.lock().refuse(device.clone(), &source, refusal);
             }
             return Some(fault);
         }
@@ -139,7 +139,7 @@ impl Simulation {
         if matches!(part.task, Task::Launch(_)) {
             part.end_latency = gpu.stream.child_end_latency;
         }
-        part.source = order.source;
+        part.source = order.source.clone();
         part.requester = order
             .counter
             .clone()

@@ -140,7 +140,7 @@ impl Simulation {
             Issuer::Kernel(depth) => depth,
             Issuer::Stream | Issuer::Graph => 1,
         };
-        let source = operation.source;
+        let source = operation.source.clone();
         let Task::Launch(launch) = std::mem::replace(&mut operation.task, Task::Nothing) else {
             unreachable!("only launches wait for room");
         };
@@ -148,12 +148,12 @@ impl Simulation {
         if let Err(refusal) = checked.admit(&context) {
             self.ledger
                 .lock()
-                .refuse(context.shared_device(), source, refusal);
+                .refuse(context.shared_device(), &source, refusal);
             return self.operations.schedule(now, key, Step::End);
         }
 
         let identity = source.numbered(device);
-        let mode = checked.choose_mode(device, identity.id, may_overlap);
+        let mode = checked.choose_mode(device, &identity, may_overlap);
         let needs_helper = mode != Mode::Timed && checked.may_poll();
         let system = match needs_helper {
             true => context.system_reporting_stalls(self.helpers.on_stall(key)),
@@ -166,14 +166,14 @@ impl Simulation {
             checked.note_unmodelled(Unmodelled::AwaitedChildren);
         }
         let nesting = Nesting {
-            identity,
+            identity: identity.clone(),
             depth,
             overlaps_children,
         };
         let (system, grid) = Grid::for_launch(&checked, &context, nesting, system);
         let share = checked.cooperative_share(device.gpu());
         let memory = device.memory.map(device.ordinal());
-        let (launch, started) = checked.start(device, identity, mode, memory, system);
+        let (launch, started) = checked.start(device, identity.clone(), mode, memory, system);
         self.ledger
             .lock()
             .open(identity.id, device.ordinal(), mode == Mode::Timed);

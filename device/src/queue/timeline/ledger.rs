@@ -91,7 +91,7 @@ impl Ledger {
     }
 
     /// Gives a launch that never starts the next number.
-    pub fn refuse(&mut self, device: Arc<Device>, source: Source, refusal: Refusal) {
+    pub fn refuse(&mut self, device: Arc<Device>, source: &Source, refusal: Refusal) {
         let identity = source.numbered(&device);
         self.hold(identity.id, device, Ended::Refused(identity, refusal));
     }

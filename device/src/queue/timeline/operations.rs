@@ -137,7 +137,7 @@ impl Operation {
     pub fn part(&self, issuer: Issuer, task: Task) -> Self {
         Self::new(
             self.context.clone(),
-            self.source,
+            self.source.clone(),
             self.priority,
             issuer,
             task,

@@ -116,7 +116,7 @@ impl Simulation {
         if matches!(job.task, Task::Launch(_)) {
             *self.queued_launches.entry(job.lane.stream).or_default() += 1;
         }
-        let source = Source::host(job.lane.stream);
+        let source = Source::host(job.lane.stream, job.annotations);
         let mut operation = Operation::new(job.context, source, job.priority, issuer, job.task);
         operation.ready_at = arrival;
         for ending in after.iter().filter_map(|&earlier| host.ending(earlier)) {

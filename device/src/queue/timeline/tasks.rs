@@ -75,7 +75,7 @@ impl Simulation {
             Task::Refuse(refusals) => {
                 let mut ledger = self.ledger.lock();
                 for refusal in refusals.drain(..) {
-                    ledger.refuse(context.shared_device(), operation.source, refusal);
+                    ledger.refuse(context.shared_device(), &operation.source, refusal);
                 }
             }
             _ => {}
