@@ -54,6 +54,7 @@ fn flops_of(instruction: &Instruction) -> Flops {
         Some(Type::F32) => flops.fp32 = operations,
         Some(Type::F16 | Type::Bf16) => flops.fp16 = operations,
         Some(Type::F16x2 | Type::Bf16x2) => flops.fp16 = 2 * operations,
+        None if instruction.modifiers.contains(&"f32x2") => flops.fp32 = 2 * operations,
         _ => {}
     }
     flops

@@ -9,9 +9,11 @@ use crate::recipes::{is_fixed, is_launch_constant, space, special};
 /// within a cluster, and has instructions for a minimum of three values or of a sum.
 pub(crate) const HOPPER: u32 = 90;
 
-/// Whether it is one of these opcodes, with no floating-point type.
+/// Whether it is one of these opcodes, with no floating-point type. A pair of singles is written like a modifier.
 pub(crate) fn is_integer(instruction: &Instruction, opcodes: &[&str]) -> bool {
-    opcodes.contains(&instruction.opcode) && instruction.types.iter().all(|ty| !ty.is_float())
+    opcodes.contains(&instruction.opcode)
+        && instruction.types.iter().all(|ty| !ty.is_float())
+        && !instruction.modifiers.contains(&"f32x2")
 }
 
 /// Whether it only renames its operand, or gives one that an instruction can take from the constant bank.

@@ -109,6 +109,7 @@ pub(crate) fn recipe(
         ("shfl" | "match" | "redux", _) => steps![Shuffle],
         ("mma" | "wmma", Some(_)) => tensor::recipe(instruction, capability),
         _ if special(instruction).is_some_and(|name| !is_launch_constant(name)) => steps![Special],
+        _ if has("f32x2") => steps![Fp32, Fp32 0],
         ("cvt", _) => conversion(instruction, capability),
         ("mov" | "selp" | "slct" | "copysign", Some(ty)) if ty.bits() == 64 => steps![Int, Int 0],
         ("mov" | "selp" | "slct" | "copysign", _) | (_, None) => steps![Int],

@@ -34,7 +34,8 @@ fn factor_bits(instruction: &Instruction) -> usize {
         .find_map(|&modifier| match modifier {
             "b1" => Some(1),
             "s4" | "u4" => Some(4),
-            "e4m3" | "e5m2" => Some(8),
+            // Each element of this kind has a byte, however narrow it is.
+            "e4m3" | "e5m2" | "kind::f8f6f4" => Some(8),
             _ => None,
         });
     let factors = instruction

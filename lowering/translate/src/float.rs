@@ -8,7 +8,7 @@ use warpstep_numerics::real::{Format, Inexact, in_software, to_single};
 
 use crate::operands::width;
 use crate::syntax::Syntax;
-use crate::{Built, Family, Translator};
+use crate::{Built, Family, NotBuilt, Translator, nan};
 
 pub(crate) const FAMILY: Family = Family {
     takes: |ty| matches!(ty, Type::F32 | Type::F64),
@@ -28,6 +28,7 @@ pub(crate) const FAMILY: Family = Family {
         ("max", min_max),
         ("copysign", copy_sign),
         ("testp", classify),
+        ("f32x2", arithmetic_on_pairs),
     ],
 };
 
@@ -195,12 +196,46 @@ fn directed(op: Pure, ty: Ty, rounding: Rounding, ftz: bool) -> Routine {
 }
 
 fn arithmetic(t: &mut Translator, s: &Syntax, op: Pure) -> Built {
-    let (ty, ftz, rounding) = (width(s.ty()), s.has("ftz"), s.rounding());
+    let is_exact = !s.has("full") && !s.has("approx");
+    let (op, operands) = fused_operands(t, s, op, |g, value| g.op(Pure::FNeg, &[value]))?;
+    let value = compute(&mut t.g, s, op, operands);
+    if matches!(op, Pure::FDiv | Pure::FSqrt) && is_exact && t.variant.is_traced() {
+        trace_slow_path(t, value);
+    }
+    t.result(s, value)
+}
+
+/// `add`, `sub`, `mul` and `fma` on two singles in each 64-bit register.
+fn arithmetic_on_pairs(t: &mut Translator, s: &Syntax) -> Built {
+    s.ignore(&["f32x2"]);
+    let op = match s.opcode() {
+        "add" => Pure::FAdd,
+        "sub" => Pure::FSub,
+        "mul" => Pure::FMul,
+        "fma" => Pure::Fma,
+        _ => return Err(NotBuilt::default()),
+    };
+    let mut pairs = Vec::new();
+    for index in 1..s.operand_count() {
+        let pair = t.read(&s[index], Type::B64)?;
+        pairs.push(t.g.words(pair));
+    }
+    let results = [0, 1].map(|half| {
+        let operands = pairs.iter().map(|pair| pair[half]).collect();
+        let result = compute(&mut t.g, s, op, operands);
+        nan::mended(&mut t.g, result)
+    });
+    let pair = t.g.pack(&results, 32, Ty::B64);
+    t.write(&s[0], pair, Type::B64)
+}
+
+/// An operation on singles or doubles, rounded, flushed and saturated as the instruction says.
+fn compute(g: &mut Graph, s: &Syntax, op: Pure, operands: Vec<Value>) -> Value {
+    let ty = width(s.ty());
+    let ftz = s.has("ftz");
+    let rounding = s.rounding();
     // A correctly rounded result is within the bounds of the approximate forms.
     let approximate = s.has("approx");
-    let is_exact = !s.has("full") && !approximate;
-    let (op, operands) = fused_operands(t, s, op, |g, value| g.op(Pure::FNeg, &[value]))?;
-    let g = &mut t.g;
     let mut operands: Vec<Value> = operands
         .into_iter()
         .map(|operand| flush_if(g, ftz, operand))
@@ -239,15 +274,11 @@ fn arithmetic(t: &mut Translator, s: &Syntax, op: Pure) -> Built {
         };
         g.flushed.insert(value);
     }
-    let value = if s.has("sat") {
+    if s.has("sat") {
         saturate(g, value)
     } else {
         value
-    };
-    if matches!(op, Pure::FDiv | Pure::FSqrt) && is_exact && t.variant.is_traced() {
-        trace_slow_path(t, value);
     }
-    t.result(s, value)
 }
 
 /// Reports the lanes whose quotient or root is no normal number. For those, and for few others, ptxas calls a routine.
