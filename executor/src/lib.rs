@@ -28,6 +28,7 @@ mod texture;
 #[allow(unsafe_code, reason = "lays out frames for generated code")]
 mod native;
 mod program;
+mod register_map;
 mod site;
 
 mod kernel;

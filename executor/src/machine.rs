@@ -86,8 +86,10 @@ pub(crate) struct Machine {
     /// What the running warp has just asked for. Only a timed run looks at it.
     pub petition: Option<Petition>,
     pub routes: Box<Routes>,
-    /// The operands and results of matrix instructions.
-    pub workspace: Option<Box<Workspace>>,
+    /// What matrix instructions work in.
+    pub workspace: Box<Workspace>,
+    /// See [`crate::register_map::RegisterMap`].
+    pub spare_registers: Vec<Lanes<u32>>,
     /// The cluster of the running block.
     pub cluster: Option<Arc<Cluster>>,
     /// The cluster of the block that started last, which the next may join.
@@ -128,7 +130,8 @@ impl Machine {
             compile_time: Duration::ZERO,
             meeting: None,
             petition: None,
-            workspace: None,
+            workspace: Box::default(),
+            spare_registers: Vec::new(),
             cluster: None,
             newest_cluster: None,
             routes: Box::default(),

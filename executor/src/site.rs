@@ -6,6 +6,7 @@ use warpstep_lowering::step::{Area, Place, Site};
 use warpstep_lowering::{Geometry, Level, Pattern, Ty};
 
 use crate::mask::LaneMask;
+use crate::register_map::RegisterMap;
 
 /// A service, which is given the context, its site and the frame.
 pub(crate) type Entry = unsafe extern "C" fn(*mut Context, &BoundSite, *mut u8);
@@ -46,6 +47,8 @@ pub(crate) struct BoundSite {
     pub slot: usize,
     /// The function that the site is in.
     pub owner: FunctionId,
+    /// The registers of a warp routine.
+    pub registers: Option<Box<RegisterMap>>,
     pub site: Site,
 }
 
@@ -76,6 +79,7 @@ impl BoundSite {
             geometry,
             slot: site.known_range(number),
             owner,
+            registers: RegisterMap::of(&site).map(Box::new),
             site,
         }
     }

@@ -13,11 +13,13 @@
 
 pub use warpstep_estimate as machine;
 pub use warpstep_ir::{
-    Geometry, Level, Options, Pattern, Routine, Rows, TensorMap, Ty, Unsupported, Variant, abi,
-    mask, mbarrier, probe, service, step, texture,
+    Geometry, Level, Options, Pattern, Routine, RowRun, Rows, TensorMap, Ty, Unsupported, Variant,
+    abi, mask, mbarrier, probe, service, step, texture,
 };
+pub use warpstep_numerics::real::single_to_tf32;
+pub use warpstep_numerics::registers::{Location, Registers};
 pub use warpstep_numerics::tiles::swizzled;
-pub use warpstep_numerics::whole::{Accumulators, Refusal, WarpRoutine, Workspace};
+pub use warpstep_numerics::whole::{InPlace, Refusal, WarpRoutine, Workspace};
 pub use warpstep_numerics::{Format, Rounding, Sign, inlined, with_host_vectors};
 pub use warpstep_sass as sass;
 pub use warpstep_translate::{

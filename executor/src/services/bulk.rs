@@ -8,7 +8,7 @@ use std::ops::Range;
 use warpstep_lowering::abi::RANK_SHIFT;
 use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::{Bulk, Service, Space};
-use warpstep_lowering::{TensorMap, mbarrier};
+use warpstep_lowering::{RowRun, TensorMap, mbarrier};
 use warpstep_timing::{Command, Direction, MapPlace, MbarrierUpdate};
 
 use super::inspect::CopyEnd;
@@ -260,23 +260,22 @@ impl BulkCopy {
         if let Some(objection) = map.objection(self.kind, self.corner) {
             return Err(FaultKind::IllegalTensorCopy(objection));
         }
+        if map.interleave != 0 && map.im2col != 0 {
+            let problem = "a tensor map that is both interleaved and im2col is not supported";
+            return Err(FaultKind::Unsupported(problem.into()));
+        }
         if self.kind.is_prefetch {
-            for (row_address, inside) in map.locate_rows(self.corner, self.offsets) {
-                self.prefetch(
-                    request,
-                    row_address.wrapping_add(inside.start),
-                    inside.end - inside.start,
-                );
+            for run in map.locate_rows(self.corner, self.offsets) {
+                let size = run.inside.end - run.inside.start;
+                for address in run.addresses() {
+                    self.prefetch(request, address.wrapping_add(run.inside.start), size);
+                }
             }
             return Ok(0);
         }
         let Some(element) = map.element() else {
             return Err(FaultKind::IllegalAddress(map.address));
         };
-        if map.interleave != 0 && map.im2col != 0 {
-            let problem = "a tensor map that is both interleaved and im2col is not supported";
-            return Err(FaultKind::Unsupported(problem.into()));
-        }
 
         let rows = map.rows();
         let swizzle_span: u32 = 16 << map.swizzle;
@@ -301,15 +300,10 @@ impl BulkCopy {
             held.resize(reach as usize, 0);
             tile.host = held.as_mut_ptr();
         }
-        if is_load {
-            // Rows lie far apart, so the host would otherwise miss its caches on one after another.
-            for (row_address, _) in map.locate_rows(self.corner, self.offsets) {
-                prefetch_for_reading(row_address, rows.bytes);
-            }
-        }
-        let mut staged = Vec::new();
-        for (row, (row_address, inside)) in (0..).zip(map.locate_rows(self.corner, self.offsets)) {
-            self.move_row(request, &tile, row, row_address, inside, &mut staged)?;
+        let mut first_row = 0;
+        for run in map.locate_rows(self.corner, self.offsets) {
+            self.move_run(request, &tile, first_row, &run)?;
+            first_row += run.count;
         }
         if rows.bytes == rows.pitch && reach == tile_bytes {
             hold_for_peer(request, tile_address, held);
@@ -324,6 +318,45 @@ impl BulkCopy {
             }
         }
         Ok(rows.count * rows.bytes)
+    }
+
+    /// Moves a run of a tile's rows, from `first_row` on.
+    fn move_run(
+        &self,
+        request: &mut Request,
+        tile: &Tile,
+        first_row: u64,
+        run: &RowRun,
+    ) -> Result<(), FaultKind> {
+        if self.kind.to == Space::Shared && !run.inside.is_empty() {
+            // Rows lie far apart, so the host would otherwise miss its caches on one after another.
+            for address in run.addresses() {
+                prefetch_for_reading(address, tile.row_bytes);
+            }
+        }
+        // If nothing needs to hear of each row, one check does for all that lie in the same allocation.
+        let is_watched = request.is_observed()
+            || request.machine().inspector.is_some()
+            || request.machine().recorder.is_some();
+        let start = run.address.wrapping_add(run.inside.start);
+        let span = (run.count - 1) * run.stride + run.inside.end - run.inside.start;
+        if !is_watched
+            && !run.inside.is_empty()
+            && let Ok(first) =
+                request.bytes(Space::Global, start, span, tile.element.bytes().into())
+        {
+            for row in 0..run.count {
+                let in_tensor = first.wrapping_add((row * run.stride) as usize);
+                // SAFETY: the caller has checked the tile, and the rows were just checked.
+                unsafe { tile.move_row(self.kind, first_row + row, run.inside.clone(), in_tensor) };
+            }
+            return Ok(());
+        }
+        let mut staged = Vec::new();
+        for (row, address) in (first_row..).zip(run.addresses()) {
+            self.move_row(request, tile, row, address, run.inside.clone(), &mut staged)?;
+        }
+        Ok(())
     }
 
     /// Moves one row of a tile, which would start at `row_address` in the tensor and has its bytes `inside` there.

@@ -2,10 +2,12 @@
 
 use std::ops::Deref;
 
-use warpstep_lowering::abi::{Context, FrameHeader, KNOWN_RANGES, KnownRange, Region, WARP_SIZE};
+use warpstep_lowering::abi::{
+    Context, FrameHeader, KNOWN_RANGES, KnownRange, Lanes, Region, WARP_SIZE,
+};
 use warpstep_lowering::service::{Service, Space};
 use warpstep_lowering::step::{Area, Place};
-use warpstep_lowering::{Level, Ty};
+use warpstep_lowering::{InPlace, Level, Registers, Ty, with_host_vectors};
 
 use crate::collective::{Exchange, Routes, Words};
 use crate::fault::FaultKind;
@@ -101,12 +103,42 @@ impl<'a> Request<'a> {
         self.machine().fail(kind, lane, function, line);
     }
 
-    /// The running block's shared memory.
+    /// All that the site's warp routine works on, if it has one.
     #[inline(always)]
-    pub fn shared_memory(&mut self) -> &mut [u8] {
-        let region = self.shared_region();
-        // SAFETY: the block's shared memory has this size, and nothing else uses it during the call.
-        unsafe { std::slice::from_raw_parts_mut(region.base, region.limit as usize) }
+    pub fn in_place(&mut self) -> Option<InPlace<'_>> {
+        let operands = self.operands();
+        let map = operands.bound.registers.as_deref()?;
+        let region = operands.shared_region();
+        let machine = self.machine();
+        let spare = &mut machine.spare_registers;
+        if spare.len() < map.spare_count() {
+            spare.resize(map.spare_count(), Lanes::default());
+        }
+        if !map.spread.is_empty() {
+            // Writing in the widest vectors lets the routine read in them without a stall.
+            with_host_vectors(
+                #[inline(always)]
+                || {
+                    for (register, &place) in spare.iter_mut().zip(&map.spread) {
+                        register.0 = operands.words(place);
+                    }
+                },
+            );
+        }
+        let areas = [
+            operands.context.cast(),
+            operands.frame,
+            spare.as_mut_ptr().cast(),
+        ];
+        Some(InPlace {
+            // SAFETY: the map has the site's places for whole registers, and spare ones, in these areas. Only the
+            // routine uses them while the request is borrowed.
+            registers: unsafe { Registers::new(areas, &map.inputs, &map.outputs) },
+            number: machine.warp,
+            // SAFETY: the block's shared memory has this size, and nothing else uses it during the call.
+            shared: unsafe { std::slice::from_raw_parts_mut(region.base, region.limit as usize) },
+            workspace: &mut machine.workspace,
+        })
     }
 
     /// Where a collective operation leaves its results.
@@ -241,16 +273,6 @@ impl Operands<'_> {
             // SAFETY: a place at this level has every lane.
             (Level::Lane, Ty::B32) => unsafe { self.pointer::<Words>(place).read() },
             _ => std::array::from_fn(|lane| self.bits(place, lane) as u32),
-        }
-    }
-
-    /// Like [`Self::words`], for a place of 32 bits, and with no copy on the way.
-    #[inline(always)]
-    pub fn copy_words(self, place: Place, words: &mut Words) {
-        match place.level {
-            // SAFETY: a place at this level has every lane.
-            Level::Lane => *words = unsafe { self.pointer::<Words>(place).read() },
-            _ => *words = self.words(place),
         }
     }
 

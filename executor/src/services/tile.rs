@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use warpstep_frontend::Type;
 use warpstep_lowering::service::{AtomicOp, Bulk, Space};
-use warpstep_lowering::{Format, Rounding, swizzled};
+use warpstep_lowering::{single_to_tf32, swizzled};
 
 use super::atomic::reduce;
 
 /// What bulk copies are aligned to and made of.
 pub(super) const PIECE: u64 = 16;
+
+type Piece = [u8; PIECE as usize];
 
 /// The end of a tensor copy that is in shared memory.
 #[derive(Clone, Copy)]
@@ -35,19 +37,45 @@ impl Tile {
         swizzled(unswizzled, self.swizzle_span).wrapping_sub(self.address as u32) as usize
     }
 
+    /// Rounds elements that have been loaded, if the map's type is `tf32`.
+    #[inline(always)]
+    fn round(&self, bytes: &mut [u8]) {
+        if self.element == Type::Tf32 {
+            for word in bytes.as_chunks_mut().0 {
+                *word = single_to_tf32(f32::from_le_bytes(*word)).to_le_bytes();
+            }
+        }
+    }
+
     /// Moves one row, a piece at a time. Its bytes `inside` lie within the tensor, where they start at `in_tensor`.
     ///
     /// # Safety
     /// The tile must exist up to a multiple of its swizzle's span, and `in_tensor` must have the bytes `inside`.
     #[inline(always)]
-    pub unsafe fn move_row(&self, kind: Bulk, row: u64, inside: Range<u64>, in_tensor: *mut u8) {
+    pub unsafe fn move_row(self, kind: Bulk, row: u64, inside: Range<u64>, in_tensor: *mut u8) {
         let is_load = kind.to == Space::Shared;
-        // Nearly every row is loaded whole and as it is.
-        if is_load && inside == (0..self.row_bytes) && self.element != Type::Tf32 {
+        // Nearly every row is moved whole.
+        if inside == (0..self.row_bytes) && kind.reduction.is_none() {
+            if is_load {
+                // A product's next tile usually lies beside this one, and can arrive while the host multiplies.
+                prefetch_for_reading(in_tensor.addr() as u64 + self.row_bytes, self.row_bytes);
+            }
             for piece_start in (0..self.row_bytes).step_by(PIECE as usize) {
-                let piece = self.host.wrapping_add(self.offset_of(row, piece_start));
+                let shared = self
+                    .host
+                    .wrapping_add(self.offset_of(row, piece_start))
+                    .cast::<Piece>();
+                let global = in_tensor.wrapping_add(piece_start as usize).cast::<Piece>();
                 // SAFETY: a row is made of whole pieces, each of which a swizzle keeps within its span.
-                unsafe { piece.copy_from(in_tensor.add(piece_start as usize), PIECE as usize) };
+                unsafe {
+                    if is_load {
+                        let mut piece = global.read();
+                        self.round(&mut piece);
+                        shared.write(piece);
+                    } else {
+                        global.write(shared.read());
+                    }
+                }
             }
             return;
         }
@@ -70,9 +98,7 @@ impl Tile {
             unsafe {
                 if is_load {
                     transfer(shared, global, size, kind.to, reduction);
-                    if self.element == Type::Tf32 {
-                        round_to_tf32(std::slice::from_raw_parts_mut(shared, size as usize));
-                    }
+                    self.round(std::slice::from_raw_parts_mut(shared, size as usize));
                 } else {
                     transfer(global, shared, size, kind.to, reduction);
                 }
@@ -111,23 +137,20 @@ pub(super) unsafe fn transfer(
     }
 }
 
-/// Asks the host for the first and the last of some bytes of global memory, which need not exist.
+/// Asks the host for a byte of global memory, which need not exist.
 #[inline(always)]
-pub(super) fn prefetch_for_reading(address: u64, size: u64) {
+pub(super) fn prefetch_byte(address: u64) {
     #[cfg(target_arch = "x86_64")]
-    for address in [address, address.wrapping_add(size).wrapping_sub(1)] {
+    {
         use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
         // SAFETY: a prefetch has no effect.
         unsafe { _mm_prefetch::<_MM_HINT_T1>(std::ptr::without_provenance(address as usize)) };
     }
 }
 
-fn round_to_tf32(bytes: &mut [u8]) {
-    /// A TF32 value is held in the top 19 bits of a word.
-    const UNUSED_BITS: u32 = 13;
-    let format = Format::of(Type::Tf32).expect("TF32 has a format");
-    for word in bytes.as_chunks_mut().0 {
-        let rounded = format.encode(f32::from_le_bytes(*word).into(), Rounding::Nearest);
-        *word = (rounded << UNUSED_BITS).to_le_bytes();
-    }
+/// Asks the host for the first and the last of some bytes.
+#[inline(always)]
+pub(super) fn prefetch_for_reading(address: u64, size: u64) {
+    prefetch_byte(address);
+    prefetch_byte(address.wrapping_add(size).wrapping_sub(1));
 }

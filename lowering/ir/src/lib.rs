@@ -37,7 +37,7 @@ pub use ops::{FloatTest, IntTest, Level, Pure, Ty};
 pub use options::{Options, Variant};
 pub use pattern::Pattern;
 pub use routine::Routine;
-pub use tensor_map::{Rows, TensorMap};
+pub use tensor_map::{RowRun, Rows, TensorMap};
 pub use warpstep_numerics::{Rounding, Sign};
 
 /// Something valid that warpstep cannot run.

@@ -65,6 +65,26 @@ pub struct Rows {
     pub pitch: u64,
 }
 
+/// Rows of a box that follow each other at equal distances, and have the same bytes within the tensor.
+pub struct RowRun {
+    /// How many there are.
+    pub count: u64,
+    /// Where the first would start.
+    pub address: u64,
+    /// The distance between them in the tensor.
+    pub stride: u64,
+    /// Which of each one's bytes lie within the tensor.
+    pub inside: Range<u64>,
+}
+
+impl RowRun {
+    /// Where each row would start.
+    #[inline]
+    pub fn addresses(&self) -> impl Iterator<Item = u64> {
+        (0..self.count).map(|row| self.address.wrapping_add(row * self.stride))
+    }
+}
+
 fn can_reduce(operation: AtomicOp, element: Type) -> bool {
     use Type::*;
     match operation {
@@ -215,14 +235,22 @@ impl TensorMap {
         }
     }
 
-    /// For each row of the box at `corner`: where it would start, and which of its bytes lie within the tensor.
-    /// `offsets` move each pixel of an `im2col` box.
+    /// The positions that the box at `corner` runs through along one of its row axes.
+    fn box_axis(&self, axis: usize, corner: [i64; MAX_RANK]) -> Range<i64> {
+        match self.im2col {
+            0 => corner[axis]..corner[axis] + self.extent(axis) as i64,
+            _ if axis + 1 == self.rank.into() => 0..i64::MAX,
+            _ => self.image_axis(axis),
+        }
+    }
+
+    /// The rows of the box at `corner`, in order. `offsets` move each pixel of an `im2col` box.
     pub fn locate_rows(
         &self,
         corner: [i64; MAX_RANK],
         offsets: [i64; MAX_RANK - 2],
-    ) -> impl Iterator<Item = (u64, Range<u64>)> {
-        let (Rows { count, bytes, .. }, mut position) = (self.rows(), corner);
+    ) -> impl Iterator<Item = RowRun> {
+        let Rows { count, bytes, .. } = self.rows();
         let width = self.element().map_or(1, |element| element.bytes().into());
         let edge = |index: i64| ((index - corner[0]) * width).clamp(0, bytes as i64) as u64;
         let (start, within) = match self.interleave {
@@ -232,27 +260,47 @@ impl TensorMap {
             ),
             _ => (self.address, 0..bytes),
         };
-        (0..count).map(move |_| {
+        let offset = move |axis: usize| *offsets.get(axis.wrapping_sub(1)).unwrap_or(&0);
+        let mut position = corner;
+        let mut rows_left = count;
+        std::iter::from_fn(move || {
+            if rows_left == 0 {
+                return None;
+            }
             let address = self.row_axes().try_fold(start, |address, axis| {
-                let index = position[axis] + offsets.get(axis.wrapping_sub(1)).unwrap_or(&0);
-                let index = u64::try_from(index)
+                let index = u64::try_from(position[axis] + offset(axis))
                     .ok()
                     .filter(|&index| index < self.sizes[axis])?;
                 Some(address.wrapping_add(index.wrapping_mul(self.stride(axis))))
             });
+            let mut run = RowRun {
+                count: 1,
+                address: address.unwrap_or(0),
+                stride: 0,
+                inside: address.map_or(0..0, |_| within.clone()),
+            };
+            // A run goes along the first row axis, up to the next edge of the tensor or of the box.
+            if let Some(axis) = self.row_axes().next() {
+                let step = u64::from(self.steps[axis]);
+                let tensor_edges = [0, self.sizes[axis] as i64].map(|index| index - offset(axis));
+                let edges_ahead = tensor_edges
+                    .into_iter()
+                    .filter(|&edge| edge > position[axis]);
+                let end = edges_ahead.fold(self.box_axis(axis, corner).end, i64::min);
+                run.count = end.abs_diff(position[axis]).div_ceil(step).min(rows_left);
+                run.stride = step * self.stride(axis);
+                position[axis] += ((run.count - 1) * step) as i64;
+            }
             for axis in self.row_axes() {
-                let range = match self.im2col {
-                    0 => corner[axis]..corner[axis] + self.extent(axis) as i64,
-                    _ if axis + 1 == self.rank.into() => 0..i64::MAX,
-                    _ => self.image_axis(axis),
-                };
+                let range = self.box_axis(axis, corner);
                 position[axis] += i64::from(self.steps[axis]);
                 if position[axis] < range.end {
                     break;
                 }
                 position[axis] = range.start;
             }
-            address.map_or((0, 0..0), |address| (address, within.clone()))
+            rows_left -= run.count;
+            Some(run)
         })
     }
 }

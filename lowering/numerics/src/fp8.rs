@@ -13,9 +13,9 @@
 
 use std::ops::Range;
 
-use crate::kernel::{AddProducts, TermOfA, TermOfB, TileSums};
+use crate::kernel::{self, TermOfA, TermOfB, TileSums};
 use crate::matrix::{Plane, Sum};
-use crate::vector::VectorLoop;
+use crate::vector::{Cpu, Vector};
 use crate::{Format, WARP_SIZE, with_host_vectors};
 
 /// The bits of fraction that terms and totals keep.
@@ -28,8 +28,6 @@ const NO_EXPONENT: i8 = -64;
 const LEAST_PRODUCT: i32 = -28;
 const LEAST_SINGLE: i32 = f32::MIN_EXP - 1;
 const GREATEST_SINGLE: i32 = f32::MAX_EXP - 1;
-/// The one NaN that tensor cores give.
-const HARDWARE_NAN: u32 = 0x7fff_ffff;
 
 /// The sums of a tile.
 const CELLS: usize = 4 * WARP_SIZE;
@@ -42,10 +40,9 @@ pub(crate) struct Exponents {
 }
 
 impl Exponents {
-    /// Takes those of A's terms from `first` on.
-    pub fn set_a(&mut self, first: usize, terms: &[TermOfA], format: Format) {
-        self.a.resize(first + terms.len(), [[0; WARP_SIZE]; 2]);
-        let exponents = self.a[first..].as_flattened_mut().as_flattened_mut();
+    pub fn set_a(&mut self, terms: &[TermOfA], format: Format) {
+        self.a.resize(terms.len(), [[0; WARP_SIZE]; 2]);
+        let exponents = self.a.as_flattened_mut().as_flattened_mut();
         find_exponents(terms.as_flattened().as_flattened(), format, exponents);
     }
 
@@ -60,7 +57,7 @@ impl Exponents {
         #[cfg(target_arch = "x86_64")]
         if crate::host_vector_level() > 0 {
             // SAFETY: the level was just checked.
-            return unsafe { crate::avx2::greatest_sums(a, b) };
+            return unsafe { crate::vector::avx2::greatest_sums(a, b) };
         }
         greatest_sums(a, b)
     }
@@ -113,7 +110,9 @@ fn find_exponents(factors: &[f32], format: Format, exponents: &mut [i8]) {
 
 /// Adds one instruction's products to the sums, which have the type `sum` in their registers. `a` and `b` are these
 /// `terms` of the panels.
-pub(crate) fn add_products(
+#[inline(always)]
+pub(crate) fn add_products<const N: usize, V: Vector<N>>(
+    cpu: Cpu<N, V>,
     sums: &mut TileSums,
     sum: Sum,
     a: &[TermOfA],
@@ -124,29 +123,15 @@ pub(crate) fn add_products(
     let products = exponents.greatest(terms);
     let mut greatest = [0; CELLS];
     let mut scales = [[0.0; WARP_SIZE]; 4];
-    with_host_vectors(
-        #[inline(always)]
-        || {
-            align(
-                sums.as_flattened_mut(),
-                sum,
-                products.as_flattened(),
-                &mut greatest,
-                scales.as_flattened_mut(),
-            )
-        },
+    align(
+        sums.as_flattened_mut(),
+        sum,
+        products.as_flattened(),
+        &mut greatest,
+        scales.as_flattened_mut(),
     );
-    AddProducts {
-        sums,
-        a,
-        b,
-        scales: Some(&scales),
-    }
-    .run();
-    with_host_vectors(
-        #[inline(always)]
-        || normalise(sums.as_flattened_mut(), sum, &greatest),
-    );
+    kernel::add_cut_products(cpu, sums, a, b, &scales);
+    normalise(sums.as_flattened_mut(), sum, &greatest);
 }
 
 /// Finds each sum's greatest exponent and the scale of its products, and scales and cuts the old sum.
@@ -186,9 +171,7 @@ fn normalise(totals: &mut [f32], sum: Sum, greatest: &[i32]) {
     for (total, &top) in totals.iter_mut().zip(greatest) {
         let cut = f32::from_bits(total.to_bits() & kept);
         let value = cut * power_of_two(-KEPT_BITS) * power_of_two(top);
-        *total = if value.is_nan() {
-            f32::from_bits(HARDWARE_NAN)
-        } else if value.abs() <= rounds_to_zero {
+        *total = if value.abs() <= rounds_to_zero {
             0.0
         } else {
             value

@@ -3,8 +3,6 @@
 //! Invariants: results are the same at every level of host vectors. Whatever a loop over lanes calls is `#[inline]`,
 //! since the loops themselves are compiled in other crates.
 
-#[cfg(target_arch = "x86_64")]
-mod avx2;
 mod columns;
 mod fp8;
 pub mod group;
@@ -12,11 +10,19 @@ mod host;
 mod kernel;
 mod lanewise;
 pub mod matrix;
+pub mod mma;
+pub mod mma_run;
 mod modes;
+mod panels;
 pub mod real;
+pub mod registers;
+mod sums;
+#[cfg(test)]
+mod tests;
 pub mod tiles;
 mod vector;
 pub mod whole;
+mod widen;
 
 pub use host::{host_vector_level, inlined, with_host_vectors};
 pub use lanewise::{Lane, Lanewise};

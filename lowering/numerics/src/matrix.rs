@@ -6,13 +6,12 @@
 //! - B is held like A's transpose, but its tiles go along k first.
 //! - Two elements of C hold columns `2 t` and `2 t + 1` of an 8x8 tile. The tiles go down, and then across.
 
-use crate::WARP_SIZE;
-#[cfg(target_arch = "x86_64")]
-use crate::avx2::{add_single_terms, sort_single_columns};
-use crate::host_vector_level;
 use crate::real::{half_to_single, single_to_half};
 use crate::whole::{Warp, Words};
-use crate::{Format, Sign, with_host_vectors};
+use crate::{Format, Sign, WARP_SIZE, with_host_vectors};
+
+/// The one NaN that tensor cores give.
+pub(crate) const HARDWARE_NAN: f32 = f32::from_bits(0x7fff_ffff);
 
 /// The type of A's or B's elements.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,7 +32,7 @@ pub enum Element {
 
 impl Element {
     /// The width of one element.
-    #[inline]
+    #[inline(always)]
     pub fn bits(self) -> u32 {
         match self {
             Element::Half | Element::Brain => 16,
@@ -45,7 +44,7 @@ impl Element {
     }
 
     /// How many elements a 32-bit word has. A double counts as one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn per_word(self) -> usize {
         (32 >> self.bits().ilog2()).max(1)
     }
@@ -66,7 +65,7 @@ pub enum Sum {
 
 impl Sum {
     /// The words that a lane has of one tile.
-    #[inline]
+    #[inline(always)]
     pub fn words(self) -> usize {
         match self {
             Sum::Half => 1,
@@ -127,49 +126,24 @@ fn make_room<T: Copy + Default>(planes: &mut Vec<Plane<T>>, registers: &[Words],
     );
 }
 
-/// Like [`unpack`], with each element as a single.
-#[inline(always)]
-pub(crate) fn widen(planes: &mut [Plane<f32>], registers: &[Words], element: Element) {
-    #[cfg(target_arch = "x86_64")]
-    if host_vector_level() > 0 {
-        // SAFETY: the level was just checked.
-        return unsafe { crate::avx2::widen(planes, registers, element) };
-    }
-    widen_portably(planes, registers, element);
-}
-
-pub(crate) fn widen_portably(planes: &mut [Plane<f32>], registers: &[Words], element: Element) {
-    match element {
-        Element::Half => unpack(planes, registers, 16, |bits| {
-            f32::from_bits(half_to_single(bits))
-        }),
-        Element::Brain => unpack(planes, registers, 16, |bits| f32::from_bits(bits << 16)),
-        Element::Eight(format) => unpack(planes, registers, 8, |bits| format.decode(bits) as f32),
-        Element::Integer(..) => unpack_integers(planes, registers, element, |value| value as f32),
-        _ => unpack(planes, registers, 32, |bits| f32::from_bits(bits & !0x1fff)),
-    }
+fn unpack_halves(planes: &mut Vec<Plane<f32>>, registers: &[Words]) {
+    make_room(planes, registers, Element::Half);
+    unpack(planes, registers, 16, |bits| {
+        f32::from_bits(half_to_single(bits))
+    });
 }
 
 #[inline(always)]
-fn unpack_singles(planes: &mut Vec<Plane<f32>>, registers: &[Words], element: Element) {
+fn unpack_integers(planes: &mut Vec<Plane<i32>>, registers: &[Words], element: Element) {
     make_room(planes, registers, element);
-    widen(planes, registers, element);
-}
-
-#[inline(always)]
-fn unpack_integers<T>(
-    planes: &mut [Plane<T>],
-    registers: &[Words],
-    element: Element,
-    convert: impl Fn(i32) -> T,
-) {
-    let unused = 32 - element.bits();
+    let bits = element.bits();
+    let unused = 32 - bits;
     match element {
-        Element::Integer(bits, Sign::Signed) => unpack(planes, registers, bits, |word| {
-            convert((word << unused) as i32 >> unused)
+        Element::Integer(_, Sign::Signed) => unpack(planes, registers, bits, |word| {
+            (word << unused) as i32 >> unused
         }),
-        _ => unpack(planes, registers, element.bits(), |word| {
-            convert((word << unused >> unused) as i32)
+        _ => unpack(planes, registers, bits, |word| {
+            (word << unused >> unused) as i32
         }),
     }
 }
@@ -186,7 +160,7 @@ fn unpack_doubles(planes: &mut Vec<Plane<f64>>, registers: &[Words]) {
 
 /// Reorders a plane of B so that element `8 K + 4 j + t` is what lane `K` of the quad for column `2 t + j` holds.
 #[inline(always)]
-pub(crate) fn sort_columns<T: Copy>(plane: &mut Plane<T>) {
+fn sort_columns<T: Copy>(plane: &mut Plane<T>) {
     let old = *plane;
     for k in 0..4 {
         for column in 0..8 {
@@ -214,16 +188,57 @@ fn add_terms<T: Copy>(
 
 impl Product {
     /// The words that a lane has of A and of B.
-    #[inline]
+    #[inline(always)]
     pub fn words(&self) -> [usize; 2] {
         let ([m, n, k], each) = (self.tiles, self.a.bits().div_ceil(32) as usize);
         [m * k * each, n * k * each]
     }
 
     /// The words that a lane has of C or D.
-    #[inline]
+    #[inline(always)]
     pub fn sum_words(&self, sum: Sum) -> usize {
         self.tiles[0] * self.tiles[1] * sum.words()
+    }
+
+    /// The terms that it adds to each sum.
+    #[inline(always)]
+    pub(crate) fn terms(&self) -> usize {
+        self.tiles[2] * self.terms_of_tile()
+    }
+
+    /// The terms that one tile along k adds.
+    #[inline(always)]
+    pub(crate) fn terms_of_tile(&self) -> usize {
+        4 * self.a.per_word()
+    }
+
+    /// Whether singles hold its elements, as [`crate::mma`] needs. [`Self::run`] takes the other products.
+    pub fn is_of_singles(&self) -> bool {
+        matches!(self.a.bits(), 8..=32)
+    }
+
+    /// Calls `work` with this product. Each of the usual types gets a copy of `work` in which it is a constant.
+    #[inline(always)]
+    pub(crate) fn specialise<R>(self, work: impl FnOnce(Product) -> R) -> R {
+        use {Element::*, Sum::Single};
+        let of = |a, b, sum| Product {
+            a,
+            b,
+            c: sum,
+            d: sum,
+            ..self
+        };
+        match (self.a, self.b, self.c, self.d) {
+            (Half, Half, Single, Single) => work(of(Half, Half, Single)),
+            (Half, Half, Sum::Half, Sum::Half) => work(of(Half, Half, Sum::Half)),
+            (Brain, Brain, Single, Single) => work(of(Brain, Brain, Single)),
+            (Tensor, Tensor, Single, Single) => work(of(Tensor, Tensor, Single)),
+            (Eight(a), Eight(b), Single, Single) => work(of(Eight(a), Eight(b), Single)),
+            (Integer(8, a), Integer(8, b), ..) => {
+                work(of(Integer(8, a), Integer(8, b), Sum::Integer))
+            }
+            _ => work(self),
+        }
     }
 
     /// An element of an integer D, from those of `A * B` and C.
@@ -241,12 +256,11 @@ impl Product {
     fn accumulate<T: Copy>(
         &self,
         [a, b, sums]: &mut [Vec<Plane<T>>; 3],
-        sort: impl Fn(&mut Plane<T>),
-        add: impl Fn(&mut [Plane<T>; 2], &Plane<T>, &Plane<T>),
+        step: impl Fn(T, T, T) -> T,
     ) {
         let ([m, _, k], per_register) = (self.tiles, self.a.per_word());
         for plane in b.iter_mut() {
-            sort(plane);
+            sort_columns(plane);
         }
         for (b, sums) in b
             .chunks_exact(k * per_register)
@@ -257,115 +271,77 @@ impl Product {
                 for (plane, b) in b.iter().enumerate() {
                     let (register, part) =
                         (plane & !(per_register - 1), plane & (per_register - 1));
-                    add(&mut totals, &a[register * m + part], b);
+                    add_terms(&mut totals, &a[register * m + part], b, &step);
                 }
                 *sums = totals;
             }
         }
     }
 
-    /// Computes the registers of D.
+    /// Computes the registers of D, for a product of doubles or of integers.
     pub fn run(&self, [a, b, c]: [&[Words]; 3], d: &mut [Words], planes: &mut Planes) {
         with_host_vectors(
             #[inline(always)]
             || match self.d {
-                Sum::Half | Sum::Single => {
-                    let planes = &mut planes.singles;
-                    unpack_singles(&mut planes[0], a, self.a);
-                    unpack_singles(&mut planes[1], b, self.b);
-                    read_singles(&mut planes[2], c, self.c);
-                    match host_vector_level() {
-                        // SAFETY: the level was just checked.
-                        #[cfg(target_arch = "x86_64")]
-                        1.. => unsafe {
-                            self.accumulate(
-                                planes,
-                                #[inline(always)]
-                                |plane| sort_single_columns(plane),
-                                #[inline(always)]
-                                |totals, a, b| add_single_terms(totals, a, b),
-                            )
-                        },
-                        _ => self.accumulate(planes, sort_columns, |totals, a, b| {
-                            add_terms(totals, a, b, f32::mul_add)
-                        }),
-                    }
-                    write_singles(&planes[2], d, self.d);
-                }
-                Sum::Double => {
-                    let planes = &mut planes.doubles;
-                    planes
-                        .iter_mut()
-                        .zip([a, b, c])
-                        .for_each(|(planes, registers)| unpack_doubles(planes, registers));
-                    self.accumulate(
-                        planes,
-                        sort_columns,
-                        #[inline(always)]
-                        |totals, a, b| add_terms(totals, a, b, f64::mul_add),
-                    );
-                    for (halves, sums) in d.as_chunks_mut::<2>().0.iter_mut().zip(&planes[2]) {
-                        *halves =
-                            [0, 32].map(|start| sums.map(|sum| (sum.to_bits() >> start) as u32));
-                    }
-                }
-                Sum::Integer => {
-                    let planes = &mut planes.integers;
-                    make_room(&mut planes[0], a, self.a);
-                    make_room(&mut planes[1], b, self.b);
-                    unpack_integers(&mut planes[0], a, self.a, |value| value);
-                    unpack_integers(&mut planes[1], b, self.b, |value| value);
-                    // The product alone cannot overflow, and only the final sum saturates.
-                    planes[2].clear();
-                    planes[2].resize(c.len(), [0; WARP_SIZE]);
-                    let term = |a: i32, b| {
-                        if self.differs {
-                            a ^ b
-                        } else {
-                            a.wrapping_mul(b)
-                        }
-                    };
-                    self.accumulate(
-                        planes,
-                        sort_columns,
-                        #[inline(always)]
-                        |totals, a, b| {
-                            add_terms(totals, a, b, |a, b, sum: i32| sum.wrapping_add(term(a, b)))
-                        },
-                    );
-                    for ((d, c), product) in d
-                        .iter_mut()
-                        .flatten()
-                        .zip(c.as_flattened())
-                        .zip(planes[2].as_flattened())
-                    {
-                        *d = self.add_integer(*product, *c);
-                    }
-                }
+                Sum::Double => self.multiply_doubles([a, b, c], d, &mut planes.doubles),
+                _ => self.multiply_integers([a, b, c], d, &mut planes.integers),
             },
         );
     }
-}
 
-#[inline(always)]
-fn read_singles(planes: &mut Vec<Plane<f32>>, registers: &[Words], sum: Sum) {
-    match sum {
-        Sum::Half => unpack_singles(planes, registers, Element::Half),
-        _ => {
-            planes.resize(registers.len(), [0.0; WARP_SIZE]);
-            for (sum, &word) in planes
-                .as_flattened_mut()
-                .iter_mut()
-                .zip(registers.as_flattened())
-            {
-                *sum = f32::from_bits(word);
+    #[inline(always)]
+    fn multiply_doubles(
+        &self,
+        operands: [&[Words]; 3],
+        d: &mut [Words],
+        planes: &mut [Vec<Plane<f64>>; 3],
+    ) {
+        for (planes, registers) in planes.iter_mut().zip(operands) {
+            unpack_doubles(planes, registers);
+        }
+        self.accumulate(planes, f64::mul_add);
+        for (halves, sums) in d.as_chunks_mut::<2>().0.iter_mut().zip(&planes[2]) {
+            *halves = [0, 32].map(|start| sums.map(|sum| (sum.to_bits() >> start) as u32));
+        }
+    }
+
+    #[inline(always)]
+    fn multiply_integers(
+        &self,
+        [a, b, c]: [&[Words]; 3],
+        d: &mut [Words],
+        planes: &mut [Vec<Plane<i32>>; 3],
+    ) {
+        unpack_integers(&mut planes[0], a, self.a);
+        unpack_integers(&mut planes[1], b, self.b);
+        // The product alone cannot overflow, and only the final sum saturates.
+        planes[2].clear();
+        planes[2].resize(c.len(), [0; WARP_SIZE]);
+        let term = |a: i32, b| {
+            if self.differs {
+                a ^ b
+            } else {
+                a.wrapping_mul(b)
             }
+        };
+        self.accumulate(planes, |a, b, sum: i32| sum.wrapping_add(term(a, b)));
+        let addends = c.as_flattened().iter().zip(planes[2].as_flattened());
+        for (d, (&c, &product)) in d.as_flattened_mut().iter_mut().zip(addends) {
+            *d = self.add_integer(product, c);
         }
     }
 }
 
-#[inline(always)]
-pub(crate) fn write_singles(planes: &[Plane<f32>], registers: &mut [Words], sum: Sum) {
+fn read_singles(planes: &mut Vec<Plane<f32>>, registers: &[Words], sum: Sum) {
+    if sum == Sum::Half {
+        return unpack_halves(planes, registers);
+    }
+    planes.clear();
+    planes.extend(registers.iter().map(|words| words.map(f32::from_bits)));
+}
+
+/// Puts planes of singles into registers of `f16` or `f32` sums.
+fn write_singles(planes: &[Plane<f32>], registers: &mut [Words], sum: Sum) {
     if sum == Sum::Half {
         for (register, [low, high]) in registers.iter_mut().zip(planes.as_chunks().0) {
             for lane in 0..WARP_SIZE {
@@ -373,12 +349,10 @@ pub(crate) fn write_singles(planes: &[Plane<f32>], registers: &mut [Words], sum:
             }
         }
     } else {
-        for (word, sum) in registers
-            .as_flattened_mut()
-            .iter_mut()
-            .zip(planes.as_flattened())
-        {
-            *word = sum.to_bits();
+        for (register, plane) in registers.iter_mut().zip(planes) {
+            for lane in 0..WARP_SIZE {
+                register[lane] = plane[lane].to_bits();
+            }
         }
     }
 }
@@ -387,8 +361,8 @@ pub(crate) fn write_singles(planes: &[Plane<f32>], registers: &mut [Words], sum:
 /// `along_k` tells for A and B whether a lane's elements run along k.
 pub fn quad_pairs(warp: Warp, along_k: [bool; 2], c: Sum, d: Sum) {
     let ([a, b, sums], (factors, addends)) = (&mut warp.planes.singles, warp.inputs.split_at(4));
-    unpack_singles(a, &factors[..2], Element::Half);
-    unpack_singles(b, &factors[2..], Element::Half);
+    unpack_halves(a, &factors[..2]);
+    unpack_halves(b, &factors[2..]);
     read_singles(sums, addends, c);
     let cell = |sum: Sum, lane: usize, element: usize| match sum {
         Sum::Half => (lane % 4 + lane / 16 * 4, element),

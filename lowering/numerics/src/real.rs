@@ -372,6 +372,15 @@ pub fn single_to_half(value: f32) -> u32 {
     if value.is_nan() { 0x7fff } else { bits }
 }
 
+/// A quicker [`Format::encode`] for `tf32`, to nearest. The result is in the top 19 bits, as in a register.
+#[inline(always)]
+pub fn single_to_tf32(value: f32) -> u32 {
+    const UNUSED_BITS: u32 = 13;
+    let rounded = shift_to_nearest(value.to_bits(), UNUSED_BITS);
+    let nan = u32::MAX >> (UNUSED_BITS + 1);
+    (if value.is_nan() { nan } else { rounded }) << UNUSED_BITS
+}
+
 /// Applies a software operation to doubles, where [`Inexact`] has no error term.
 #[cold]
 pub fn in_software<const N: usize>(

@@ -1,71 +1,181 @@
 //! Tiles of eight rows of 16 bytes, between shared memory and a warp's registers. Each quad of lanes holds a row.
 
-use crate::whole::{Refusal, Words};
-use crate::with_host_vectors;
+use crate::inlined;
+use crate::vector::{Cpu, Vector, VectorLoop};
+use crate::whole::{InPlace, Refusal, Words};
+
+/// The size of a tile's row, and what it is aligned to.
+const ROW_BYTES: usize = 16;
+
+/// One row of a tile.
+pub(crate) type Row = [u8; ROW_BYTES];
 
 /// The shared addresses of a tile's rows.
 pub(crate) type TileRows = [u32; 8];
 
-/// The tile with its 16-bit elements transposed.
-#[inline]
-pub fn transposed(tile: &Words) -> Words {
-    let mut result = [0; 32];
-    for (pair, [upper, lower]) in tile
-        .as_chunks::<4>()
-        .0
-        .as_chunks::<2>()
-        .0
-        .iter()
-        .enumerate()
-    {
-        for word in 0..4 {
-            result[8 * word + pair] = upper[word] & 0xffff | lower[word] << 16;
-            result[8 * word + 4 + pair] = upper[word] >> 16 | lower[word] & 0xffff_0000;
+/// A new order for the 16-bit elements of a tile.
+#[derive(Clone, Copy, Debug)]
+pub enum Order {
+    /// Rows become columns.
+    Transposed,
+    /// The order in which a micro-kernel reads a tile of B, whose rows are B's columns: word `8 K + 4 j + t` is word
+    /// `K` of row `2 t + j`.
+    Sorted,
+    /// The first, and then the second.
+    TransposedAndSorted,
+}
+
+impl Order {
+    /// The old position of the element that gets this one.
+    const fn source(self, position: usize) -> usize {
+        match self {
+            Order::Transposed => position % 8 * 8 + position / 8,
+            Order::Sorted => {
+                let word = position / 2;
+                let row = word % 4 * 2 + word / 4 % 2;
+                8 * row + word / 8 * 2 + position % 2
+            }
+            Order::TransposedAndSorted => Order::Transposed.source(Order::Sorted.source(position)),
         }
     }
-    result
+
+    /// The old position of each element.
+    #[inline(always)]
+    pub(crate) fn sources(self) -> [u16; 64] {
+        const fn table(order: Order) -> [u16; 64] {
+            let mut sources = [0; 64];
+            let mut position = 0;
+            while position < sources.len() {
+                sources[position] = order.source(position) as u16;
+                position += 1;
+            }
+            sources
+        }
+        match self {
+            Order::Transposed => const { table(Order::Transposed) },
+            Order::Sorted => const { table(Order::Sorted) },
+            Order::TransposedAndSorted => const { table(Order::TransposedAndSorted) },
+        }
+    }
+
+    /// The tile in this order.
+    #[inline]
+    pub fn apply(self, tile: &Words) -> Words {
+        let element =
+            |position: u16| tile[usize::from(position / 2)] >> (position % 2 * 16) & 0xffff;
+        let sources = self.sources();
+        std::array::from_fn(|word| {
+            element(sources[2 * word]) | element(sources[2 * word + 1]) << 16
+        })
+    }
+}
+
+/// Which row of shared memory an address is. A misaligned one is beyond them all, so one comparison finds both faults.
+#[inline(always)]
+fn row_number(address: u32) -> usize {
+    address.rotate_right(ROW_BYTES.ilog2()) as usize
 }
 
 /// The row at a shared address that a lane has given.
 #[inline(always)]
-fn row(shared: &mut [u8], address: u32, lane: usize) -> Result<&mut [u8; 16], Refusal> {
-    let row = shared
-        .as_chunks_mut()
-        .0
-        .get_mut(address as usize / 16)
-        .filter(|_| address.is_multiple_of(16));
+fn row(shared: &[u8], address: u32, lane: usize) -> Result<&Row, Refusal> {
+    let row = shared.as_chunks().0.get(row_number(address));
     row.ok_or(Refusal { lane, address })
 }
 
-/// Reads a tile from the rows at `address(0..8)`, which lanes from `lane` on are to blame for.
-#[inline(always)]
+/// Reads a tile from the rows at `address(0..8)`, which lanes from `first_lane` on are to blame for.
 pub fn read(
-    shared: &mut [u8],
+    shared: &[u8],
     address: impl Fn(usize) -> u32,
-    lane: usize,
+    first_lane: usize,
     transpose: bool,
 ) -> Result<Words, Refusal> {
-    let mut tile = [0; 32];
-    for (index, quad) in tile.as_chunks_mut::<4>().0.iter_mut().enumerate() {
-        let bytes = row(shared, address(index), lane + index)?.as_chunks().0;
-        *quad = std::array::from_fn(|word| u32::from_le_bytes(bytes[word]));
-    }
-    Ok(if transpose { transposed(&tile) } else { tile })
+    let tile = read_with(Cpu::ANY, shared, &std::array::from_fn(address), first_lane)?;
+    Ok(if transpose {
+        Order::Transposed.apply(&tile)
+    } else {
+        tile
+    })
 }
 
-/// The reverse of [`read`].
+/// [`read`] within a loop on the host's vectors.
+#[inline(always)]
+pub(crate) fn read_with<const N: usize, V: Vector<N>>(
+    cpu: Cpu<N, V>,
+    shared: &[u8],
+    addresses: &TileRows,
+    first_lane: usize,
+) -> Result<Words, Refusal> {
+    let mut rows = [&[0; ROW_BYTES]; 8];
+    for (index, &address) in addresses.iter().enumerate() {
+        rows[index] = row(shared, address, first_lane + index)?;
+    }
+    Ok(cpu.join_rows(rows))
+}
+
+/// Reads a tile into each of the first `count` outputs of a routine, from the rows that `locate` finds.
+struct ReadTiles<'a, 'w, Locate> {
+    warp: &'a mut InPlace<'w>,
+    locate: Locate,
+    count: usize,
+    transposed: bool,
+}
+
+impl<Locate: FnOnce(&InPlace) -> Words> VectorLoop for ReadTiles<'_, '_, Locate> {
+    type Output = Result<(), Refusal>;
+
+    #[inline(always)]
+    fn run_with<const N: usize, V: Vector<N>>(self, cpu: Cpu<N, V>) -> Self::Output {
+        // This is a copy, since an output may be the register that has the addresses.
+        let addresses = (self.locate)(self.warp);
+        for (index, addresses) in addresses.as_chunks().0[..self.count].iter().enumerate() {
+            let mut tile = read_with(cpu, self.warp.shared, addresses, 8 * index)?;
+            if self.transposed {
+                tile = cpu.reorder(tile, Order::Transposed);
+            }
+            *self.warp.registers.output(index) = tile;
+        }
+        Ok(())
+    }
+}
+
+/// `ldmatrix`: reads `count` tiles from the rows whose addresses the lanes have in the routine's input.
+pub fn load(warp: &mut InPlace, count: usize, transposed: bool) -> Result<(), Refusal> {
+    let locate = inlined(
+        #[inline(always)]
+        |warp: &InPlace| *warp.registers.input(0),
+    );
+    ReadTiles {
+        warp,
+        locate,
+        count,
+        transposed,
+    }
+    .run()
+}
+
+/// Writes a tile to the rows at `addresses`, which lanes from `first_lane` on are to blame for.
 #[inline]
 pub fn write(
     shared: &mut [u8],
     tile: &Words,
     addresses: &[u32],
-    lane: usize,
+    first_lane: usize,
     transpose: bool,
 ) -> Result<(), Refusal> {
-    let tile = if transpose { &transposed(tile) } else { tile };
+    let tile = if transpose {
+        &Order::Transposed.apply(tile)
+    } else {
+        tile
+    };
     for (index, (quad, &address)) in tile.as_chunks::<4>().0.iter().zip(addresses).enumerate() {
-        row(shared, address, lane + index)?
-            .copy_from_slice(quad.map(u32::to_le_bytes).as_flattened());
+        let lane = first_lane + index;
+        let row = shared
+            .as_chunks_mut::<ROW_BYTES>()
+            .0
+            .get_mut(row_number(address));
+        let row = row.ok_or(Refusal { lane, address })?;
+        row.copy_from_slice(quad.map(u32::to_le_bytes).as_flattened());
     }
     Ok(())
 }
@@ -109,24 +219,26 @@ impl Descriptor {
         }
     }
 
-    /// Reads the registers of an A whose 16 rows start at the tile with this position along m.
-    pub fn read_a(
-        self,
-        shared: &mut [u8],
-        first: usize,
-        registers: &mut [Words],
-    ) -> Result<(), Refusal> {
-        with_host_vectors(
+    /// Reads into a routine's outputs the four tiles of an A, whose rows start at the tile with this position along m.
+    pub fn read_a(self, warp: &mut InPlace, first: usize) -> Result<(), Refusal> {
+        let locate = inlined(
             #[inline(always)]
-            move || {
-                for (tile, words) in registers.iter_mut().enumerate() {
+            |_: &InPlace| {
+                let mut addresses: Words = [0; _];
+                for (tile, rows) in addresses.as_chunks_mut().0.iter_mut().enumerate() {
                     let offset = self.offset_of_line(first + tile % 2);
-                    let addresses = self.addresses(&self.unswizzled_rows(tile / 2), offset);
-                    *words = read(shared, |row| addresses[row], 0, self.transposed)?;
+                    *rows = self.addresses(&self.unswizzled_rows(tile / 2), offset);
                 }
-                Ok(())
+                addresses
             },
-        )
+        );
+        let reading = ReadTiles {
+            warp,
+            locate,
+            count: 4,
+            transposed: self.transposed,
+        };
+        reading.run().map_err(Refusal::of_whole_warp)
     }
 
     /// Tiles lie side by side within a span, whose size is a power of two.

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use crate::WARP_SIZE;
-use crate::group::Panels;
 use crate::matrix::Planes;
+use crate::panels::Panels;
+use crate::registers::Registers;
 
 /// One register of each lane.
 pub type Words = [u32; WARP_SIZE];
@@ -12,37 +13,45 @@ pub type Words = [u32; WARP_SIZE];
 /// Memory that a host thread keeps for these operations.
 #[derive(Default)]
 pub struct Workspace {
-    /// The operands of the next one.
-    pub inputs: Vec<Words>,
-    /// The results of the latest.
-    pub outputs: Vec<Words>,
+    inputs: Vec<Words>,
+    outputs: Vec<Words>,
     planes: Planes,
     panels: Option<Box<Panels>>,
 }
 
-/// Registers that are too many to copy as a whole, so that an operation reads and writes a few at a time.
-pub trait Accumulators {
-    /// Gives the old values of the registers from `first` on.
-    fn read(&self, first: usize, registers: &mut [Words]);
-    /// Sets the results from `first` on.
-    fn write(&mut self, first: usize, registers: &[Words]);
+impl Workspace {
+    /// Room for the packed operands of a product.
+    #[inline(always)]
+    pub(crate) fn panels(&mut self) -> &mut Panels {
+        match &mut self.panels {
+            Some(panels) => panels,
+            none => none.insert(Panels::allocate()),
+        }
+    }
 }
 
-/// What such an operation works on.
+/// What an operation works on if it uses the registers where they are.
+pub struct InPlace<'a> {
+    /// Its operands and results.
+    pub registers: Registers<'a>,
+    /// The warp's number in its block.
+    pub number: usize,
+    /// The block's shared memory.
+    pub shared: &'a mut [u8],
+    /// The host thread's.
+    pub workspace: &'a mut Workspace,
+}
+
+/// What an operation works on if it is given copies of the registers.
 pub struct Warp<'a> {
     /// Its operands.
     pub inputs: &'a [Words],
     /// Its results.
     pub outputs: &'a mut [Words],
-    /// The warp's number in its block.
-    pub number: usize,
     /// The block's shared memory.
     pub shared: &'a mut [u8],
-    /// The further operands and the results of a routine that [accumulates](WarpRoutine::accumulating).
-    pub sums: &'a mut dyn Accumulators,
     /// Room for the elements of a matrix product.
     pub planes: &'a mut Planes,
-    pub(crate) panels: &'a mut Option<Box<Panels>>,
 }
 
 /// A lane's shared address is out of range or misaligned, for an access of 16 bytes.
@@ -54,7 +63,14 @@ pub struct Refusal {
     pub address: u32,
 }
 
-type Run = dyn Fn(Warp<'_>) -> Result<(), Refusal> + Send + Sync;
+impl Refusal {
+    /// The same fault, for an address that no one lane has given.
+    pub(crate) fn of_whole_warp(self) -> Self {
+        Self { lane: 0, ..self }
+    }
+}
+
+type Run = dyn Fn(&mut InPlace<'_>) -> Result<(), Refusal> + Send + Sync;
 
 /// A function from the warp's registers, and perhaps shared memory, to other registers.
 #[derive(Clone)]
@@ -73,11 +89,38 @@ impl std::fmt::Debug for WarpRoutine {
 }
 
 impl WarpRoutine {
-    /// A routine with this many results.
+    /// A routine with this many results, which works on copies of its registers.
     pub fn new(
         outputs: usize,
         effects: (u8, u8),
         run: impl Fn(Warp<'_>) -> Result<(), Refusal> + Send + Sync + 'static,
+    ) -> Self {
+        Self::in_place(outputs, effects, move |warp| {
+            let workspace = &mut *warp.workspace;
+            workspace.inputs.clear();
+            for index in 0..warp.registers.input_count() {
+                workspace.inputs.push(*warp.registers.input(index));
+            }
+            workspace.outputs.resize(outputs, [0; WARP_SIZE]);
+            run(Warp {
+                inputs: &workspace.inputs,
+                outputs: &mut workspace.outputs,
+                shared: warp.shared,
+                planes: &mut workspace.planes,
+            })?;
+            for (index, &words) in workspace.outputs.iter().enumerate() {
+                *warp.registers.output(index) = words;
+            }
+            Ok(())
+        })
+    }
+
+    /// A routine that is too frequent for those copies. A result may take the place of any operand, so the routine
+    /// must read all of them before it writes one.
+    pub fn in_place(
+        outputs: usize,
+        effects: (u8, u8),
+        run: impl Fn(&mut InPlace<'_>) -> Result<(), Refusal> + Send + Sync + 'static,
     ) -> Self {
         Self {
             run: Arc::new(run),
@@ -87,7 +130,8 @@ impl WarpRoutine {
         }
     }
 
-    /// Makes the results new values of the last operands. Both are then in [`Warp::sums`], and not in the workspace.
+    /// Makes the results new values of the last operands. The routine then need read each of those only before it
+    /// writes that one's result.
     pub fn accumulating(self) -> Self {
         Self {
             accumulates: true,
@@ -106,32 +150,9 @@ impl WarpRoutine {
         self.outputs
     }
 
-    /// Computes the workspace's outputs from its first `count` inputs, for the warp with this number.
-    pub fn run(
-        &self,
-        workspace: &mut Workspace,
-        count: usize,
-        number: usize,
-        shared: &mut [u8],
-        sums: &mut dyn Accumulators,
-    ) -> Result<(), Refusal> {
-        let Workspace {
-            inputs,
-            outputs,
-            planes,
-            panels,
-        } = workspace;
-        if outputs.len() < self.outputs {
-            outputs.resize(self.outputs, [0; WARP_SIZE]);
-        }
-        (self.run)(Warp {
-            inputs: &inputs[..count],
-            outputs: &mut outputs[..self.outputs],
-            number,
-            shared,
-            sums,
-            planes,
-            panels,
-        })
+    /// Computes the results.
+    #[inline]
+    pub fn run(&self, warp: &mut InPlace) -> Result<(), Refusal> {
+        (self.run)(warp)
     }
 }

@@ -10,6 +10,7 @@ mod approximate;
 mod atomic;
 mod bits;
 mod blocks;
+mod byte_tiles;
 mod call;
 mod cluster;
 mod compare;
@@ -25,6 +26,7 @@ mod layout;
 mod matrix;
 mod mbarrier;
 mod memory;
+mod microscaling;
 mod moves;
 mod nan;
 mod operands;
@@ -147,6 +149,8 @@ fn meaning(instruction: &ptx::Instruction) -> Option<(Meaning, bool)> {
     let name = match (instruction.opcode, instruction.modifiers.contains(&"async")) {
         ("st", true) => "st.async",
         ("red", true) => "red.async",
+        // The pair is written like a modifier, so no type leads to its family.
+        _ if instruction.modifiers.contains(&"f32x2") => "f32x2",
         (opcode, _) => opcode,
     };
     let &(meaning, family) = INDEX.get(name)?.iter().find(|(_, family)| takes(family))?;
@@ -188,6 +192,8 @@ struct Translator<'a> {
     converged: bool,
     /// The call that traces it.
     trace: Option<Value>,
+    /// The index after the latest run of `mma` instructions, all of which have been translated with its first.
+    end_of_mma_run: u32,
     /// The index and line of the instruction being translated.
     index: u32,
     line: u32,
@@ -243,6 +249,7 @@ pub fn translate(source: Source<'_>, variant: Variant) -> Result<Function, Unsup
         values: FxHashMap::default(),
         converged: false,
         trace: None,
+        end_of_mma_run: 0,
         index: 0,
         line: 0,
         guard: None,

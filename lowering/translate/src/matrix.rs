@@ -1,14 +1,17 @@
 //! Tensor-core instructions on registers: `mma`, `ldmatrix`, `stmatrix` and `movmatrix`.
 
+mod run;
+
 use warpstep_frontend::{Operand, Type};
 use warpstep_ir::service::{Service, effects};
 use warpstep_ir::{Level, Sign, Ty, Value};
 use warpstep_numerics::matrix::{Element, Product, Sum, quad_pairs, spread_sparse};
-use warpstep_numerics::whole::{Warp, WarpRoutine};
-use warpstep_numerics::{Format, tiles};
+use warpstep_numerics::whole::{InPlace, Warp, WarpRoutine};
+use warpstep_numerics::{Format, mma, tiles};
 
+use crate::microscaling::SmallFloat;
 use crate::syntax::{Syntax, elements};
-use crate::{Built, Family, NotBuilt, Translator, ensure};
+use crate::{Built, Family, NotBuilt, Translator, byte_tiles, ensure};
 
 pub(crate) const FAMILY: Family = Family {
     takes: |_| true,
@@ -22,6 +25,9 @@ pub(crate) const FAMILY: Family = Family {
 };
 
 const PURE: (u8, u8) = (effects::NONE, effects::NONE);
+
+/// How many matrices an `ldmatrix` or an `stmatrix` moves.
+pub(crate) const COUNTS: &[(&str, usize)] = &[("x1", 1), ("x2", 2), ("x4", 4)];
 
 /// The numbers of a modifier such as `m16n8k16`.
 pub fn parse_shape(modifier: &str) -> Option<[usize; 3]> {
@@ -56,7 +62,12 @@ pub(crate) fn element(ty: Type) -> Built<Element> {
 
 /// The element types that are written like modifiers, in order.
 pub(crate) fn narrow_elements(s: &Syntax) -> Vec<Element> {
+    let has_small_floats = s.has("kind::f8f6f4");
     let named = |name: &str| match name {
+        // `widen_small_floats` makes them so.
+        _ if has_small_floats && SmallFloat::named(name).is_some() => {
+            Format::of(Type::E4m3x2).map(Element::Eight)
+        }
         "e4m3" => Format::of(Type::E4m3x2).map(Element::Eight),
         "e5m2" => Format::of(Type::E5m2x2).map(Element::Eight),
         "u4" => Some(Element::Integer(4, Sign::Unsigned)),
@@ -171,6 +182,9 @@ impl Translator<'_> {
 
     /// `D` from the words of A, B and C.
     pub fn multiply(&mut self, product: Product, inputs: [Vec<Value>; 3]) -> Vec<Value> {
+        if product.is_of_singles() {
+            return self.multiply_in_tiles(product, inputs);
+        }
         let [a, b] = product.words();
         let run = move |warp: Warp| {
             product.run(
@@ -189,6 +203,38 @@ impl Translator<'_> {
             &inputs.concat(),
         )
     }
+
+    /// [`Self::multiply`] as one product for each 16 rows and 8 columns. Only `wmma` has more than one.
+    fn multiply_in_tiles(&mut self, product: Product, [a, b, c]: [Vec<Value>; 3]) -> Vec<Value> {
+        let [rows, columns, depth] = product.tiles;
+        let tile = Product {
+            tiles: [2, 1, depth],
+            ..product
+        };
+        let routine = WarpRoutine::in_place(tile.sum_words(tile.d), PURE, move |warp| {
+            mma::multiply(&tile, warp);
+            Ok(())
+        });
+        let mut d = Vec::new();
+        for column in 0..columns {
+            for upper in (0..rows).step_by(2) {
+                // A product of eight rows is computed twice over.
+                let lower = (upper + 1).min(rows - 1);
+                let mut inputs = Vec::new();
+                for tiles in a.chunks(rows) {
+                    inputs.extend([tiles[upper], tiles[lower]]);
+                }
+                inputs.extend(&b[column * depth..][..depth]);
+                for row in [upper, lower] {
+                    let first = (column * rows + row) * product.c.words();
+                    inputs.extend(&c[first..][..product.c.words()]);
+                }
+                let results = self.on_warp(routine.clone(), &inputs);
+                d.extend(&results[..(lower + 1 - upper) * product.d.words()]);
+            }
+        }
+        d
+    }
 }
 
 /// Which of an instruction's matrices are in rows, in the order written.
@@ -200,6 +246,25 @@ pub(crate) fn in_rows(s: &Syntax) -> Vec<bool> {
         .iter()
         .filter(|modifier| matches!(**modifier, "row" | "col"));
     layouts.map(|&layout| layout == "row").collect()
+}
+
+/// Turns the words of A and of B into the product's 8-bit floats, where they hold narrower ones.
+fn widen_small_floats(
+    t: &mut Translator,
+    s: &Syntax,
+    product: Product,
+    factors: &mut [Vec<Value>; 2],
+) {
+    let is_float_format =
+        |name: &&&str| matches!(**name, "e4m3" | "e5m2") || SmallFloat::named(name).is_some();
+    let names = s.instruction.modifiers.iter().filter(is_float_format);
+    for ((name, element), words) in names.zip([product.a, product.b]).zip(factors) {
+        if let (Some(small), Element::Eight(format)) = (SmallFloat::named(name), element) {
+            for word in words {
+                *word = small.widen_factor(&mut t.g, *word, format);
+            }
+        }
+    }
 }
 
 fn multiply(t: &mut Translator, s: &Syntax) -> Built {
@@ -222,6 +287,10 @@ fn multiply(t: &mut Translator, s: &Syntax) -> Built {
             &inputs.concat(),
         )
     } else if a_in_rows && !b_in_rows {
+        let is_plain = s.instruction.operands.len() == 4 && !s.has("kind::f8f6f4");
+        if is_plain && t.multiply_in_run(product)? {
+            return Ok(());
+        }
         let [a, b] = product.words();
         let a = match s.has("sp") || s.has("sp::ordered_metadata") {
             true => t
@@ -229,12 +298,11 @@ fn multiply(t: &mut Translator, s: &Syntax) -> Built {
                 .and_then(|stored| t.spread_sparse(stored, product, [&s[4], &s[5]]))?,
             false => t.fragment(&s[1], a)?,
         };
-        let inputs = [
-            a,
-            t.fragment(&s[2], b)?,
-            t.fragment(&s[3], product.sum_words(product.c))?,
-        ];
-        t.multiply(product, inputs)
+        let mut factors = [a, t.fragment(&s[2], b)?];
+        widen_small_floats(t, s, product, &mut factors);
+        let [a, b] = factors;
+        let c = t.fragment(&s[3], product.sum_words(product.c))?;
+        t.multiply(product, [a, b, c])
     } else {
         return Err(NotBuilt::default());
     };
@@ -263,40 +331,45 @@ impl Translator<'_> {
     }
 }
 
-/// The number of tiles, whether they are transposed, and each lane's shared address.
-fn tile_move(t: &mut Translator, s: &Syntax, operand: &Operand) -> Built<(usize, bool, Value)> {
+/// Each lane's shared address, for a move of so many tiles of eight rows.
+pub(crate) fn row_addresses(
+    t: &mut Translator,
+    s: &Syntax,
+    operand: &Operand,
+    tiles: usize,
+) -> Built<Value> {
     t.converge();
-    s.ignore(&["sync", "aligned", "m8n8"]);
+    s.ignore(&["sync", "aligned"]);
+    let address = t.shared_address(s, operand)?;
+    t.access_by(address, 16, 8 * tiles as u32);
+    Ok(t.whole_address(address))
+}
+
+/// The number of tiles of 16-bit elements, whether they are transposed, and each lane's shared address.
+fn tile_move(t: &mut Translator, s: &Syntax, operand: &Operand) -> Built<(usize, bool, Value)> {
     ensure(s.instruction.types[..] == [Type::B16])?;
-    let (count, address) = (
-        s.require(&[("x1", 1), ("x2", 2), ("x4", 4)])?,
-        t.shared_address(s, operand)?,
-    );
-    t.access_by(address, 16, 8 * count as u32);
-    Ok((count, s.has("trans"), t.whole_address(address)))
+    let count = s.require(COUNTS)?;
+    let addresses = row_addresses(t, s, operand, count)?;
+    Ok((count, s.has("trans"), addresses))
 }
 
 fn load(t: &mut Translator, s: &Syntax) -> Built {
+    if !s.has("m8n8") {
+        return byte_tiles::load(t, s);
+    }
     let (count, transposed, address) = tile_move(t, s, &s[1])?;
-    let run = move |warp: Warp| {
-        for ((tile, addresses), lane) in warp
-            .outputs
-            .iter_mut()
-            .zip(warp.inputs[0].as_chunks::<8>().0)
-            .zip((0..).step_by(8))
-        {
-            *tile = tiles::read(warp.shared, |row| addresses[row], lane, transposed)?;
-        }
-        Ok(())
-    };
+    let run = move |warp: &mut InPlace| tiles::load(warp, count, transposed);
     let results = t.on_warp(
-        WarpRoutine::new(count, (effects::SHARED, effects::NONE), run),
+        WarpRoutine::in_place(count, (effects::SHARED, effects::NONE), run),
         &[address],
     );
     t.write_fragment(&s[0], &results)
 }
 
 fn store(t: &mut Translator, s: &Syntax) -> Built {
+    if !s.has("m8n8") {
+        return byte_tiles::store(t, s);
+    }
     let (count, transposed, address) = tile_move(t, s, &s[0])?;
     let inputs = [vec![address], t.fragment(&s[1], count)?].concat();
     let run = move |warp: Warp| {
@@ -316,7 +389,7 @@ fn transpose(t: &mut Translator, s: &Syntax) -> Built {
     t.converge();
     s.ignore(&["sync", "aligned", "m8n8", "trans"]);
     let run = |warp: Warp| {
-        warp.outputs[0] = tiles::transposed(&warp.inputs[0]);
+        warp.outputs[0] = tiles::Order::Transposed.apply(&warp.inputs[0]);
         Ok(())
     };
     let inputs = t.fragment(&s[1], 1)?;

@@ -12,7 +12,7 @@ use warpstep_ir::{Pure, Sign, Ty, Value};
 use warpstep_numerics::group::GroupProduct;
 use warpstep_numerics::matrix::Sum;
 use warpstep_numerics::tiles::Descriptor;
-use warpstep_numerics::whole::{Warp, WarpRoutine};
+use warpstep_numerics::whole::{InPlace, WarpRoutine};
 
 use crate::matrix::{product, shape};
 use crate::syntax::Syntax;
@@ -97,11 +97,13 @@ fn multiply(t: &mut Translator, s: &Syntax) -> Built {
 
 /// This warp's rows of an A that is in shared memory, as if they were in registers.
 fn fetch_a(t: &mut Translator, descriptor: &Operand, transposed: bool) -> Built<Vec<Value>> {
-    let run = move |warp: Warp| {
-        let descriptor = Descriptor::new(warp.inputs[0][0], warp.inputs[1][0], transposed);
+    let run = move |warp: &mut InPlace| {
+        let low = warp.registers.input(0)[0];
+        let high = warp.registers.input(1)[0];
+        let descriptor = Descriptor::new(low, high, transposed);
         let first = warp.number % WARPS_IN_GROUP as usize * 2;
-        descriptor.read_a(warp.shared, first, warp.outputs)
+        descriptor.read_a(warp, first)
     };
     let inputs = t.fragment(descriptor, 2)?;
-    Ok(t.on_warp(WarpRoutine::new(A_WORDS, READS_SHARED, run), &inputs))
+    Ok(t.on_warp(WarpRoutine::in_place(A_WORDS, READS_SHARED, run), &inputs))
 }

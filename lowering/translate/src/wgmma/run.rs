@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use warpstep_frontend::{Instruction, Operand, RegisterId};
 use warpstep_ir::{Reg, Ty, Value};
 use warpstep_numerics::group::GroupProduct;
-use warpstep_numerics::whole::{Warp, WarpRoutine};
+use warpstep_numerics::whole::WarpRoutine;
 
 use super::READS_SHARED;
 use crate::usage::visit_registers;
@@ -140,7 +140,7 @@ impl Translator<'_> {
             old_sums.fill(self.g.word(0));
         }
         inputs.extend(old_sums);
-        let routine = WarpRoutine::new(count, READS_SHARED, move |warp: Warp| group.run(warp));
+        let routine = WarpRoutine::in_place(count, READS_SHARED, move |warp| group.run(warp));
         let results = self.on_warp(routine.accumulating(), &inputs);
         self.write_fragment(sums, &results)
     }
