@@ -9,7 +9,7 @@ use crate::float::{flush_if, is_number, saturate};
 use crate::half::{Limits, from_single, read_singles};
 use crate::operands::{sign, width};
 use crate::syntax::Syntax;
-use crate::{Built, Family, NotBuilt, Translator};
+use crate::{Built, Family, NotBuilt, Translator, microscaling};
 
 pub(crate) const FAMILY: Family = Family {
     takes: |_| true,
@@ -28,7 +28,7 @@ fn convert(t: &mut Translator, s: &Syntax) -> Built {
     let value = match (s.ty().is_float(), s.source_ty().is_float()) {
         _ if s.has("pack") => pack(t, s)?,
         // The other narrow formats are modifiers, which leaves one type or none.
-        _ if s.instruction.types.len() != 2 => return Err(NotBuilt::default()),
+        _ if s.instruction.types.len() != 2 => microscaling::convert(t, s)?,
         (false, false) => between_integers(t, s)?,
         (true, false) => from_integer(t, s)?,
         (false, true) => to_integer(t, s)?,
