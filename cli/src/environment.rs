@@ -13,6 +13,8 @@ use crate::options::Options;
 
 /// The library's own name. CUDA's names are links to it.
 const LIBRARY: &str = "libwarpstep_cuda.so";
+/// That, then warpstep's own cuBLAS and its kin, and then what gives those the names of NVIDIA's.
+const PRELOADED: [&str; 3] = [LIBRARY, "libwarpstep_libraries.so", "libwarpstep_names.so"];
 
 /// Print the variables that simulate programs with no wrapper
 #[derive(clap::Args)]
@@ -36,11 +38,10 @@ impl Env {
 pub fn variables(settings: &Settings) -> Result<Vec<(&'static str, OsString)>> {
     let folder = library_folder()?;
     // LD_PRELOAD splits at spaces. A bare name is looked up in LD_LIBRARY_PATH, which does not.
-    let preload = if contains(&folder, b" ") {
-        LIBRARY.into()
-    } else {
-        folder.join(LIBRARY)
-    };
+    let preloaded = PRELOADED.map(|name| match contains(&folder, b" ") {
+        true => Some(name.into()),
+        false => Some(folder.join(name).into()),
+    });
     let loader = [
         (
             "LD_LIBRARY_PATH",
@@ -49,7 +50,7 @@ pub fn variables(settings: &Settings) -> Result<Vec<(&'static str, OsString)>> {
         // A sanitizer's runtime must stay first.
         (
             "LD_PRELOAD",
-            join([env::var_os("LD_PRELOAD"), Some(preload.into())]),
+            join([env::var_os("LD_PRELOAD")].into_iter().chain(preloaded)),
         ),
     ];
     Ok(loader
@@ -90,7 +91,7 @@ fn contains(path: &Path, any_of: &[u8]) -> bool {
 }
 
 /// Leaves out empty parts, which the loader would take for the working directory.
-fn join(parts: [Option<OsString>; 2]) -> OsString {
+fn join(parts: impl IntoIterator<Item = Option<OsString>>) -> OsString {
     parts
         .into_iter()
         .flatten()

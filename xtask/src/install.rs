@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use crate::{checkout, llvm, process};
+use crate::{aliases, checkout, llvm, process};
 
 /// The simulator.
 pub const LIBRARY: &str = "libwarpstep_cuda.so";
@@ -38,7 +38,12 @@ impl Build {
     /// What an installation needs, without the LLVM engine.
     pub fn product() -> Self {
         Self {
-            targets: &["-pwarpstep", "-pwarpstep-runtime-shim", "-pwarpstep-llvm"],
+            targets: &[
+                "-pwarpstep",
+                "-pwarpstep-runtime-shim",
+                "-pwarpstep-libraries",
+                "-pwarpstep-llvm",
+            ],
             llvm: None,
         }
     }
@@ -93,6 +98,19 @@ pub fn install(prefix: &Path, build: &Build) -> Result<()> {
     replace(&libraries, LIBRARY, |path| {
         fs::copy(built.join(LIBRARY), path).map(drop)
     })?;
+    let staging = tempfile::tempdir()?;
+    fs::copy(
+        built.join(aliases::LIBRARIES),
+        staging.path().join(aliases::LIBRARIES),
+    )?;
+    for name in [aliases::LIBRARIES]
+        .into_iter()
+        .chain(aliases::make(staging.path())?)
+    {
+        replace(&libraries, name, |path| {
+            fs::copy(staging.path().join(name), path).map(drop)
+        })?;
+    }
     replace(&libraries, SETUP_SCRIPT, |path| {
         fs::write(path, include_str!("setup_environment"))
     })?;

@@ -2,12 +2,14 @@
 
 #![forbid(unsafe_code)]
 
+mod aliases;
 mod apt;
 mod bench;
 mod calibrate;
 mod checkout;
 mod correlate;
 mod demo;
+mod frameworks;
 mod fuzz;
 mod install;
 mod llvm;
@@ -47,6 +49,8 @@ enum Task {
     Correlate(correlate::Options),
     /// Compare what events measure in timed runs with a real GPU: launch gaps, streams, graphs and copies.
     Streams(streams::Options),
+    /// Run PyTorch and llama.cpp from conda-forge, and compare their results with the CPU's.
+    Frameworks(frameworks::Options),
     /// Record what this machine's GPU gives for the PTX tests.
     #[command(disable_help_flag = true)]
     Record {
@@ -80,6 +84,7 @@ fn main() -> ExitCode {
         Task::Calibrate(options) => calibrate::calibrate(&options),
         Task::Correlate(options) => correlate::correlate(&options),
         Task::Streams(options) => streams::streams(&options),
+        Task::Frameworks(options) => frameworks::frameworks(&options),
         Task::Record { arguments } => process::run(
             checkout::cargo(&[
                 "run",

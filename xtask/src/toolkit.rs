@@ -157,6 +157,8 @@ fn install_wheels(folder: &Path) -> Result<()> {
 /// Makes an environment of conda-forge's packages.
 pub fn install_from_conda(folder: &Path, packages: &[&str]) -> Result<()> {
     let mut micromamba = Command::new("micromamba");
+    // Builds for CUDA install only where it takes a driver to be.
+    micromamba.env("CONDA_OVERRIDE_CUDA", "12.9");
     micromamba.args([
         "create",
         "--yes",

@@ -1,0 +1,56 @@
+//! The releases of NVIDIA's libraries that these report themselves as.
+
+use crate::error::{Error, Result};
+
+#[derive(Clone, Copy)]
+pub struct Version {
+    major: i32,
+    minor: i32,
+}
+
+/// From the next release on, PyTorch wants its attention from cuDNN, and cannot fall back on its own.
+pub const CUDNN: Version = Version {
+    major: 9,
+    minor: 15,
+};
+
+/// One library serves CUDA 12 and 13, and programs check only that it is not too old.
+pub const CUBLAS: Version = Version {
+    major: 13,
+    minor: 1,
+};
+
+impl Version {
+    /// As in 91500.
+    pub fn number(self) -> i32 {
+        (self.major * 100 + self.minor) * 100
+    }
+
+    /// One of its parts, by `libraryPropertyType`.
+    pub fn property(self, which: i32) -> Result<i32> {
+        [self.major, self.minor, 0]
+            .get(which as usize)
+            .copied()
+            .ok_or(Error::Invalid)
+    }
+}
+
+/// The CUDA that each was built with is taken to be the driver's.
+fn cuda() -> usize {
+    crate::driver::version().unwrap_or(0) as usize
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cublasGetCudartVersion() -> usize {
+    cuda()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cublasLtGetCudartVersion() -> usize {
+    cuda()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cudnnGetCudartVersion() -> usize {
+    cuda()
+}

@@ -1,0 +1,126 @@
+//! `cargo xtask frameworks`: runs conda-forge's PyTorch and llama.cpp under warpstep, and compares them with the CPU.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use clap::{Args, ValueEnum};
+
+use crate::install::Build;
+use crate::simulator::Simulator;
+use crate::toolkit::{fetch_once, install_from_conda};
+use crate::{checkout, process};
+
+/// The command line.
+#[derive(Args)]
+pub struct Options {
+    /// Only these builds of PyTorch. Each takes about 4 GB to fetch, and twice that on disk.
+    #[arg(long, value_enum, value_delimiter = ',', default_values_t = Torch::value_variants())]
+    torch: Vec<Torch>,
+    /// Only these comparisons.
+    #[arg(long, value_enum, value_delimiter = ',', default_values_t = Part::value_variants())]
+    only: Vec<Part>,
+    /// Use the warpstep installed here instead of this checkout.
+    #[arg(long, value_name = "DIR")]
+    prefix: Option<PathBuf>,
+    /// Arguments for the comparison's script, such as the names of models.
+    #[arg(last = true, requires = "only")]
+    arguments: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Torch {
+    /// It has PTX for the H100.
+    #[value(name = "2.5")]
+    Hopper,
+    /// It has PTX for the RTX 5090, as has the llama.cpp beside it.
+    #[value(name = "2.10")]
+    Blackwell,
+}
+
+/// Each is a script of `benches/frameworks/`.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    /// Random calls of the libraries.
+    Calls,
+    /// Whole models.
+    Models,
+    /// llama.cpp in f16.
+    Llama,
+    /// PyTorch's operator database.
+    Operators,
+}
+
+impl Torch {
+    fn gpu(self) -> &'static str {
+        match self {
+            Self::Hopper => "h100",
+            Self::Blackwell => "rtx5090",
+        }
+    }
+
+    /// Its environment's Python.
+    fn fetch(self) -> Result<PathBuf> {
+        let folder = match self {
+            Self::Hopper => fetch_once("pytorch-2.5", |folder| {
+                install(folder, &["pytorch=2.5.1=cuda126*"], "transformers==4.46.3")
+            }),
+            Self::Blackwell => fetch_once("pytorch-2.10", |folder| {
+                install(
+                    folder,
+                    &["pytorch=2.10=cuda129*", "llama.cpp=7880=cuda129*"],
+                    "transformers==4.57.1",
+                )
+            }),
+        };
+        Ok(folder?.join("bin/python"))
+    }
+}
+
+fn install(folder: &Path, packages: &[&str], transformers: &str) -> Result<()> {
+    install_from_conda(folder, &[packages, &["pip"]].concat())?;
+    let mut pip = Command::new(folder.join("bin/python"));
+    process::run(pip.args([
+        "-m",
+        "pip",
+        "install",
+        "--quiet",
+        transformers,
+        "expecttest",
+        "gguf",
+    ]))
+}
+
+/// Runs each comparison, and fails if any does.
+pub fn frameworks(options: &Options) -> Result<()> {
+    let simulator = (options.prefix.as_deref()).map_or_else(
+        || Simulator::install(&Build::product().with_llvm()),
+        Simulator::at,
+    )?;
+    let mut failures = 0;
+    for &torch in &options.torch {
+        let python = torch.fetch()?;
+        for part in options
+            .only
+            .iter()
+            .filter(|&&part| part != Part::Llama || torch == Torch::Blackwell)
+        {
+            let name = part.to_possible_value().expect("none is hidden");
+            let script =
+                checkout::root().join(format!("benches/frameworks/{}.py", name.get_name()));
+            println!("== {} on {}", name.get_name(), torch.gpu());
+            let mut command = simulator.command();
+            command
+                .args(["run", "--gpu", torch.gpu(), "--"])
+                .arg(&python)
+                .arg(script)
+                .args(&options.arguments);
+            if let Err(error) = process::run(&mut command) {
+                eprintln!("{error:#}");
+                failures += 1;
+            }
+        }
+    }
+    ensure!(failures == 0, "{failures} of the comparisons failed");
+    Ok(())
+}
