@@ -101,7 +101,7 @@ def convolution(rng: random.Random) -> Call:
     dtype = rng.choice(FLOATS)
     dimensions, groups = rng.choice([1, 2, 2, 2, 3]), rng.choice([1, 1, 1, 2, 4])
     taps, stride, dilation, padding = rng.choice([1, 2, 3, 3]), rng.randint(1, 2), rng.randint(1, 2), rng.randint(0, 2)
-    channels, filters = rng.choice([2, 3, 16, 40]), rng.choice([1, 5, 24, 64])
+    channels, filters = rng.choice([3, 16, 40, 64, 128]), rng.choice([1, 5, 24, 64, 64])
     space = [rng.randint(5, 36 // dimensions) for _ in range(dimensions)]
     x = image(rng, dtype, [rng.randint(1, 3), groups * channels, *space])
     weights = image(rng, dtype, [groups * filters, channels, *[taps] * dimensions])

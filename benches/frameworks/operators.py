@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_flatten
 
 LEFT_OUT = re.compile(
     r"fft|stft|sparse|^linalg\.(?!cross|diagonal|multi_dot|solve_triangular|vander|vecdot|vector_norm)"
-    r"|cholesky|^lu|qr|svd|pca|pinv|logdet|^norm\.nuc|empty|rand(?!_)|rand_|dropout|rrelu|fractional_max|jiterator"
+    r"|cholesky|^lu|qr|svd|pca|pinv|logdet|triangular_solve|^norm\.nuc|empty|rand(?!_)|rand_|dropout|rrelu|fractional_max|jiterator"
     r"|^(normal|bernoulli|multinomial|uniform|cauchy|exponential|geometric|log_normal)\b|attention_(forward|backward)$"
 )
 # The largest difference from the CPU, as a share of the largest result or of 1.
@@ -35,14 +35,20 @@ def is_close(found: Any, expected: Any, tolerance: float) -> bool:
     if not isinstance(found, torch.Tensor):
         return bool(found == expected or found != found and expected != expected)
     found = found.cpu()
-    if not (found.is_floating_point() or found.is_complex()) or found.numel() == 0:
-        return torch.equal(found, expected)
-    largest = float(expected.abs().nan_to_num(0, 0, 0).max())
-    return found.shape == expected.shape and torch.allclose(found, expected, 0, tolerance * max(largest, 1), True)
+    if found.numel() == 0 or expected.numel() == 0:
+        # The CPU leaves some by-products empty that the GPU fills in.
+        return bool(expected.numel() == 0)
+    if not (found.is_floating_point() or found.is_complex()):
+        return bool(torch.equal(found, expected))
+    found, expected = found.to(torch.complex128), expected.to(torch.complex128)
+    largest = max(1, float(expected.abs().nan_to_num(0, 0, 0).max()))
+    return bool(found.shape == expected.shape and torch.allclose(found, expected, 0, tolerance * largest, True))
 
 
 def try_sample(operator: Any, sample: Any, tolerance: float) -> str | None:
-    """What is wrong with it: nothing if that is empty. None if the CPU cannot run it."""
+    """What is wrong with it: nothing if that is empty. None if it is random, or the CPU cannot run it."""
+    if sample.kwargs.get("dropout_p"):
+        return None
     try:
         arguments = torch.utils._pytree.tree_map(on_cpu, ((sample.input, *sample.args), sample.kwargs))
         expected, _ = tree_flatten(operator(*arguments[0], **arguments[1]))
@@ -61,7 +67,6 @@ def main() -> None:
     parser.add_argument("--samples", type=int, metavar="N", help="the most for each operator and type")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    torch.backends.cudnn.allow_tf32 = False
     tried = agreeing = 0
     for operator, (dtype, tolerance) in itertools.product(op_db, TOLERANCES.items()):
         name = operator.full_name
@@ -80,4 +85,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        main()

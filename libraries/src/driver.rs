@@ -55,6 +55,23 @@ pub struct TiledTensor {
     pub box_extents: [u32; 3],
 }
 
+/// Images with their channels innermost, and the pixels that one copy in im2col mode takes of them.
+pub struct PatchedTensor {
+    pub data_type: i32,
+    pub address: Address,
+    pub extents: [u64; 4],
+    pub byte_strides: [u64; 3],
+    /// The lower and the upper corner of the box in which pixels lie, and the steps between them.
+    pub corners: [[i32; 2]; 2],
+    pub steps: [u32; 4],
+    /// A copy's channels and pixels.
+    pub box_extents: [u32; 2],
+}
+
+/// All tensor copies swizzle rows of 128 bytes, fetch whole lines, and fill in zeros beyond the edges.
+const SWIZZLE_128B: i32 = 3;
+const PROMOTE_128B: i32 = 2;
+
 static DRIVER: LazyLock<Option<Library>> = LazyLock::new(|| {
     // SAFETY: the driver's constructors ask nothing of their caller.
     unsafe { Library::new("libcuda.so.1") }.ok()
@@ -106,6 +123,11 @@ pub fn version() -> Result<i32> {
     let mut version = 0;
     call!(cuDriverGetVersion(&mut version => *mut i32))?;
     Ok(version)
+}
+
+/// Waits for all streams of the thread's context.
+pub fn synchronize() -> Result {
+    call!(cuCtxSynchronize())
 }
 
 impl Device {
@@ -229,21 +251,44 @@ impl Stream {
         call!(cuMemcpy2DAsync_v2(copy.as_ptr() => *const u64, self => Stream))
     }
 
+    /// Copies so many bytes, to or from the host, and waits for them.
+    pub fn copy_and_wait(self, to: u64, from: u64, bytes: u64) -> Result {
+        self.copy_runs((to, bytes), (from, bytes), bytes, 1)?;
+        self.synchronize()
+    }
+
+    pub fn is_capturing(self) -> Result<bool> {
+        let mut status = 0;
+        call!(cuStreamIsCapturing(self => Stream, &mut status => *mut i32))?;
+        Ok(status != 0)
+    }
+
     pub fn synchronize(self) -> Result {
         call!(cuStreamSynchronize(self => Stream))
     }
 }
 
 impl TiledTensor {
-    /// Its map, for copies that swizzle rows of 128 bytes and fill in zeros beyond its edges.
     pub fn encode(&self) -> Result<TensorMap> {
-        const SWIZZLE_128B: i32 = 3;
-        const PROMOTE_128B: i32 = 2;
         let mut map = TensorMap::default();
         call!(cuTensorMapEncodeTiled(
             &mut map => *mut TensorMap, self.data_type => i32, 3 => u32, self.address => Address,
             &self.extents => *const [u64; 3], &self.byte_strides => *const [u64; 2],
             &self.box_extents => *const [u32; 3], &[1; 3] => *const [u32; 3],
+            0 => i32, SWIZZLE_128B => i32, PROMOTE_128B => i32, 0 => i32
+        ))?;
+        Ok(map)
+    }
+}
+
+impl PatchedTensor {
+    pub fn encode(&self) -> Result<TensorMap> {
+        let mut map = TensorMap::default();
+        call!(cuTensorMapEncodeIm2col(
+            &mut map => *mut TensorMap, self.data_type => i32, 4 => u32, self.address => Address,
+            &self.extents => *const [u64; 4], &self.byte_strides => *const [u64; 3],
+            &self.corners[0] => *const [i32; 2], &self.corners[1] => *const [i32; 2],
+            self.box_extents[0] => u32, self.box_extents[1] => u32, &self.steps => *const [u32; 4],
             0 => i32, SWIZZLE_128B => i32, PROMOTE_128B => i32, 0 => i32
         ))?;
         Ok(map)

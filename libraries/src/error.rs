@@ -17,6 +17,8 @@ pub enum Error {
     OutOfMemory,
     /// A call of the driver has failed.
     Driver,
+    /// A failure for which only the called library has a status, with that status.
+    Particular(i32),
 }
 
 impl Error {

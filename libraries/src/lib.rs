@@ -21,6 +21,7 @@ mod abi;
 mod cublas;
 mod cublas_lt;
 mod cudnn;
+mod curand;
 mod driver;
 mod error;
 mod kernels;

@@ -13,14 +13,18 @@ const DRIVER_VERSION: &str = "580.0.0";
 /// How many more times it has been initialized than shut down.
 static USERS: AtomicU32 = AtomicU32::new(0);
 
+/// Those of `nvmlReturn_t`.
+const NOT_FOUND: i32 = 6;
+const INSUFFICIENT_SIZE: i32 = 7;
+
 pub fn status(error: &Error) -> i32 {
     match error {
         Error::NotInitialized => 1,
         Error::Invalid => 2,
         Error::Declined | Error::NotBuilt(_) | Error::ArchMismatch => 3,
-        // What is too small is the program's buffer.
-        Error::OutOfMemory => 7,
+        Error::OutOfMemory => 20,
         Error::Driver => 999,
+        Error::Particular(status) => *status,
     }
 }
 
@@ -61,7 +65,7 @@ impl Gpu {
                 return Ok(gpu);
             }
         }
-        Err(Error::Invalid)
+        Err(Error::Particular(NOT_FOUND))
     }
 }
 
@@ -93,7 +97,7 @@ fn padded<const N: usize>(text: &str) -> [u8; N] {
 
 fn give_text(text: &str, buffer: Pointer, room: u32) -> Result {
     if text.len() >= room as usize {
-        return Err(Error::OutOfMemory);
+        return Err(Error::Particular(INSUFFICIENT_SIZE));
     }
     buffer.write_all(&[text.as_bytes(), &[0]].concat())
 }
@@ -133,8 +137,9 @@ export! {
     }
 
     #[names(nvmlDeviceGetHandleByIndex, nvmlDeviceGetHandleByIndex_v2)]
-    fn by_index([index: i32, gpu: Pointer<Gpu>]) {
-        gpu.write(Gpu::find(|device| Ok(device.0 == index))?)
+    fn by_index([index: u32, gpu: Pointer<Gpu>]) {
+        require(index < count()?)?;
+        gpu.write(Gpu(index as usize + 1))
     }
 
     #[names(nvmlDeviceGetHandleByUUID)]
@@ -227,7 +232,8 @@ extern "C" fn nvmlErrorString(status: i32) -> *const c_char {
         1 => c"Uninitialized",
         2 => c"Invalid Argument",
         3 => c"Not Supported",
-        7 => c"Insufficient Size",
+        NOT_FOUND => c"Not Found",
+        INSUFFICIENT_SIZE => c"Insufficient Size",
         _ => c"Unknown Error",
     };
     text.as_ptr()

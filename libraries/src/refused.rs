@@ -6,6 +6,7 @@ use std::ffi::c_char;
 use crate::abi::{self, Pointer};
 use crate::cublas::status as cublas;
 use crate::cudnn::status as cudnn;
+use crate::curand::status as curand;
 use crate::error::Error;
 use crate::nvml::status as nvml;
 
@@ -24,10 +25,6 @@ fn cusolver(_: &Error) -> i32 {
 
 fn cupti(_: &Error) -> i32 {
     27
-}
-
-fn curand(_: &Error) -> i32 {
-    999
 }
 
 /// Exports a function that ignores its arguments, which every C calling convention on Linux allows.

@@ -20,7 +20,17 @@ pub const CUBLAS: Version = Version {
     minor: 1,
 };
 
+pub const CURAND: Version = Version {
+    major: 10,
+    minor: 4,
+};
+
 impl Version {
+    /// As in 10400, which is how cuRAND gives 10.4.
+    pub fn short_number(self) -> i32 {
+        (self.major * 10 + self.minor) * 100
+    }
+
     /// As in 91500.
     pub fn number(self) -> i32 {
         (self.major * 100 + self.minor) * 100

@@ -1,5 +1,6 @@
 //! `cargo xtask frameworks`: runs conda-forge's PyTorch and llama.cpp under warpstep, and compares them with the CPU.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -59,7 +60,7 @@ impl Torch {
         }
     }
 
-    /// Its environment's Python.
+    /// The folder of its environment's programs.
     fn fetch(self) -> Result<PathBuf> {
         let folder = match self {
             Self::Hopper => fetch_once("pytorch-2.5", |folder| {
@@ -73,12 +74,13 @@ impl Torch {
                 )
             }),
         };
-        Ok(folder?.join("bin/python"))
+        Ok(folder?.join("bin"))
     }
 }
 
+/// `torch.compile` builds against CUDA's headers.
 fn install(folder: &Path, packages: &[&str], transformers: &str) -> Result<()> {
-    install_from_conda(folder, &[packages, &["pip"]].concat())?;
+    install_from_conda(folder, &[packages, &["pip", "cuda-cudart-dev"]].concat())?;
     let mut pip = Command::new(folder.join("bin/python"));
     process::run(pip.args([
         "-m",
@@ -99,7 +101,13 @@ pub fn frameworks(options: &Options) -> Result<()> {
     )?;
     let mut failures = 0;
     for &torch in &options.torch {
-        let python = torch.fetch()?;
+        let programs = torch.fetch()?;
+        let inherited = env::var_os("PATH").unwrap_or_default();
+        let path = env::join_paths(
+            [programs.clone()]
+                .into_iter()
+                .chain(env::split_paths(&inherited)),
+        )?;
         for part in options
             .only
             .iter()
@@ -112,9 +120,15 @@ pub fn frameworks(options: &Options) -> Result<()> {
             let mut command = simulator.command();
             command
                 .args(["run", "--gpu", torch.gpu(), "--"])
-                .arg(&python)
+                .arg(programs.join("python"))
                 .arg(script)
                 .args(&options.arguments);
+            // Triton must find the environment's own ptxas, under both of the names that it tries.
+            command
+                .env("PATH", &path)
+                .env("TRITON_PTXAS_BLACKWELL_PATH", programs.join("ptxas"));
+            // OpenBLAS's threads do not mix with PyTorch's, which work out the references.
+            command.env("OPENBLAS_NUM_THREADS", "1");
             if let Err(error) = process::run(&mut command) {
                 eprintln!("{error:#}");
                 failures += 1;

@@ -84,9 +84,7 @@ impl Context {
         let bytes = ty.bytes().into();
         let staging = queue.scratch(bytes)?;
         work(&mut queue, Matrix::scalar(ty, staging))?;
-        self.stream
-            .copy_runs((given.address, bytes), (staging, bytes), bytes, 1)?;
-        self.stream.synchronize()
+        self.stream.copy_and_wait(given.address, staging, bytes)
     }
 }
 

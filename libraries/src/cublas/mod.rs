@@ -19,6 +19,7 @@ pub fn status(error: &Error) -> i32 {
         Error::ArchMismatch => 8,
         Error::Driver => 13,
         Error::Declined | Error::NotBuilt(_) => 15,
+        Error::Particular(status) => *status,
     }
 }
 

@@ -29,6 +29,9 @@ const EPILOGUES: [i32; 16] = [
     1, 2, 130, 4, 6, 134, 136, 152, 32, 160, 36, 164, 192, 208, 256, 512,
 ];
 
+/// Each column of ReLU's mask starts at a multiple of so many bits.
+const MASK_ALIGNMENT_BITS: i64 = 128;
+
 /// `cublasLtMatmulHeuristicResult_t`, in which zeros stand for a success that needs no workspace.
 type Heuristic = [u64; 12];
 
@@ -100,6 +103,12 @@ impl Matmul {
         require(EPILOGUES.contains(&operation.int(EPILOGUE)))?;
         let compute = Compute::from_code(operation.int(COMPUTE_TYPE))?;
         compute.check([a.ty, b.ty], d.ty)?;
+        let scale_type = data_type(operation.int(SCALE_TYPE))?;
+        let scales_bytes = d.ty == Type::S8 && scale_type == Type::F32;
+        require(scale_type == compute.scale_type(d.ty) || scales_bytes)?;
+        if c.ty != d.ty && !d.ty.is_fp8() {
+            return Err(Error::Declined);
+        }
         if operation.int(FILL_MODE) != 2 {
             return Err(Error::not_built("for one triangle"));
         }
@@ -142,6 +151,9 @@ impl Matmul {
         let address = self.operation.address(AUXILIARY).ok_or(Error::Invalid)?;
         let leading = self.operation.long(AUXILIARY_LEADING);
         require(leading >= self.shape.rows.into())?;
+        if self.has(RELU | RELU_GRADIENT) {
+            require(leading % MASK_ALIGNMENT_BITS == 0)?;
+        }
         Ok(
             Matrix::new(self.side_type(AUXILIARY_TYPE)?, address, 1, leading)
                 .batched(self.operation.long(AUXILIARY_BATCH_STRIDE)),
@@ -202,6 +214,8 @@ impl Matmul {
         let scale_type = data_type(self.operation.int(SCALE_TYPE))?;
         let [alpha, beta] = self.scales(scale_type, alpha, beta)?;
         let has_c = c.address != 0 || c.is_listed;
+        // Only a beta that is zero, or that the host cannot see, lets C be null.
+        require(has_c || beta.is_known_zero() || matches!(beta, Scale::Device(_)))?;
         let mut epilogue =
             Epilogue::blending(d, alpha, if has_c { beta } else { Scale::real(0.0) }, c);
         if d.ty == Type::S8 {

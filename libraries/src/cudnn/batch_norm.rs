@@ -14,7 +14,9 @@ use crate::ptx::{Divisor, Kernel, Type, WARP};
 use crate::queue::Queue;
 use crate::tensor::Tensor;
 
-/// The `cudnnBatchNormMode_t` in which each position of each channel has its own statistics.
+/// Those of `cudnnBatchNormMode_t`.
+const MODES: [i32; 3] = [0, 1, 2];
+/// The one in which each position of each channel has its own statistics.
 const PER_ACTIVATION: i32 = 0;
 /// A thread has at least so many elements, and the GPU is given so many blocks if there are enough of those.
 const THREAD_ELEMENTS: u32 = 8;
@@ -31,7 +33,7 @@ struct Normalization {
 
 impl Normalization {
     fn new(mode: i32, x: TensorHandle, address: Address) -> Result<Self> {
-        require((0..=2).contains(&mode))?;
+        require(MODES.contains(&mode))?;
         let x = tensor(x, address)?;
         let is_innermost = !x.is_packed(false);
         if is_innermost && (mode == PER_ACTIVATION || !x.is_packed(true)) {
@@ -226,6 +228,7 @@ fn require_unfused(operations: i32) -> Result {
 export! {
     #[names(cudnnDeriveBNTensorDescriptor)]
     fn derive([derived: TensorHandle, x: TensorHandle, mode: i32]) {
+        require(MODES.contains(&mode))?;
         let x = tensor(x, 0)?;
         let kept = |(dimension, &extent): (usize, &u32)| if dimension == 1 || dimension > 1 && mode == PER_ACTIVATION { extent.into() } else { 1 };
         let extents = Vec::from_iter(x.extents.iter().enumerate().map(kept));

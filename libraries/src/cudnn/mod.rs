@@ -23,6 +23,7 @@ pub fn status(error: &Error) -> i32 {
         Error::ArchMismatch => 3007,
         Error::OutOfMemory => 4004,
         Error::Driver => 5001,
+        Error::Particular(status) => *status,
     }
 }
 

@@ -98,6 +98,16 @@ pub struct Element<'k> {
 }
 
 impl<'k> Element<'k> {
+    /// Itself and those after it in its row, so many in all.
+    fn neighbours(self, count: u32) -> Vec<Self> {
+        (0..count)
+            .map(|next| Self {
+                column: self.column + next,
+                ..self
+            })
+            .collect()
+    }
+
     fn read(&self, matrix: &Matrix) -> Number<'k> {
         let view = matrix.open(self.batch);
         view.read(view.at(self.row, self.column).read_only(), 1)[0]
@@ -223,14 +233,32 @@ impl Epilogue {
         format!("{}{bias}{activation}", self.d.ty)
     }
 
+    /// The bias of so many neighbours in a row, from the one at `first` on. It is empty if there is none.
+    pub fn read_bias<'k>(&self, first: Element<'k>, count: u32) -> Vec<Number<'k>> {
+        let read = |bias| {
+            first
+                .neighbours(count)
+                .into_iter()
+                .map(move |at| at.read(bias))
+        };
+        self.bias.iter().flat_map(read).collect()
+    }
+
     /// Finishes the sums of some neighbours in a row, from the one at `first` on.
     pub fn write<'k>(&self, first: Element<'k>, sums: &[Number<'k>]) {
+        self.write_with_bias(first, sums, None);
+    }
+
+    /// The same, where their bias may have been read already.
+    pub fn write_with_bias<'k>(
+        &self,
+        first: Element<'k>,
+        sums: &[Number<'k>],
+        bias: Option<Vec<Number<'k>>>,
+    ) {
         let kind = self.arithmetic.kind();
         let count = sums.len() as u32;
-        let elements = Vec::from_iter((0..count).map(|next| Element {
-            column: first.column + next,
-            ..first
-        }));
+        let elements = first.neighbours(count);
         let scale = |number: Number<'k>, factors: &[Scale], at| {
             factors
                 .iter()
@@ -252,10 +280,9 @@ impl Epilogue {
                 *number = *number + scale(addend, factors, at);
             }
         }
-        if let Some(bias) = &self.bias {
-            for (number, at) in numbers.iter_mut().zip(&elements) {
-                *number = *number + at.read(bias).to(kind);
-            }
+        let bias = bias.unwrap_or_else(|| self.read_bias(first, count));
+        for (number, bias) in numbers.iter_mut().zip(bias) {
+            *number = *number + bias.to(kind);
         }
         if let Some(activation) = self.activation {
             self.activate(activation, &elements, &mut numbers);

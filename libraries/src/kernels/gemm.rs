@@ -7,10 +7,10 @@ use derive_where::derive_where;
 
 use super::epilogue::{Element, Epilogue};
 use crate::matrix::Matrix;
-use crate::ptx::{Access, Kind, Number, Ptx, Type, Value};
+use crate::ptx::{Access, Divisor, Kind, Number, Ptx, Type, Value};
 
-/// Neighbouring blocks go down so many rows of tiles before the next column, so that they share operands in the L2 cache.
-const BAND_TILES: u32 = 8;
+/// The most rows of tiles in a band. See [`Raster`].
+const BAND_TILES: u32 = 16;
 /// What a row of staged sums is padded by, so that a warp's stores go to different banks.
 const SUMS_PADDING: u32 = 8;
 
@@ -67,6 +67,35 @@ impl Tile {
     }
 }
 
+/// The order of the tiles. Neighbouring blocks go down a band of rows before the next column, so that they share operands in
+/// the L2 cache.
+#[derive(Clone, Copy)]
+pub struct Raster {
+    band_height: Divisor,
+    tiles_across: Divisor,
+}
+
+impl Raster {
+    pub fn new(shape: Shape, tile: Tile) -> Self {
+        let tiles_down = shape.rows.div_ceil(tile.rows);
+        let band_height = (1..=BAND_TILES).rfind(|&height| tiles_down.is_multiple_of(height));
+        Self {
+            band_height: Divisor::new(band_height.expect("1 divides any number")),
+            tiles_across: Divisor::new(shape.columns.div_ceil(tile.columns)),
+        }
+    }
+
+    /// A block's row and column among the tiles.
+    fn place<'k>(&self, block: Value<'k>) -> (Value<'k>, Value<'k>) {
+        let (strip, within_band) = self.band_height.divide(block);
+        let (band, column) = self.tiles_across.divide(strip);
+        (
+            band * self.band_height.value(block.ptx) + within_band,
+            column,
+        )
+    }
+}
+
 /// The grid has the tiles in x, the slices in y and the batch in z.
 #[derive(Clone)]
 #[derive_where(Hash)]
@@ -76,6 +105,8 @@ pub struct Gemm {
     /// The depth of each slice but the last. Each slice has its own member in D's batch.
     #[derive_where(skip)]
     pub slice_depth: u32,
+    #[derive_where(skip)]
+    pub raster: Raster,
     /// A and B. The columns of both are the depth.
     pub operands: [Matrix; 2],
     pub majors: [Major; 2],
@@ -84,6 +115,8 @@ pub struct Gemm {
     pub epilogue: Epilogue,
     /// See [`Epilogue::width`].
     pub width: u32,
+    /// Whether there is a bias that is the same all down a column.
+    pub has_bias_by_column: bool,
 }
 
 /// A block's share of a product.
@@ -95,6 +128,17 @@ pub struct Share<'k> {
     /// Its slice of the depth, which is not empty.
     pub start: Value<'k>,
     pub end: Value<'k>,
+}
+
+/// One thread's part in a tile's epilogue: a few neighbouring columns of every so many rows.
+pub struct Ending<'k> {
+    /// Its first column's element in the tile's first row.
+    corner: Element<'k>,
+    /// Within the tile.
+    first_row: Value<'k>,
+    column: Value<'k>,
+    row_step: u32,
+    bias: Option<Vec<Number<'k>>>,
 }
 
 impl Gemm {
@@ -114,19 +158,7 @@ impl Gemm {
     pub fn share<'k>(&self, ptx: &'k Ptx) -> Share<'k> {
         let rows = ptx.argument(&self.shape.rows);
         let columns = ptx.argument(&self.shape.columns);
-        let tiles_down = (rows + (self.tile.rows - 1)).split(self.tile.rows).0;
-        let tiles_across = (columns + (self.tile.columns - 1))
-            .split(self.tile.columns)
-            .0;
-
-        let block = ptx.special("ctaid.x");
-        let band_blocks = tiles_across * BAND_TILES;
-        let band = block / band_blocks;
-        let within_band = block - band * band_blocks;
-        let band_height = (tiles_down - band * BAND_TILES).combine("min", BAND_TILES);
-        let tile_column = within_band / band_height;
-        let tile_row = band * BAND_TILES + within_band - tile_column * band_height;
-
+        let (tile_row, tile_column) = self.raster.place(ptx.special("ctaid.x"));
         let slice_depth = ptx.argument(&self.slice_depth);
         let start = ptx.special("ctaid.y") * slice_depth;
         Share {
@@ -162,9 +194,9 @@ impl Gemm {
         }
     }
 
-    /// Has so many threads take the staged sums through the epilogue. Each is the total of so many `layers` of them, which
-    /// lie one below the other.
-    pub fn finish<'k>(&self, share: &Share<'k>, threads: u32, layers: u32) {
+    /// The calling thread's part in the epilogue, among so many threads. That starts to load its bias, so a kernel asks
+    /// before it multiplies.
+    pub fn ending<'k>(&self, share: &Share<'k>, threads: u32) -> Ending<'k> {
         let ptx = share.batch.ptx;
         let threads_across = self.tile.columns / self.width;
         assert!(
@@ -173,12 +205,35 @@ impl Gemm {
         );
         let (first_row, group) = ptx.thread().split(threads_across);
         let column = group * self.width;
-        let rows = (share.extents[0] - share.first[0]).combine("min", self.tile.rows);
-        let batch = share.batch * ptx.special("nctaid.y") + ptx.special("ctaid.y");
+        let corner = Element {
+            batch: share.batch * ptx.special("nctaid.y") + ptx.special("ctaid.y"),
+            row: share.first[0],
+            column: share.first[1] + column,
+        };
+        let inside = Element {
+            column: corner.column.combine("min", share.extents[1] - self.width),
+            ..corner
+        };
+        Ending {
+            corner,
+            first_row,
+            column,
+            row_step: threads / threads_across,
+            bias: self
+                .has_bias_by_column
+                .then(|| self.epilogue.read_bias(inside, self.width)),
+        }
+    }
 
-        ptx.when((share.first[1] + column).below(share.extents[1]), || {
-            ptx.repeat(first_row, rows, threads / threads_across, |row| {
-                let staged = self.staged(row, column);
+    /// Takes the staged sums through the epilogue. Each is the total of so many `layers` of them, which lie one below the
+    /// other.
+    pub fn finish<'k>(&self, share: &Share<'k>, ending: &Ending<'k>, layers: u32) {
+        let ptx = share.batch.ptx;
+        let corner = ending.corner;
+        let rows = (share.extents[0] - corner.row).combine("min", self.tile.rows);
+        ptx.when(corner.column.below(share.extents[1]), || {
+            ptx.repeat(ending.first_row, rows, ending.row_step, |row| {
+                let staged = self.staged(row, ending.column);
                 let layer = |layer: u32| {
                     staged
                         .plus(layer * self.tile.rows * self.staged_pitch())
@@ -189,11 +244,11 @@ impl Gemm {
                     .reduce(add_each)
                     .expect("there is a layer");
                 let first = Element {
-                    batch,
-                    row: share.first[0] + row,
-                    column: share.first[1] + column,
+                    row: corner.row + row,
+                    ..corner
                 };
-                self.epilogue.write(first, &sums);
+                self.epilogue
+                    .write_with_bias(first, &sums, ending.bias.clone());
             });
         });
     }
@@ -215,7 +270,7 @@ impl Gemm {
     }
 }
 
-pub fn add_each<'k>(some: Vec<Number<'k>>, others: Vec<Number<'k>>) -> Vec<Number<'k>> {
+fn add_each<'k>(some: Vec<Number<'k>>, others: Vec<Number<'k>>) -> Vec<Number<'k>> {
     some.into_iter()
         .zip(others)
         .map(|(one, other)| one + other)

@@ -213,6 +213,7 @@ impl Kernel for Mma {
     fn write(&self, ptx: &Ptx) {
         let gemm = &self.gemm;
         let share = gemm.share(ptx);
+        let ending = gemm.ending(&share, self.threads());
         let (down, across) = ptx
             .special("tid.y")
             .split(gemm.tile.columns / self.warp_tile.columns);
@@ -241,6 +242,6 @@ impl Kernel for Mma {
             gemm.stage_fragments(firsts[0] + strip * FRAGMENT, firsts[1], sums);
         }
         ptx.synchronize();
-        gemm.finish(&share, self.threads(), 1);
+        gemm.finish(&share, &ending, 1);
     }
 }

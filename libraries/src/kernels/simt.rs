@@ -176,6 +176,7 @@ impl Kernel for Simt {
     fn write(&self, ptx: &Ptx) {
         let gemm = &self.gemm;
         let share = gemm.share(ptx);
+        let ending = gemm.ending(&share, self.threads());
         let movers = [0, 1].map(|operand| self.mover(&share, operand));
         let (down, across) = ptx
             .thread()
@@ -212,6 +213,6 @@ impl Kernel for Simt {
             }
         }
         ptx.synchronize();
-        gemm.finish(&share, self.threads(), 1);
+        gemm.finish(&share, &ending, 1);
     }
 }

@@ -132,6 +132,7 @@ impl Kernel for Skinny {
     fn write(&self, ptx: &Ptx) {
         let gemm = &self.gemm;
         let share = gemm.share(ptx);
+        let ending = gemm.ending(&share, WARP * WARPS);
         let along = ptx.special("tid.x") * self.run;
         let warp = ptx.special("tid.y");
         let layers = if self.is_along_depth() {
@@ -152,6 +153,6 @@ impl Kernel for Skinny {
             WARPS
         };
         ptx.synchronize();
-        gemm.finish(&share, WARP * WARPS, layers);
+        gemm.finish(&share, &ending, layers);
     }
 }

@@ -4,6 +4,7 @@
 use derive_where::derive_where;
 
 use super::gemm::{Gemm, Major, Ring, Share};
+use super::patches::Patches;
 use crate::driver::{TensorMap, TiledTensor};
 use crate::error::Result;
 use crate::ptx::{Kernel, Kind, Ptx, Type, Value, WARP, vector};
@@ -24,6 +25,9 @@ pub struct Wgmma {
     stages: u32,
     /// Whether each step's sums are added to others by the ordinary pipe, since those of 8-bit floats are short of bits.
     promotes: bool,
+    reads_patches: [bool; 2],
+    #[derive_where(skip)]
+    patches: [Option<Patches>; 2],
     #[derive_where(skip)]
     maps: [TensorMap; 2],
     /// 0 for an operand that the whole batch shares, and otherwise 1.
@@ -32,8 +36,8 @@ pub struct Wgmma {
 }
 
 impl Wgmma {
-    /// Its maps are left empty until [`Self::encode_maps`].
-    pub fn new(gemm: Gemm, stages: u32, promotes: bool) -> Self {
+    /// For an operand with `patches`, the product has the images. Its maps are left empty until [`Self::encode_maps`].
+    pub fn new(gemm: Gemm, patches: [Option<Patches>; 2], stages: u32, promotes: bool) -> Self {
         let batch_steps = gemm
             .operands
             .map(|operand| u32::from(operand.batch_stride != 0));
@@ -41,47 +45,56 @@ impl Wgmma {
             gemm,
             stages,
             promotes,
+            reads_patches: patches.map(|patches| patches.is_some()),
+            patches,
             maps: Default::default(),
             batch_steps,
         }
     }
 
     pub fn encode_maps(&mut self) -> Result {
-        let shape = self.gemm.shape;
-        for (operand, matrix) in self.gemm.operands.iter().enumerate() {
-            let outer = [shape.rows, shape.columns][operand];
-            let (extents, line_stride, box_extents) = match self.gemm.majors[operand] {
-                Major::Depth => (
-                    [shape.depth, outer],
-                    matrix.row_stride,
-                    [self.step(), self.gemm.tile.extents()[operand], 1],
-                ),
-                Major::Outer => (
-                    [outer, shape.depth],
-                    matrix.column_stride,
-                    [GROUP_ROWS, self.step(), 1],
-                ),
-            };
-            let (batches, batch_stride) = match matrix.batch_stride {
-                0 => (1, line_stride),
-                stride => (shape.batches, stride),
-            };
-            let tensor = TiledTensor {
-                // Bytes and pairs of them are copied as they are, and floats are rounded to TF32.
-                data_type: match matrix.ty {
-                    Type::F32 => 11,
-                    Type::F16 | Type::Bf16 => 1,
-                    _ => 0,
-                },
-                address: matrix.address,
-                extents: [extents[0], extents[1], batches].map(u64::from),
-                byte_strides: [line_stride, batch_stride]
-                    .map(|stride| stride.cast_unsigned() * u64::from(matrix.ty.bytes())),
-                box_extents,
-            };
-            self.maps[operand] = tensor.encode()?;
-        }
+        self.maps = [self.encode_map(0)?, self.encode_map(1)?];
         Ok(())
+    }
+
+    fn encode_map(&self, operand: usize) -> Result<TensorMap> {
+        let shape = self.gemm.shape;
+        let outer = [shape.rows, shape.columns][operand];
+        let matrix = self.gemm.operands[operand];
+        let (lines, extents, box_extents) = match self.gemm.majors[operand] {
+            Major::Depth => (
+                matrix,
+                [shape.depth, outer],
+                [self.step(), self.gemm.tile.extents()[operand]],
+            ),
+            Major::Outer => (
+                matrix.transposed(),
+                [outer, shape.depth],
+                [GROUP_ROWS, self.step()],
+            ),
+        };
+        // Bytes and pairs of them are copied as they are, and floats are rounded to TF32.
+        let data_type = match matrix.ty {
+            Type::F32 => 11,
+            Type::F16 | Type::Bf16 => 1,
+            _ => 0,
+        };
+        if let Some(patches) = &self.patches[operand] {
+            return patches.encode(&lines, data_type, box_extents);
+        }
+        let (batches, batch_stride) = match matrix.batch_stride {
+            0 => (1, lines.row_stride),
+            stride => (shape.batches, stride),
+        };
+        let bytes = |stride: i64| stride.cast_unsigned() * u64::from(matrix.ty.bytes());
+        let tensor = TiledTensor {
+            data_type,
+            address: matrix.address,
+            extents: [extents[0], extents[1], batches].map(u64::from),
+            byte_strides: [lines.row_stride, batch_stride].map(bytes),
+            box_extents: [box_extents[0], box_extents[1], 1],
+        };
+        tensor.encode()
     }
 
     fn step(&self) -> u32 {
@@ -115,6 +128,47 @@ impl Wgmma {
         stage.ptx.shared() + stage * self.stage_bytes() + before
     }
 
+    /// Starts to copy the box of an operand at a row or column and a depth. It arrives at `target`, and tells a barrier.
+    fn copy<'k>(
+        &self,
+        operand: usize,
+        [outer, depth, batch]: [Value<'k>; 3],
+        target: Value<'k>,
+        full: Value<'k>,
+    ) {
+        let ptx = outer.ptx;
+        let map = ptx.tensor_map(&self.maps[operand]);
+        let is_along_depth = self.gemm.majors[operand] == Major::Depth;
+        let (dimensions, mode, coordinates, offsets);
+        if let Some(patches) = &self.patches[operand] {
+            let located = if is_along_depth {
+                let (tap, channel) = patches.channels.divide(depth);
+                patches.locate(
+                    outer + batch * ptx.argument(&patches.batch_pixels),
+                    tap,
+                    channel,
+                )
+            } else {
+                // This is a filter's gradient, whose batch is the taps.
+                patches.locate(depth, batch, outer)
+            };
+            (dimensions, mode, coordinates, offsets) =
+                (4, ".im2col", located.0, format!(", {}", located.1));
+        } else {
+            let member = batch * ptx.argument(&self.batch_steps[operand]);
+            coordinates = vector(&if is_along_depth {
+                [depth, outer, member]
+            } else {
+                [outer, depth, member]
+            });
+            (dimensions, mode, offsets) = (3, "", String::new());
+        }
+        ptx.emit(format_args!(
+            "cp.async.bulk.tensor.{dimensions}d.shared::cluster.global{mode}.mbarrier::complete_tx::bytes \
+             [{target}], [{map}, {coordinates}], [{full}]{offsets}"
+        ));
+    }
+
     fn produce(&self, share: &Share) {
         let ptx = share.batch.ptx;
         let ring = Ring::new(ptx, self.stages);
@@ -122,24 +176,24 @@ impl Wgmma {
             let (full, empty) = self.barriers(ring.stage);
             // In the first lap, the phase before a new barrier's first counts as over.
             wait(empty, ring.parity ^ 1);
-            ptx.emit(format_args!("mbarrier.arrive.expect_tx.shared.b64 _, [{full}], {}", self.stage_bytes()));
-            for operand in 0..2 {
-                let map = ptx.tensor_map(&self.maps[operand]);
-                let target = self.operand_address(operand, ring.stage);
-                let batch = share.batch * ptx.argument(&self.batch_steps[operand]);
-                let copy = |offset: u32, x: Value, y: Value| {
-                    ptx.emit(format_args!(
-                        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes \
-                         [{target}+{offset}], [{map}, {}], [{full}]",
-                        vector(&[x, y, batch])
-                    ));
-                };
-                if self.gemm.majors[operand] == Major::Depth {
-                    copy(0, depth, share.first[operand]);
+            ptx.emit(format_args!(
+                "mbarrier.arrive.expect_tx.shared.b64 _, [{full}], {}",
+                self.stage_bytes()
+            ));
+            for (operand, extent) in self.gemm.tile.extents().into_iter().enumerate() {
+                let box_extent = if self.gemm.majors[operand] == Major::Depth {
+                    extent
                 } else {
-                    for outer in (0..self.gemm.tile.extents()[operand]).step_by(GROUP_ROWS as usize) {
-                        copy(outer * STEP_BYTES, share.first[operand] + outer, depth);
-                    }
+                    GROUP_ROWS
+                };
+                for outer in (0..extent).step_by(box_extent as usize) {
+                    let target = self.operand_address(operand, ring.stage) + outer * STEP_BYTES;
+                    self.copy(
+                        operand,
+                        [share.first[operand] + outer, depth, share.batch],
+                        target,
+                        full,
+                    );
                 }
             }
             ring.advance();
@@ -201,6 +255,8 @@ impl Wgmma {
     fn consume<'k>(&self, share: &Share<'k>, warp: Value<'k>) {
         let ptx = warp.ptx;
         let gemm = &self.gemm;
+        let threads = WARP * self.consumer_warps();
+        let ending = gemm.ending(share, threads);
         let sums = gemm.accumulators(ptx, gemm.tile.columns / 2);
         let step_sums = if self.promotes {
             gemm.accumulators(ptx, gemm.tile.columns / 2)
@@ -233,11 +289,10 @@ impl Wgmma {
         });
         ptx.emit("wgmma.wait_group.sync.aligned 0");
 
-        let threads = WARP * self.consumer_warps();
         ptx.barrier(threads);
         gemm.stage_fragments(warp * 16, ptx.variable(Kind::S32, 0), &sums);
         ptx.barrier(threads);
-        gemm.finish(share, threads, 1);
+        gemm.finish(share, &ending, 1);
     }
 }
 
@@ -255,7 +310,12 @@ fn wait(barrier: Value, parity: Value) {
 
 impl Kernel for Wgmma {
     fn name(&self) -> String {
-        self.gemm.name("gemm_wgmma")
+        let is_convolution = self.reads_patches.contains(&true);
+        self.gemm.name(if is_convolution {
+            "convolution_wgmma"
+        } else {
+            "gemm_wgmma"
+        })
     }
 
     fn block(&self) -> [u32; 2] {

@@ -1,5 +1,6 @@
 //! Chooses a product's kernel, its tile, and into how many slices its depth is split, by a rough estimate of their cycles.
 
+use super::operand::Need;
 use super::{Precision, Product};
 use crate::kernels::gemm::{Major, Shape, Tile};
 use crate::kernels::skinny::Skinny;
@@ -12,6 +13,8 @@ use crate::queue::Gpu;
 pub const MOST_SKINNY_ROWS: u32 = 8;
 /// The same, for types of which tensor cores do that with far fewer instructions.
 const MOST_SKINNY_TENSOR_ROWS: u32 = 2;
+/// The most that the sums of one column take in such a product.
+const SKINNY_SUM_BYTES: u32 = 64;
 /// A product with less depth than this has too little work to pay for aligning its operands.
 const LEAST_TENSOR_DEPTH: u32 = 16;
 const SLICE_COUNTS: [u32; 14] = [1, 2, 3, 4, 5, 6, 8, 12, 16, 22, 32, 64, 128, 256];
@@ -32,33 +35,49 @@ pub enum Family {
 }
 
 impl Family {
-    pub fn of(product: &Product, gpu: Gpu) -> Self {
-        let least_precision = match product.operands[0].ty() {
-            Type::F16 | Type::Bf16 | Type::S8 | Type::E4m3 | Type::E5m2 => Some(Precision::Default),
-            Type::F32 => Some(Precision::Fast),
-            _ => None,
+    /// That of the tensor cores, if they can take a type.
+    pub fn of_tensor_cores(ty: Type, precision: Precision, gpu: Gpu) -> Option<Self> {
+        let least_precision = match ty {
+            Type::F16 | Type::Bf16 | Type::S8 | Type::E4m3 | Type::E5m2 => Precision::Default,
+            Type::F32 => Precision::Fast,
+            _ => return None,
         };
-        let has_tensor_cores = gpu.capability >= 80
-            && least_precision.is_some_and(|least| product.precision >= least)
-            && product.shape.depth >= LEAST_TENSOR_DEPTH;
-        let most_skinny_rows = if has_tensor_cores {
-            MOST_SKINNY_TENSOR_ROWS
+        let family = if gpu.capability == 90 {
+            Self::Wgmma
         } else {
-            MOST_SKINNY_ROWS
+            Self::Mma
         };
-        let has_room = product.operands[0].ty().widened().bytes()
-            * product.shape.rows.next_power_of_two()
-            <= 64;
-        match has_tensor_cores {
-            _ if product.shape.rows <= most_skinny_rows && has_room => Self::Skinny,
-            false => Self::Simt,
-            true if gpu.capability == 90 => Self::Wgmma,
-            true => Self::Mma,
+        (gpu.capability >= 80 && precision >= least_precision).then_some(family)
+    }
+
+    pub fn of(product: &Product, gpu: Gpu) -> Self {
+        if product
+            .operands
+            .iter()
+            .any(|operand| operand.patches().is_some())
+        {
+            return Self::Wgmma;
+        }
+        let ty = product.operands[0].ty();
+        let Shape { rows, depth, .. } = product.shape;
+        let tensor_cores = Self::of_tensor_cores(ty, product.precision, gpu)
+            .filter(|_| depth >= LEAST_TENSOR_DEPTH);
+        let most_skinny_rows = match tensor_cores {
+            Some(_) => MOST_SKINNY_TENSOR_ROWS,
+            None => MOST_SKINNY_ROWS.min(SKINNY_SUM_BYTES / ty.widened().bytes()),
+        };
+        if rows <= most_skinny_rows {
+            Self::Skinny
+        } else {
+            tensor_cores.unwrap_or(Self::Simt)
         }
     }
 
-    pub fn uses_tensor_cores(self) -> bool {
-        matches!(self, Self::Mma | Self::Wgmma)
+    pub fn need(self) -> Need {
+        match self {
+            Self::Skinny | Self::Simt => Need::Nothing,
+            Self::Mma | Self::Wgmma => Need::AlignedLines,
+        }
     }
 }
 

@@ -7,18 +7,24 @@
 //! | filter gradient | output channels | input channels and taps | images and output positions |
 //!
 //! The batch is the groups. Where an image's positions do not go on into the next image's, as in NCHW, it is the images too.
+//!
+//! On Hopper, tensor copies fetch what lies under the filter, where they can. A filter's gradient then has the taps as its
+//! batch. Otherwise a kernel first gathers that into a matrix.
 
 use arrayvec::ArrayVec;
 
+use super::choice::Family;
 use super::operand::{merged, single_stride};
-use super::{Precision, Product};
+use super::{Operand, Precision, Product};
 use crate::error::{Error, Result, extent, require};
 use crate::kernels::epilogue::{Epilogue, Scale};
-use crate::kernels::gemm::Shape;
+use crate::kernels::gemm::{Major, Shape};
 use crate::kernels::pack::{Axis, Digit, Gather, MOST_WINDOWS, Spacing, Window};
+use crate::kernels::patches::{Patches, Travel};
+use crate::kernels::{MOST_BATCHES, wgmma};
 use crate::matrix::Matrix;
 use crate::ptx::Divisor;
-use crate::queue::Queue;
+use crate::queue::{Gpu, Queue};
 use crate::tensor::Tensor;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -206,8 +212,95 @@ impl Convolution {
         })
     }
 
+    /// How far the window moves from one tap to the next.
+    fn tap_step(&self, sweep: Sweep) -> i64 {
+        let direction = if self.mirrors == (self.pass == Pass::DataGradient) {
+            1
+        } else {
+            -1
+        };
+        direction * i64::from(sweep.dilation)
+    }
+
+    /// How the filter goes along the width and the height, if tensor copies can follow it and that pays.
+    fn travels(&self, gpu: Gpu) -> Option<[Travel; 2]> {
+        let (written, swept) = self.roles();
+        let images = self.tensors()[swept];
+        let pixels = self.tensors()[if written == INPUT { INPUT } else { OUTPUT }];
+        let ty = images.ty;
+        let is_possible = Family::of_tensor_cores(ty, self.precision, gpu) == Some(Family::Wgmma)
+            && self.sweeps.len() == 2
+            && self.groups() == 1
+            && images.extents[0] <= MOST_BATCHES
+            && images
+                .extents
+                .iter()
+                .try_fold(1_i32, |count, &extent| {
+                    count.checked_mul(extent.cast_signed())
+                })
+                .is_some()
+            && images.extents[1].is_multiple_of(wgmma::STEP_BYTES / ty.bytes())
+            && (0..2).any(|dimension| self.window(dimension).is_some());
+        // For a few pixels it is cheaper to gather their patches than to put the filter's channels innermost.
+        let pixel_count = pixels.extents[SPACE..]
+            .iter()
+            .fold(u64::from(pixels.extents[0]), |count, &extent| {
+                count * u64::from(extent)
+            });
+        let suits_pass = match self.pass {
+            Pass::Forward => {
+                self.filter.has_channels_innermost()
+                    || pixel_count >= 4 * u64::from(self.filter.extents[0])
+            }
+            Pass::DataGradient => self.sweeps.iter().all(|sweep| sweep.stride == 1),
+            Pass::FilterGradient => ty.bytes() == 2,
+        };
+        if !(is_possible && suits_pass) {
+            return None;
+        }
+        let travels = [1, 0].map(|dimension| Travel {
+            extent: images.extents[SPACE + dimension],
+            positions: pixels.extents[SPACE + dimension],
+            taps: self.filter.extents[SPACE + dimension],
+            start: self.window(dimension).map_or(0, |window| window.start),
+            stride: self.sweeps[dimension].stride,
+            tap_step: self.tap_step(self.sweeps[dimension]) as i32,
+        });
+        travels
+            .iter()
+            .all(|travel| travel.fits_a_map())
+            .then_some(travels)
+    }
+
+    /// The tensor through which the window moves, as an operand of a product with this shape.
+    fn patches(&self, travels: [Travel; 2], shape: Shape) -> Operand {
+        let swept = self.tensors()[self.roles().1];
+        let axis = |dimensions: &[usize]| {
+            dimensions
+                .iter()
+                .map(|&own| Digit::new(swept.extents[own], swept.strides[own]))
+                .collect()
+        };
+        let images = Gather {
+            origin: Matrix::scalar(swept.ty, swept.address),
+            batches: Axis::new(),
+            rows: axis(&[SPACE + 1, SPACE, 0]),
+            columns: axis(&[1]),
+            windows: ArrayVec::new(),
+        };
+        Operand::Patches {
+            images: Box::new(images.into()),
+            patches: Patches::new(travels, swept.extents[1], swept.extents[0], shape.rows),
+            major: if self.pass == Pass::FilterGradient {
+                Major::Outer
+            } else {
+                Major::Depth
+            },
+        }
+    }
+
     /// The digits of the product's batch, rows, columns and depth.
-    fn axes(&self) -> [Vec<Index>; 4] {
+    fn axes(&self, is_implicit: bool) -> [Vec<Index>; 4] {
         let [input, filter, output] = self.tensors();
         let plain = |extent, strides| Index {
             extent,
@@ -228,14 +321,11 @@ impl Convolution {
             }),
         );
 
-        let direction = if self.mirrors == (self.pass == Pass::DataGradient) {
-            1
-        } else {
-            -1
-        };
-        let taps = self.space(FILTER, |sweep| direction * i64::from(sweep.dilation));
+        let taps = self.space(FILTER, |sweep| self.tap_step(sweep));
         // The taps and a channel go in the order in which a tensor has them, so that it need not be copied.
-        let with_taps = |channel: Index, tensor: &Tensor| match tensor.has_channels_innermost() {
+        let with_taps = |channel: Index, tensor: &Tensor| match is_implicit
+            || tensor.has_channels_innermost()
+        {
             true => [&[channel][..], &taps].concat(),
             false => [&taps[..], &[channel]].concat(),
         };
@@ -248,12 +338,16 @@ impl Convolution {
                 with_taps(output_channel, output),
             ),
             Pass::FilterGradient => {
-                return [
-                    vec![group],
-                    vec![output_channel],
-                    with_taps(input_channel, filter),
-                    [outputs, vec![image]].concat(),
-                ];
+                let depth = [outputs, vec![image]].concat();
+                return match is_implicit {
+                    true => [taps, vec![output_channel], vec![input_channel], depth],
+                    false => [
+                        vec![group],
+                        vec![output_channel],
+                        with_taps(input_channel, filter),
+                        depth,
+                    ],
+                };
             }
         };
         let all_positions = [&positions[..], &[image]].concat();
@@ -264,7 +358,8 @@ impl Convolution {
     }
 
     pub fn run(&self, queue: &mut Queue) -> Result {
-        let [batches, rows, columns, depth] = self.axes();
+        let travels = self.travels(queue.gpu);
+        let [batches, rows, columns, depth] = self.axes(travels.is_some());
         let count = |axis: &[Index]| {
             extent(axis.iter().fold(1_i64, |count, index| {
                 count.saturating_mul(index.extent.into())
@@ -284,12 +379,13 @@ impl Convolution {
             Pass::DataGradient => [OUTPUT, FILTER],
             Pass::FilterGradient => [OUTPUT, INPUT],
         };
+        let operand = |tensor, outer: &[Index]| match travels {
+            Some(travels) if tensor == self.roles().1 => self.patches(travels, shape),
+            _ => self.gather(tensor, [&batches, outer, &depth]).into(),
+        };
         let product = Product {
             shape,
-            operands: [
-                self.gather(a, [&batches, &rows, &depth]).into(),
-                self.gather(b, [&batches, &columns, &depth]).into(),
-            ],
+            operands: [operand(a, &rows), operand(b, &columns)],
             precision: self.precision,
             epilogue: Epilogue::blending(d, Scale::real(self.alpha), Scale::real(self.beta), d),
         };

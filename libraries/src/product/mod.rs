@@ -17,8 +17,9 @@ use crate::error::{Error, Result, extent};
 use crate::kernels::batch_parts;
 use crate::kernels::epilogue::Epilogue;
 use crate::kernels::finish::{self, Finish};
-use crate::kernels::gemm::{Gemm, Major, Shape};
+use crate::kernels::gemm::{Gemm, Major, Raster, Shape};
 use crate::kernels::mma::Mma;
+use crate::kernels::patches::Patches;
 use crate::kernels::simt::Simt;
 use crate::kernels::skinny::Skinny;
 use crate::kernels::wgmma::Wgmma;
@@ -104,13 +105,14 @@ impl Product {
         let family = Family::of(&self, queue.gpu);
         let [a, b] = &self.operands;
         let operands = [
-            a.as_matrix(queue, shape.rows, shape, family.uses_tensor_cores())?,
-            b.as_matrix(queue, shape.columns, shape, family.uses_tensor_cores())?,
+            a.as_matrix(queue, shape.rows, shape, family.need())?,
+            b.as_matrix(queue, shape.columns, shape, family.need())?,
         ];
+        let patches = self.operands.each_ref().map(Operand::patches);
         let choice = Choice::new(family, shape, &operands, self.precision, queue.gpu);
         let slices = shape.depth.div_ceil(choice.slice_depth);
         if slices == 1 {
-            return multiply(queue, shape, operands, &choice, self.epilogue);
+            return multiply(queue, shape, operands, patches, &choice, self.epilogue);
         }
 
         let sum = operands[0].ty.widened();
@@ -118,7 +120,14 @@ impl Product {
         let bytes = elements * u64::from(shape.batches * slices * sum.bytes());
         let partials = Matrix::new(sum, queue.scratch(bytes)?, shape.columns.into(), 1)
             .batched(elements.cast_signed());
-        multiply(queue, shape, operands, &choice, Epilogue::storing(partials))?;
+        multiply(
+            queue,
+            shape,
+            operands,
+            patches,
+            &choice,
+            Epilogue::storing(partials),
+        )?;
         add_up(
             queue,
             Shape {
@@ -136,6 +145,7 @@ fn multiply(
     queue: &mut Queue,
     shape: Shape,
     operands: [Matrix; 2],
+    patches: [Option<Patches>; 2],
     choice: &Choice,
     epilogue: Epilogue,
 ) -> Result {
@@ -145,6 +155,8 @@ fn multiply(
         let gemm = Gemm {
             shape: Shape { batches, ..shape },
             slice_depth: choice.slice_depth,
+            raster: Raster::new(shape, choice.tile),
+            has_bias_by_column: epilogue.bias.is_some_and(|bias| bias.row_stride == 0),
             operands: operands.map(|operand| operand.skipping(first)),
             majors: operands.each_ref().map(Major::of),
             sum: operands[0].ty.widened(),
@@ -168,7 +180,7 @@ fn multiply(
                 queue.launch(&Mma { gemm, warp_tile }, blocks, grid)
             }
             choice::Kernel::Wgmma { stages, promotes } => {
-                let mut kernel = Wgmma::new(gemm, stages, promotes);
+                let mut kernel = Wgmma::new(gemm, patches, stages, promotes);
                 if !queue.is_rehearsal() {
                     kernel.encode_maps()?;
                 }

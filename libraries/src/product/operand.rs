@@ -2,8 +2,9 @@
 
 use crate::error::{Error, Result};
 use crate::kernels::batch_parts;
-use crate::kernels::gemm::Shape;
+use crate::kernels::gemm::{Major, Shape};
 use crate::kernels::pack::{Axis, Digit, Gather, Pack, SIDE};
+use crate::kernels::patches::Patches;
 use crate::matrix::{CHUNK_BYTES, Matrix};
 use crate::ptx::Type;
 use crate::queue::Queue;
@@ -12,6 +13,41 @@ use crate::queue::Queue;
 pub enum Operand {
     Matrix(Matrix),
     Gather(Gather),
+    /// What lies under a filter, for `wgmma` alone.
+    Patches {
+        /// Its rows are the images' positions, and its columns their channels.
+        images: Box<Operand>,
+        patches: Patches,
+        /// Whether the depth is the channels and the taps, rather than the pixels.
+        major: Major,
+    },
+}
+
+/// What a kernel needs of a matrix.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Nothing,
+    /// Aligned rows or, where tensor cores can transpose the type, aligned columns.
+    AlignedLines,
+    AlignedRows,
+}
+
+impl Need {
+    fn allows_columns(self, ty: Type) -> bool {
+        self == Self::Nothing || self == Self::AlignedLines && ty.bytes() == 2
+    }
+
+    fn is_met_by(self, matrix: &Matrix) -> bool {
+        let lines = if matrix.is_row_major() {
+            *matrix
+        } else {
+            matrix.transposed()
+        };
+        let goes_forward = lines.row_stride > 0 && lines.batch_stride >= 0;
+        let is_aligned = goes_forward && lines.has_runs_of(CHUNK_BYTES / matrix.ty.bytes());
+        self == Self::Nothing
+            || is_aligned && (matrix.is_row_major() || self.allows_columns(matrix.ty))
+    }
 }
 
 impl From<Gather> for Operand {
@@ -70,6 +106,14 @@ impl Operand {
         match self {
             Self::Matrix(matrix) => matrix.ty,
             Self::Gather(gather) => gather.origin.ty,
+            Self::Patches { images, .. } => images.ty(),
+        }
+    }
+
+    pub fn patches(&self) -> Option<Patches> {
+        match self {
+            Self::Patches { patches, .. } => Some(*patches),
+            _ => None,
         }
     }
 
@@ -79,12 +123,10 @@ impl Operand {
         queue: &mut Queue,
         rows: u32,
         shape: Shape,
-        is_for_tensor_cores: bool,
+        need: Need,
     ) -> Result<Matrix> {
         match self {
-            Self::Matrix(matrix) if !is_for_tensor_cores || suits_tensor_cores(matrix) => {
-                Ok(*matrix)
-            }
+            Self::Matrix(matrix) if need.is_met_by(matrix) => Ok(*matrix),
             Self::Matrix(matrix) => {
                 let axis = |extent, stride| Axis::from_iter([Digit::new(extent, stride)]);
                 let gather = Gather {
@@ -94,27 +136,33 @@ impl Operand {
                     columns: axis(shape.depth, matrix.column_stride),
                     windows: Default::default(),
                 };
-                pack(queue, gather, rows, shape, is_for_tensor_cores)
+                pack(queue, gather, rows, shape, need)
             }
-            Self::Gather(gather) => pack(queue, gather.clone(), rows, shape, is_for_tensor_cores),
+            Self::Patches {
+                images,
+                patches,
+                major,
+            } => {
+                let [rows, depth] = patches.image_extents();
+                let images = images.as_matrix(
+                    queue,
+                    rows,
+                    Shape {
+                        depth,
+                        batches: 1,
+                        ..shape
+                    },
+                    Need::AlignedRows,
+                )?;
+                Ok(if *major == Major::Depth {
+                    images
+                } else {
+                    images.transposed()
+                })
+            }
+            Self::Gather(gather) => pack(queue, gather.clone(), rows, shape, need),
         }
     }
-}
-
-/// Tensor cores can transpose only types of 16 bits.
-fn can_lie_across(ty: Type) -> bool {
-    ty.bytes() == 2
-}
-
-fn suits_tensor_cores(matrix: &Matrix) -> bool {
-    let chunk = CHUNK_BYTES / matrix.ty.bytes();
-    let lines = if matrix.is_row_major() {
-        *matrix
-    } else {
-        matrix.transposed()
-    };
-    let goes_forward = lines.row_stride > 0 && lines.batch_stride >= 0;
-    goes_forward && lines.has_runs_of(chunk) && (matrix.is_row_major() || can_lie_across(matrix.ty))
 }
 
 /// The elements from one of an axis's numbers to the next.
@@ -135,11 +183,11 @@ fn pack(
     mut gather: Gather,
     rows: u32,
     shape: Shape,
-    is_for_tensor_cores: bool,
+    need: Need,
 ) -> Result<Matrix> {
     let ty = gather.origin.ty;
     let lies_across = first_stride(&gather, &gather.rows) < first_stride(&gather, &gather.columns);
-    let stays_across = lies_across && (!is_for_tensor_cores || can_lie_across(ty));
+    let stays_across = lies_across && need.allows_columns(ty);
     let mut extents = [rows, shape.depth];
     if stays_across {
         std::mem::swap(&mut gather.rows, &mut gather.columns);

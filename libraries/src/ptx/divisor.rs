@@ -1,6 +1,6 @@
 //! Division by a number that the host knows, as a multiplication and a shift (Granlund and Montgomery, 1994).
 
-use super::Value;
+use super::{Ptx, Value};
 
 #[derive(Clone, Copy, Default)]
 pub struct Divisor {
@@ -21,11 +21,16 @@ impl Divisor {
         }
     }
 
-    /// The quotient and the remainder of a number below 2^31. The divisor is a field of the kernel.
+    /// The divisor, which is a field of the kernel.
+    pub fn value<'k>(&self, ptx: &'k Ptx) -> Value<'k> {
+        ptx.argument(&self.divisor)
+    }
+
+    /// The quotient and the remainder of a number below 2^31.
     pub fn divide<'k>(&self, number: Value<'k>) -> (Value<'k>, Value<'k>) {
         let ptx = number.ptx;
         let high = number.binary("mul.hi.u32", ptx.argument(&self.multiplier));
         let quotient = (high + number) >> ptx.argument(&self.shift);
-        (quotient, number - quotient * ptx.argument(&self.divisor))
+        (quotient, number - quotient * self.value(ptx))
     }
 }

@@ -4,6 +4,7 @@
 //! [`Ptx::when`] are those of the kernel itself. Arithmetic on a [`Value`] adds an instruction.
 
 mod divisor;
+mod elementary;
 mod number;
 mod value;
 
