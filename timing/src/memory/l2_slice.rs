@@ -5,7 +5,7 @@
 //!
 //! A slice only ever waits for its DRAM channel, never for the other half, so the halves cannot wait for each other.
 
-use warpstep_machine_code::Priority;
+use warpstep_machine_code::{Hints, Priority};
 use warpstep_plugin::{self as plugin, Level, Lookup, NO_ADDRESS};
 
 use super::address_map::Slices;
@@ -132,6 +132,27 @@ impl Output {
             ..*request
         };
         outbox.to_sms.send(request.origin.sm.index(), reply);
+    }
+
+    /// Has the proxy drop its copy of a line that the home has evicted, and so could no longer keep coherent. On an H100,
+    /// data that the SMs read again and again stays in the cache only if it fits together with its copies.
+    #[inline]
+    fn recall(&mut self, now: Tick, slice_line: u64, origin: Origin, outbox: &mut Outbox) {
+        let invalidation = Packet {
+            arrival: now,
+            rank: 0,
+            access: LineAccess::whole(0, Sectors::ALL),
+            kind: Kind::GlobalWrite,
+            origin,
+            reply: Reply::Nothing,
+            tag: 0,
+            hints: Hints::default(),
+            is_untranslated: false,
+            slice: self.id,
+            role: Role::Invalidation,
+            slice_line,
+        };
+        self.send_across(now, invalidation, outbox);
     }
 
     /// Sends a packet to the other slice that can hold its line.
@@ -564,6 +585,9 @@ impl L2Slice {
             dirty: evicted.dirty.bits(),
         };
         around.log.emit(now.cycle(), origin, event);
+        if self.output.slices.has_halves && evicted.line & COPY == 0 {
+            self.output.recall(now, evicted.line, origin, around.outbox);
+        }
         if !evicted.dirty.is_empty() {
             self.partial_lines.forget(evicted.line);
             around.channel.write_back(

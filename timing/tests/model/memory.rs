@@ -167,6 +167,28 @@ fn the_far_half_of_the_l2_cache_is_slower_until_the_near_one_has_a_copy() {
 }
 
 #[test]
+fn a_copy_goes_with_the_line_in_its_home_however_often_it_is_read() {
+    // Every other access is to one of four lines, and the rest stream through a cache of 2,560.
+    let address = |turn: u64| 128 * if turn % 2 == 0 { turn % 8 } else { turn + 8 };
+    let kernel = Kernel {
+        addresses: &|at| vec![address(at.turn)],
+        ..Kernel::of(&[op(StrongLoad, 1, &[1])], 16_000)
+    };
+    let reads = |halves| {
+        let gpu = plain(&[
+            halves,
+            "l2.far_latency=70",
+            "l2.cache.bytes=327680",
+            "l2.cache.fetch_sectors=1",
+            "l2.interleave_bytes=128",
+        ]);
+        kernel.run(&gpu).dram.read_sectors
+    };
+    assert_eq!(reads("l2.halves=false"), 8004);
+    assert!(reads("l2.halves=true") > 8004);
+}
+
+#[test]
 fn the_l2_cache_has_halves_on_any_number_of_slices() {
     for channels in [1, 2, 3, 7, 8] {
         let gpu = plain(&[
