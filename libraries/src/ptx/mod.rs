@@ -112,7 +112,12 @@ impl Ptx {
         let parameters = parameters.join(",\n");
         let declare = |kind: Kind| {
             let count = ptx.registers[kind as usize].get() + 1;
-            format!(".reg .{kind} {}<{count}>;\n", kind.prefix())
+            // Words also hold pairs of halves, which a register of integers cannot.
+            let ty = match kind {
+                Kind::S32 => "b32".into(),
+                _ => kind.to_string(),
+            };
+            format!(".reg .{ty} {}<{count}>;\n", kind.prefix())
         };
         let registers: String = Kind::iter().map(declare).collect();
         let [x, y] = kernel.block();
