@@ -1,6 +1,6 @@
 //! What a `curandGenerator_t` stands for, and how it fills an array.
 
-use super::{LENGTH_NOT_MULTIPLE, seeding};
+use super::{LENGTH_NOT_MULTIPLE, ordering, seeding};
 use crate::driver::{self, Address, Device, Stream};
 use crate::error::{Error, Result, extent, require};
 use crate::kernels::random::{Algorithm, Distribution, Random, THREADS};
@@ -24,6 +24,7 @@ pub struct Generator {
     is_on_host: bool,
     pub stream: Stream,
     seed: u64,
+    ordering: i32,
     /// Where in its sequence it starts when it is next seeded. As in cuRAND, each whole turn adds one, even Philox's of four words.
     offset: u64,
     /// Where it is in its sequence.
@@ -41,6 +42,7 @@ impl Generator {
             is_on_host,
             stream: Stream::default(),
             seed: 0,
+            ordering: ordering::DEFAULT,
             offset: 0,
             position: 0,
             states: None,
@@ -61,12 +63,24 @@ impl Generator {
 
     pub fn set_offset(&mut self, offset: u64) {
         self.offset = offset;
+        self.position = offset;
         self.restart();
+    }
+
+    /// The orderings that are built have the same sequence, but a change between them restarts it.
+    pub fn set_ordering(&mut self, ordering: i32) {
+        if ordering != self.ordering {
+            self.ordering = ordering;
+            self.restart();
+        }
     }
 
     /// Goes to its offset. Its states are worked out anew before its next outputs.
     pub fn restart(&mut self) {
-        self.position = self.offset;
+        // With no offset, cuRAND's Philox stays where it is within its first turn.
+        if self.offset != 0 {
+            self.position = self.offset;
+        }
         self.is_seeded = false;
     }
 
@@ -150,6 +164,7 @@ impl Generator {
         let Some(states) = self.states else {
             return Ok(());
         };
+        Device::current()?;
         driver::synchronize()?;
         Stream::default().free(states)
     }

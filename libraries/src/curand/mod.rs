@@ -16,6 +16,15 @@ use crate::versions::CURAND;
 const TYPE_ERROR: i32 = 103;
 const LENGTH_NOT_MULTIPLE: i32 = 105;
 
+/// Those of `curandOrdering_t`.
+mod ordering {
+    pub const BEST: i32 = 100;
+    pub const DEFAULT: i32 = 101;
+    pub const SEEDED: i32 = 102;
+    pub const LEGACY: i32 = 103;
+    pub const DYNAMIC: i32 = 104;
+}
+
 pub fn status(error: &Error) -> i32 {
     match error {
         Error::NotInitialized => 101,
@@ -100,16 +109,14 @@ export! {
         })
     }
 
-    /// The best, the default and the legacy orderings are the same one.
     #[names(curandSetGeneratorOrdering)]
     fn set_ordering([handle: Rng, ordering: i32]) {
-        const BEST: i32 = 100;
-        const DEFAULT: i32 = 101;
-        const SEEDED: i32 = 102;
-        const LEGACY: i32 = 103;
-        const DYNAMIC: i32 = 104;
+        use ordering::*;
         change(handle, |generator| match ordering {
-            BEST | DEFAULT | LEGACY => Ok(()),
+            BEST | DEFAULT | LEGACY => {
+                generator.set_ordering(ordering);
+                Ok(())
+            }
             SEEDED if generator.algorithm() == Algorithm::Xorwow => Err(Error::not_built("with the seeded ordering")),
             DYNAMIC => Err(Error::not_built("with the dynamic ordering")),
             _ => Err(Error::Invalid),
