@@ -185,9 +185,8 @@ impl Device {
 }
 
 impl LoadedKernel {
-    /// Loads PTX for good, and lets one of its kernels have so much dynamic shared memory on a GPU.
-    pub fn load(ptx: &str, name: &str, shared_bytes: u32, device: Device) -> Result<Self> {
-        const MAX_DYNAMIC_SHARED_BYTES: i32 = 8;
+    /// Loads PTX for good, and finds one of its kernels.
+    pub fn load(ptx: &str, name: &str) -> Result<Self> {
         let ptx = CString::new(ptx).expect("PTX has no NUL");
         let name = CString::new(name).expect("a name has no NUL");
         let mut library = 0;
@@ -198,10 +197,13 @@ impl LoadedKernel {
             null() => *const c_void, null() => *const c_void, 0 => u32
         ))?;
         call!(cuLibraryGetKernel(&mut kernel => *mut LoadedKernel, library => usize, name.as_ptr() => *const c_char))?;
-        call!(cuKernelSetAttribute(
-            MAX_DYNAMIC_SHARED_BYTES => i32, shared_bytes => u32, kernel => LoadedKernel, device => Device
-        ))?;
         Ok(kernel)
+    }
+
+    /// Lets it have so much dynamic shared memory on a GPU, until that is reset.
+    pub fn allow_shared_bytes(self, bytes: u32, device: Device) -> Result {
+        const MAX_DYNAMIC_SHARED_BYTES: i32 = 8;
+        call!(cuKernelSetAttribute(MAX_DYNAMIC_SHARED_BYTES => i32, bytes => u32, self => LoadedKernel, device => Device))
     }
 }
 

@@ -110,6 +110,10 @@ impl Queue {
             return Ok(());
         };
         let compiled = self.compile(kernel)?;
+        // The program may have reset the GPU since the kernel's last launch.
+        compiled
+            .kernel
+            .allow_shared_bytes(kernel.shared_bytes(), self.device)?;
         let shape = (grid, kernel.block(), kernel.shared_bytes());
         stream.launch(compiled.kernel, shape, kernel, &compiled.offsets)
     }
@@ -122,12 +126,7 @@ impl Queue {
         }
         let source = Ptx::generate(kernel, self.gpu.capability);
         let compiled = Arc::new(Compiled {
-            kernel: LoadedKernel::load(
-                &source.text,
-                &source.name,
-                kernel.shared_bytes(),
-                self.device,
-            )?,
+            kernel: LoadedKernel::load(&source.text, &source.name)?,
             offsets: source.offsets,
         });
         COMPILED.lock().insert(form, compiled.clone());

@@ -22,7 +22,7 @@ pub fn data_type(code: i32) -> Result<Type> {
         28 => E4m3,
         29 => E5m2,
         7 | 30..=33 => return Err(Error::not_built(format!("with the data type {code}"))),
-        0..=33 => return Err(Error::Declined),
+        6 | 8 | 9 | 11..=13 | 15..=27 => return Err(Error::Declined),
         _ => return Err(Error::Invalid),
     })
 }

@@ -129,35 +129,44 @@ impl Matmul {
         self.operation.int(EPILOGUE) & flag != 0
     }
 
-    /// The type that an attribute names. By default that is D's, or C's where D has 8 bits.
-    fn side_type(&self, attribute: u32) -> Result<Type> {
-        let [a, _, c, d] = self.matrices.map(|matrix| matrix.ty);
+    /// The type that an attribute names, if it has been set.
+    fn named_type(&self, attribute: u32, default: Type) -> Result<Type> {
         match self.operation.int(attribute) {
-            -1 if d == Type::S8 => Ok(Type::F32),
-            -1 if a.is_fp8() && c == Type::F32 => Ok(Type::Bf16),
-            -1 => Ok(if d.is_fp8() { c } else { d }),
+            -1 => Ok(default),
             code => data_type(code),
         }
+    }
+
+    /// By default the bias has D's type, except in products of 8 bits.
+    fn bias_type(&self) -> Result<Type> {
+        let [a, _, c, d] = self.matrices.map(|matrix| matrix.ty);
+        let default = match c {
+            Type::S8 => Type::F32,
+            Type::F32 if a.is_fp8() => Type::Bf16,
+            _ if d.is_fp8() => c,
+            _ => d,
+        };
+        self.named_type(BIAS_TYPE, default)
     }
 
     /// The bias or its gradient, as a column.
     fn bias(&self) -> Result<Matrix> {
         let address = self.operation.address(BIAS).ok_or(Error::Invalid)?;
-        Ok(Matrix::new(self.side_type(BIAS_TYPE)?, address, 1, 0)
+        Ok(Matrix::new(self.bias_type()?, address, 1, 0)
             .batched(self.operation.long(BIAS_BATCH_STRIDE)))
     }
 
     fn auxiliary(&self) -> Result<Matrix> {
         let address = self.operation.address(AUXILIARY).ok_or(Error::Invalid)?;
+        let [.., d] = self.matrices;
+        let ty = self.named_type(AUXILIARY_TYPE, d.ty)?;
         let leading = self.operation.long(AUXILIARY_LEADING);
         require(leading >= self.shape.rows.into())?;
         if self.has(RELU | RELU_GRADIENT) {
             require(leading % MASK_ALIGNMENT_BITS == 0)?;
         }
-        Ok(
-            Matrix::new(self.side_type(AUXILIARY_TYPE)?, address, 1, leading)
-                .batched(self.operation.long(AUXILIARY_BATCH_STRIDE)),
-        )
+        Ok(Matrix::new(ty, address, 1, leading)
+            .batched(self.operation.long(AUXILIARY_BATCH_STRIDE)))
     }
 
     /// The float that an attribute points to.

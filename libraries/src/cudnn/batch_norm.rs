@@ -256,7 +256,8 @@ export! {
         _activation: usize, workspace: Address, workspace_bytes: u64,
     ]) {
         require_unfused(operations)?;
-        require(x_data != 0)?;
+        // The running statistics change before the last kernel's arguments are read.
+        require(x_data != 0 && gain != 0 && !alpha.is_null() && !beta.is_null())?;
         let norm = Normalization::new(mode, x, x_data)?;
         let y = norm.like_x(y, y_data)?;
         let output = Output::Forward { bias: norm.vector(bias)? };
