@@ -19,6 +19,7 @@ mod frameworks;
 mod guest;
 mod inspect;
 mod launch;
+mod libraries;
 mod limits;
 mod linking;
 mod machine_code;
