@@ -131,7 +131,7 @@ def tolerance(dtype: torch.dtype, allows_tf32: bool) -> float:
         return 1e-13
     if dtype in (torch.float32, torch.complex64):
         return 2e-3 if allows_tf32 else 1e-5
-    return 2 * torch.finfo(dtype).eps
+    return 2 * float(torch.finfo(dtype).eps)
 
 
 def main() -> None:
@@ -152,7 +152,9 @@ def main() -> None:
         if not error <= tolerance(inputs[0].dtype, allows_tf32):
             wrong += 1
             layouts = [(tuple(tensor.shape), tensor.stride()) for tensor in inputs]
-            print(f"seed {seed}: {name}, {inputs[0].dtype}, TF32 {allows_tf32}, {layouts}: error {error:.1e}", flush=True)
+            print(
+                f"seed {seed}: {name}, {inputs[0].dtype}, TF32 {allows_tf32}, {layouts}: error {error:.1e}", flush=True
+            )
     print(f"{count - wrong} of {count} calls agree")
     sys.exit(wrong > 0)
 

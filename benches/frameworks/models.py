@@ -173,7 +173,9 @@ def profile(name: str) -> None:
     build, dtype, make_inputs = STEPS[name]
     torch.manual_seed(0)
     model = build().eval().to(dtype).cuda()
-    inputs = on_gpu({key: value.to(dtype) if value.is_floating_point() else value for key, value in make_inputs().items()})
+    inputs = on_gpu(
+        {key: value.to(dtype) if value.is_floating_point() else value for key, value in make_inputs().items()}
+    )
     infer(model, inputs)
     torch.cuda.synchronize()
     start = time.perf_counter()

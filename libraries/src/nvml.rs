@@ -217,6 +217,7 @@ export! {
         nvmlDeviceGetCpuAffinity, nvmlDeviceGetFanSpeed, nvmlDeviceGetGpuFabricInfo, nvmlDeviceGetGpuFabricInfoV, nvmlDeviceGetMigMode,
         nvmlDeviceGetNvLinkCapability, nvmlDeviceGetNvLinkRemoteDeviceType, nvmlDeviceGetNvLinkRemotePciInfo_v2, nvmlDeviceGetNvLinkState,
         nvmlDeviceGetPowerManagementLimit, nvmlDeviceGetPowerUsage, nvmlDeviceGetSerial, nvmlDeviceGetTemperature,
+        nvmlDeviceGetCurrPcieLinkGeneration, nvmlDeviceGetCurrPcieLinkWidth, nvmlDeviceGetMaxPcieLinkGeneration, nvmlDeviceGetMaxPcieLinkWidth,
         nvmlDeviceGetTotalEnergyConsumption, nvmlDeviceGetUtilizationRates,
     )]
     fn lack([gpu: Gpu]) {

@@ -1,5 +1,6 @@
 //! The releases of NVIDIA's libraries that these report themselves as.
 
+use crate::abi::{Pointer, export};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Copy)]
@@ -24,6 +25,21 @@ pub const CURAND: Version = Version {
     major: 10,
     minor: 4,
 };
+
+/// Nothing else of these is built, but frameworks refuse to start without their versions.
+const CUFFT: Version = Version {
+    major: 12,
+    minor: 0,
+};
+const CUSOLVER: Version = Version {
+    major: 12,
+    minor: 0,
+};
+const CUSPARSE: Version = Version {
+    major: 12,
+    minor: 6,
+};
+const CUPTI_API: i32 = 130_000;
 
 impl Version {
     /// As in 10400, which is how cuRAND gives 10.4.
@@ -63,4 +79,21 @@ extern "C" fn cublasLtGetCudartVersion() -> usize {
 #[unsafe(no_mangle)]
 extern "C" fn cudnnGetCudartVersion() -> usize {
     cuda()
+}
+
+/// Each of those libraries has an error with this code for a bad argument, or for one like it.
+fn status(_: &Error) -> i32 {
+    3
+}
+
+export! {
+    #[names(cufftGetVersion(CUFFT.short_number()), cusolverGetVersion(CUSOLVER.short_number()), cuptiGetVersion(CUPTI_API))]
+    fn give_number(number: i32; [version: Pointer<i32>]) {
+        version.write(number)
+    }
+
+    #[names(cufftGetProperty(CUFFT), cusolverGetProperty(CUSOLVER), cusparseGetProperty(CUSPARSE))]
+    fn give_property(version: Version; [which: i32, value: Pointer<i32>]) {
+        value.write(version.property(which)?)
+    }
 }

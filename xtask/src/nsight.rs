@@ -21,6 +21,8 @@ pub enum Caches {
     Warm,
     /// The same, and only this many launches are measured.
     WarmAtFirst(NonZeroUsize),
+    /// The same, and only those between `cudaProfilerStart` and `cudaProfilerStop` are.
+    WarmWhileProfiled,
     /// Nothing. Only this many launches are measured.
     Cold(usize),
 }
@@ -68,6 +70,7 @@ pub fn profile(
             "--cache-control=none",
             &format!("--launch-count={launches}"),
         ]),
+        Caches::WarmWhileProfiled => ncu.args(["--cache-control=none", "--profile-from-start=off"]),
         Caches::Cold(launches) => {
             ncu.args(["--cache-control=all", &format!("--launch-count={launches}")])
         }

@@ -9,7 +9,7 @@ use crate::correlate::PlanName;
 use crate::install::{Build, llvm_engine};
 use crate::simulator::Simulator;
 use crate::toolkit::{Toolkit, fetch_cuda11, fetch_once, pip_install};
-use crate::{apt, correlate, package, process, programs, readme, streams};
+use crate::{apt, correlate, frameworks, package, process, programs, readme, streams};
 
 /// Programs that tests use, and Debian's packages for them.
 const TEST_TOOLS: [(&str, &[&str]); 2] = [
@@ -17,7 +17,7 @@ const TEST_TOOLS: [(&str, &[&str]); 2] = [
     ("sbatch", &["slurm-wlm", "munge"]),
 ];
 
-/// Runs the format check, the lints, the README's commands, the tests, the benchmarks' self-checks and the tests of accuracy.
+/// Runs the format check, the lints, the README's commands, the tests, the benchmarks' self-checks, a small model on PyTorch, and the tests of accuracy.
 ///
 /// Every cargo command uses the release profile, so that they share what they build.
 pub fn test() -> Result<()> {
@@ -68,6 +68,7 @@ pub fn test() -> Result<()> {
     }
     process::run(&mut tests)?;
     check_benchmarks(&toolkit, &simulator)?;
+    frameworks::check(&simulator)?;
     correlate::check(PlanName::General, &toolkit, &simulator)?;
     correlate::check(PlanName::Ai, &toolkit, &simulator)?;
     streams::check(&toolkit, &simulator)

@@ -2,7 +2,7 @@
 
 use super::gemm::{Gemm, Major, Share, Tile};
 use crate::matrix::View;
-use crate::ptx::{Access, Kernel, Number, Ptx, Value, WARP};
+use crate::ptx::{Access, Kernel, Kind, Number, Ptx, Value, WARP};
 
 const WARPS: u32 = 8;
 /// How many loads of B a thread has under way.
@@ -137,7 +137,9 @@ impl Kernel for Skinny {
         let warp = ptx.special("tid.y");
         let layers = if self.is_along_depth() {
             let sums = self.sum(&share, warp, along);
-            let staged = gemm.staged(warp * 0, warp).only_if(along.equals(0));
+            let staged = gemm
+                .staged(ptx.variable(Kind::S32, 0), warp)
+                .only_if(along.equals(0));
             for (row, sum) in (0..).zip(sums) {
                 staged
                     .plus(row * gemm.staged_pitch())

@@ -72,7 +72,8 @@ export!(
         }
         let message = format!(
             "{} asks for the driver's private interface (cuGetExportTable), as a static CUDA runtime does that could \
-             not be redirected. NVIDIA's closed libraries, such as cuBLAS and cuDNN, cannot be simulated. For your own \
+             not be redirected. NVIDIA's closed libraries cannot be simulated; warpstep's own cuBLAS and cuDNN take \
+             their place where a program links them dynamically or loads them by name. For your own \
              code, use `warpstep run` and do not strip it, or link it again with `nvcc -cudart shared`",
             file.map_or("the program".into(), |path| path.display().to_string()),
         );
