@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::program::Program;
 use crate::watched::Hashes;
 
+const OWN_LIBRARIES: &str = "libwarpstep_libraries.so";
+
 /// Where a run's processes log what they load, and where its folder keeps the outcome.
 const LOG: &str = "libraries.log";
 const LIST: &str = "libraries.json";
@@ -93,9 +95,10 @@ impl LibraryLog {
         let mut files = Vec::new();
         for path in paths.into_iter().filter(|path| path.is_file()) {
             let real = path.canonicalize()?;
-            if path.starts_with(&own_folders[0])
-                || own_folders.iter().any(|folder| real.starts_with(folder))
-            {
+            let is_own = path.starts_with(&own_folders[0])
+                || own_folders.iter().any(|folder| real.starts_with(folder));
+            // The kernels of warpstep's own cuBLAS can change while the simulator does not.
+            if is_own && !real.ends_with(OWN_LIBRARIES) {
                 continue;
             }
             let relative = path

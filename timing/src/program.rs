@@ -106,8 +106,6 @@ impl Op {
             0
         };
         let control = op.control.unwrap_or_default();
-        // Real machine code has an instruction for that after a fence.
-        let invalidates_l1 = op.invalidates_l1 || op.class == Fence && op.control.is_none();
         Self {
             class: op.class,
             pipe: timing.pipe,
@@ -154,7 +152,7 @@ impl Op {
                 _ => (WHOLE_SHARE / interval) as u16,
             },
             has_effect: op.class.accesses_memory()
-                || invalidates_l1
+                || op.invalidates_l1
                 || matches!(
                     op.class,
                     Shuffle | Barrier | Fence | CommitCopies | Wgmma | BulkCopy | Mbarrier
@@ -170,7 +168,7 @@ impl Op {
             instruction: op.instruction,
             closes_group: op.closes_group,
             signals: op.signals || op.class == Mbarrier,
-            invalidates_l1,
+            invalidates_l1: op.invalidates_l1,
             has_result: op.target != Register::NONE,
             wait_mask: control.wait_mask,
             write_barrier: control.write_barrier,

@@ -143,6 +143,7 @@ pub(crate) fn emit(
                 queue: node.queue,
                 product: node.product,
                 adds_floats: node.adds_floats,
+                invalidates_l1: node.invalidates_l1,
                 spill: node.spill,
                 ..MicroOp::new(node.class, first + node.index)
             });

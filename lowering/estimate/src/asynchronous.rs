@@ -32,6 +32,13 @@ pub(crate) fn recipe(instruction: &Instruction) -> Option<Recipe> {
     })
 }
 
+/// Whether later loads must see what other SMs have written, for which the L1 cache drops its lines.
+pub(crate) fn acquires_beyond_block(instruction: &Instruction) -> bool {
+    let has = |name: &str| instruction.modifiers.contains(&name);
+    let is_full_fence = matches!(instruction.opcode, "membar" | "fence") && !has("release");
+    (is_full_fence || has("acquire") || has("acq_rel")) && !has("proxy") && !has("cta")
+}
+
 fn fence(instruction: &Instruction) -> Recipe {
     let has = |name: &str| instruction.modifiers.contains(&name);
     if has("mbarrier_init") {

@@ -158,6 +158,7 @@ struct Node {
     queue: Queue,
     product: Product,
     adds_floats: bool,
+    invalidates_l1: bool,
     spill: Option<Spill>,
     /// Whether the multiplier can do it as well as the integer pipe.
     is_flexible: bool,
@@ -179,6 +180,7 @@ impl Node {
             queue: Queue::default(),
             product: Product::default(),
             adds_floats: false,
+            invalidates_l1: false,
             spill: None,
             is_flexible: false,
         }

@@ -181,6 +181,20 @@ fn only_what_orders_accesses_beyond_the_sm_is_a_whole_fence() {
 }
 
 #[test]
+fn only_what_acquires_beyond_the_block_empties_the_l1_cache() {
+    for (body, empties) in [
+        ("membar.gl;", true),
+        ("fence.acq_rel.gpu;", true),
+        ("membar.cta;", false),
+        ("fence.proxy.async;", false),
+        ("barrier.cluster.arrive;", false),
+    ] {
+        let ops = listing_for(90, body).code.ops;
+        assert_eq!(ops.iter().any(|op| op.invalidates_l1), empties, "{body}");
+    }
+}
+
+#[test]
 fn both_sides_of_a_short_choice_are_predicated() {
     let body =
         "mov.u32 %r0, %tid.x; setp.eq.u32 %p0, %r0, 0; @%p0 bra A; st.global.u32 [%d0], %r0; bra B;

@@ -399,6 +399,8 @@ impl<'a> Values<'a> {
                 queue: asynchronous::queue(instruction),
                 adds_floats: matches!(class, Class::Atomic | Class::SharedAtomic)
                     && instruction.types.iter().any(|ty| ty.is_float()),
+                invalidates_l1: matches!(class, Class::Fence | Class::StrongLoad | Class::Atomic)
+                    && asynchronous::acquires_beyond_block(instruction),
                 ..Node::new(class, index)
             };
             node.sources = match earlier(input) {

@@ -216,7 +216,7 @@ impl<'a, S: Sink> Walk<'a, S> {
                 match self.choose(visit) {
                     Choice::Enter => self.start_passage(),
                     Choice::Skip => {
-                        self.cursor.skipped += 1;
+                        self.cursor.skipped = self.cursor.skipped.saturating_add(1);
                         self.now += 1;
                     }
                     Choice::Hold => break,

@@ -22,6 +22,7 @@ mod float;
 mod fusion;
 mod half;
 mod integer;
+mod late_readers;
 mod layout;
 mod matrix;
 mod mbarrier;
@@ -259,6 +260,7 @@ pub fn translate(source: Source<'_>, variant: Variant) -> Result<Function, Unsup
         t.start_doubts(body);
     }
     call::enter(&mut t);
+    let late_readers = late_readers::find(body);
     for (index, instruction) in (0..).zip(body) {
         t.reach(index);
         (t.index, t.line) = (index, instruction.line);
@@ -271,6 +273,10 @@ pub fn translate(source: Source<'_>, variant: Variant) -> Result<Function, Unsup
                 },
                 line: instruction.line,
             })?;
+        // Traced code can pause only where a block of the machine code ends.
+        if late_readers.contains(&index) && !variant.is_traced() {
+            t.pause(Pause::Yield { polls: false }, Vec::new(), None);
+        }
     }
     t.reach(body.len() as u32);
     call::leave(&mut t);

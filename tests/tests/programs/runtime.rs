@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{MODES, RUNTIME, build, cuda12, finish, launches, run, warpstep};
+use crate::support::{MODES, RUNTIME, build, cuda12, cuda13, finish, launches, run, warpstep};
 
 #[test]
 fn properties_and_attributes_fill_their_structures() {
@@ -184,4 +184,11 @@ fn cuda_12_gets_its_own_structures_and_errors() {
         }
         crate::edit::check_edit(&program);
     }
+}
+
+#[test]
+fn a_reduction_that_lacks_its_last_barrier_gives_what_a_gpu_does_and_is_still_a_race() {
+    let program = build(&cuda13(), "late_reader.cu", "late_reader", &[]);
+    run(&program, "", &[]).is_clean().prints("0 wrong\n");
+    run(&program, "", &["--check", "race"]).says("data race within a block");
 }

@@ -5,6 +5,7 @@
 //!
 //! A slice only ever waits for its DRAM channel, never for the other half, so the halves cannot wait for each other.
 
+use smallvec::SmallVec;
 use warpstep_machine_code::{Hints, Priority};
 use warpstep_plugin::{self as plugin, Level, Lookup, NO_ADDRESS};
 
@@ -699,7 +700,8 @@ impl L2Slice {
         line * self.siblings + self.position
     }
 
-    /// Installs sectors of a line in no time, and forgets what that displaces. `cause` is as for [`Cache::install`].
+    /// Installs sectors of a line in no time, and forgets what that displaces. Gives the lines of its own among
+    /// that. `cause` is as for [`Cache::install`].
     #[inline]
     pub fn warm(
         &mut self,
@@ -707,7 +709,8 @@ impl L2Slice {
         role: Role,
         [valid, dirty]: [Sectors; 2],
         cause: impl FnOnce() -> (At, u64),
-    ) {
+    ) -> SmallVec<[u64; 1]> {
+        let mut own_lines = SmallVec::new();
         let mut evicted = self
             .cache
             .install(cached_line(line, role), valid, dirty, cause);
@@ -715,8 +718,12 @@ impl L2Slice {
             if !displaced.dirty.is_empty() {
                 self.partial_lines.forget(displaced.line);
             }
+            if displaced.line & COPY == 0 {
+                own_lines.push(displaced.line);
+            }
             evicted = self.cache.next_displaced();
         }
+        own_lines
     }
 
     /// The sectors of which a proxy has a copy, which counts as used.

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::{Memory, Role};
 use crate::cache::{LINE_BYTES, Sectors};
 use crate::hooks::At;
+use crate::index::SliceId;
 
 /// What a launch did to one line.
 #[derive(Clone, Copy, Debug, Default)]
@@ -85,7 +86,8 @@ impl Memory {
         let filled = Sectors::filled_by(used.written_words);
         if slices.has_halves {
             let far = 1 - slices.half_of(home.slice);
-            let proxy = self.slice(slices.counterpart(home.slice, home.line));
+            let proxy_id = slices.counterpart(home.slice, home.line);
+            let proxy = self.slice(proxy_id);
             let held = if read[far].is_empty() {
                 Sectors::NONE
             } else {
@@ -95,7 +97,8 @@ impl Memory {
             if !used.copied[far].is_empty() {
                 let fetched = read[far].without(used.dropped[far]);
                 let copied = used.copied[far].without(dirty.without(filled | read[far]));
-                proxy.warm(
+                self.warm_in(
+                    proxy_id,
                     home.line,
                     Role::Proxy,
                     [fetched | copied, Sectors::NONE],
@@ -107,8 +110,26 @@ impl Memory {
         }
         let valid = read[0] | read[1] | filled;
         if !(valid | dirty).is_empty() {
-            self.slice(home.slice)
-                .warm(home.line, Role::Home, [valid, dirty], cause);
+            self.warm_in(home.slice, home.line, Role::Home, [valid, dirty], cause);
+        }
+    }
+
+    /// Installs valid and dirty sectors in a slice. The lines that it then loses take their copies with them.
+    #[inline]
+    fn warm_in(
+        &mut self,
+        slice: SliceId,
+        line: u64,
+        role: Role,
+        sectors: [Sectors; 2],
+        cause: impl FnOnce() -> (At, u64),
+    ) {
+        let slices = self.map.slices;
+        for lost in self.slice(slice).warm(line, role, sectors, cause) {
+            if slices.has_halves {
+                self.slice(slices.counterpart(slice, lost))
+                    .drop_copy(lost, Sectors::ALL);
+            }
         }
     }
 
@@ -123,7 +144,8 @@ impl Memory {
         for line in start..end {
             let cause = || (at, line * LINE_BYTES);
             let home = self.map.home(line, || at);
-            self.slice(home.slice).warm(
+            self.warm_in(
+                home.slice,
                 home.line,
                 Role::Home,
                 [Sectors::ALL, Sectors::NONE],
@@ -132,11 +154,17 @@ impl Memory {
             if !slices.has_halves {
                 continue;
             }
-            let proxy = self.slice(slices.counterpart(home.slice, home.line));
+            let proxy = slices.counterpart(home.slice, home.line);
             if slices.half_of(home.slice) == 0 {
-                proxy.warm(home.line, Role::Proxy, [Sectors::ALL, Sectors::NONE], cause);
+                self.warm_in(
+                    proxy,
+                    home.line,
+                    Role::Proxy,
+                    [Sectors::ALL, Sectors::NONE],
+                    cause,
+                );
             } else if writes {
-                proxy.drop_copy(home.line, Sectors::ALL);
+                self.slice(proxy).drop_copy(home.line, Sectors::ALL);
             }
         }
     }

@@ -3,7 +3,7 @@
 use warpstep_machine_code::Class::{self, *};
 use warpstep_machine_code::MicroOp;
 use warpstep_timing::counters::{Kind, Slot};
-use warpstep_timing::{Counters, Gpu, Space, Transfer};
+use warpstep_timing::{Counters, Gpu, LineUse, Operation, Space, Transfer};
 
 use crate::support::{At, Kernel, assert_near, finish, idle, lanes, op, plain};
 
@@ -168,8 +168,14 @@ fn the_far_half_of_the_l2_cache_is_slower_until_the_near_one_has_a_copy() {
 
 #[test]
 fn a_copy_goes_with_the_line_in_its_home_however_often_it_is_read() {
-    // Every other access is to one of four lines, and the rest stream through a cache of 2,560.
-    let address = |turn: u64| 128 * if turn % 2 == 0 { turn % 8 } else { turn + 8 };
+    // Every other access is to one of 16 lines, and the rest stream through a cache of 2,560.
+    let address = |turn: u64| {
+        128 * if turn.is_multiple_of(2) {
+            turn % 32
+        } else {
+            turn + 32
+        }
+    };
     let kernel = Kernel {
         addresses: &|at| vec![address(at.turn)],
         ..Kernel::of(&[op(StrongLoad, 1, &[1])], 16_000)
@@ -184,8 +190,52 @@ fn a_copy_goes_with_the_line_in_its_home_however_often_it_is_read() {
         ]);
         kernel.run(&gpu).dram.read_sectors
     };
-    assert_eq!(reads("l2.halves=false"), 8004);
-    assert!(reads("l2.halves=true") > 8004);
+    assert_eq!(reads("l2.halves=false"), 8016);
+    assert!(reads("l2.halves=true") > 8016);
+}
+
+#[test]
+fn a_copy_also_goes_with_a_line_that_warming_displaces() {
+    let gpu = plain(&[
+        "l2.halves=true",
+        "l2.far_latency=70",
+        "l2.cache.bytes=327680",
+        "l2.cache.fetch_sectors=1",
+        "l2.interleave_bytes=128",
+    ]);
+    let mut read = LineUse::default();
+    read.add(Operation::Read, 0, 1);
+    let mut model = idle(&gpu);
+    // Sixteen lines are read again and again, so their copies never grow old, among many that displace them from their homes.
+    model.warm((0..16).map(|line| (line, read)));
+    let accesses = (16..20_000).flat_map(|line| [line % 16, line]);
+    model.warm(accesses.map(|line| (line, read)));
+    let at_the_homes = Kernel {
+        addresses: &|at| vec![at.turn * 128],
+        ..Kernel::of(&[op(Atomic, 1, &[1])], 16)
+    };
+    // Atomics go to the homes, which have fetched those lines anew each time that they lost them.
+    assert_eq!(at_the_homes.run_on(&mut model).0.dram.read_sectors, 0);
+}
+
+#[test]
+fn stores_of_scattered_words_combine_and_those_of_bytes_do_not() {
+    let requests = |size: u32| {
+        let kernel = Kernel {
+            size,
+            addresses: &|at| vec![at.turn * 4, at.turn * 4 + 32],
+            ..Kernel::of(&[op(Store, 0, &[])], 4)
+        };
+        kernel
+            .run(&plain(&[
+                "l1.write_buffer=16",
+                "l1.write_combining=8",
+                "l1.write_merge_cycles=60",
+            ]))
+            .crossbar
+            .requests
+    };
+    assert_eq!([requests(4), requests(1)], [1, 4]);
 }
 
 #[test]
@@ -656,7 +706,16 @@ fn a_fence_drops_global_lines_from_the_l1_cache_and_keeps_local_ones() {
         let kernel = Kernel {
             space,
             addresses: &|_| vec![0],
-            ..Kernel::of(&[op(Load, 1, &[]), op(Fence, 0, &[])], 10)
+            ..Kernel::of(
+                &[
+                    op(Load, 1, &[]),
+                    MicroOp {
+                        invalidates_l1: true,
+                        ..op(Fence, 0, &[])
+                    },
+                ],
+                10,
+            )
         };
         kernel.run(&plain(&[])).l1[kind].misses
     };
