@@ -168,12 +168,12 @@ fn the_far_half_of_the_l2_cache_is_slower_until_the_near_one_has_a_copy() {
 
 #[test]
 fn a_copy_goes_with_the_line_in_its_home_however_often_it_is_read() {
-    // Every other access is to one of 16 lines, and the rest stream through a cache of 2,560.
+    // Every other access is to one of 16 lines in both halves, and the rest stream through a cache of 2,560.
     let address = |turn: u64| {
         128 * if turn.is_multiple_of(2) {
-            turn % 32
+            turn / 2 % 16 * 5
         } else {
-            turn + 32
+            turn / 2 + 80
         }
     };
     let kernel = Kernel {
@@ -207,11 +207,11 @@ fn a_copy_also_goes_with_a_line_that_warming_displaces() {
     read.add(Operation::Read, 0, 1);
     let mut model = idle(&gpu);
     // Sixteen lines are read again and again, so their copies never grow old, among many that displace them from their homes.
-    model.warm((0..16).map(|line| (line, read)));
-    let accesses = (16..20_000).flat_map(|line| [line % 16, line]);
+    model.warm((0..16).map(|line| (line * 5, read)));
+    let accesses = (80..20_000).flat_map(|line| [line % 16 * 5, line]);
     model.warm(accesses.map(|line| (line, read)));
     let at_the_homes = Kernel {
-        addresses: &|at| vec![at.turn * 128],
+        addresses: &|at| vec![at.turn * 5 * 128],
         ..Kernel::of(&[op(Atomic, 1, &[1])], 16)
     };
     // Atomics go to the homes, which have fetched those lines anew each time that they lost them.
