@@ -289,10 +289,7 @@ pub fn calibrate(options: &Options) -> Result<()> {
         .into_iter()
         .find(|&(least, _)| capability >= least)
         .context("the capability is negative")?;
-    let installed = options
-        .prefix
-        .as_deref()
-        .map_or_else(|| Simulator::install(&Build::product()), Simulator::at)?;
+    let installed = Simulator::at_or_install(options.prefix.as_deref(), &Build::product())?;
     let start = installed.describe(base)?;
     let micro = programs::build(&toolkit, "micro", "micro", programs::Arch::Sm(capability))?;
     let mut executables = vec![micro.executable];

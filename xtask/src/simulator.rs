@@ -82,6 +82,11 @@ impl Simulator {
         })
     }
 
+    /// The installation under `prefix` if one is named, else a fresh one of this checkout.
+    pub fn at_or_install(prefix: Option<&Path>, build: &install::Build) -> Result<Self> {
+        prefix.map_or_else(|| Self::install(build), Self::at)
+    }
+
     /// Installs this checkout into `target/install`.
     pub fn install(build: &install::Build) -> Result<Self> {
         let prefix = checkout::target().join("install");

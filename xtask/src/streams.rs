@@ -151,10 +151,7 @@ pub fn streams(options: &Options) -> Result<()> {
     if options.record {
         return record(&toolkit, &recording);
     }
-    let installed = match &options.prefix {
-        Some(prefix) => Simulator::at(prefix)?,
-        None => Simulator::install(&Build::product())?,
-    };
+    let installed = Simulator::at_or_install(options.prefix.as_deref(), &Build::product())?;
     if options.check {
         return check(&toolkit, &installed);
     }

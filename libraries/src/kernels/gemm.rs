@@ -155,6 +155,11 @@ impl Gemm {
         )
     }
 
+    /// The shared memory that first holds the operands' buffers and then the staged sums.
+    pub fn shared_bytes(&self, operand_bytes: u32) -> u32 {
+        self.tile.staged_bytes(self.sum).max(operand_bytes)
+    }
+
     pub fn share<'k>(&self, ptx: &'k Ptx) -> Share<'k> {
         let rows = ptx.argument(&self.shape.rows);
         let columns = ptx.argument(&self.shape.columns);

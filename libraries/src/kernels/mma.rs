@@ -204,10 +204,7 @@ impl Kernel for Mma {
     }
 
     fn shared_bytes(&self) -> u32 {
-        self.gemm
-            .tile
-            .staged_bytes(self.gemm.sum)
-            .max(STAGES * self.stage_bytes())
+        self.gemm.shared_bytes(STAGES * self.stage_bytes())
     }
 
     fn write(&self, ptx: &Ptx) {

@@ -163,10 +163,7 @@ impl Kernel for Simt {
     }
 
     fn shared_bytes(&self) -> u32 {
-        self.gemm
-            .tile
-            .staged_bytes(self.gemm.sum)
-            .max(2 * self.buffer_bytes())
+        self.gemm.shared_bytes(2 * self.buffer_bytes())
     }
 
     fn blocks_per_sm(&self) -> u32 {

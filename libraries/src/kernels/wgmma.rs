@@ -111,10 +111,7 @@ impl Wgmma {
 
     /// The barriers follow the stages, over which the sums are later staged.
     fn barriers_offset(&self) -> u32 {
-        self.gemm
-            .tile
-            .staged_bytes(self.gemm.sum)
-            .max(self.stages * self.stage_bytes())
+        self.gemm.shared_bytes(self.stages * self.stage_bytes())
     }
 
     /// A stage's barriers: that for its copies, and that for its readers.

@@ -18,6 +18,7 @@ use clap::Args;
 use self::measure::Stopwatch;
 use self::peer::Peer;
 use self::report::Report;
+pub use self::report::geometric_mean;
 use self::suite::{Program, Size};
 use crate::install::Build;
 use crate::simulator::Simulator;
@@ -102,10 +103,8 @@ impl Options {
     }
 
     fn stopwatch(&self) -> Result<Stopwatch> {
-        let installed = self.prefix.as_deref().map_or_else(
-            || Simulator::install(&Build::product().with_llvm()),
-            Simulator::at,
-        )?;
+        let installed =
+            Simulator::at_or_install(self.prefix.as_deref(), &Build::product().with_llvm())?;
         let options = self
             .run_options
             .iter()

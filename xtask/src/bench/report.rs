@@ -234,14 +234,17 @@ impl Report {
     }
 }
 
+pub fn geometric_mean(values: &[f64]) -> f64 {
+    let logarithms = values.iter().map(|value| value.ln());
+    (logarithms.sum::<f64>() / values.len() as f64).exp()
+}
+
 impl Summary {
     fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
         let values: Vec<f64> = values.collect();
         Some(Self {
             programs: values.len(),
-            geometric_mean: (values.iter().map(|value| value.ln()).sum::<f64>()
-                / values.len() as f64)
-                .exp(),
+            geometric_mean: geometric_mean(&values),
             minimum: values.iter().copied().reduce(f64::min)?,
             maximum: values.iter().copied().reduce(f64::max)?,
         })

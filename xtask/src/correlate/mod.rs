@@ -2,7 +2,7 @@
 
 mod plan;
 mod plot;
-mod recording;
+pub mod recording;
 mod report;
 
 use std::collections::BTreeMap;
@@ -96,10 +96,7 @@ struct Case {
 
 /// Prints each program's errors and draws the plot.
 pub fn correlate(options: &Options) -> Result<()> {
-    let installed = options
-        .prefix
-        .as_deref()
-        .map_or_else(|| Simulator::install(&Build::product()), Simulator::at)?;
+    let installed = Simulator::at_or_install(options.prefix.as_deref(), &Build::product())?;
     let wants = |name: &str, set: &str| {
         options.only.is_empty() || options.only.iter().any(|only| only == name || only == set)
     };

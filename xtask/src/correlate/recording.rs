@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Case;
@@ -30,14 +31,14 @@ pub struct Row {
     pub cold_dram_read_sectors: Option<u64>,
 }
 
-pub fn read(file: &Path) -> Result<Vec<Row>> {
+pub fn read<R: DeserializeOwned>(file: &Path) -> Result<Vec<R>> {
     let rows = csv::Reader::from_path(file).and_then(|reader| reader.into_deserialize().collect());
     rows.with_context(|| format!("cannot read the recording {}", file.display()))
 }
 
 /// Measures programs on this machine's GPU. The file keeps what it has of others.
-pub fn record(cases: &[Case], file: &Path) -> Result<()> {
-    let mut rows = if file.exists() {
+pub(super) fn record(cases: &[Case], file: &Path) -> Result<()> {
+    let mut rows: Vec<Row> = if file.exists() {
         read(file)?
     } else {
         Vec::new()
@@ -88,7 +89,7 @@ fn measure(case: &Case) -> Result<Vec<Row>> {
     warm.iter().enumerate().map(row).collect()
 }
 
-fn write(rows: &[Row], file: &Path) -> Result<()> {
+pub fn write(rows: &[impl Serialize], file: &Path) -> Result<()> {
     let mut writer =
         csv::Writer::from_path(file).with_context(|| format!("cannot write {}", file.display()))?;
     rows.iter().try_for_each(|row| writer.serialize(row))?;

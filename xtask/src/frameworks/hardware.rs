@@ -8,6 +8,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use super::script;
+use crate::bench::geometric_mean;
 use crate::{aliases, process};
 
 /// The libraries' own runs of a script.
@@ -63,12 +64,10 @@ pub fn compare_speed(prefix: &Path) -> Result<()> {
         ratios.entry("all").or_default().push(ratio);
     }
     for (kind, ratios) in ratios {
-        let mean_logarithm =
-            ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64;
         println!(
             "| **{kind}** | {} shapes | | | **{:.2}** |",
             ratios.len(),
-            mean_logarithm.exp()
+            geometric_mean(&ratios)
         );
     }
     Ok(())

@@ -163,10 +163,8 @@ fn use_real_gpu(simulator: &Simulator, part: Part) -> Result<()> {
 
 /// Runs each comparison, and fails if any does.
 pub fn frameworks(options: &Options) -> Result<()> {
-    let simulator = match &options.prefix {
-        Some(prefix) => Simulator::at(prefix)?,
-        None => Simulator::install(&Build::product().with_llvm())?,
-    };
+    let simulator =
+        Simulator::at_or_install(options.prefix.as_deref(), &Build::product().with_llvm())?;
     let mut outcomes = Vec::new();
     for &part in &options.only {
         if options.real_gpu {

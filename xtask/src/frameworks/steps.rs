@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::script;
 use crate::checkout;
-use crate::correlate::error;
+use crate::correlate::{error, recording};
 use crate::nsight::{self, CYCLES, Caches};
 use crate::simulator::Simulator;
 
@@ -22,7 +22,7 @@ struct Row {
     cycles: u64,
 }
 
-fn recording() -> PathBuf {
+fn recorded_file() -> PathBuf {
     checkout::root().join("benches/recordings/h100-steps.csv")
 }
 
@@ -48,16 +48,12 @@ pub fn record() -> Result<()> {
             });
         }
     }
-    let mut writer = csv::Writer::from_path(recording())?;
-    rows.iter().try_for_each(|row| writer.serialize(row))?;
-    Ok(writer.flush()?)
+    recording::write(&rows, &recorded_file())
 }
 
 /// Prints each step's recorded and simulated cycles.
 pub fn compare(simulator: &Simulator, python: &Path) -> Result<()> {
-    let rows =
-        csv::Reader::from_path(recording()).and_then(|reader| reader.into_deserialize().collect());
-    let rows: Vec<Row> = rows.with_context(|| format!("cannot read {}", recording().display()))?;
+    let rows: Vec<Row> = recording::read(&recorded_file())?;
     let simulator = simulator.with("--time-profiled").with("--warm");
     println!(
         "| step | launches | simulated | cycles | simulated | error |\n|---|--:|--:|--:|--:|--:|"
