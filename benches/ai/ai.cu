@@ -1,9 +1,9 @@
 // The kernels of today's AI, which `cargo xtask correlate --plan ai` times.
 //
-//     ai CASE...
+//     ai [--zeros] CASE...
 //
 // A case is one of those below, or the path of a description of Triton's kernels. Each runs twice, and then a sample
-// of its result is checked.
+// of its result is checked. Inputs are random, unless they are to be zeros.
 //
 // nvcc: -gencode=arch=compute_90a,code=[sm_90a,compute_90a]
 #include "cluster_norm.h"
@@ -31,15 +31,22 @@ static const std::map<std::string, Case> CASES = {
     {"wgmma_tf32", specialised_gemm_case<Tf32, 128, 128, 4>(2048, 2048, 1024)},
     {"wgmma_skinny_fp8", specialised_gemm_case<Fp8, 64, 64, 6>(32, 8192, 8192)},
     {"wgmma_skinny", specialised_gemm_case<Bf16, 64, 64, 6>(16, 8192, 4096)},
+    {"wgmma_long_fp16", specialised_gemm_case<Fp16, 256, 128, 4, 2, 1>(4096, 2048, 4096)},
+    {"wgmma_long_bf16", specialised_gemm_case<Bf16, 128, 256, 4>(4096, 2048, 4096)},
+    {"wgmma_long_128x128", specialised_gemm_case<Fp16, 128, 128, 5>(4096, 2048, 3072)},
+    {"wgmma_long_fp8", specialised_gemm_case<Fp8, 128, 256, 4>(4096, 2048, 6144)},
+    {"wgmma_long_tf32", specialised_gemm_case<Tf32, 128, 128, 4>(4096, 2048, 1536)},
     // <the tile's rows and columns, a warp's rows and columns, stages, splits>(m, n, k)
     {"mma_128x128", multistage_gemm_case<128, 128, 64, 64, 3>(2048, 2048, 1024)},
     {"mma_128x256", multistage_gemm_case<128, 256, 64, 64, 3>(2048, 2048, 1024)},
+    {"mma_long", multistage_gemm_case<128, 256, 64, 64, 3>(4096, 2048, 2048)},
     {"mma_64x64", multistage_gemm_case<64, 64, 32, 32, 4>(1536, 1536, 1024)},
     {"mma_split_4", multistage_gemm_case<128, 128, 64, 32, 3, 4>(512, 1024, 4096)},
     // <type, a head's dimension, causal>(heads, length)
     {"pingpong_128", specialised_attention_case<Bf16, 128, false>(16, 1024)},
     {"pingpong_64", specialised_attention_case<Fp16, 64, false>(32, 1024)},
     {"pingpong_128_causal", specialised_attention_case<Fp16, 128, true>(12, 2048)},
+    {"pingpong_long", specialised_attention_case<Bf16, 128, false>(16, 2048)},
     // <blocks in a cluster>(rows)
     {"cluster_norm_2", cluster_norm_case<2>(1024)},
     {"cluster_norm_8", cluster_norm_case<8>(256)},
@@ -53,6 +60,10 @@ int main(int argc, char **argv) {
     }
     bool all_passed = true;
     for (int i = 1; i < argc; i++) {
+        if (argv[i] == std::string("--zeros")) {
+            inputs_are_zero = true;
+            continue;
+        }
         auto found = CASES.find(argv[i]);
         bool passed = run_case(found == CASES.end() ? described_case(argv[i]) : found->second);
         printf("%s %s\n", argv[i], passed ? "passed" : "failed");

@@ -10,8 +10,9 @@
 namespace ai {
 
 template <class Function, class... Arguments> void call_driver(const char *name, Arguments... arguments) {
-    static void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-    auto function = reinterpret_cast<Function *>(driver ? dlsym(driver, name) : nullptr);
+    // The global scope lets a preloaded library stand in for a function.
+    static void *driver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_GLOBAL);
+    auto function = reinterpret_cast<Function *>(driver ? dlsym(RTLD_DEFAULT, name) : nullptr);
     if (!function) fail(dlerror());
     if (CUresult status = function(arguments...)) fail(name + (" failed with error " + std::to_string(status)));
 }

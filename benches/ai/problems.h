@@ -8,6 +8,8 @@
 
 namespace ai {
 
+inline bool inputs_are_zero;
+
 class Problem {
   public:
     using Formula = std::function<double(size_t row, size_t column)>;
@@ -25,7 +27,8 @@ class Problem {
 
     const Tensor &input(const std::string &name, Format format, size_t rows, size_t columns) {
         Tensor &tensor = add(name, format, rows, columns);
-        tensor.randomise(tensors_.size());
+        if (inputs_are_zero) tensor.clear();
+        else tensor.randomise(tensors_.size());
         return tensor;
     }
 

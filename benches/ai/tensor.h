@@ -81,6 +81,11 @@ class Tensor {
         if (format.bytes() == 4) fill<uint32_t>(number);
     }
 
+    void clear() {
+        host_.assign(rows * columns * format.bytes(), 0);
+        device_.upload(host_);
+    }
+
     void download() { host_ = device_.download(); }
 
     // An element of the host's copy.

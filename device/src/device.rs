@@ -165,6 +165,11 @@ impl Device {
         (0..).zip(chosen).map(create).collect()
     }
 
+    /// Its energy, power and clock by now, in a timed run.
+    pub fn read_power(&self) -> Option<crate::PowerReading> {
+        self.queue.timeline()?.read_power(self)
+    }
+
     /// Its description.
     pub fn gpu(&self) -> &Gpu {
         &self.gpu

@@ -83,7 +83,7 @@ pub use warpstep_executor::jit::Engine;
 pub use warpstep_executor::{Fault, FaultKind, Number, Sampler, TensorMap, TexelFormat};
 pub use warpstep_gpgpusim::load_gpu;
 pub use warpstep_timing::config::{DEFAULT_PRESET, preset_names};
-pub use warpstep_timing::{AccessWindow, Priority};
+pub use warpstep_timing::{AccessWindow, PowerReading, Priority};
 pub use warpstep_timing::{
     Gpu, LaunchId, WARP_SIZE, counters, event as model_events, plugin, policy,
 };

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use warpstep_timing::counters::{Accumulate, Misses, Profile, Units};
+use warpstep_timing::energy::Consumption;
 use warpstep_timing::history::History;
 use warpstep_timing::{Counters, Ended, Ending, Flops, Gpu, OP_BYTES, UnmodelledSet};
 
@@ -36,6 +37,9 @@ pub struct Report {
     /// What the model counted.
     #[serde(flatten)]
     pub counters: Counters,
+    /// Its energy by component, and its actions.
+    #[serde(flatten)]
+    pub consumption: Consumption,
     /// The floating-point operations of its threads' PTX instructions.
     pub flops: Flops,
     /// The reasons for its misses, if `statistics.misses` is set.
@@ -160,6 +164,7 @@ impl Report {
             ipc: instructions as f64 / ended.counters.cycles.max(1) as f64,
             occupancy: ended.counters.occupancy(gpu),
             counters: ended.counters,
+            consumption: ended.consumption,
             observed,
             units: ended.units,
             history: ended.history,

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod accelwattch;
 mod loading;
 mod option_file;
 mod options;

@@ -25,6 +25,16 @@ pub struct LoadedKernel(usize);
 #[repr(transparent)]
 pub struct Device(pub i32);
 
+/// What warpstep tells of a GPU's power. A functional run has no watts, and a GPU may have no limit: both are then 0.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Sensors {
+    pub joules: f64,
+    pub watts: f64,
+    pub clock_khz: f64,
+    pub limit_watts: f64,
+}
+
 /// Those of `CUdevice_attribute`.
 #[derive(Clone, Copy)]
 #[repr(i32)]
@@ -131,6 +141,12 @@ pub fn synchronize() -> Result {
 }
 
 impl Device {
+    pub fn sensors(self) -> Result<Sensors> {
+        let mut sensors = Sensors::default();
+        call!(warpstepGetPower(&mut sensors => *mut Sensors, self => Device))?;
+        Ok(sensors)
+    }
+
     pub fn count() -> Result<i32> {
         let mut count = 0;
         call!(cuDeviceGetCount(&mut count => *mut i32))?;

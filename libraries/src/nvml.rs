@@ -4,7 +4,7 @@ use std::ffi::c_char;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::abi::{Pointer, export};
-use crate::driver::{self, Attribute, Device};
+use crate::driver::{self, Attribute, Device, Sensors};
 use crate::error::{Error, Result, require};
 
 /// The release of NVIDIA's driver that came with the newest CUDA that the simulator stands in for.
@@ -16,6 +16,12 @@ static USERS: AtomicU32 = AtomicU32::new(0);
 /// Those of `nvmlReturn_t`.
 const NOT_FOUND: i32 = 6;
 const INSUFFICIENT_SIZE: i32 = 7;
+
+/// Those of `nvmlClockType_t`.
+const GRAPHICS_CLOCK: u32 = 0;
+const SM_CLOCK: u32 = 1;
+const MEMORY_CLOCK: u32 = 2;
+const VIDEO_CLOCK: u32 = 3;
 
 pub fn status(error: &Error) -> i32 {
     match error {
@@ -44,6 +50,24 @@ struct PciInfo {
     address: [u8; 32],
 }
 
+/// `nvmlFieldValue_t`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Field {
+    id: u32,
+    scope: u32,
+    /// When it was read, and how long that took.
+    times: [i64; 2],
+    value_type: u32,
+    status: i32,
+    value: u64,
+}
+
+/// NVML counts milliwatts and millijoules.
+fn thousandths(amount: f64) -> u64 {
+    (amount * 1000.0).round() as u64
+}
+
 fn count() -> Result<u32> {
     if USERS.load(Ordering::Relaxed) == 0 {
         return Err(Error::NotInitialized);
@@ -56,6 +80,42 @@ impl Gpu {
     fn device(self) -> Result<Device> {
         require((1..=count()? as usize).contains(&self.0))?;
         Ok(Device(self.0 as i32 - 1))
+    }
+
+    fn highest_khz(self, clock: u32) -> Result<u32> {
+        self.device()?.attribute(match clock {
+            GRAPHICS_CLOCK | SM_CLOCK => Attribute::ClockKhz,
+            MEMORY_CLOCK => Attribute::MemoryClockKhz,
+            VIDEO_CLOCK => return Err(Error::Declined),
+            _ => return Err(Error::Invalid),
+        })
+    }
+
+    /// Only a timed run has energy.
+    fn timed_sensors(self) -> Result<Sensors> {
+        let sensors = self.device()?.sensors()?;
+        (sensors.watts > 0.0)
+            .then_some(sensors)
+            .ok_or(Error::Declined)
+    }
+
+    /// The `nvmlValueType_t` and the value of a field. Only the whole GPU's power and energy have any.
+    fn field(self, id: u32, scope: u32) -> Result<(u32, u64)> {
+        const TOTAL_ENERGY: u32 = 83;
+        const MEAN_POWER: u32 = 185;
+        const INSTANT_POWER: u32 = 186;
+        const UNSIGNED_INT: u32 = 1;
+        const UNSIGNED_LONG_LONG: u32 = 3;
+        match (id, scope) {
+            (TOTAL_ENERGY, _) => Ok((
+                UNSIGNED_LONG_LONG,
+                thousandths(self.timed_sensors()?.joules),
+            )),
+            (MEAN_POWER | INSTANT_POWER, 0) => {
+                Ok((UNSIGNED_INT, thousandths(self.timed_sensors()?.watts)))
+            }
+            _ => Err(Error::Declined),
+        }
     }
 
     /// The first of which something holds.
@@ -200,15 +260,51 @@ export! {
         info.write([info.read()?[0], total, 0, free, total - free])
     }
 
-    #[names(nvmlDeviceGetClockInfo, nvmlDeviceGetMaxClockInfo)]
+    #[names(nvmlDeviceGetMaxClockInfo)]
+    fn highest_clock([gpu: Gpu, which: u32, megahertz: Pointer<u32>]) {
+        megahertz.write(gpu.highest_khz(which)? / 1000)
+    }
+
+    #[names(nvmlDeviceGetClockInfo)]
     fn clock([gpu: Gpu, which: u32, megahertz: Pointer<u32>]) {
-        let attribute = match which {
-            0 | 1 => Attribute::ClockKhz,
-            2 => Attribute::MemoryClockKhz,
-            3 => return Err(Error::Declined),
-            _ => return Err(Error::Invalid),
+        let khz = match which {
+            GRAPHICS_CLOCK | SM_CLOCK => gpu.device()?.sensors()?.clock_khz as u32,
+            _ => gpu.highest_khz(which)?,
         };
-        megahertz.write(gpu.device()?.attribute(attribute)? / 1000)
+        megahertz.write(khz / 1000)
+    }
+
+    #[names(nvmlDeviceGetPowerUsage)]
+    fn power([gpu: Gpu, milliwatts: Pointer<u32>]) {
+        milliwatts.write(thousandths(gpu.timed_sensors()?.watts) as u32)
+    }
+
+    #[names(nvmlDeviceGetTotalEnergyConsumption)]
+    fn energy([gpu: Gpu, millijoules: Pointer<u64>]) {
+        millijoules.write(thousandths(gpu.timed_sensors()?.joules))
+    }
+
+    #[names(nvmlDeviceGetPowerManagementLimit, nvmlDeviceGetPowerManagementDefaultLimit, nvmlDeviceGetEnforcedPowerLimit)]
+    fn power_limit([gpu: Gpu, milliwatts: Pointer<u32>]) {
+        match thousandths(gpu.device()?.sensors()?.limit_watts) {
+            0 => Err(Error::Declined),
+            limit => milliwatts.write(limit as u32),
+        }
+    }
+
+    /// Each field has a status of its own.
+    #[names(nvmlDeviceGetFieldValues)]
+    fn fields([gpu: Gpu, count: i32, fields: Pointer<Field>]) {
+        gpu.device()?;
+        require(count >= 0)?;
+        let mut all = fields.read_all(count as usize)?;
+        for field in &mut all {
+            match gpu.field(field.id, field.scope) {
+                Ok((value_type, value)) => *field = Field { value_type, value, status: 0, ..*field },
+                Err(error) => field.status = status(&error),
+            }
+        }
+        fields.write_all(&all)
     }
 
     /// Not every real GPU answers these either, so programs are ready for that.
@@ -216,9 +312,9 @@ export! {
         nvmlDeviceGetComputeRunningProcesses, nvmlDeviceGetComputeRunningProcesses_v2, nvmlDeviceGetComputeRunningProcesses_v3,
         nvmlDeviceGetCpuAffinity, nvmlDeviceGetFanSpeed, nvmlDeviceGetGpuFabricInfo, nvmlDeviceGetGpuFabricInfoV, nvmlDeviceGetMigMode,
         nvmlDeviceGetNvLinkCapability, nvmlDeviceGetNvLinkRemoteDeviceType, nvmlDeviceGetNvLinkRemotePciInfo_v2, nvmlDeviceGetNvLinkState,
-        nvmlDeviceGetPowerManagementLimit, nvmlDeviceGetPowerUsage, nvmlDeviceGetSerial, nvmlDeviceGetTemperature,
+        nvmlDeviceGetSerial, nvmlDeviceGetTemperature,
         nvmlDeviceGetCurrPcieLinkGeneration, nvmlDeviceGetCurrPcieLinkWidth, nvmlDeviceGetMaxPcieLinkGeneration, nvmlDeviceGetMaxPcieLinkWidth,
-        nvmlDeviceGetTotalEnergyConsumption, nvmlDeviceGetUtilizationRates,
+        nvmlDeviceGetUtilizationRates,
     )]
     fn lack([gpu: Gpu]) {
         gpu.device()?;

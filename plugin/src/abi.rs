@@ -10,11 +10,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 pub use crate::mechanism::Hook;
 use crate::mechanism::Table;
-pub use crate::setup::{LIST, SWITCH};
+pub use crate::setup::{ENERGY_UNIT, LIST, SWITCH};
 use crate::{Counter, List, Mechanism, Memory, Setup, Text};
 
 /// The files of this crate's `src/`, which `warpstep new` writes beside a mechanism.
-pub const SOURCES: [(&str, &str); 8] = [
+pub const SOURCES: [(&str, &str); 9] = [
     ("abi.rs", include_str!("abi.rs")),
     ("borrowed.rs", include_str!("borrowed.rs")),
     ("caches.rs", include_str!("caches.rs")),
@@ -22,6 +22,7 @@ pub const SOURCES: [(&str, &str); 8] = [
     ("lib.rs", include_str!("lib.rs")),
     ("mechanism.rs", include_str!("mechanism.rs")),
     ("memory.rs", include_str!("memory.rs")),
+    ("power.rs", include_str!("power.rs")),
     ("setup.rs", include_str!("setup.rs")),
 ];
 

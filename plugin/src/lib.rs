@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `mechanism` | the hooks |
 //! | `setup` | parameters, counters and the contents of memory |
-//! | `cores`, `caches`, `memory` | what the hooks are given, and what they answer |
+//! | `cores`, `caches`, `memory`, `power` | what the hooks are given, and what they answer |
 //! | `borrowed`, [`abi`] | how all that crosses between a plug-in and the simulator |
 //!
 //! Invariants: this crate needs no other. Whatever crosses has C's layout, so a plug-in can be built with another
@@ -16,6 +16,7 @@ mod caches;
 mod cores;
 mod mechanism;
 mod memory;
+mod power;
 mod setup;
 
 pub use self::borrowed::{Collector, List, ListMut, Text};
@@ -30,6 +31,7 @@ pub use self::memory::{
     Bank, Choice, DramLine, DramPlace, DramRequest, Fault, Home, Hop, Migration, TlbMiss,
     Translation, Trip,
 };
+pub use self::power::{Clock, Period};
 pub use self::setup::{Counter, Memory, Result, Setup};
 
 /// The bytes in a line of any cache.

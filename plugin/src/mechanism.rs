@@ -4,9 +4,9 @@ use std::ffi::c_void;
 
 use crate::abi::{self, Instance, Outcome};
 use crate::{
-    Access, Bank, BlockChoice, Choice, Collector, DramLine, DramPlace, Fault, Home, Hop, Issue,
-    Launch, Line, List, Migration, NewLine, Origin, Placement, Register, Result, Room, Setup,
-    TlbMiss, Translation, Trip, WarpSet, Warps,
+    Access, Bank, BlockChoice, Choice, Clock, Collector, DramLine, DramPlace, Fault, Home, Hop,
+    Issue, Launch, Line, List, Migration, NewLine, Origin, Period, Placement, Register, Result,
+    Room, Setup, TlbMiss, Translation, Trip, WarpSet, Warps,
 };
 
 macro_rules! hooks {
@@ -164,4 +164,7 @@ hooks! {
 
     /// Chooses which block of managed memory a full GPU gives up for a fault. The first is the one whose last fault is oldest.
     EvictPages: fn evict_pages(blocks: List<u64>) -> Choice;
+
+    /// Chooses the SM clock for the next period of `power.period_ns`. The origin has only its cycle.
+    ChooseClock: fn choose_clock(period: &Period) -> Clock;
 }

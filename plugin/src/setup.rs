@@ -20,6 +20,9 @@ pub const SWITCH: &str = "enabled";
 /// The value that a list has under its own key.
 pub const LIST: &str = "[..]";
 
+/// The unit of the counters that are charged to a launch.
+pub const ENERGY_UNIT: &str = "femtojoules";
+
 /// What [`Mechanism::new`] is given.
 pub struct Setup<'a> {
     name: &'static str,
@@ -135,6 +138,11 @@ impl<'a> Setup<'a> {
         let counter = Counter(Arc::new([const { AtomicU64::new(0) }; MOST_LAUNCHES]));
         self.counters.push((name, unit, counter.clone()));
         counter
+    }
+
+    /// A new counter of femtojoules at `energy.millivolts`, which are added to its launch's energy when that ends.
+    pub fn energy(&mut self, name: &'static str) -> Counter {
+        self.counter(name, ENERGY_UNIT)
     }
 
     /// A way to read the data of lines.

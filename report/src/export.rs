@@ -174,7 +174,7 @@ pub(crate) fn columns(sums: &Sums) -> Vec<(String, Option<String>)> {
     let count = |value: u64| Some(value.to_string());
     let timed = |value: u64| count(value).filter(|_| sums.timed.launches > 0);
     let real = |value: Option<f64>| value.map(|value| format!("{value:.6}"));
-    let time = |value: Option<f64>| value.map(|value| format!("{value:.9e}"));
+    let scientific = |value: Option<f64>| value.map(|value| format!("{value:.9e}"));
     let is_timed = sums.timed.launches == sums.launches;
     let is_estimated = sums.estimated.launches > 0 && sums.is_covered();
     let first = [
@@ -205,11 +205,14 @@ pub(crate) fn columns(sums: &Sums) -> Vec<(String, Option<String>)> {
     // Scripts may count columns, so new ones go at the end.
     let last = [
         ("host_seconds", real(Some(sums.host_seconds))),
-        ("seconds", time(sums.timed.time()).filter(|_| is_timed)),
-        ("timed_seconds", time(sums.timed.time())),
+        (
+            "seconds",
+            scientific(sums.timed.time()).filter(|_| is_timed),
+        ),
+        ("timed_seconds", scientific(sums.timed.time())),
         (
             "estimated_total_seconds",
-            time(sums.covered().time()).filter(|_| is_estimated),
+            scientific(sums.covered().time()).filter(|_| is_estimated),
         ),
         (
             "instruction_cache_hit_rate",
@@ -220,6 +223,20 @@ pub(crate) fn columns(sums: &Sums) -> Vec<(String, Option<String>)> {
             real(sums.constant_cache.hit_rate()),
         ),
         ("own_library_launches", count(sums.own_library_launches)),
+        (
+            "joules",
+            scientific(sums.timed.energy()).filter(|_| is_timed),
+        ),
+        ("timed_joules", scientific(sums.timed.energy())),
+        (
+            "estimated_total_joules",
+            scientific(sums.covered().energy()).filter(|_| is_estimated),
+        ),
+        ("watts", real(sums.covered().watts())),
+        (
+            "joule_seconds",
+            scientific(sums.covered().joule_seconds()).filter(|_| sums.is_covered()),
+        ),
     ];
     let owned = |(name, value): (&str, _)| (name.to_owned(), value);
     first

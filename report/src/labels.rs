@@ -3,8 +3,9 @@
 /// Axes whose values are names that speak for themselves.
 const NAMED_AXES: [&str; 2] = ["gpu", "file"];
 /// Words that are written in capitals.
-const ACRONYMS: [&str; 13] = [
+const ACRONYMS: [&str; 18] = [
     "l1", "l2", "dram", "sm", "gpu", "gpc", "tlb", "tma", "ipc", "mshr", "fp16", "fp32", "fp64",
+    "fp8", "bf16", "tf32", "int8", "sfu",
 ];
 
 /// The units of a kind of key, from the smallest, each with its size.
@@ -176,7 +177,7 @@ pub(crate) fn with_prefix(value: f64) -> String {
         .into()
 }
 
-/// A rate, as in "66.9 TFLOP/s".
+/// A quantity with its unit, as in "66.9 TFLOP/s".
 pub(crate) fn rate(value: f64, unit: &str) -> String {
     let (number, prefix) = split_prefix(value);
     format!("{} {prefix}{unit}", significant(number, 3))

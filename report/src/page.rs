@@ -8,7 +8,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use crate::baseline::Baseline;
 use crate::caveats::caveats;
 use crate::chart::Layout;
-use crate::counter_sections::{counter_table, warp_stalls};
+use crate::counter_sections::{counter_table, power_by_component, warp_stalls};
 use crate::dimension::Dimension;
 use crate::figures::{self, MOST_SUBJECTS, Subject};
 use crate::formula::Formula;
@@ -103,6 +103,9 @@ impl Report {
                     h1 { (study.title) }
                     (overview(&runs, &described))
                     (caveats(study))
+                    @if study.rows.iter().filter_map(Row::run).any(|run| run.has_estimated_energies) {
+                        p.note { "Energy and power are rough: those of some GPU here are scaled from another's, and not fitted to hardware." }
+                    }
                     (sections.plots(options.plots, against)?)
                     (sections.comparison(plots_speed_ups.then_some(against))?)
                     (seed_table(study))
@@ -166,6 +169,11 @@ impl Sections<'_> {
             (self.figure("speed-ups.svg", &caption, speed_ups.figure(self.layout)))
             (speed_ups.table())
             (self.figure("stalls-by-configuration.svg", "What sub-cores did with their cycles, as a mean over programs.", speed_ups.stalls(self.layout)))
+            @if let Some(svg) = speed_ups.energy_against_time(self.layout) {
+                h2 { "Energy" }
+                (self.figure("energy-against-time.svg", "Each configuration over the baseline, as geometric means. Below the curve, the energy-delay product is less than the baseline's.", svg))
+                (speed_ups.energy_table())
+            }
         })
     }
 
@@ -211,6 +219,10 @@ impl Sections<'_> {
                 }
                 h2 { "Memory traffic" }
                 (self.figure("traffic.svg", "Sectors of data looked up in each cache, and all that moved to or from DRAM.", figures::traffic(&subjects, self.layout)))
+                @if let Some(svg) = power_by_component(&subjects, self.layout) {
+                    h2 { "Power" }
+                    (self.figure("power.svg", "The board's mean power in the timed launches. Leakage and idle are what it draws with no work.", svg))
+                }
                 @if let Some(peaks) = runs[0].1.peaks {
                     h2 { "Rooflines" }
                     @if let Some(svg) = rooflines::in_flops(&subjects, peaks, self.layout) {

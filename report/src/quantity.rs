@@ -11,13 +11,16 @@ use crate::{Row, Study, speed_ups};
 
 pub(crate) const SPEED_UP: &str = "speed_up";
 /// The columns that count launches which were not timed.
-const COLUMNS_WITH_ESTIMATES: [&str; 8] = [
+const COLUMNS_WITH_ESTIMATES: [&str; 11] = [
     "launches",
     "estimated_launches",
     "warp_instructions",
     "thread_instructions",
     "estimated_total_cycles",
     "estimated_total_seconds",
+    "estimated_total_joules",
+    "watts",
+    "joule_seconds",
     "ipc",
     "host_seconds",
 ];

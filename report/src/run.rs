@@ -41,6 +41,9 @@ pub struct Run {
     /// Whether it would show a launch that failed or used something unmodelled. The first release recorded neither.
     #[serde(default)]
     pub(crate) has_caveats: bool,
+    /// Whether its GPU's energies have not been fitted to hardware.
+    #[serde(default)]
+    pub(crate) has_estimated_energies: bool,
     pub(crate) peaks: Option<Peaks>,
     #[serde(default)]
     pub(crate) counter_names: CounterNames,
@@ -90,6 +93,8 @@ pub(crate) struct Sums {
     /// The time that they shared with earlier launches.
     pub overlapped_cycles: u64,
     pub overlapped_seconds: f64,
+    /// What boards drew for doing nothing while an earlier launch was under way on the same one.
+    pub overlapped_joules: f64,
     pub slots: [u64; SLOTS.len()],
     /// Occupancy times cycles.
     pub occupied_cycles: f64,
@@ -110,6 +115,9 @@ pub(crate) struct Part {
     pub cycles: u64,
     #[serde(default)]
     pub seconds: f64,
+    /// 0 in what releases before 0.6.0 have stored.
+    #[serde(default)]
+    pub joules: f64,
 }
 
 /// Sectors.
@@ -217,6 +225,7 @@ impl Sums {
         if let Some(repeated) = share(self.overlapped_cycles as f64, self.timed.cycles) {
             self.timed.cycles = self.timed.cycles.saturating_sub(self.overlapped_cycles);
             self.timed.seconds -= self.overlapped_seconds;
+            self.timed.joules -= self.overlapped_joules;
             self.occupied_cycles *= 1.0 - repeated;
             // Each launch took the others' sub-cores for idle.
             let surplus = (repeated * self.slots.iter().sum::<u64>() as f64).round() as u64;
@@ -275,6 +284,20 @@ impl Part {
     pub fn time(&self) -> Option<f64> {
         Some(self.seconds).filter(|&seconds| seconds > 0.0)
     }
+
+    /// Its energy, if that is known.
+    pub fn energy(&self) -> Option<f64> {
+        Some(self.joules).filter(|&joules| joules > 0.0)
+    }
+
+    pub fn watts(&self) -> Option<f64> {
+        Some(self.energy()? / self.time()?)
+    }
+
+    /// The energy-delay product.
+    pub fn joule_seconds(&self) -> Option<f64> {
+        Some(self.energy()? * self.time()?)
+    }
 }
 
 impl Lookups {
@@ -301,6 +324,7 @@ impl AddAssign for Sums {
         self.sass_launches += other.sass_launches;
         self.overlapped_cycles += other.overlapped_cycles;
         self.overlapped_seconds += other.overlapped_seconds;
+        self.overlapped_joules += other.overlapped_joules;
         self.slots = std::array::from_fn(|slot| self.slots[slot] + other.slots[slot]);
         self.occupied_cycles += other.occupied_cycles;
         self.l1 += other.l1;
@@ -318,6 +342,7 @@ impl AddAssign for Part {
         self.thread_instructions += other.thread_instructions;
         self.cycles += other.cycles;
         self.seconds += other.seconds;
+        self.joules += other.joules;
     }
 }
 

@@ -4,9 +4,9 @@ use maud::{Markup, html};
 use rustc_hash::FxHashMap;
 
 use crate::baseline::{Baseline, Comparison};
-use crate::chart::{Bars, Layout, MOST_SERIES};
+use crate::chart::{Bars, Layout, MOST_SERIES, Scatter};
 use crate::figures::{self, MOST_SUBJECTS};
-use crate::run::{SLOTS, Sums};
+use crate::run::{Part, SLOTS, Sums};
 use crate::spread::{Spread, geometric_mean};
 use crate::study::grouped;
 use crate::table::{mark, mark_unmodelled, name, number, table};
@@ -43,10 +43,20 @@ impl Configuration {
 
     /// Each seed has a geometric mean of its own.
     fn mean(&self) -> Option<Spread> {
-        let of_seed = |seed: usize| {
-            geometric_mean(self.results.iter().map(|seeds| Some(seeds[seed]?.speed_up)))
-        };
+        self.mean_of(|result| Some(result.speed_up))
+    }
+
+    fn mean_of(&self, ratio: impl Fn(Comparison) -> Option<f64>) -> Option<Spread> {
+        let of_seed =
+            |seed: usize| geometric_mean(self.results.iter().map(|seeds| ratio(seeds[seed]?)));
         Spread::of((0..self.results[0].len()).filter_map(of_seed))
+    }
+
+    /// The same for a figure of its runs, over the baseline's.
+    fn relative(&self, figure: fn(&Part) -> Option<f64>) -> Option<Spread> {
+        self.mean_of(|result| {
+            Some(figure(&result.own.covered())? / figure(&result.base.covered())?)
+        })
     }
 
     fn mean_slot_shares(&self) -> [f64; SLOTS.len()] {
@@ -164,6 +174,45 @@ impl<'a> SpeedUps<'a> {
             self.best().map(|own| (label(own), own.mean_slot_shares())),
             layout,
         )
+    }
+
+    /// `None` if no configuration's energy can be compared with the baseline's.
+    pub fn energy_against_time(&self, layout: Layout) -> Option<String> {
+        let point = |own: &Configuration| {
+            let place = [
+                own.relative(Part::time)?.mean,
+                own.relative(Part::energy)?.mean,
+            ];
+            Some((
+                mark(own.label.clone(), &both_sides(own.comparisons())),
+                place,
+            ))
+        };
+        let scatter = Scatter {
+            axes: ["relative time", "relative energy"],
+            points: self.best().filter_map(point).collect(),
+        };
+        (!scatter.points.is_empty()).then(|| scatter.draw(layout))
+    }
+
+    /// Each configuration's geometric means, over the baseline's.
+    pub fn energy_table(&self) -> Markup {
+        let row = |own: &Configuration| {
+            html! {
+                (name(&own.label))
+                @for figure in [Part::time, Part::energy, Part::watts, Part::joule_seconds] {
+                    (cell(own.relative(figure), own.comparisons()))
+                }
+            }
+        };
+        let headings = [
+            "Configuration",
+            "Relative time",
+            "Energy",
+            "Power",
+            "Energy × time",
+        ];
+        table(headings, self.configurations.iter().map(row))
     }
 
     /// As many configurations as a figure holds: all in their order, or else the fastest.

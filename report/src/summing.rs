@@ -28,12 +28,17 @@ impl Run {
             .counters
             .into_names()
             .with_context(|| format!("cannot sum {}", path.display()))?;
+        let energies = file
+            .configuration
+            .as_ref()
+            .and_then(|gpu| gpu.energy.as_ref());
         let mut run = Self {
             gpu,
             is_partial: file.partial || kernels.has_reached_limit,
             has_seconds: !kernels.lacks_seconds,
             has_data_caches: true,
             has_caveats: file.version.as_deref() != Some(FIRST_RELEASE),
+            has_estimated_energies: energies.is_some_and(|energies| energies.is_estimate),
             peaks: file.peaks.filter(|_| !has_other_gpus),
             counter_names,
             kernels: kernels.list,
@@ -50,16 +55,17 @@ impl Run {
 
 /// The sums of one launch alone.
 fn sums_of(launch: &Launch) -> Sums {
-    let part = |cycles: Option<u64>, seconds: Option<f64>| match cycles {
+    let part = |cycles: Option<u64>, seconds: Option<f64>, joules: Option<f64>| match cycles {
         Some(cycles) => Part {
             launches: 1,
             thread_instructions: launch.thread_instructions,
             cycles,
             seconds: seconds.unwrap_or(0.0),
+            joules: joules.unwrap_or(0.0),
         },
         None => Part::default(),
     };
-    let timed = part(launch.cycles, launch.seconds);
+    let timed = part(launch.cycles, launch.seconds, launch.joules);
     let overlapped_cycles = launch.count("timing.overlapped_cycles");
     let overlapped_share = share(overlapped_cycles as f64, timed.cycles).unwrap_or(0.0);
     let has_cycles = launch.cycles.or(launch.estimated_cycles).is_some();
@@ -74,7 +80,11 @@ fn sums_of(launch: &Launch) -> Sums {
         thread_instructions: launch.thread_instructions,
         host_seconds: launch.host_seconds,
         timed,
-        estimated: part(launch.estimated_cycles, launch.estimated_seconds),
+        estimated: part(
+            launch.estimated_cycles,
+            launch.estimated_seconds,
+            launch.estimated_joules,
+        ),
         // Sweeps store this hash, so it must never change.
         choice: if has_cycles {
             launch.id.wrapping_add(1).wrapping_pow(5)
@@ -85,6 +95,7 @@ fn sums_of(launch: &Launch) -> Sums {
         sass_launches: (launch.machine_code.as_deref() == Some("sass")).into(),
         overlapped_cycles,
         overlapped_seconds: overlapped_share * timed.seconds,
+        overlapped_joules: launch.overlapped_joules(),
         occupied_cycles: launch.timing.occupancy * timed.cycles as f64,
         dram_read_sectors: launch.count("timing.dram.read_sectors"),
         dram_write_sectors: launch.count("timing.dram.write_sectors"),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use indicatif::{DecimalBytes, HumanCount};
 use maud::{Markup, html};
 
+use crate::labels::rate;
 use crate::run::Sums;
 
 /// A longer table is cut, so that the page opens at once.
@@ -78,12 +79,15 @@ pub(crate) fn mark_unmodelled(text: String, sums: &[Sums]) -> String {
 pub(crate) const MARKS: &str = "≈ includes estimated launches. * leaves out launches that were not timed. \
     Occupancy, stalls, hit rates and traffic are those of the timed launches.";
 
-pub(crate) const SUM_HEADINGS: [&str; 12] = [
+pub(crate) const SUM_HEADINGS: [&str; 15] = [
     "Launches",
     "Timed",
     "Thread instructions",
     "Cycles",
     "Time",
+    "Energy",
+    "Power",
+    "Energy × time",
     "IPC",
     "Occupancy",
     "L1 data hits",
@@ -102,6 +106,9 @@ pub(crate) fn sum_cells(sums: &Sums) -> Markup {
         (count(sums.thread_instructions))
         (number(is_timed.then_some(covered.cycles as f64), |_| mark(HumanCount(covered.cycles).to_string(), &[*sums])))
         (number(covered.time(), |seconds| mark(format!("{:.2?}", Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)), &[*sums])))
+        (number(covered.energy(), |joules| mark(rate(joules, "J"), &[*sums])))
+        (number(covered.watts(), |watts| mark(rate(watts, "W"), &[*sums])))
+        (number(covered.joule_seconds(), |product| mark(rate(product, "J·s"), &[*sums])))
         (number(sums.ipc(), |ipc| mark(format!("{ipc:.1}"), &[*sums])))
         (percentage(sums.occupancy()))
         (percentage(sums.l1.hit_rate()))

@@ -1,4 +1,4 @@
-//! A timed launch gives the same cycles, counters and results on any number of host threads, and with windows of any
+//! A timed launch gives the same cycles, counters, energy and results on any number of host threads, and with windows of any
 //! length, also where its threads race.
 
 use anyhow::{Result, ensure};
@@ -88,7 +88,12 @@ fn check_race(file: &File, case: &Case) -> Result<()> {
             },
         )?;
         ensure!(outcome.fault.is_none(), "{:?}", outcome.fault);
-        Ok((results, outcome.report.map(|report| report.counters)))
+        Ok((
+            results,
+            outcome
+                .report
+                .map(|report| (report.counters, report.consumption)),
+        ))
     };
     let expected = launch(Schedule::Sharded {
         threads: 1,
@@ -104,7 +109,7 @@ fn check_race(file: &File, case: &Case) -> Result<()> {
         let found = launch(Schedule::Sharded { threads, window })?;
         let setting = format!("{} on {threads} threads, in windows of {window}", case.name);
         ensure!(found.0 == expected.0, "other results: {setting}");
-        ensure!(found.1 == expected.1, "other counters: {setting}");
+        ensure!(found.1 == expected.1, "other counters or energy: {setting}");
     }
     Ok(())
 }

@@ -124,8 +124,9 @@ impl CopyEngines {
             .unwrap_or(Cycle::NEVER)
     }
 
-    /// Queues at the DRAM channels the lines that the engines move in an epoch, as far as those keep up.
-    pub fn compete(&mut self, gpu: &Gpu, epoch: Range<Cycle>, memory: &mut Memory) {
+    /// Queues at the DRAM channels the lines that the engines move in an epoch's time, as far as those keep up. They arrive in the
+    /// SM cycle `first`.
+    pub fn compete(&mut self, gpu: &Gpu, epoch: Range<Cycle>, first: Cycle, memory: &mut Memory) {
         if self.next_moving(epoch.start) >= epoch.end {
             return;
         }
@@ -141,7 +142,7 @@ impl CopyEngines {
                 if job.start >= epoch.end && delay == 0 {
                     break;
                 }
-                delay += job.queue_lines(&epoch, &mut credit, memory);
+                delay += job.queue_lines(&epoch, first, &mut credit, memory);
             }
         }
     }
@@ -161,7 +162,13 @@ impl Job {
     }
 
     /// Queues an epoch's lines, at most `credit` of them. Gives the cycles by which the rest delay its end.
-    fn queue_lines(&mut self, epoch: &Range<Cycle>, credit: &mut u64, memory: &mut Memory) -> u64 {
+    fn queue_lines(
+        &mut self,
+        epoch: &Range<Cycle>,
+        arrival: Cycle,
+        credit: &mut u64,
+        memory: &mut Memory,
+    ) -> u64 {
         let ends = [(&self.transfer.from, false), (&self.transfer.to, true)];
         let sides = ends.iter().filter(|(range, _)| range.is_some()).count() as u64;
         let first = self.lines_by(epoch.start).max(self.lines_queued);
@@ -175,7 +182,7 @@ impl Job {
         for (range, writes) in ends {
             let Some(range) = range else { continue };
             for line in first..first + granted {
-                memory.copy_line(epoch.start, range.start / LINE_BYTES + line, writes);
+                memory.copy_line(arrival, range.start / LINE_BYTES + line, writes);
             }
         }
         let moving = self.moving();

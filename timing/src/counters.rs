@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use enum_map::{Enum, EnumArray, EnumMap};
 use serde::{Serialize, Serializer};
-use warpstep_machine_code::Class;
+use warpstep_machine_code::{Class, Data};
 
 use crate::index::{LaunchId, grown};
 
@@ -151,8 +151,14 @@ counters! {
         pub overlapped_cycles: u64,
         /// Those of its cycles in which tensor cores had lowered the SM clock.
         pub lowered_clock_cycles: u64,
+        /// Those in which the power limit or a mechanism had lowered it.
+        pub throttled_cycles: u64,
+        /// How much longer it took for both reasons, in cycles of `sm_clock_khz`.
+        pub lost_cycles: u64,
         /// Blocks that were started.
         pub blocks: u64,
+        /// Their warps that have ended.
+        pub warps: u64,
         /// Cycles in which an SM held a block, summed over SMs.
         pub active_cycles: u64,
         /// Cycles from a warp's start to its end, summed over warps.
@@ -167,8 +173,12 @@ counters! {
         pub register_conflicts: u64,
         /// Warp-wide accesses to shared memory.
         pub shared_accesses: u64,
+        /// Their passes through its banks.
+        pub shared_passes: u64,
         /// Passes through shared memory beyond those that the bytes of each access need.
         pub shared_conflicts: u64,
+        /// The passes of accesses to global, local and constant memory.
+        pub l1_passes: u64,
         /// Passes through the L1 tags beyond the first of each access.
         pub l1_conflicts: u64,
         /// The SMs' data, constant and instruction caches.
@@ -195,6 +205,16 @@ counters! {
         pub interconnect: Interconnect,
         /// Cycles in which a sub-core had a ready warp and a mechanism let none issue.
         pub declined_cycles: u64,
+        /// Samples of the data.
+        pub toggles: EnumMap<Data, Toggles>,
+    }
+
+    /// How much values differ from those before them.
+    pub struct Toggles {
+        /// The bits that were compared, each as often as there were values that it stands for.
+        pub bits: u64,
+        /// Those of them that differed.
+        pub flipped: u64,
     }
 
     /// What has crossed links, counted at each.
@@ -286,6 +306,8 @@ counters! {
     pub struct Asynchronous {
         /// Bulk and tensor copies, with prefetches.
         pub bulk_copies: u64,
+        /// Their bytes, for each block that got them.
+        pub bulk_bytes: u64,
         /// Tensor maps that a TMA did not have.
         pub map_misses: u64,
         /// Cycles in which a tensor core worked on a `wgmma`, summed over sub-cores.
@@ -339,8 +361,8 @@ counters! {
 
 impl Counters {
     /// The time that its cycles took, in cycles of `sm_clock_khz`.
-    pub fn duration(&self, gpu: &crate::Gpu) -> u64 {
-        self.cycles + gpu.lost_cycles(self.lowered_clock_cycles)
+    pub fn duration(&self) -> u64 {
+        self.cycles + self.lost_cycles
     }
 
     /// The mean share of an SM's warp slots that were in use while it held a block.

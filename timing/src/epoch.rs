@@ -18,6 +18,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::counters::Profile;
+use crate::energy::Executions;
 use crate::event::EventLog;
 use crate::hooks::Instances;
 use crate::launch::Grid;
@@ -60,6 +61,7 @@ enum Task {
 pub(crate) struct Shard {
     /// See [`Context`].
     pub profiles: Vec<Vec<Profile>>,
+    pub executions: Vec<Vec<Executions>>,
     pub faults: Vec<LaunchId>,
     turns: Vec<Turn>,
     /// What its SMs have sent to others in this window.
@@ -299,6 +301,7 @@ impl Runner<'_> {
                 gpu: setting.gpu,
                 grids: setting.grids,
                 profiles: &mut self.shard.profiles,
+                executions: &mut self.shard.executions,
                 workload,
                 mail: self.mail,
                 faults: &mut self.shard.faults,

@@ -42,6 +42,10 @@ pub struct Sample {
     pub l2_sectors: u64,
     /// Sectors read from DRAM or written to it.
     pub dram_sectors: u64,
+    /// Its energy, with the idle board's.
+    pub nanojoules: u64,
+    /// See [`Counters::lost_cycles`].
+    pub lost_cycles: u64,
 }
 
 /// The course of one launch. Its size is bounded, however long that is.
@@ -79,12 +83,22 @@ impl History {
         }
     }
 
-    /// Spreads the cycles that a lowered clock has cost its launch evenly over that launch's own.
-    pub(crate) fn stretch(&mut self, launch: Range<Cycle>, lost_cycles: u64) {
-        let length = u128::from(launch.end - launch.start).max(1);
+    /// Turns its SM cycles into time, given its launch's start as both. Between samples, the clock is taken to be steady.
+    pub(crate) fn convert_to_time(&mut self, start: Cycle, start_time: Cycle) {
+        let samples = self
+            .samples
+            .iter()
+            .map(|sample| (sample.cycle, sample.lost_cycles));
+        let knots = Vec::from_iter(std::iter::once((start, 0)).chain(samples));
         let put_off = |cycle: &mut Cycle| {
-            cycle.0 +=
-                (u128::from(*cycle - launch.start) * u128::from(lost_cycles) / length) as u64;
+            let next = knots
+                .partition_point(|&(knot, _)| knot < *cycle)
+                .clamp(1, knots.len() - 1);
+            let (from, lost_before) = knots[next - 1];
+            let (to, lost_after) = knots[next];
+            let share = (*cycle - from) as f64 / (to - from).max(1) as f64;
+            let lost = lost_before + (lost_after.saturating_sub(lost_before) as f64 * share) as u64;
+            *cycle = Cycle(start_time.0 + (*cycle - start) + lost);
         };
         for block in &mut self.blocks {
             put_off(&mut block.cycles.start);
@@ -106,8 +120,8 @@ impl History {
             .is_none_or(|last| now - last.cycle >= period)
     }
 
-    /// Adds a sample of the launch's counters so far.
-    pub(crate) fn sample(&mut self, cycle: Cycle, counters: &Counters) {
+    /// Adds a sample of the launch's counters and energy so far.
+    pub(crate) fn sample(&mut self, cycle: Cycle, counters: &Counters, joules: f64) {
         if self.samples.len() == MOST_SAMPLES {
             self.samples = self.samples.iter().copied().step_by(2).collect();
             self.doublings += 1;
@@ -120,6 +134,8 @@ impl History {
             l1_sectors: data_sectors(&counters.l1),
             l2_sectors: data_sectors(&counters.l2),
             dram_sectors: counters.dram.read_sectors + counters.dram.write_sectors,
+            nanojoules: (joules * 1e9) as u64,
+            lost_cycles: counters.lost_cycles,
         });
     }
 }

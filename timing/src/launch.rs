@@ -6,6 +6,7 @@ use std::sync::Arc;
 use warpstep_machine_code::Priority;
 
 use crate::counters::{Misses, Profile, Units};
+use crate::energy::Consumption;
 use crate::event::NamedCounter;
 use crate::history::History;
 use crate::{Contents, Counters, Cycle, Gpu, LINE_BYTES, LaunchId, Program};
@@ -40,7 +41,7 @@ pub struct Launch {
     pub latency: u32,
     /// As in CUDA, the blocks of a launch with a lower number go first.
     pub priority: i32,
-    /// What mechanisms are given of memory.
+    /// Its memory, for samples of its data and for mechanisms.
     pub contents: Option<Arc<dyn Contents>>,
 }
 
@@ -88,6 +89,7 @@ pub(crate) struct Grid {
     pub l1_bytes: u32,
     pub parameter_lines: Range<u64>,
     pub window: Option<AccessWindow>,
+    pub contents: Option<Arc<dyn Contents>>,
 }
 
 impl Grid {
@@ -98,6 +100,7 @@ impl Grid {
             parameter_lines: launch.parameters.start / LINE_BYTES
                 ..launch.parameters.end.div_ceil(LINE_BYTES),
             window: launch.persistence.window,
+            contents: launch.contents.clone(),
             l1_bytes: gpu.l1_bytes(launch.blocks_per_sm, launch.shared_bytes, launch.carveout),
         }
     }
@@ -121,19 +124,21 @@ pub enum Ending {
 }
 
 /// A launch that has ended.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq)]
 pub struct Ended {
     /// What [`crate::Model::start`] gave for it, and may give again.
     pub id: LaunchId,
     /// When it started.
     pub start: Cycle,
-    /// The cycle after its last, put off by what a lowered clock has cost it: see [`Gpu::lost_cycles`].
+    /// The cycle after its last, put off by [`Counters::lost_cycles`].
     pub end: Cycle,
     /// Why it ended.
     pub ending: Ending,
     /// What it did.
     pub counters: Counters,
-    /// Each unit's share of that, if `statistics.units` is set.
+    /// What that took of energy.
+    pub consumption: Consumption,
+    /// Each unit's share of its counters, if `statistics.units` is set.
     pub units: Option<Units>,
     /// The counters of observers and mechanisms.
     pub observed: Vec<NamedCounter>,

@@ -8,6 +8,7 @@
 //! | time, and what is under way | `model`, `epoch`, `launch`, `program`, `workload`, `trace`, `command` |
 //! | hardware, a file for each unit | `work_distributor`, `cluster_placement`, `copy_engine`, `coalescer`, `tlb`, `sm/`, `memory/`, `cache/`, [`policy`] |
 //! | whose memory an address is in | `place`, `page_table` |
+//! | energy, and the clock that follows from it | [`energy`], `governor`, `clock` |
 //! | users' mechanisms | `hooks/` |
 //! | host threads | `shards`, `mail`, `host_cache` |
 //! | what it tells of itself | [`counters`], [`event`], [`history`], `observation` |
@@ -29,8 +30,10 @@ mod command;
 pub mod config;
 mod copy_engine;
 pub mod counters;
+pub mod energy;
 mod epoch;
 pub mod event;
+mod governor;
 pub mod history;
 mod hooks;
 mod host_cache;
@@ -64,14 +67,14 @@ pub use counters::Counters;
 pub use index::{CtaSlot, LaunchId, SmId};
 pub use launch::{AccessWindow, ClusterShape, Ended, Ending, Launch, Persistence};
 pub use memory::{LineUse, Operation, half_of_sm};
-pub use model::{Model, Notice};
+pub use model::{Model, Notice, PowerReading, Skipped};
 pub use page_table::{Holder, PageAdvice, PageTable};
 pub use place::Place;
 pub use program::{OP_BYTES, Program};
 pub use shards::{HostThreads, OneThread};
 pub use time::Cycle;
-pub use trace::{End, Space, Trace};
-pub use warpstep_machine_code::{Class, Flops, Priority, Unmodelled, UnmodelledSet};
+pub use trace::{DataSample, End, Space, Trace};
+pub use warpstep_machine_code::{Class, Data, Flops, Priority, Unmodelled, UnmodelledSet};
 pub use warpstep_plugin as plugin;
 pub use workload::{Contents, Cta, Signal, SmWorkload, Workload};
 

@@ -1,11 +1,12 @@
 //! Gathers what the units have counted and logged, for a launch's statistics and for observers.
 
 use crate::counters::{Accumulate, ByLaunch, Counters, Misses, Profile, Units};
+use crate::energy::{Activity, Executions};
 use crate::epoch::Hardware;
 use crate::event::{EventKind, EventKinds, NamedCounter, Observer, Record};
 use crate::history::History;
 use crate::index::grown;
-use crate::{Cycle, LaunchId};
+use crate::{Cycle, Gpu, LaunchId, Program};
 
 struct Subscriber {
     observer: Box<dyn Observer>,
@@ -71,13 +72,8 @@ impl Observers {
         }
     }
 
-    /// Hands out the events of the epoch that ends `now`, and samples the launches that are under way.
-    pub fn end_epoch(
-        &mut self,
-        now: Cycle,
-        hardware: &mut Hardware,
-        launches: impl Iterator<Item = LaunchId>,
-    ) {
+    /// Hands out the events of an epoch that has ended.
+    pub fn end_epoch(&mut self, hardware: &mut Hardware) {
         if self.subscribers.is_empty() && self.histories.is_none() {
             return;
         }
@@ -98,15 +94,11 @@ impl Observers {
                     .observe(&record, self.pipeline_blocks);
             }
         }
-        let Some(histories) = &mut self.histories else {
-            return;
-        };
-        for launch in launches {
-            let history = grown(histories, launch.index());
-            if history.is_due(now) {
-                history.sample(now, &hardware.total_counters(launch));
-            }
-        }
+    }
+
+    /// A launch's history, if those are kept.
+    pub fn history(&mut self, launch: LaunchId) -> Option<&mut History> {
+        Some(grown(self.histories.as_mut()?, launch.index()))
     }
 
     /// The observers' counters for a launch that has ended. Those that watched only that one are dropped.
@@ -125,18 +117,6 @@ impl Observers {
             self.subscribe(hardware);
         }
         counters
-    }
-
-    /// The history of a launch that has ended with these counters.
-    pub fn history(
-        &mut self,
-        launch: LaunchId,
-        end: Cycle,
-        counters: &Counters,
-    ) -> Option<Box<History>> {
-        let mut history = std::mem::take(grown(self.histories.as_mut()?, launch.index()));
-        history.sample(end, counters);
-        Some(Box::new(history))
     }
 }
 
@@ -182,9 +162,45 @@ impl Hardware {
         }
     }
 
-    /// Has each host thread keep a profile of so many micro-operations for a launch.
-    pub fn start_profile(&mut self, launch: LaunchId, ops: usize) {
+    /// What a launch that is under way has counted by `now`, with the SMs that it has not left yet.
+    pub fn counters_so_far(&mut self, launch: LaunchId, now: Cycle) -> Counters {
+        let mut counters = self.total_counters(launch);
+        for sm in &self.distributor.placement(launch).sms {
+            counters.active_cycles += self.sms[sm.index()].accounts.open_cycles(launch, now);
+        }
+        counters
+    }
+
+    /// The actions of a launch that has these counters.
+    pub fn activity(
+        &self,
+        gpu: &Gpu,
+        launch: LaunchId,
+        program: &Program,
+        counters: &Counters,
+    ) -> Activity {
+        let of_all_threads = |block: usize| {
+            let mut sum = Executions::default();
+            for shard in &self.shards {
+                let own = shard.executions[launch.index()][block];
+                sum.warps += own.warps;
+                sum.lanes += own.lanes;
+            }
+            sum
+        };
+        Activity::of_launch(
+            gpu,
+            program,
+            (0..program.blocks.len()).map(of_all_threads),
+            counters,
+        )
+    }
+
+    /// Has each host thread count a launch's basic blocks, and keep a profile of so many micro-operations.
+    pub fn start_counting(&mut self, launch: LaunchId, program: &Program, ops: usize) {
         for shard in &mut self.shards {
+            *grown(&mut shard.executions, launch.index()) =
+                vec![Executions::default(); program.blocks.len()];
             *grown(&mut shard.profiles, launch.index()) = vec![Profile::default(); ops];
         }
     }

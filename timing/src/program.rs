@@ -10,6 +10,7 @@ use warpstep_machine_code::{
 use crate::cache::{LINE_BYTES, SECTOR_BYTES, Sectors};
 use crate::config::Pipe;
 use crate::counters::Stall;
+use crate::energy::Work;
 use crate::sm::Reads;
 use crate::{Gpu, stall_counts};
 
@@ -207,6 +208,8 @@ pub struct Program {
     /// By position: the names of the classes that the configuration defines.
     own_classes: FxHashMap<u32, String>,
     pub(crate) ops: Vec<Op>,
+    /// What each of them does, as far as that takes energy.
+    pub(crate) work: Vec<Work>,
     /// Each basic block's part of them.
     pub(crate) blocks: Vec<Range<u32>>,
     /// How many entries a scoreboard needs.
@@ -257,6 +260,7 @@ impl Program {
             lowers_clock: gpu.core.tensor_clock_percent < 100 && code.ops.iter().any(lowers_clock),
             has_constant_loads: code.ops.iter().any(|op| op.class == Class::Constant),
             ops,
+            work: code.ops.iter().map(Work::of).collect(),
             blocks: code.blocks.clone(),
             registers: 1 + usize::from(highest_register.unwrap_or(0)),
             always_hits: gpu.instruction_cache.perfect || prefetched_ops == length && fits,

@@ -5,6 +5,9 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use warpstep_machine_code::Data;
+
+use crate::WARP_SIZE;
 use crate::cache::{LINE_BYTES, SECTOR_BYTES, Sectors};
 use crate::command::Command;
 use crate::host_cache::prefetch_index;
@@ -129,6 +132,21 @@ impl LineAccess {
     }
 }
 
+/// A value of each of a warp's lanes, by which the model tells how much data toggles.
+#[derive(Clone, Copy, Debug)]
+pub struct DataSample {
+    /// Its kind.
+    pub data: Data,
+    /// How many of each word's low bits count.
+    pub bits: u8,
+    /// How many values it stands for.
+    pub weight: u32,
+    /// The mask of the lanes that have one.
+    pub lanes: u32,
+    /// By lane.
+    pub words: [u32; WARP_SIZE as usize],
+}
+
 /// The step records of one warp.
 #[derive(Default)]
 pub struct Trace {
@@ -143,6 +161,10 @@ pub struct Trace {
     /// What PTX instructions have written to registers, each with its number, if a mechanism asks for that. The model
     /// takes these at once.
     pub registers: Vec<(u32, warpstep_plugin::Register)>,
+    /// Whether the workload is to give `samples` in this step.
+    pub wants_samples: bool,
+    /// Some of the values that the step has computed. The model takes these at once too.
+    pub samples: Vec<DataSample>,
     /// What follows them.
     pub end: End,
 }

@@ -11,13 +11,13 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use rayon::prelude::*;
 
-use crate::correlate::error;
+use crate::correlate::{RECORDED_GPU, error};
 use crate::install::Build;
 use crate::nsight::{self, CYCLES, Caches};
 use crate::process::Finished;
 use crate::simulator::Simulator;
 use crate::toolkit::Toolkit;
-use crate::{checkout, programs};
+use crate::{checkout, power, programs};
 
 /// Each microbenchmark that decides keys, which all get one value. None depends much on a key of a later row.
 type Keys = &'static [(&'static str, &'static [&'static str])];
@@ -177,15 +177,19 @@ const CLOSE_ENOUGH: f64 = 0.3;
 
 /// The command line.
 #[derive(Args)]
+#[command(group = clap::ArgGroup::new("recordings").multiple(true))]
 pub struct Options {
     /// Where to write the GPU's description [default: target/calibrated.toml].
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Take the measurements from this file, such as benches/recordings/h100-micro.txt, and need no GPU.
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", group = "recordings")]
     recording: Option<PathBuf>,
-    /// Only measure, and write the recording.
-    #[arg(long, requires = "recording")]
+    /// The same for power, such as benches/recordings/h100-power.csv. With one of the two, the other's keys stay the preset's.
+    #[arg(long, value_name = "FILE", group = "recordings")]
+    power_recording: Option<PathBuf>,
+    /// Only measure, and write the recordings that are named.
+    #[arg(long, requires = "recordings")]
     record: bool,
     /// Use the warpstep installed here instead of this checkout.
     #[arg(long, value_name = "DIR")]
@@ -264,39 +268,88 @@ fn profile(toolkit: &Toolkit, program: &Path) -> Result<Measurements> {
     )
 }
 
-/// Writes a description of the GPU, and prints how well it predicts each microbenchmark.
+/// Writes a description of the GPU.
 pub fn calibrate(options: &Options) -> Result<()> {
     let toolkit = Toolkit::find_or_fetch()?;
-    let measurements = match (&options.recording, options.record) {
-        (Some(file), false) => parse(
-            fs::read_to_string(file)
-                .with_context(|| format!("cannot read {}", file.display()))?
-                .lines(),
-        ),
-        (Some(file), true) => {
-            let text: String = measure(&toolkit)?
-                .iter()
-                .map(|(name, value)| format!("{name} = {value}\n"))
-                .collect();
-            return fs::write(file, text)
-                .with_context(|| format!("cannot write {}", file.display()));
+    if options.record {
+        return record(options, &toolkit);
+    }
+    let installed = Simulator::at_or_install(options.prefix.as_deref(), &Build::product())?;
+    let output = options
+        .output
+        .clone()
+        .unwrap_or_else(|| checkout::target().join("calibrated.toml"));
+    let mut power_recording = options.power_recording.clone();
+    let mut file = match (&options.recording, &options.power_recording) {
+        (Some(file), _) => {
+            let text = fs::read_to_string(file)
+                .with_context(|| format!("cannot read {}", file.display()))?;
+            fit_cycles(&parse(text.lines()), &toolkit, &installed)?
         }
-        (None, _) => measure(&toolkit)?,
+        (None, Some(_)) => GpuFile {
+            base: RECORDED_GPU,
+            keys: BTreeMap::new(),
+        },
+        (None, None) => {
+            let measurements = measure(&toolkit)?;
+            if number_of(&measurements, "device.capability")? as i64 == HOPPER {
+                power::fit::record(
+                    &toolkit,
+                    power_recording.insert(output.with_extension("power.csv")),
+                )?;
+            }
+            fit_cycles(&measurements, &toolkit, &installed)?
+        }
     };
-    let number = |wanted: &str| number_of(&measurements, wanted);
+    file.write(&output)?;
+    if let Some(recording) = power_recording {
+        let gpu = output.to_string_lossy();
+        let simulator = installed.timing(&gpu, &toolkit)?;
+        let keys = power::fit::fit(&toolkit, &recording, &simulator, &installed.describe(&gpu)?)?;
+        file.keys.extend(
+            keys.into_iter()
+                .map(|(key, value)| (key, (value, "benches/power"))),
+        );
+        file.write(&output)?;
+    }
+    println!(
+        "\nUse it with: warpstep run --timing --gpu {}",
+        output.display()
+    );
+    Ok(())
+}
+
+fn record(options: &Options, toolkit: &Toolkit) -> Result<()> {
+    if let Some(file) = &options.recording {
+        let line = |(name, value): &(String, String)| format!("{name} = {value}\n");
+        let text: String = measure(toolkit)?.iter().map(line).collect();
+        fs::write(file, text).with_context(|| format!("cannot write {}", file.display()))?;
+    }
+    if let Some(file) = &options.power_recording {
+        power::fit::record(toolkit, file)?;
+    }
+    Ok(())
+}
+
+/// Fits the keys that decide cycles, and prints how well they predict each microbenchmark.
+fn fit_cycles(
+    measurements: &Measurements,
+    toolkit: &Toolkit,
+    installed: &Simulator,
+) -> Result<GpuFile> {
+    let number = |wanted: &str| number_of(measurements, wanted);
     let capability = number("device.capability")? as i64;
     let (_, base) = BASES
         .into_iter()
         .find(|&(least, _)| capability >= least)
         .context("the capability is negative")?;
-    let installed = Simulator::at_or_install(options.prefix.as_deref(), &Build::product())?;
     let start = installed.describe(base)?;
-    let micro = programs::build(&toolkit, "micro", "micro", programs::Arch::Sm(capability))?;
+    let micro = programs::build(toolkit, "micro", "micro", programs::Arch::Sm(capability))?;
     let mut executables = vec![micro.executable];
     if capability == HOPPER {
-        executables.push(build_hopper(&toolkit)?);
+        executables.push(build_hopper(toolkit)?);
     }
-    let simulator = installed.timing(base, &toolkit)?;
+    let simulator = installed.timing(base, toolkit)?;
     let mut draft = Draft {
         programs: programs_by_benchmark(&simulator, &executables)?,
         simulator,
@@ -319,6 +372,12 @@ pub fn calibrate(options: &Options) -> Result<()> {
         "crossbar.clock_khz".into(),
         (number("device.sm_clock_khz")?.to_string(), "the driver"),
     );
+    // A file that gives its clock would otherwise have no governor.
+    draft.set(
+        &["power.limit_watts"],
+        start.integer("power.limit_watts")?,
+        "the preset",
+    );
     // Lines that a copy has left are in their homes alone, so with halves they take longer than those that were read.
     let has_halves = number("l2.after_copy")? > 1.1 * number("l2.near")?;
     draft.keys.insert(
@@ -339,7 +398,7 @@ pub fn calibrate(options: &Options) -> Result<()> {
             draft.set(&[key], (more - less).round().max(0.0) as i64, longer);
         }
     }
-    let rows = rows_to_fit(&measurements);
+    let rows = rows_to_fit(measurements);
     for &(name, keys) in &rows {
         eprintln!("fitting {} to {name}", keys[0]);
         let mut simulate = |value: i64| {
@@ -349,12 +408,6 @@ pub fn calibrate(options: &Options) -> Result<()> {
         let best = fit(start.integer(keys[0])?, number(name)?, &mut simulate)?;
         draft.set(keys, best, name);
     }
-    let output = options
-        .output
-        .clone()
-        .unwrap_or_else(|| checkout::target().join("calibrated.toml"));
-    draft.write(base, &output)?;
-
     let names: Vec<_> = measurements
         .iter()
         .map(|(name, _)| name)
@@ -379,11 +432,10 @@ pub fn calibrate(options: &Options) -> Result<()> {
             error(simulated, measured)
         );
     }
-    println!(
-        "\nUse it with: warpstep run --timing --gpu {}",
-        output.display()
-    );
-    Ok(())
+    Ok(GpuFile {
+        base,
+        keys: draft.keys,
+    })
 }
 
 /// Asks each program which microbenchmarks it has.
@@ -444,13 +496,22 @@ impl Draft {
             .1
             .parse()?)
     }
+}
 
-    fn write(&self, base: &str, file: &Path) -> Result<()> {
+/// A description of a GPU: a preset, and each value that differs with where it is from.
+struct GpuFile {
+    base: &'static str,
+    keys: BTreeMap<String, (String, &'static str)>,
+}
+
+impl GpuFile {
+    fn write(&self, file: &Path) -> Result<()> {
         let lines = self.keys.iter().map(|(key, (value, source))| {
             format!("{:<48}# {source}\n", format!("{key} = {value} "))
         });
         let head = format!(
-            "# Written by `cargo xtask calibrate`. Each value names its source.\nextends = \"{base}\"\n\n"
+            "# Written by `cargo xtask calibrate`. Each value names its source.\nextends = \"{}\"\n\n",
+            self.base
         );
         fs::write(file, head + &lines.collect::<String>())
             .with_context(|| format!("cannot write {}", file.display()))

@@ -17,6 +17,7 @@ mod nsight;
 mod package;
 #[path = "../../tests/src/planted.rs"]
 mod planted;
+mod power;
 mod process;
 mod programs;
 mod readme;
@@ -47,6 +48,8 @@ enum Task {
     Calibrate(calibrate::Options),
     /// Compare timed runs with what a real GPU did.
     Correlate(correlate::Options),
+    /// Compare the power and the sustained clock of timed runs with a real GPU's.
+    Power(power::Options),
     /// Compare what events measure in timed runs with a real GPU: launch gaps, streams, graphs and copies.
     Streams(streams::Options),
     /// Run PyTorch and llama.cpp from conda-forge, and compare their results with the CPU's.
@@ -83,6 +86,7 @@ fn main() -> ExitCode {
         Task::Bench(options) => bench::bench(&options),
         Task::Calibrate(options) => calibrate::calibrate(&options),
         Task::Correlate(options) => correlate::correlate(&options),
+        Task::Power(options) => power::power(&options),
         Task::Streams(options) => streams::streams(&options),
         Task::Frameworks(options) => frameworks::frameworks(&options),
         Task::Record { arguments } => process::run(

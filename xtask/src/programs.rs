@@ -18,6 +18,9 @@ const FLAGS: [&str; 6] = [
     "-fopenmp,-march=native",
 ];
 
+/// The groups whose headers others include.
+const SHARED_HEADERS: [&str; 2] = ["programs", "ai"];
+
 /// Starts a line with which a source asks for one more option.
 const OWN_FLAG: &str = "// nvcc: ";
 
@@ -89,8 +92,10 @@ pub fn build(toolkit: &Toolkit, group: &str, name: &str, arch: Arch) -> Result<B
     let benches = checkout::root().join("benches");
     let source = benches.join(group).join(name).with_extension("cu");
     let (text, mut hasher) = (fs::read_to_string(&source)?, DefaultHasher::new());
-    (FLAGS, &text, fs::read(benches.join("programs/harness.h"))?).hash(&mut hasher);
-    read_all(&benches.join(group), "h")?.hash(&mut hasher);
+    (FLAGS, &text).hash(&mut hasher);
+    for folder in SHARED_HEADERS.into_iter().chain([group]) {
+        read_all(&benches.join(folder), "h")?.hash(&mut hasher);
+    }
     let arch = match arch {
         Arch::Default => None,
         Arch::Native => Some("native".to_owned()),

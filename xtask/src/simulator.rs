@@ -1,6 +1,6 @@
 //! Runs programs under an installed warpstep, and reads its statistics.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -20,6 +20,8 @@ pub struct Simulator {
     options: Vec<String>,
     /// The toolkit whose ptxas it asks about registers, unless it is to find one.
     toolkit: Option<PathBuf>,
+    /// Further variables for it and its program.
+    variables: Vec<(&'static str, OsString)>,
 }
 
 /// Sums over all of a run's launches.
@@ -79,6 +81,7 @@ impl Simulator {
             prefix: std::path::absolute(prefix)?,
             options: Vec::new(),
             toolkit: None,
+            variables: Vec::new(),
         })
     }
 
@@ -98,6 +101,13 @@ impl Simulator {
     pub fn with(&self, option: &str) -> Self {
         let mut simulator = self.clone();
         simulator.options.push(option.to_owned());
+        simulator
+    }
+
+    /// The same installation with more variables.
+    pub fn with_variables(&self, variables: Vec<(&'static str, OsString)>) -> Self {
+        let mut simulator = self.clone();
+        simulator.variables.extend(variables);
         simulator
     }
 
@@ -138,7 +148,8 @@ impl Simulator {
             .args(&self.options)
             .arg("--")
             .arg(program)
-            .args(arguments);
+            .args(arguments)
+            .envs(self.variables.iter().cloned());
         process::capture(command.envs(self.toolkit.iter().map(|root| ("CUDA_INSTALL_PATH", root))))
     }
 

@@ -9,7 +9,7 @@ use crate::correlate::PlanName;
 use crate::install::{Build, llvm_engine};
 use crate::simulator::Simulator;
 use crate::toolkit::{Toolkit, fetch_cuda11, fetch_once, pip_install};
-use crate::{apt, correlate, frameworks, package, process, programs, readme, streams};
+use crate::{apt, correlate, frameworks, package, power, process, programs, readme, streams};
 
 /// Programs that tests use, and Debian's packages for them.
 const TEST_TOOLS: [(&str, &[&str]); 2] = [
@@ -71,6 +71,7 @@ pub fn test() -> Result<()> {
     frameworks::check(&simulator)?;
     correlate::check(PlanName::General, &toolkit, &simulator)?;
     correlate::check(PlanName::Ai, &toolkit, &simulator)?;
+    power::check(&toolkit, &simulator)?;
     streams::check(&toolkit, &simulator)
 }
 

@@ -1,11 +1,13 @@
 //! Applies a [`Focus`] to one device's launches.
 
+use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use parking_lot::Mutex;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use warpstep_executor::{Outcome, Report};
 use warpstep_frontend::demangle;
+use warpstep_timing::Skipped;
 use warpstep_timing::counters::Lookups;
 
 use super::demand::Demand;
@@ -19,12 +21,22 @@ const LONGEST_TURN: u64 = 8;
 /// A launch *streams* if more than one in so many of its accesses to the L2 cache reach DRAM.
 const STREAMING_RATIO: u64 = 50;
 
+/// How many of a kernel's timed launches are kept as patterns.
+const MOST_PATTERNS: usize = 32;
+
 /// What a launch that was not timed would have taken.
 #[derive(Clone, Copy)]
 pub(crate) struct Estimate {
-    pub cycles: u64,
-    /// See [`warpstep_timing::Counters::duration`].
+    pub launch: Skipped,
+    /// What follows from that at its GPU's clock: see [`warpstep_timing::Model::skip`]. They are 0 until it is on the timeline.
     pub duration: u64,
+    pub joules: f64,
+}
+
+/// A timed launch, which gives those that are like it their share of tensor work and their energy.
+struct Pattern {
+    launch: Skipped,
+    warp_instructions: f64,
 }
 
 pub(crate) struct Chooser {
@@ -52,8 +64,8 @@ struct KernelHistory {
     latest: Option<u64>,
     /// See [`Sampler::streams`], for that launch.
     streams: bool,
-    /// In what share of its latest timed launch's cycles the SM clock was lowered.
-    lowered_share: f64,
+    /// The latest first.
+    patterns: VecDeque<Pattern>,
     /// By the threads and the dynamic shared memory of a block.
     samplers: FxHashMap<([u32; 3], u64), Sampler>,
 }
@@ -180,15 +192,30 @@ impl Chooser {
             demand: Demand::new(gpu, shape.blocks(), outcome.profiler.as_ref()?.profile()),
             latency: gpu.launch.latency.into(),
         };
-        let Some(Report { counters, .. }) = report else {
+        let Some(Report {
+            counters,
+            consumption,
+            ..
+        }) = report
+        else {
             let cycles = kernel.sampler(shape).estimate(observed);
             kernel.streams = kernel.sampler(shape).streams(&observed);
             return cycles.map(|cycles| Estimate {
-                cycles,
-                duration: cycles + gpu.lost_cycles((cycles as f64 * kernel.lowered_share) as u64),
+                launch: kernel.skipped(cycles, observed.work),
+                duration: 0,
+                joules: 0.0,
             });
         };
-        kernel.lowered_share = counters.lowered_clock_cycles as f64 / counters.cycles.max(1) as f64;
+        kernel.patterns.truncate(MOST_PATTERNS - 1);
+        kernel.patterns.push_front(Pattern {
+            launch: Skipped {
+                cycles: counters.cycles,
+                lowered_cycles: counters.lowered_clock_cycles,
+                wgmma_cycles: counters.asynchronous.wgmma_cycles,
+                nominal: consumption.nominal,
+            },
+            warp_instructions: observed.work,
+        });
         if is_cold {
             kernel
                 .sampler(shape)
@@ -206,15 +233,47 @@ impl Chooser {
     }
 }
 
+impl Pattern {
+    /// How unlike it a launch is, in its cycles and in its warp instructions.
+    fn distance(&self, cycles: u64, warp_instructions: f64) -> f64 {
+        let time = cycles.max(1) as f64 / self.launch.cycles.max(1) as f64;
+        let work = warp_instructions / self.warp_instructions;
+        time.ln().abs() + work.ln().abs()
+    }
+
+    /// A like launch, with other cycles and warp instructions.
+    fn scaled_to(&self, cycles: u64, warp_instructions: f64) -> Skipped {
+        let lowered_share = self.launch.lowered_cycles as f64 / self.launch.cycles.max(1) as f64;
+        let work = warp_instructions / self.warp_instructions.max(1.0);
+        Skipped {
+            cycles,
+            lowered_cycles: (cycles as f64 * lowered_share.min(1.0)) as u64,
+            wgmma_cycles: (self.launch.wgmma_cycles as f64 * work) as u64,
+            nominal: self.launch.nominal * work,
+        }
+    }
+}
+
 impl KernelHistory {
     fn new(is_named: bool) -> Self {
         Self {
             is_named,
             latest: None,
             streams: false,
-            lowered_share: 0.0,
+            patterns: VecDeque::new(),
             samplers: FxHashMap::default(),
         }
+    }
+
+    /// A launch with these cycles and warp instructions, after the timed one that is most like it.
+    fn skipped(&self, cycles: u64, warp_instructions: f64) -> Skipped {
+        let distance = |pattern: &Pattern| pattern.distance(cycles, warp_instructions);
+        let nearest = self
+            .patterns
+            .iter()
+            .min_by(|a, b| distance(a).total_cmp(&distance(b)));
+        let nearest = nearest.expect("cycles are estimated only after a launch has been timed");
+        nearest.scaled_to(cycles, warp_instructions)
     }
 
     fn sampler(&mut self, shape: &Shape) -> &mut Sampler {

@@ -5,6 +5,7 @@ mod journal;
 mod meter;
 mod overwrite;
 mod parquet_table;
+mod power_report;
 mod range_spans;
 mod stats;
 mod summary;
@@ -28,6 +29,7 @@ use self::files::{File, Files};
 use self::journal::Journal;
 pub(crate) use self::meter::{Meter, Metered};
 pub use self::overwrite::{Editable, Signature, head_of};
+use self::power_report::PowerReport;
 pub(crate) use self::stats::Entry;
 use self::stats::Statistics;
 use self::summary::Summary;
@@ -64,6 +66,7 @@ pub(crate) struct Outputs {
     timeline: Option<Timeline>,
     traces: Option<Traces>,
     sarif: Option<Arc<Journal>>,
+    power_report: Mutex<PowerReport>,
     pub meter: Option<Arc<Meter>>,
     summary: Option<Mutex<Summary>>,
     /// Whether this is a timed run.
@@ -105,8 +108,9 @@ impl Outputs {
             timeline: timeline.map(Timeline::new),
             traces: Traces::named_by(settings, console.clone()),
             sarif,
+            power_report: Mutex::default(),
             meter: shows_progress.then(|| Meter::new(console.clone())),
-            summary: has_summary.then(|| Summary::new().into()),
+            summary: has_summary.then(|| Summary::new(gpus).into()),
             drop_in: drop_in.into(),
             console,
         }))
@@ -122,6 +126,11 @@ impl Outputs {
         self.add_entry(entry);
         if let Some(timeline) = &self.timeline {
             self.check(timeline.add_launch(device, entry, time));
+        }
+        if device.gpu().statistics.accelwattch
+            && let Err(problem) = self.power_report.lock().add(entry)
+        {
+            self.console.fail(&problem);
         }
         if let Some(report) = entry.timing
             && let Some(totals) = self.drop_in.lock().get_mut(device.ordinal() as usize)

@@ -36,6 +36,7 @@ pub(crate) struct Entry<'a> {
     pub error: Option<Code>,
     pub cycles: Option<u64>,
     pub seconds: Option<f64>,
+    pub joules: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_seconds: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,6 +45,8 @@ pub(crate) struct Entry<'a> {
     pub estimated_cycles: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub estimated_seconds: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub estimated_joules: Option<f64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unmodelled: Option<Vec<&'static str>>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -7,6 +7,7 @@ use indicatif::HumanCount;
 use warpstep_executor::{MachineCodeKind, Unmodelled, UnmodelledSet};
 
 use super::Entry;
+use crate::Gpu;
 use crate::focus::Mode;
 
 /// Some launches, added up.
@@ -16,6 +17,7 @@ struct Sum {
     instructions: u64,
     cycles: u64,
     seconds: f64,
+    joules: f64,
 }
 
 impl Sum {
@@ -31,7 +33,13 @@ impl Sum {
             .map_or(0, |report| report.counters.overlapped_cycles);
         let own_cycles = cycles - overlapped;
         self.cycles += own_cycles;
-        self.seconds += seconds * own_cycles as f64 / cycles.max(1) as f64;
+        let own_share = own_cycles as f64 / cycles.max(1) as f64;
+        self.seconds += seconds * own_share;
+        let joules = entry.joules.or(entry.estimated_joules).unwrap_or(0.0);
+        let overlapped_joules = entry
+            .timing
+            .map_or(0.0, |report| report.consumption.overlapped_joules);
+        self.joules += joules - overlapped_joules;
     }
 }
 
@@ -43,6 +51,10 @@ pub(super) struct Summary {
     estimated: Sum,
     /// How many launches were timed by real machine code.
     sass_launches: u64,
+    /// Whether the energies of some GPU have not been fitted to hardware.
+    has_estimated_energies: bool,
+    /// How many timed launches had a clock that the governor had lowered.
+    throttled_launches: u64,
     /// How many launches failed, by the name of their error.
     errors: BTreeMap<&'static str, u64>,
     /// What timed launches used that the model does not time.
@@ -58,13 +70,15 @@ fn launches(count: u64) -> String {
 }
 
 impl Summary {
-    pub fn new() -> Self {
+    pub fn new(gpus: &[&Gpu]) -> Self {
         Self {
             started: Instant::now(),
             all: Sum::default(),
             timed: Sum::default(),
             estimated: Sum::default(),
             sass_launches: 0,
+            has_estimated_energies: gpus.iter().any(|gpu| gpu.energy.is_estimate),
+            throttled_launches: 0,
             errors: BTreeMap::new(),
             unmodelled: UnmodelledSet::new(),
             unmodelled_launches: 0,
@@ -79,6 +93,10 @@ impl Summary {
             Mode::Functional | Mode::Refused => {}
         }
         self.sass_launches += u64::from(entry.machine_code == Some(MachineCodeKind::Sass));
+        let is_throttled = entry
+            .timing
+            .is_some_and(|report| report.counters.throttled_cycles > 0);
+        self.throttled_launches += u64::from(is_throttled);
         if let Some(error) = entry.error {
             *self.errors.entry(error.name()).or_default() += 1;
         }
@@ -138,7 +156,29 @@ impl Summary {
                 )
             }
         }
+        text += &self.energy(
+            timed.joules + estimated.joules,
+            timed.seconds + estimated.seconds,
+        );
+        if let count @ 1.. = std::mem::take(&mut self.throttled_launches) {
+            let at_least = if is_estimate { "at least " } else { "" };
+            text += &format!(", with {at_least}{} throttled", launches(count));
+        }
         text
+    }
+
+    fn energy(&self, joules: f64, seconds: f64) -> String {
+        let about = if self.has_estimated_energies {
+            "roughly "
+        } else {
+            ""
+        };
+        let (amount, unit) = match joules {
+            ..1e-3 => (joules * 1e6, "µJ"),
+            ..1.0 => (joules * 1e3, "mJ"),
+            _ => (joules, "J"),
+        };
+        format!("; {about}{amount:.2} {unit} at {:.0} W", joules / seconds)
     }
 
     fn take_unmodelled(&mut self) -> String {

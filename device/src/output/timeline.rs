@@ -424,11 +424,12 @@ impl Events<'_> {
 
     /// Each rate holds from one sample to the next.
     fn counters(&mut self, stream: u64, start: f64, samples: &[Sample]) {
+        let cycles_per_nanosecond = f64::from(self.device.gpu().sm_clock_khz) / 1e6;
         let ends = samples.iter().skip(1).map(Some).chain([None]);
         for (from, to) in samples.iter().zip(ends) {
             let rate = |count: fn(&Sample) -> u64| {
                 to.map_or(0.0, |to| {
-                    (count(to) - count(from)) as f64 / (to.cycle - from.cycle) as f64
+                    count(to).saturating_sub(count(from)) as f64 / (to.cycle - from.cycle) as f64
                 })
             };
             let values = [
@@ -445,6 +446,10 @@ impl Events<'_> {
                 (
                     "DRAM bytes per cycle",
                     rate(|sample| sample.dram_sectors * SECTOR_BYTES),
+                ),
+                (
+                    "watts",
+                    rate(|sample| sample.nanojoules) * cycles_per_nanosecond,
                 ),
             ];
             let args = values

@@ -17,8 +17,8 @@ use warpstep_lowering::sass::Stop;
 use warpstep_lowering::service::Clock;
 use warpstep_timing::plugin::Register;
 use warpstep_timing::{
-    Addresses, Coalescer, Command, Cycle, Flops, Gpu, LINE_BYTES, SECTOR_BYTES, Space, Trace,
-    gather_distinct,
+    Addresses, Coalescer, Command, Cycle, DataSample, Flops, Gpu, LINE_BYTES, SECTOR_BYTES, Space,
+    Trace, gather_distinct,
 };
 
 pub(crate) use self::addresses::PARAMETERS;
@@ -54,6 +54,9 @@ pub(crate) struct Recorder {
     pub flops: Flops,
     /// See [`Trace::registers`].
     registers: Vec<(u32, Register)>,
+    /// See [`Trace::wants_samples`] and [`Trace::samples`].
+    pub takes_samples: bool,
+    pub samples: Vec<DataSample>,
     pub uses: Uses,
     pub places: Places,
     pub coalescer: Box<Coalescer>,
@@ -88,6 +91,8 @@ impl Recorder {
             guarded_off: 0,
             flops: Flops::default(),
             registers: Vec::new(),
+            takes_samples: false,
+            samples: Vec::new(),
             coalescer,
             rows: Vec::new(),
             code,
@@ -103,6 +108,7 @@ impl Recorder {
     #[inline]
     pub fn begin(&mut self, now: Cycle, trace: &mut Trace, trail: &mut Trail) {
         self.now = now;
+        self.takes_samples = trace.wants_samples;
         if self.code.guide.is_none() {
             return std::mem::swap(&mut self.trace, trace);
         }
@@ -269,6 +275,9 @@ impl Recorder {
         }
         if !self.registers.is_empty() {
             trace.registers.append(&mut self.registers);
+        }
+        if self.takes_samples {
+            trace.samples.append(&mut self.samples);
         }
     }
 

@@ -91,6 +91,7 @@ fn direct_handler(site: &Site, geometry: Geometry) -> Handler {
         Service::PollCluster => entry!(small::poll_cluster),
         Service::IsConstant => entry!(small::is_constant),
         Service::TraceBlock(_) => entry!(trace::block),
+        Service::TraceData(_) => entry!(trace::data),
         Service::TraceGuard => entry!(trace::guard),
         Service::TraceRegister { .. } => entry!(trace::register),
         Service::TraceSlowPath(_) => entry!(trace::slow_path),

@@ -4,9 +4,9 @@ use std::hash::Hasher;
 
 use warpstep_lowering::abi::WARP_SIZE;
 use warpstep_lowering::mask::lanes;
-use warpstep_lowering::service::{Access, Service, Space};
+use warpstep_lowering::service::{Access, Data, Service, Space};
 use warpstep_timing::plugin::Register;
-use warpstep_timing::{Addresses, Rows, Space as TimedSpace};
+use warpstep_timing::{Addresses, DataSample, Rows, Space as TimedSpace};
 
 use super::load::MAX_ROWS;
 use super::request::{Operands, Request};
@@ -70,6 +70,59 @@ pub(super) fn register(mut request: Request) {
         && let Some(recorder) = &mut request.machine().recorder
     {
         recorder.register(bound.owner, instruction, written);
+    }
+}
+
+#[inline(always)]
+pub(super) fn data(mut request: Request) {
+    let operands = request.operands();
+    if let Some(recorder) = &mut request.machine().recorder
+        && recorder.takes_samples
+    {
+        take_samples(operands, recorder);
+    }
+}
+
+#[inline(never)]
+fn take_samples(operands: Operands, recorder: &mut Recorder) {
+    let site = &operands.bound.site;
+    let Service::TraceData(specimens) = &site.service else {
+        return;
+    };
+    for (specimen, &place) in specimens.iter().zip(&site.inputs) {
+        let mut words = operands.words(place);
+        // Emitters differ in the bits of a NaN that no instruction looks at.
+        match specimen.data {
+            Data::Fp32 => {
+                for word in &mut words {
+                    *word = if f32::from_bits(*word).is_nan() {
+                        u32::MAX
+                    } else {
+                        *word
+                    };
+                }
+            }
+            // Every other lane gives the upper half of its value.
+            Data::Fp64 => {
+                for (lane, word) in words.iter_mut().enumerate() {
+                    let bits = operands.bits(place, lane);
+                    let bits = if f64::from_bits(bits).is_nan() {
+                        u64::MAX
+                    } else {
+                        bits
+                    };
+                    *word = (bits >> (lane % 2 * 32)) as u32;
+                }
+            }
+            _ => {}
+        }
+        recorder.samples.push(DataSample {
+            data: specimen.data,
+            bits: specimen.bits.min(32),
+            weight: specimen.weight,
+            lanes: operands.mask(),
+            words,
+        });
     }
 }
 

@@ -20,10 +20,11 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use warpstep_lowering::Variant;
 use warpstep_lowering::machine::{FlopTable, Target};
+use warpstep_timing::energy::Energy;
 use warpstep_timing::event::Observer;
 use warpstep_timing::{
     self as timing, ClusterShape, Cycle, Ended, Ending, Gpu, HostThreads, LINE_BYTES, Model,
-    PageTable, Transfer, TransferId,
+    PageTable, PowerReading, Skipped, Transfer, TransferId,
 };
 
 use self::grid::Grid;
@@ -184,6 +185,16 @@ impl Timer {
         let own = lines.filter(|&(address, _)| !memory.is_foreign(address));
         self.model
             .warm(own.map(|(address, used)| (memory.timed_address(address) / LINE_BYTES, used)));
+    }
+
+    /// See [`Model::skip`].
+    pub fn skip(&mut self, launch: &Skipped) -> (u64, Energy) {
+        self.model.skip(launch)
+    }
+
+    /// See [`Model::read_power`].
+    pub fn read_power(&mut self) -> PowerReading {
+        self.model.read_power()
     }
 
     /// How far it has been advanced.

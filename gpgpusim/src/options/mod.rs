@@ -10,6 +10,7 @@ mod cache;
 mod core;
 mod dram;
 mod memory;
+mod power;
 mod renamed;
 mod units;
 
@@ -76,6 +77,7 @@ pub(crate) fn describe(name: &str, file: &OptionFile) -> Mapped<Description> {
     dram::map(&mut mapper)?;
     memory::map(&mut mapper)?;
 
+    power::map(&mut mapper)?;
     mapper.check_unmapped()?;
     Ok(mapper.description)
 }

@@ -142,6 +142,8 @@ pub(crate) fn emit(
                 groups: node.groups,
                 queue: node.queue,
                 product: node.product,
+                factors: node.factors,
+                words: node.words,
                 adds_floats: node.adds_floats,
                 invalidates_l1: node.invalidates_l1,
                 spill: node.spill,

@@ -33,7 +33,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use warpstep_frontend::{Function, FunctionId, Instruction, Module};
-use warpstep_machine_code::{Class, Code, Hints, Product, Queue, Spill, Subclass, Unmodelled};
+use warpstep_machine_code::{
+    Class, Code, Factors, Hints, Product, Queue, Spill, Subclass, Unmodelled,
+};
 
 pub use self::aggregation::Aggregation;
 pub use self::asynchronous::queue;
@@ -157,6 +159,8 @@ struct Node {
     groups: u8,
     queue: Queue,
     product: Product,
+    factors: Factors,
+    words: u8,
     adds_floats: bool,
     invalidates_l1: bool,
     spill: Option<Spill>,
@@ -179,6 +183,8 @@ impl Node {
             groups: 0,
             queue: Queue::default(),
             product: Product::default(),
+            factors: Factors::default(),
+            words: 1,
             adds_floats: false,
             invalidates_l1: false,
             spill: None,
@@ -297,6 +303,15 @@ impl Listing {
         let function_class = own.of_function(id);
         if let Some(class) = function_class {
             own_classes::replace_body(body, &mut expansions, class, &mut values);
+        }
+        for (index, (nodes, instruction)) in expansions.iter_mut().zip(body).enumerate() {
+            for node in nodes {
+                if node.class.accesses_memory() {
+                    node.words = vectors::words(instruction, parts.get(&index));
+                } else if matches!(node.class, Class::Tensor | Class::Wgmma) {
+                    node.factors = tensor::factors(instruction, target.capability);
+                }
+            }
         }
         // A kernel first sets up its stack, and since Ampere a descriptor of global memory.
         let prologue = if function.is_kernel {

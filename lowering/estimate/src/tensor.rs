@@ -2,7 +2,7 @@
 
 use warpstep_frontend::{Instruction, Operand, Type};
 use warpstep_machine_code::Class::*;
-use warpstep_machine_code::{Product, Subclass};
+use warpstep_machine_code::{Factors, Product, Subclass};
 use warpstep_translate::parse_shape;
 
 use crate::folding::HOPPER;
@@ -45,6 +45,21 @@ fn factor_bits(instruction: &Instruction) -> usize {
     narrow
         .or(factors.map(|ty| ty.bits() as usize).min())
         .unwrap_or(16)
+}
+
+/// What a product multiplies on a GPU of some capability.
+pub(crate) fn factors(instruction: &Instruction, capability: u32) -> Factors {
+    let has = |ty| instruction.types.contains(&ty);
+    match factor_bits(instruction) {
+        _ if has(Type::S32) => Factors::Int8,
+        64 => Factors::Fp64,
+        32 => Factors::Tf32,
+        16 if has(Type::Bf16) => Factors::Bf16,
+        16 => Factors::Fp16,
+        // See `WIDENED_PRODUCT`.
+        _ if capability == HOPPER && !is_wgmma(instruction) => Factors::Fp16,
+        _ => Factors::Fp8,
+    }
 }
 
 fn is_sparse(instruction: &Instruction) -> bool {

@@ -52,6 +52,22 @@ fn candidate<'a>(
     })
 }
 
+/// How many registers of each lane an instruction's access moves, which may be `part` of a wider one.
+pub(crate) fn words(instruction: &Instruction, part: Option<&Part>) -> u8 {
+    const WIDEST_BYTES: usize = 16;
+    let elements = instruction.operands.iter().map(|operand| match operand {
+        Operand::Vector(elements) => elements.len(),
+        _ => 1,
+    });
+    let element_bytes = match (instruction.opcode, instruction.types.first()) {
+        ("ld" | "st", Some(ty)) => ty.bytes() as usize,
+        _ => 4,
+    };
+    let own_bytes = elements.max().unwrap_or(1) * element_bytes;
+    let bytes = part.map_or(own_bytes, |part| part.bytes.into());
+    bytes.min(WIDEST_BYTES).div_ceil(4) as u8
+}
+
 /// By the index of each instruction that is joined with others.
 pub(crate) fn find(body: &[Instruction], analysis: &Analysis) -> FxHashMap<usize, Part> {
     let is_label = branch_targets(body);

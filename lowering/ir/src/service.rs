@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use serde::{Deserialize, Serialize};
+pub use warpstep_machine_code::Data;
 use warpstep_numerics::whole::WarpRoutine;
 use warpstep_ptx_types::{FunctionId, Type};
 
@@ -257,6 +258,17 @@ pub struct MbarrierChange {
     pub instruction: u32,
 }
 
+/// A value that stands for others of its block, when the toggling of a kernel's data is sampled.
+#[derive(Clone, Copy, Debug)]
+pub struct Specimen {
+    /// Its kind.
+    pub data: Data,
+    /// How many of its bits count.
+    pub bits: u8,
+    /// How many values it stands for.
+    pub weight: u32,
+}
+
 /// A time that a thread can read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clock {
@@ -323,6 +335,8 @@ pub enum Service {
         /// Its width.
         bits: u32,
     },
+    /// `(values...)`: the active lanes have had these values in this block.
+    TraceData(Vec<Specimen>),
     /// `(base, index)`: the active lanes make this access, for the instruction with this index.
     TraceAccess(Addressing, Access, u32),
     /// `(base, index, values...)`: in checked code, the active lanes are about to make these accesses, which the first

@@ -7,6 +7,7 @@
 
 #![forbid(unsafe_code)]
 
+mod data;
 mod flops;
 mod hints;
 mod unmodelled;
@@ -16,6 +17,7 @@ use std::ops::Range;
 use enum_map::Enum;
 use serde::{Deserialize, Serialize};
 
+pub use self::data::{Data, Factors};
 pub use self::flops::Flops;
 pub use self::hints::{Hints, Priority};
 pub use self::unmodelled::{Unmodelled, UnmodelledSet};
@@ -287,6 +289,10 @@ pub struct MicroOp {
     pub queue: Queue,
     /// See [`Class::Wgmma`].
     pub product: Product,
+    /// What a matrix product multiplies.
+    pub factors: Factors,
+    /// How many registers of each lane an access loads or stores.
+    pub words: u8,
     /// Whether it is an atomic that adds floating-point numbers. In shared memory that is a loop round a compare-and-swap,
     /// as some other atomics are, and it tells of those too.
     pub adds_floats: bool,
@@ -322,6 +328,8 @@ impl MicroOp {
             groups: 0,
             queue: Queue::default(),
             product: Product::default(),
+            factors: Factors::default(),
+            words: 1,
             adds_floats: false,
             hints: Hints::default(),
             spill: None,

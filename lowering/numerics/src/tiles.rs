@@ -219,6 +219,16 @@ impl Descriptor {
         }
     }
 
+    /// The words with which the matrix starts in shared memory, or zeros for those that do not exist.
+    pub fn first_words(self, shared: &[u8]) -> Words {
+        let bytes = shared.get(self.start as usize..).unwrap_or_default();
+        let mut words: Words = [0; _];
+        for (word, bytes) in words.iter_mut().zip(bytes.as_chunks().0) {
+            *word = u32::from_le_bytes(*bytes);
+        }
+        words
+    }
+
     /// Reads into a routine's outputs the four tiles of an A, whose rows start at the tile with this position along m.
     pub fn read_a(self, warp: &mut InPlace, first: usize) -> Result<(), Refusal> {
         let locate = inlined(

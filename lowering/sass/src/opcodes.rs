@@ -2,7 +2,7 @@
 
 use warpstep_estimate::{FP64_STEP_WORK, STEP_WORK};
 use warpstep_machine_code::Class::{self, *};
-use warpstep_machine_code::{MicroOp, Product, Queue, Subclass};
+use warpstep_machine_code::{Factors, MicroOp, Product, Queue, Subclass};
 
 use crate::listing::Instruction;
 
@@ -161,6 +161,8 @@ pub(crate) fn access_bytes(instruction: &Instruction) -> u8 {
 pub(crate) fn describe(instruction: &Instruction, op: &mut MicroOp) {
     let mut control = instruction.control;
     op.subclass = subclass(instruction);
+    op.factors = factors(instruction);
+    op.words = words(instruction);
     op.signals = matches!(instruction.name, "STAS" | "REDAS");
     op.invalidates_l1 = instruction.name == "CCTL" && instruction.has("IVALL");
     match op.class {
@@ -185,6 +187,26 @@ pub(crate) fn describe(instruction: &Instruction, op: &mut MicroOp) {
         _ => {}
     }
     op.control = Some(control);
+}
+
+fn factors(instruction: &Instruction) -> Factors {
+    match instruction.name {
+        "DMMA" => Factors::Fp64,
+        "IMMA" | "BMMA" | "IGMMA" | "BGMMA" => Factors::Int8,
+        "QMMA" | "OMMA" | "QGMMA" => Factors::Fp8,
+        "HMMA" | "HGMMA" if instruction.has("TF32") => Factors::Tf32,
+        "HMMA" | "HGMMA" if instruction.has("BF16") => Factors::Bf16,
+        _ => Factors::Fp16,
+    }
+}
+
+/// See [`MicroOp::words`].
+fn words(instruction: &Instruction) -> u8 {
+    match instruction.name {
+        "LDSM" | "STSM" if instruction.has("4") => 4,
+        "LDSM" | "STSM" if instruction.has("2") => 2,
+        _ => access_bytes(instruction).div_ceil(4),
+    }
 }
 
 /// A number such as `0x1f`; 0 for anything else.

@@ -34,6 +34,7 @@ impl Translator<'_> {
 
     /// Ends the current block and goes on in `next`.
     pub fn end(&mut self, end: End, next: BlockId) {
+        self.report_specimens();
         let mut sets: Vec<(Reg, Value)> = self.values.drain().collect();
         sets.sort_unstable_by_key(|&(reg, _)| reg);
         for (reg, value) in sets {

@@ -33,6 +33,7 @@ mod nan;
 mod operands;
 mod probes;
 mod special;
+mod specimens;
 mod syntax;
 mod tensor_map;
 mod texture;
@@ -193,6 +194,8 @@ struct Translator<'a> {
     converged: bool,
     /// The call that traces it.
     trace: Option<Value>,
+    /// In traced code: its values so far.
+    candidates: Vec<specimens::Candidate>,
     /// The index after the latest run of `mma` instructions, all of which have been translated with its first.
     end_of_mma_run: u32,
     /// The index and line of the instruction being translated.
@@ -250,6 +253,7 @@ pub fn translate(source: Source<'_>, variant: Variant) -> Result<Function, Unsup
         values: FxHashMap::default(),
         converged: false,
         trace: None,
+        candidates: Vec::new(),
         end_of_mma_run: 0,
         index: 0,
         line: 0,
@@ -260,10 +264,13 @@ pub fn translate(source: Source<'_>, variant: Variant) -> Result<Function, Unsup
         t.start_doubts(body);
     }
     call::enter(&mut t);
-    let late_readers = late_readers::find(body);
+    let late_readers = late_readers::find(body, variant.is_traced());
     for (index, instruction) in (0..).zip(body) {
         t.reach(index);
         (t.index, t.line) = (index, instruction.line);
+        if late_readers.contains(&index) {
+            t.pause(Pause::Yield { polls: false }, Vec::new(), None);
+        }
         t.instruction(instruction)
             .map_err(|NotBuilt(what)| Unsupported {
                 what: if what.is_empty() {
@@ -273,10 +280,6 @@ pub fn translate(source: Source<'_>, variant: Variant) -> Result<Function, Unsup
                 },
                 line: instruction.line,
             })?;
-        // Traced code can pause only where a block of the machine code ends.
-        if late_readers.contains(&index) && !variant.is_traced() {
-            t.pause(Pause::Yield { polls: false }, Vec::new(), None);
-        }
     }
     t.reach(body.len() as u32);
     call::leave(&mut t);
@@ -323,16 +326,24 @@ impl Translator<'_> {
                 self.follow_doubts(instruction, pure)?;
                 meaning(self, &syntax)?;
                 self.trace_registers(instruction);
+                if pure {
+                    self.offer_result(instruction);
+                }
                 self.guard = None;
             }
         }
         syntax.check_all_read()
     }
 
-    /// In valued code, reports what the current instruction has written. A product that is fused into a sum, and a result
-    /// that nothing reads, are never computed.
+    /// Whether the current instruction computes a register that it writes. A product that is fused into a sum, and a
+    /// result that nothing reads, never are.
+    fn is_computed(&self, register: u32) -> bool {
+        self.ever_read[register as usize] && !self.fusion.products.contains(&self.index)
+    }
+
+    /// In valued code, reports what the current instruction has written.
     fn trace_registers(&mut self, instruction: &ptx::Instruction) {
-        if self.variant != Variant::Valued || self.fusion.products.contains(&self.index) {
+        if self.variant != Variant::Valued {
             return;
         }
         let mut written = Vec::new();
@@ -341,7 +352,7 @@ impl Translator<'_> {
         });
         for register in written {
             let ty = self.ptx.registers[register as usize];
-            if ty == Type::Pred || !self.ever_read[register as usize] {
+            if ty == Type::Pred || !self.is_computed(register) {
                 continue;
             }
             let lanes = match self.guard {

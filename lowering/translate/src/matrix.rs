@@ -3,7 +3,7 @@
 mod run;
 
 use warpstep_frontend::{Operand, Type};
-use warpstep_ir::service::{Service, effects};
+use warpstep_ir::service::{Data, Service, effects};
 use warpstep_ir::{Level, Sign, Ty, Value};
 use warpstep_numerics::matrix::{Element, Product, Sum, quad_pairs, spread_sparse};
 use warpstep_numerics::whole::{InPlace, Warp, WarpRoutine};
@@ -182,6 +182,8 @@ impl Translator<'_> {
 
     /// `D` from the words of A, B and C.
     pub fn multiply(&mut self, product: Product, inputs: [Vec<Value>; 3]) -> Vec<Value> {
+        self.offer(Data::MatrixA, inputs[0][0], 32);
+        self.offer(Data::MatrixB, inputs[1][0], 32);
         if product.is_of_singles() {
             return self.multiply_in_tiles(product, inputs);
         }
@@ -363,6 +365,7 @@ fn load(t: &mut Translator, s: &Syntax) -> Built {
         WarpRoutine::in_place(count, (effects::SHARED, effects::NONE), run),
         &[address],
     );
+    t.offer(Data::Shared, results[0], 32);
     t.write_fragment(&s[0], &results)
 }
 

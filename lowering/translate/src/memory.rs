@@ -160,6 +160,7 @@ pub(crate) fn load_from(t: &mut Translator, s: &Syntax, address: Address) -> Bui
                 .collect(),
         }
     };
+    t.offer_moved(address.space, false, values[0], ty.bits());
     if acquires {
         t.call(Service::Fence(Ordering::Acquire), &[]);
     }
@@ -194,6 +195,7 @@ pub(crate) fn store_to(t: &mut Translator, s: &Syntax, address: Address) -> Buil
     if ordering(s).0 {
         t.call(Service::Fence(Ordering::Release), &[]);
     }
+    t.offer_moved(address.space, true, values[0], ty.bits());
     t.inspect(address, count * ty.bytes(), &values, 32);
     let access = t.trace(address, count * ty.bytes());
     match in_words(ty, count) {

@@ -6,7 +6,7 @@ use std::mem::offset_of;
 
 use warpstep_frontend::{Operand, Type};
 use warpstep_ir::abi::{FrameHeader, NAMED_BARRIERS};
-use warpstep_ir::service::{Pause, effects};
+use warpstep_ir::service::{Data, Pause, effects};
 use warpstep_ir::step::Area;
 use warpstep_ir::{Pure, Sign, Ty, Value};
 use warpstep_numerics::group::GroupProduct;
@@ -79,6 +79,8 @@ fn multiply(t: &mut Translator, s: &Syntax) -> Built {
         Operand::Vector(_) => (t.fragment(&s[1], A_WORDS)?, option(2) == 1),
         _ => (fetch_a(t, &s[1], option(2) == 1)?, option(3) == 1),
     };
+    t.offer(Data::MatrixA, a[0], 32);
+    offer_b(t, &s[2])?;
     let a = if sparse {
         t.spread_sparse(a, product, [&s[3], &s[4]])?
     } else {
@@ -106,4 +108,20 @@ fn fetch_a(t: &mut Translator, descriptor: &Operand, transposed: bool) -> Built<
     };
     let inputs = t.fragment(descriptor, 2)?;
     Ok(t.on_warp(WarpRoutine::in_place(A_WORDS, READS_SHARED, run), &inputs))
+}
+
+/// Notes some of the elements of B, which are read only if they are chosen as a specimen.
+fn offer_b(t: &mut Translator, descriptor: &Operand) -> Built {
+    if !t.variant.is_traced() {
+        return Ok(());
+    }
+    let run = |warp: &mut InPlace| {
+        let descriptor = Descriptor::new(warp.registers.input(0)[0], 0, false);
+        *warp.registers.output(0) = descriptor.first_words(warp.shared);
+        Ok(())
+    };
+    let inputs = t.fragment(descriptor, 2)?;
+    let words = t.on_warp(WarpRoutine::in_place(1, READS_SHARED, run), &inputs[..1]);
+    t.offer(Data::MatrixB, words[0], 32);
+    Ok(())
 }

@@ -7,12 +7,15 @@ mod legend;
 mod lines;
 mod roofline;
 mod scale;
+mod scatter;
 mod style;
+mod taken;
 
 pub(crate) use bars::Bars;
 pub(crate) use lines::Lines;
 pub(crate) use roofline::{Level, Point, Roof, Roofline};
 pub(crate) use scale::Tick;
+pub(crate) use scatter::Scatter;
 pub(crate) use style::MOST_SERIES;
 
 /// The room that a figure is drawn for.

@@ -1,14 +1,13 @@
 //! Rates over intensities, beneath the limits that bandwidths and pipes set.
 
-use super::canvas::{Anchor, Canvas, GAP, LINE, Pen, text_width};
+use super::canvas::{Canvas, GAP, LINE, Pen, text_width};
 use super::frame::Frame;
 use super::legend::{Key, legend};
 use super::scale::Scale;
+use super::taken::Taken;
 use super::{Layout, style};
 use crate::spread::tip;
 
-/// What a marker takes to each side of its place.
-const MARKER: f64 = 5.0;
 /// The height of a power of ten at which a name fits between two roofs, of which one is twice the other.
 const DECADE: f64 = 56.0;
 
@@ -125,51 +124,13 @@ impl Roofline<'_> {
                 let at = format!("{intensity:.3} {}", self.axes[0]);
                 let tip = tip(Some(&point.name), &at, point.rate.into());
                 style::marker(canvas, series, [x, y], Some(&tip));
-                taken
-                    .0
-                    .push([[x - MARKER, y - MARKER], [x + MARKER, y + MARKER]]);
+                taken.add_marker([x, y]);
             }
         }
         for (index, point) in self.points.iter().enumerate() {
-            let number = (index + 1).to_string();
-            let aside = MARKER + 2.0 + text_width(&number) / 2.0;
-            let over = MARKER + LINE / 2.0;
-            let around =
-                |[x, y]: [f64; 2]| [[x + aside, y], [x - aside, y], [x, y - over], [x, y + over]];
             let mut places = places_of(point);
             places.sort_by(|a, b| b[0].total_cmp(&a[0]));
-            taken.write(
-                canvas,
-                &number,
-                &Vec::from_iter(places.into_iter().flat_map(around)),
-            );
-        }
-    }
-}
-
-/// The boxes that text should stay out of, each by its top left and bottom right corners.
-#[derive(Default)]
-struct Taken(Vec<[[f64; 2]; 2]>);
-
-impl Taken {
-    /// Centres a text on the first of some places at which it covers the least.
-    fn write(&mut self, canvas: &mut Canvas, text: &str, places: &[[f64; 2]]) {
-        let half = text_width(text) / 2.0;
-        let box_at = |[x, y]: [f64; 2]| [[x - half, y - 6.0], [x + half, y + 6.0]];
-        let clashes = |place: &[f64; 2]| {
-            let [from, to] = box_at(*place);
-            let meets = |[start, end]: &&[[f64; 2]; 2]| {
-                (0..2).all(|axis| from[axis] < end[axis] && start[axis] < to[axis])
-            };
-            self.0.iter().filter(meets).count()
-        };
-        if let Some(place) = places.iter().copied().min_by_key(clashes) {
-            // A line may pass behind a text, but a marker must stay visible.
-            if clashes(&place) == 0 {
-                canvas.erase(box_at(place));
-            }
-            canvas.text(place, Anchor::Middle, text);
-            self.0.push(box_at(place));
+            taken.number(canvas, index + 1, &places);
         }
     }
 }

@@ -33,10 +33,12 @@ pub struct Launch {
     pub error: Option<String>,
     pub cycles: Option<u64>,
     pub seconds: Option<f64>,
+    pub joules: Option<f64>,
     pub start_seconds: Option<f64>,
     pub end_seconds: Option<f64>,
     pub estimated_cycles: Option<u64>,
     pub estimated_seconds: Option<f64>,
+    pub estimated_joules: Option<f64>,
     pub unmodelled: Option<Vec<String>>,
     pub machine_code: Option<String>,
     pub gpu: Option<String>,
@@ -57,6 +59,7 @@ pub struct Timing {
     pub stopped_at_limit: bool,
     pub ipc: f64,
     pub occupancy: f64,
+    pub clock_khz: f64,
     pub lines: Vec<Line>,
     #[serde(flatten, deserialize_with = "counters_of_timing")]
     counters: Counters,
@@ -76,8 +79,27 @@ impl Launch {
 
     /// A whole counter, or 0 if it has none with this path.
     pub fn count(&self, path: &str) -> u64 {
-        let found = self.counters().find(|&(own, _)| own == path);
-        found.and_then(|(_, value)| value.as_u64()).unwrap_or(0)
+        self.counter(path).and_then(Number::as_u64).unwrap_or(0)
+    }
+
+    /// The part of its `joules` that the board would have drawn with no work.
+    pub fn static_joules(&self) -> f64 {
+        let parts = ["timing.energy.idle", "timing.energy.leakage"];
+        parts
+            .into_iter()
+            .filter_map(|path| self.counter(path)?.as_f64())
+            .sum()
+    }
+
+    /// The part of that which an earlier launch on its GPU has too.
+    pub fn overlapped_joules(&self) -> f64 {
+        let joules = self.counter("timing.overlapped_joules");
+        joules.and_then(Number::as_f64).unwrap_or(0.0)
+    }
+
+    fn counter(&self, path: &str) -> Option<&Number> {
+        let (_, value) = self.counters().find(|&(own, _)| own == path)?;
+        Some(value)
     }
 }
 

@@ -50,6 +50,15 @@ pub struct Statistics<Launches> {
 pub struct Configuration {
     /// The clock by which cycles are counted.
     pub sm_clock_khz: Option<f64>,
+    /// Older files have none.
+    pub energy: Option<Energies>,
+}
+
+/// What readers need of its `[energy]`.
+#[derive(Deserialize)]
+pub struct Energies {
+    /// Whether they have not been fitted to hardware.
+    pub is_estimate: bool,
 }
 
 /// The most that a GPU can do in a cycle.

@@ -87,6 +87,18 @@ export!(
         uuid.set(call.device_at(ordinal)?.place().uuid())
     }
 
+    /// For warpstep's NVML: the joules, the watts, the clock in kHz and the power limit. Those that a run lacks are 0.
+    #[names(warpstepGetPower)]
+    fn get_power(call: Call, sensors: Out<[f64; 4]>, ordinal: i32) -> Result<()> {
+        let device = call.device_at(ordinal)?;
+        let gpu = device.gpu();
+        let (joules, watts, khz) = match device.read_power() {
+            Some(reading) => (reading.joules, reading.watts, reading.clock_khz),
+            None => (0.0, 0.0, gpu.sm_clock_khz),
+        };
+        sensors.set([joules, watts, khz.into(), gpu.power.limit_watts.into()])
+    }
+
     #[names(cudaDeviceGetPCIBusId, cuDeviceGetPCIBusId)]
     fn get_pci_address(call: Call, address: Buffer, capacity: i32, ordinal: i32) -> Result<()> {
         let text = format!(

@@ -30,6 +30,7 @@ mod own_classes;
 mod packages;
 mod plots;
 mod plugins;
+mod power;
 mod ranges;
 mod recorded;
 mod report;

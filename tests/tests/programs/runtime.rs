@@ -189,6 +189,9 @@ fn cuda_12_gets_its_own_structures_and_errors() {
 #[test]
 fn a_reduction_that_lacks_its_last_barrier_gives_what_a_gpu_does_and_is_still_a_race() {
     let program = build(&cuda13(), "late_reader.cu", "late_reader", &[]);
-    run(&program, "", &[]).is_clean().prints("0 wrong\n");
+    let estimate = ["--timing", "--machine-code=estimate"];
+    for options in [&[][..], &["--timing"], &estimate] {
+        run(&program, "", options).is_clean().prints("0 wrong\n");
+    }
     run(&program, "", &["--check", "race"]).says("data race within a block");
 }

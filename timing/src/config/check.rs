@@ -19,7 +19,14 @@ const MOST_PAGES_IN_A_BLOCK: u32 = 512;
 const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
     (&["capability"], 10..=999),
     (&["sms", "gpc_sms", "channels", "groups"], 1..=1024),
-    (&["sm_clock_khz", "clock_khz"], 10_000..=100_000_000),
+    (
+        &["sm_clock_khz", "clock_khz", "clocks_khz"],
+        10_000..=100_000_000,
+    ),
+    (&["clock_step_khz"], 1000..=1_000_000),
+    (&["voltages_mv", "energy.millivolts"], 100..=10_000),
+    (&["period_ns", "fixed", "data"], 0..=4_000_000_000),
+    (&["l1_bytes", "l2_bytes"], 1..=1 << 30),
     (&["memory_bytes"], 1 << 20..=1 << 40),
     (&["max_grid"], 1..=i32::MAX as i64),
     (&["max_block", "threads_per_block"], 1..=1024),
@@ -37,7 +44,7 @@ const RANGES: &[(&[&str], RangeInclusive<i64>)] = &[
     (&["l2.cache.bytes"], 0..=1 << 30),
     (&["bytes", "instruction_bytes"], 0..=1 << 24),
     (&["page_bytes", "block_bytes"], 4096..=1 << 30),
-    (&["prefetch_percent"], 0..=100),
+    (&["prefetch_percent", "tensor_busy_percent"], 0..=100),
     (&["walkers", "reads", "batch_faults"], 1..=1 << 16),
     (&["interleave_bytes", "row_bytes"], 128..=1 << 24),
     (&["blocks_per_sm", "register_banks", "bank_ports"], 1..=256),
@@ -283,6 +290,12 @@ pub(super) fn first_conflict(gpu: &Gpu) -> Option<Conflict> {
         return conflict(
             &["interconnect.topology", "l2.halves"],
             "a mesh or a package needs `l2.halves = false`, since it takes the place of the link between the halves",
+        );
+    }
+    if !gpu.power.has_curve() {
+        return conflict(
+            &["power.clocks_khz", "power.voltages_mv"],
+            "`power.clocks_khz` must rise, and `power.voltages_mv` must have a voltage for each of them and never fall",
         );
     }
     if gpu.dram.bank_groups > gpu.dram.banks {

@@ -119,6 +119,14 @@ impl Description {
         parts.try_fold(first, Value::get)
     }
 
+    /// Each key of a table such as `power`, with its value.
+    pub(super) fn keys_under(&self, table: &str) -> Vec<(String, Value)> {
+        let found = self.get(table).and_then(Value::as_table);
+        let keys = found.map(leaves).unwrap_or_default().into_iter();
+        keys.map(|(key, value)| (format!("{table}.{key}"), value.clone()))
+            .collect()
+    }
+
     fn get_mut(&mut self, key: &str) -> Option<&mut Value> {
         let mut parts = key.split('.');
         let first = self.values.get_mut(parts.next()?)?;

@@ -2,12 +2,11 @@
 
 use toml::Value;
 
-use super::{ConfigError, Description, preset_names};
+use super::{ConfigError, Description, nearest_preset, preset_names};
 use crate::SECTOR_BYTES;
 
 const HALVES: &str = "l2.halves";
 const BURST_CYCLES: &str = "dram.burst_cycles";
-const TENSOR_CLOCK: &str = "core.tensor_clock_percent";
 const COPY_SETUPS: [&str; 3] = [
     "stream.copy_in_latency",
     "stream.copy_out_latency",
@@ -58,11 +57,19 @@ pub(super) fn add_later_keys(
             }
         }
     }
-    // The SM clock never changed.
-    if let Some(place) = place_of("sm_clock_khz")
-        && place_of(TENSOR_CLOCK).is_none()
+    // The SM clock never changed, for tensor cores or for a power limit.
+    if let Some(place) = place_of("sm_clock_khz") {
+        for (key, value) in [("core.tensor_clock_percent", 100), ("power.limit_watts", 0)] {
+            if place_of(key).is_none() {
+                description.set(key, value.into(), &place)?;
+            }
+        }
+    }
+    // A file that describes a whole GPU had no energies, and the default preset's are not those of another kind of GPU.
+    if let Some(place) = place_of("capability")
+        && place_of("extends").is_none()
     {
-        description.set(TENSOR_CLOCK, 100.into(), &place)?;
+        description.borrow_energies(&place, |key| place_of(key).is_none())?;
     }
     // Every kind of copy took the same latency.
     if let Some(place) = place_of("copy.latency") {
@@ -88,6 +95,26 @@ fn burst_cycles(description: &Description) -> Result<i64, ConfigError> {
     let bits_per_cycle =
         number(description, "dram.channel_bits") * number(description, "dram.transfers_per_cycle");
     Ok((8 * SECTOR_BYTES as i64 / bits_per_cycle).max(1))
+}
+
+impl Description {
+    /// Takes the wanted keys of power and energy from the preset that is most like it, but for the power limit.
+    pub fn borrow_energies(
+        &mut self,
+        place: &str,
+        is_wanted: impl Fn(&str) -> bool,
+    ) -> Result<(), ConfigError> {
+        let preset = Self::read(nearest_preset(number(self, "capability") as u32))?;
+        for (key, value) in ["power", "energy"]
+            .into_iter()
+            .flat_map(|table| preset.keys_under(table))
+        {
+            if key != "power.limit_watts" && is_wanted(&key) {
+                self.set(&key, value, place)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 fn number(description: &Description, key: &str) -> i64 {

@@ -15,6 +15,7 @@ mod migration;
 mod occupancy;
 mod operations;
 mod peaks;
+mod power;
 mod presets;
 
 use std::collections::BTreeMap;
@@ -33,7 +34,8 @@ pub use self::mechanisms::Mechanisms;
 pub use self::occupancy::BlockNeeds;
 pub(crate) use self::occupancy::{CLUSTERED_BLOCKS_PER_SM, Resources};
 pub use self::operations::{Exception, Operation, OwnClass, Pipe, PipeName};
-pub use self::presets::{DEFAULT_PRESET, is_preset, preset_names};
+pub use self::power::{Energies, Power, Price};
+pub use self::presets::{DEFAULT_PRESET, is_preset, nearest_preset, preset_names};
 use crate::policy::{
     AddressHash, BlockScheduler, Choice, DramScheduler, Interconnect, Prefetcher, Replacement,
     WarpScheduler,
@@ -94,6 +96,8 @@ pub struct Gpu {
     pub copy: Copying,
     pub stream: StreamCosts,
     pub host: HostCosts,
+    pub power: Power,
+    pub energy: Energies,
     pub limits: Limits,
     pub statistics: Statistics,
     /// Those of its plug-ins, whose parameters are under their names.
@@ -318,6 +322,8 @@ pub struct Statistics {
     pub misses: bool,
     pub pipeline_blocks: u32,
     pub host_time: bool,
+    pub actions: bool,
+    pub accelwattch: bool,
 }
 
 impl Gpu {

@@ -28,3 +28,15 @@ pub(super) fn text(name: &str) -> Option<&'static str> {
         .find(|preset| preset.0 == name)
         .map(|&(_, text)| text)
 }
+
+/// The preset that is most like a GPU of some capability.
+pub fn nearest_preset(capability: u32) -> &'static str {
+    match capability {
+        ..75 => "v100",
+        75..80 => "rtx2060",
+        80..86 => "a100",
+        86..90 => "rtx3070",
+        90..120 => DEFAULT_PRESET,
+        120.. => "rtx5090",
+    }
+}

@@ -8,6 +8,7 @@ mod caches;
 mod cores;
 mod instances;
 mod memory;
+mod power;
 
 use std::sync::Arc;
 

@@ -2,6 +2,7 @@
 
 use enum_map::EnumMap;
 
+use super::sampling::Sampler;
 use crate::counters::{ByLaunch, Counters, Slot};
 use crate::event::EventLog;
 use crate::hooks::Hooks;
@@ -21,6 +22,7 @@ pub(crate) struct Tenant {
     pub(super) issued_before: u64,
     /// Its access policy window.
     pub(super) window: Option<AccessWindow>,
+    pub(super) sampler: Sampler,
     /// Its requests that have had no reply.
     pub unanswered: u32,
     /// The latest cycle that it is known to take here.
@@ -45,6 +47,19 @@ impl Accounts {
     #[inline]
     pub fn tenant(&mut self, launch: LaunchId) -> &mut Tenant {
         grown(&mut self.tenants, launch.index())
+    }
+
+    /// A launch's sampler, with the counters that it adds to.
+    pub(super) fn sampler(&mut self, launch: LaunchId) -> (&mut Sampler, &mut Counters) {
+        let tenant = grown(&mut self.tenants, launch.index());
+        (&mut tenant.sampler, self.counters.of(launch))
+    }
+
+    /// The cycles up to `now` that a launch's `active_cycles` lack, since it still has blocks here.
+    pub fn open_cycles(&self, launch: LaunchId, now: Cycle) -> u64 {
+        let tenant = self.tenants.get(launch.index());
+        let resident = tenant.filter(|tenant| tenant.blocks > 0);
+        resident.map_or(0, |tenant| now - tenant.active_since)
     }
 
     /// Notes that a launch is not over before a cycle.

@@ -104,7 +104,9 @@ impl Sm {
                     warp.has_filled_tma = warp.queued_bulk_copies >= gpu.tma.queue;
                     // The launch does not end before the copy, even if its warp does.
                     self.accounts.tenant(origin.launch).unanswered += 1;
-                    self.accounts.of(origin.launch).asynchronous.bulk_copies += 1;
+                    let counters = &mut self.accounts.of(origin.launch).asynchronous;
+                    counters.bulk_copies += 1;
+                    counters.bulk_bytes += u64::from(copy.bytes * copy.ranks.count_ones().max(1));
                 }
             }
         }

@@ -227,9 +227,19 @@ impl Sm {
             }
         }
         let earliest = warp.earliest;
-        warp.refill(|trace| context.workload.step(cta, number, earliest, trace));
+        let is_sampled = self.accounts.tenant(launch).sampler.wants_step(self.id);
+        warp.refill(is_sampled, |trace| {
+            context.workload.step(cta, number, earliest, trace)
+        });
+        let executions = &mut context.executions[launch.index()];
+        for (block, lanes) in warp.trace.steps() {
+            executions[block as usize].note(lanes);
+        }
         if !warp.trace.registers.is_empty() {
             self.show_registers(slot);
+        }
+        if is_sampled {
+            self.take_samples(slot);
         }
         self.spread_news(cta, earliest.max(self.now), context);
         let program = &*context.grids[launch.index()].program;
@@ -281,6 +291,7 @@ impl Sm {
         let end = self.now + 1;
         let warp = &self.warps[slot.index()];
         let counters = self.accounts.of(warp.origin.launch);
+        counters.warps += 1;
         counters.warp_cycles += end - warp.started;
         counters.stalls[Stall::Drain] += end - warp.stalled_since;
         let block = &mut self.blocks[warp.cta.index()];

@@ -61,6 +61,9 @@ impl Sm {
     #[inline(never)]
     fn take_effect(&mut self, slot: WarpSlot, op: &Op, context: &mut Context) {
         let now = self.now;
+        if self.warps[slot.index()].is_sampled {
+            self.sample_line(slot, op, context);
+        }
         let warp = &mut self.warps[slot.index()];
         if op.invalidates_l1 {
             self.load_store.data.invalidate_global_lines();

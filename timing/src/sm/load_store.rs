@@ -299,6 +299,7 @@ impl LoadStoreUnit {
         }
         let counters = uplink.accounts.of(issuing.origin.launch);
         counters.shared_accesses += 1;
+        counters.shared_passes += u64::from(passes);
         counters.shared_conflicts += u64::from(access.passes.conflicts);
     }
 
@@ -384,7 +385,9 @@ impl LoadStoreUnit {
         };
         let passes = all_passes.max(line_count.div_ceil(gpu.l1.lines_per_cycle));
         let least_passes = least_passes.max(1);
-        uplink.accounts.of(issuing.origin.launch).l1_conflicts += u64::from(passes - least_passes);
+        let counters = uplink.accounts.of(issuing.origin.launch);
+        counters.l1_passes += u64::from(passes);
+        counters.l1_conflicts += u64::from(passes - least_passes);
         issuing.passes += passes;
         issuing.ready = issuing
             .ready

@@ -10,6 +10,7 @@
 //! | `crossbar_port.rs`, `priorities.rs` | the way to the L2 cache and back, with the TLB and the write buffer |
 //! | `tma.rs`, `tensor_core.rs`, `cluster_port.rs` | the asynchronous units: bulk copies, `wgmma`, and the way to other SMs |
 //! | `asynchronous.rs`, `groups.rs`, `timers.rs` | how warps start those, and wait for them |
+//! | `sampling.rs` | how much the data toggles, for the energy |
 //! | `mechanisms.rs` | what users' mechanisms see of warps, and the check that they starve none |
 
 mod accounts;
@@ -27,6 +28,7 @@ mod mechanisms;
 mod pending_loads;
 mod priorities;
 mod register_file;
+mod sampling;
 mod scoreboard;
 mod sub_core;
 mod swap_loops;
@@ -55,6 +57,7 @@ use self::timers::{Timer, Timers};
 use self::tma::Tma;
 use self::warp::Warp;
 use crate::counters::{Kind, Profile, Slot};
+use crate::energy::Executions;
 use crate::hooks::Hook;
 use crate::index::WarpSlot;
 use crate::launch::Grid;
@@ -69,6 +72,8 @@ pub(crate) struct Context<'a> {
     pub grids: &'a [Grid],
     /// By launch and micro-operation. A launch's are empty if `statistics.lines` is 0.
     pub profiles: &'a mut [Vec<Profile>],
+    /// By launch and basic block.
+    pub executions: &'a mut [Vec<Executions>],
     pub workload: &'a mut dyn SmWorkload,
     /// For requests.
     pub mail: &'a mut Mailbag,

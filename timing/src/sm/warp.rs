@@ -56,6 +56,8 @@ pub(super) struct Warp {
     /// The fetches that its trace has taken, of code that is known to be in the instruction cache.
     pub fetches: u32,
     pub trace: Trace,
+    /// Whether the data of that trace is sampled.
+    pub is_sampled: bool,
 
     pub started: Cycle,
     /// Its loads whose time is not known.
@@ -151,8 +153,10 @@ impl Warp {
     }
 
     /// Has `write` fill its trace anew.
-    pub fn refill(&mut self, write: impl FnOnce(&mut Trace)) {
+    pub fn refill(&mut self, is_sampled: bool, write: impl FnOnce(&mut Trace)) {
         self.clear_trace();
+        self.is_sampled = is_sampled;
+        self.trace.wants_samples = is_sampled;
         write(&mut self.trace);
     }
 

@@ -21,7 +21,7 @@ fn memory_of_every_kind_keeps_its_rate_in_real_time() {
             [plain, halving].map(|gpu| gpu(&["dram.channels=1", "links.host.mb_per_second=10000"]));
         let counters = kernel.run(&halved);
         let steady_cycles = kernel.run(&steady).cycles as f64;
-        assert_near(counters.duration(&halved) as f64, steady_cycles, 0.05);
+        assert_near(counters.duration() as f64, steady_cycles, 0.05);
         assert_near(counters.cycles as f64, steady_cycles / 2.0, 0.05);
     }
 }
@@ -38,10 +38,10 @@ fn the_clock_rises_again_while_nothing_happens() {
 }
 
 #[test]
-fn a_launch_does_not_wait_for_the_time_that_an_earlier_one_has_lost() {
+fn a_launch_beside_one_that_lowers_the_clock_shares_that() {
     let gpu = halving(&["sms=2"]);
     let products = Kernel::of(&[op(Tensor, 1, &[1])], 1000);
-    let short = Kernel::of(&[op(Int, 0, &[])], 1);
+    let short = Kernel::of(&[op(Int, 1, &[1])], 100);
     let late = Cycle(products.run(&gpu).cycles + 1000);
 
     let mut model = idle(&gpu);
@@ -50,6 +50,10 @@ fn a_launch_does_not_wait_for_the_time_that_an_earlier_one_has_lost() {
     assert!(notice.is_none());
     short.start_on(&mut model);
     let (ended, _) = finish(&[&products, &short], &mut model);
-    assert_eq!(ended[1].counters.cycles, short.run(&gpu).cycles);
+    let alone = short.run(&gpu).cycles as f64;
+    assert_eq!(ended[1].start, late);
+    assert_near(ended[1].counters.cycles as f64, alone, 0.1);
+    assert_near((ended[1].end - late) as f64, 2.0 * alone, 0.1);
+    assert_near(ended[0].end.0 as f64, products.run(&gpu).duration() as f64, 0.01);
     assert!(ended[1].end < ended[0].end);
 }

@@ -17,12 +17,13 @@ use crate::asynchronous::{
     store, tensor_load, wgmma,
 };
 use crate::beyond::{BLOCK, PAGE, System};
+use crate::power::{HOT, busy, nanojoules, sustained_khz};
 use crate::support::{
     At, Kernel, OPS_PER_SECTOR, idle, lanes, op, plain, run_together, transfer_cycles,
 };
 
 /// The keys that only programs notice. The tests of whole programs move these.
-const SEEN_BY_PROGRAMS: [&str; 15] = [
+const SEEN_BY_PROGRAMS: [&str; 17] = [
     "seed",
     "pipes",
     "limits.held_cycles",
@@ -36,6 +37,8 @@ const SEEN_BY_PROGRAMS: [&str; 15] = [
     "max_block",
     "shared_per_block",
     "statistics.host_time",
+    "statistics.accelwattch",
+    "energy.is_estimate",
     "core.try_wait_ns",
     "l1.texel_bytes_per_cycle",
 ];
@@ -94,6 +97,7 @@ fn each_key_moves_its_kernel_in_the_direction_that_its_name_says() {
         links,
         managed,
         interconnect,
+        power,
     ] {
         group(&mut trials);
     }
@@ -103,6 +107,8 @@ fn each_key_moves_its_kernel_in_the_direction_that_its_name_says() {
     untried.retain(|key| !trials.keys.contains(key) && !SEEN_BY_PROGRAMS.contains(&key.as_str()));
     // The device's timeline reads these, and `cargo xtask streams --check` moves each of them.
     untried.retain(|key| !key.starts_with("stream.") && !key.starts_with("host."));
+    // `power.rs` moves each of these.
+    untried.retain(|key| !key.starts_with("energy.actions.") && key != "statistics.actions");
     assert_eq!(untried, [""; 0]);
 }
 
@@ -327,7 +333,7 @@ fn cores(trials: &mut Trials) {
     trials.rises(
         "core.tensor_clock_percent=100,90,50 core.tensor_clock_cycles=500,2000,5000",
         "core.tensor_clock_percent=50",
-        |gpu| product_first.run(gpu).duration(gpu),
+        |gpu| product_first.run(gpu).duration(),
     );
 
     // The fewer warps a scheduler goes round, the sooner the first of them end.
@@ -939,4 +945,29 @@ fn interconnect(trials: &mut Trials) {
         &chain,
     );
     trials.slows("interconnect.chip_link_bytes=8,4,2", package, &stream);
+}
+
+fn power(trials: &mut Trials) {
+    let moves = "power.board_milliwatts=0,1000,2000 power.channel_milliwatts=0,100,200 power.sm_milliwatts=0,1000,2000
+                 power.mebibyte_milliwatts=0,100,200 energy.millivolts=1200,1000,800 energy.sms=256,128,64
+                 energy.registers_per_sm=131072,65536,32768 energy.l1_bytes=400000,200000,100000
+                 energy.l2_bytes=4000000,2000000,1000000 energy.chip_percent=50,100,200 energy.dram_percent=50,100,200
+                 energy.awake_cycles=1,4,16 energy.dram_awake_ns=1,4,16";
+    trials.rises(moves, "", |gpu| nanojoules(&stream(Load, 1), gpu));
+    let given = "power.clocks_khz=[1000000] power.voltages_mv=[900]";
+    trials.rises("power.voltages_mv=[700],[800],[900]", given, |gpu| {
+        nanojoules(&busy(), gpu)
+    });
+    trials.keys.insert("power.clocks_khz".into());
+
+    let slowness =
+        |kernel: &Kernel, gpu: &Gpu| u64::from(gpu.sm_clock_khz - sustained_khz(kernel, gpu));
+    let given = &format!("power.period_ns=0 {}", HOT.join(" "));
+    let moves = "power.limit_watts=1000,130,100 power.clock_step_khz=1000,300000,900000 power.period_ns=1000000,0";
+    trials.rises(moves, given, |gpu| slowness(&busy(), gpu));
+    let products = product_groups(wgmma(256, Operand::Shared), 1);
+    let given = "power.period_ns=0 core.tensor_clock_percent=80";
+    trials.rises("power.tensor_busy_percent=100,10", given, |gpu| {
+        slowness(&products, gpu)
+    });
 }

@@ -13,6 +13,7 @@ mod memory;
 mod network;
 mod observing;
 mod policies;
+mod power;
 mod properties;
 mod scheduled;
 mod sm;

@@ -81,13 +81,14 @@ pub struct Options {
 }
 
 /// A program with its input.
-struct Case {
-    name: String,
-    set: String,
-    executable: PathBuf,
-    arguments: Vec<String>,
+#[derive(Clone)]
+pub struct Case {
+    pub name: String,
+    pub set: String,
+    pub executable: PathBuf,
+    pub arguments: Vec<String>,
     /// What it needs on `LD_LIBRARY_PATH` to start outside a simulator.
-    libraries: Option<OsString>,
+    pub libraries: Option<OsString>,
     /// Whether it does its work twice, of which the first time only warms the caches and is not compared.
     warms_up: bool,
     /// How many of its launches count, unless all do.

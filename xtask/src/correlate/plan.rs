@@ -49,6 +49,36 @@ impl PlanName {
     pub(super) fn warms_up(self) -> bool {
         self == Self::Ai
     }
+
+    /// Builds one of its programs, for a GPU of some capability.
+    pub fn case(self, name: &str, set: &str, toolkit: &Toolkit, capability: i64) -> Result<Case> {
+        let is_benchmark = programs::benchmark_names()?.iter().any(|own| own == name);
+        let (group, source, arguments) = match self {
+            Self::General if is_benchmark => {
+                ("programs", name, vec![Size::Medium.name(), "gpu".into()])
+            }
+            Self::General => ("kernels", "kernels", vec![name.into()]),
+            Self::Ai if name.starts_with(TRITON_PREFIX) => {
+                let description = triton::compile(name)?;
+                ("ai", "ai", vec![description.display().to_string()])
+            }
+            Self::Ai => ("ai", "ai", vec![name.into()]),
+        };
+        let arch = match self {
+            Self::General => Arch::Sm(capability),
+            // Its source asks for Hopper.
+            Self::Ai => Arch::Default,
+        };
+        Ok(Case {
+            name: name.into(),
+            set: set.into(),
+            executable: programs::build(toolkit, group, source, arch)?.executable,
+            arguments,
+            libraries: Some(toolkit.library_path()?),
+            warms_up: self.warms_up(),
+            launches: None,
+        })
+    }
 }
 
 /// A plan's file.
@@ -99,40 +129,10 @@ impl Plan {
         gpu: &str,
         wants: impl Fn(&str, &str) -> bool,
     ) -> Result<Vec<Case>> {
-        let arch = match self.name {
-            PlanName::General => Arch::Sm(installed.describe(gpu)?.integer("capability")?),
-            // Its source asks for Hopper.
-            PlanName::Ai => Arch::Default,
-        };
-        let benchmarks = programs::benchmark_names()?;
-        let build = |(name, set): (&String, &String)| {
-            let (group, source, arguments) = match self.name {
-                PlanName::General if benchmarks.contains(name) => (
-                    "programs",
-                    name.as_str(),
-                    vec![Size::Medium.name(), "gpu".into()],
-                ),
-                PlanName::General => ("kernels", "kernels", vec![name.clone()]),
-                PlanName::Ai if name.starts_with(TRITON_PREFIX) => (
-                    "ai",
-                    "ai",
-                    vec![triton::compile(name)?.display().to_string()],
-                ),
-                PlanName::Ai => ("ai", "ai", vec![name.clone()]),
-            };
-            Ok(Case {
-                name: name.clone(),
-                set: set.clone(),
-                executable: programs::build(toolkit, group, source, arch)?.executable,
-                arguments,
-                libraries: Some(toolkit.library_path()?),
-                warms_up: self.name.warms_up(),
-                launches: None,
-            })
-        };
+        let capability = installed.describe(gpu)?.integer("capability")?;
         self.programs()
             .filter(|(name, set)| wants(name, set))
-            .map(build)
+            .map(|(name, set)| self.name.case(name, set, toolkit, capability))
             .collect()
     }
 }

@@ -325,6 +325,12 @@ impl Simulation {
         }
 
         let mut finished = launch.started.finish(context, outcome);
+        if let Some(estimate) = &mut finished.estimate {
+            let now = self.now;
+            let (duration, energy) = self.gpu(device).timer_at(now).skip(&estimate.launch);
+            estimate.duration = duration;
+            estimate.joules = energy.total();
+        }
         let estimate = finished.estimate.map_or(0, |estimate| estimate.duration);
         let end = self.now
             + Time::cycles(

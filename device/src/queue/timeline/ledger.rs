@@ -77,7 +77,7 @@ impl Ledger {
                 // A lowered clock makes fewer of the launch's own cycles of that time.
                 let alone = u128::from(time.end.cycle(gpu) - elders_end.cycle(gpu));
                 let own_cycles =
-                    alone * u128::from(cycles) / u128::from(counters.duration(gpu).max(1));
+                    alone * u128::from(cycles) / u128::from(counters.duration().max(1));
                 cycles.saturating_sub(own_cycles as u64)
             }
             _ => 0,

@@ -27,6 +27,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use warpstep_timing::PowerReading;
 use warpstep_timing::config::HostCosts;
 use warpstep_timing::event::Observer;
 
@@ -186,6 +187,18 @@ impl Timeline {
     pub fn observe(&self, device: &Device, observer: Box<dyn Observer>) {
         self.settle();
         self.simulation.lock().gpu(device).timer.observe(observer);
+    }
+
+    /// What a GPU's sensors show by the host's clock. A host function, for which time stands still, cannot ask.
+    pub fn read_power(&self, device: &Device) -> Option<PowerReading> {
+        if job::is_in_job() {
+            return None;
+        }
+        drop(self.charge(Cost::Query));
+        self.catch_up();
+        let mut simulation = self.simulation.lock();
+        let now = simulation.now;
+        Some(simulation.gpu(device).timer_at(now).read_power())
     }
 
     pub fn start_settling(self: &Arc<Self>) -> Ticket {

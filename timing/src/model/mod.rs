@@ -1,13 +1,17 @@
 //! The whole GPU on one timeline: starts launches and transfers, runs epochs, and tells what has ended.
 
+mod ending;
+mod power;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::clock::SmClock;
+use self::power::{Account, Board};
+pub use self::power::{PowerReading, Skipped};
+use crate::clock::{Odometer, SmClock};
 use crate::copy_engine::CopyEngines;
-use crate::counters::Slot;
 use crate::epoch::{Hardware, Setting};
 use crate::event::Observer;
 use crate::hooks::{Instances, at_launch};
@@ -16,8 +20,8 @@ use crate::memory::{LineUse, Operation};
 use crate::observation::Observers;
 use crate::sm::Sm;
 use crate::{
-    Cycle, Ended, Ending, Gpu, HostThreads, Launch, LaunchId, OneThread, PageTable, Program,
-    Transfer, TransferId, Workload, policy,
+    Cycle, Ended, Gpu, HostThreads, Launch, LaunchId, OneThread, PageTable, Program, Transfer,
+    TransferId, Workload, policy,
 };
 
 /// Hours of simulated time, which keeps the latency of the largest grids far from [`Cycle::NEVER`].
@@ -39,7 +43,9 @@ pub enum Notice {
 /// A launch that is under way.
 struct Running {
     id: LaunchId,
+    /// Its first SM cycle, and the time of that.
     start: Cycle,
+    start_time: Cycle,
     /// When its latency ends, and when the limit on cycles stops it.
     ready: Cycle,
     deadline: Cycle,
@@ -54,8 +60,9 @@ struct Running {
     has_clusters: bool,
     /// See [`Program::lowers_clock`].
     lowers_clock: bool,
-    /// See [`SmClock::lowered_cycles`], at its start.
-    lowered_before: u64,
+    /// The clock's, at its start.
+    odometer: Odometer,
+    account: Account,
     has_faulted: bool,
 }
 
@@ -81,13 +88,14 @@ pub struct Model {
     threads: Arc<dyn HostThreads + Send>,
     /// The time that its user has come to.
     now: Cycle,
-    /// The start of the next epoch. While launches are under way, it is the first one from `now` on.
+    /// The SM cycle at which the next epoch starts. While launches are under way, that is the first epoch from `now` on.
     horizon: Cycle,
     window: u64,
     hardware: Hardware,
     /// The table of managed memory, and this GPU's ordinal there.
     pages: (PageTable, u32),
     clock: SmClock,
+    board: Board,
     copy_engines: CopyEngines,
     /// The device memory that transfers have touched since anything looked at the L2 cache, and whether they wrote it.
     copied: Vec<(Range<u64>, bool)>,
@@ -136,7 +144,8 @@ impl Model {
             window: u64::MAX,
             hardware,
             pages,
-            clock: SmClock::default(),
+            clock: SmClock::new(gpu),
+            board: Board::new(gpu),
             threads,
             copy_engines: CopyEngines::new(),
             copied: Vec::new(),
@@ -205,6 +214,7 @@ impl Model {
 
     /// Starts a transfer once its engine is free.
     pub fn start_transfer(&mut self, transfer: Transfer) -> TransferId {
+        self.charge_transfer(&transfer);
         if self.gpu.copy.fills_l2 {
             self.copied
                 .extend(transfer.from.clone().map(|bytes| (bytes, false)));
@@ -291,22 +301,17 @@ impl Model {
             "`launch.concurrent` launches are under way"
         );
         let id = self.free_id();
-        let start = self.now;
-        let elders_end = self
+        let unreported_end = self
             .unreported()
             .map(|ended| ended.end)
-            .fold(start, Cycle::max);
+            .fold(self.now, Cycle::max);
         if self.running.is_empty() {
             // Epochs count from here, so a launch takes the same cycles whenever it starts.
-            let last_work = |ended: &Ended| {
-                ended.end.0 - self.gpu.lost_cycles(ended.counters.lowered_clock_cycles)
-            };
-            self.horizon = self
-                .unreported()
-                .map(last_work)
-                .map(Cycle)
-                .fold(start, Cycle::max);
+            self.horizon = unreported_end;
+            self.clock.align(&self.gpu, self.horizon);
         }
+        let start = self.cycle_at(self.now);
+        let elders_end = self.cycle_at(unreported_end);
         let at = at_launch(start, id);
         self.checking_policies(|model| model.mechanisms.start_launch(at, launch));
         self.hardware.memory.warm_for(at);
@@ -324,7 +329,8 @@ impl Model {
         } else {
             0
         };
-        self.hardware.start_profile(id, profiled_ops);
+        self.hardware
+            .start_counting(id, &launch.program, profiled_ops);
         let grid_latency = launch
             .blocks
             .saturating_mul(gpu.launch.latency_per_block.into())
@@ -354,6 +360,7 @@ impl Model {
         self.running.push(Running {
             id,
             start,
+            start_time: self.now,
             ready,
             deadline,
             hidden_latency,
@@ -362,7 +369,8 @@ impl Model {
             prefetches,
             has_clusters: launch.cluster.is_some(),
             lowers_clock: launch.program.lowers_clock,
-            lowered_before: self.clock.lowered_cycles(start),
+            odometer: self.clock.odometer(&self.gpu, start),
+            account: Account::default(),
             has_faulted: false,
         });
         id
@@ -374,25 +382,42 @@ impl Model {
         let until = until.unwrap_or(Cycle::NEVER);
         loop {
             let stop = self.next_notice().min(until);
-            if self.running.is_empty() || self.horizon >= stop {
+            if self.running.is_empty() || self.time_of(self.horizon) >= stop {
                 break;
             }
-            self.run_epoch_before(stop, workload);
+            self.run_epoch_before(self.cycle_at(stop), workload);
         }
 
         let time = self.next_notice();
         if time == Cycle::NEVER || time > until {
             if until < Cycle::NEVER {
-                self.now = self.now.max(until);
+                self.move_to(until);
             }
             return None;
         }
-        self.now = self.now.max(time);
+        self.move_to(time);
         if let Some((_, notice)) = self.notices.pop_front_if(|(at, _)| *at == time) {
             return Some(notice);
         }
         let (id, cycles) = self.copy_engines.end_next()?;
         Some(Notice::TransferEnded(id, cycles))
+    }
+
+    /// When an SM cycle starts.
+    fn time_of(&self, cycle: Cycle) -> Cycle {
+        self.clock.time_of(&self.gpu, cycle)
+    }
+
+    /// The first SM cycle from a time on.
+    fn cycle_at(&self, time: Cycle) -> Cycle {
+        self.clock.cycle_at(&self.gpu, time, self.horizon)
+    }
+
+    fn move_to(&mut self, time: Cycle) {
+        self.now = self.now.max(time);
+        if self.running.is_empty() {
+            self.govern_idle_gpu();
+        }
     }
 
     fn next_notice(&self) -> Cycle {
@@ -412,7 +437,7 @@ impl Model {
         self.hardware.distributor.limiter()
     }
 
-    /// Runs the next epoch that has work, unless that starts at `stop` or later.
+    /// Runs the next epoch that has work, unless that starts at the SM cycle `stop` or later.
     fn run_epoch_before(&mut self, stop: Cycle, workload: &mut dyn Workload) {
         self.fill_l2();
         let mut length = self.hardware.epoch_cycles();
@@ -433,22 +458,30 @@ impl Model {
         }
 
         // Epochs with no work are skipped.
-        let first = next
-            .min(self.copy_engines.next_moving(self.horizon))
-            .min(deadline);
+        let next_copying = self.copy_engines.next_moving(self.time_of(self.horizon));
+        let first = next.min(self.cycle_at(next_copying)).min(deadline);
         let start = Cycle(self.horizon.0 + (first - self.horizon) / length * length);
         if start >= stop {
             self.horizon.0 += (stop - self.horizon).next_multiple_of(length);
             return;
         }
         if start > self.horizon {
-            self.adjust_clock(start);
+            self.follow_tensor_cores(start);
         }
         let epoch = start..Cycle(start.0 + length).min(deadline.max(start));
+        let time = self.time_of(epoch.start)..self.time_of(epoch.end);
+        if time.start > epoch.start {
+            for launch in &self.running {
+                workload.set_lost_cycles(launch.id, time.start - epoch.start);
+            }
+        }
         self.checking_policies(|model| {
-            model
-                .copy_engines
-                .compete(&model.gpu, epoch.clone(), &mut model.hardware.memory);
+            model.copy_engines.compete(
+                &model.gpu,
+                time.clone(),
+                epoch.start,
+                &mut model.hardware.memory,
+            );
             let setting = Setting {
                 gpu: &model.gpu,
                 grids: &model.grids,
@@ -462,212 +495,26 @@ impl Model {
         });
         self.horizon = epoch.end;
         if workload.commit(epoch.end) {
-            self.notify(epoch.end, Notice::Paused);
+            self.notify(time.end, Notice::Paused);
         }
-        let launches = self.running.iter().map(|launch| launch.id);
-        self.observers
-            .end_epoch(epoch.end, &mut self.hardware, launches);
+        self.observers.end_epoch(&mut self.hardware);
+        self.sample_histories();
         self.end_launches(false, workload);
-        self.adjust_clock(self.horizon);
-        for launch in &self.running {
-            let lowered_cycles = self
-                .clock
-                .lowered_cycles(self.horizon)
-                .saturating_sub(launch.lowered_before);
-            if lowered_cycles > 0 {
-                workload.set_lost_cycles(launch.id, self.gpu.lost_cycles(lowered_cycles));
-            }
-        }
+        self.govern_busy_gpu();
+        self.follow_tensor_cores(self.horizon);
     }
 
-    /// Gives the SMs their clock for an epoch that starts `now`, which is the lower one if a tensor core has worked of
-    /// late. They have had no work since the horizon.
-    fn adjust_clock(&mut self, now: Cycle) {
-        let with_products = self.running.iter().filter(|launch| launch.lowers_clock);
-        let first_start = with_products.map(|launch| launch.ready).min();
-        let lowered_until = first_start.and_then(|start| {
-            let latest = self.hardware.sms.iter().map(Sm::tensor_cores_free).max()?;
-            (latest > start).then(|| latest + self.gpu.core.tensor_clock_cycles)
-        });
-        let is_lowered = lowered_until > Some(now);
-        let change = lowered_until.map_or(now, |until| until.clamp(self.horizon, now));
-        if !self.clock.set(change, is_lowered) {
-            return;
-        }
-        if is_lowered {
-            self.hardware.memory.retime(&self.gpu.with_lowered_clock());
-        } else {
-            self.hardware.memory.retime(&self.gpu);
-        }
-    }
-
-    /// Ends the launches that have nothing more to do. If one cannot go on, all end, and the hardware starts afresh.
-    fn end_launches(&mut self, is_stalled: bool, workload: &mut dyn Workload) {
-        let position_of =
-            |running: &[Running], id| running.iter().position(|launch: &Running| launch.id == id);
-        for id in self.hardware.memory.take_prefetched() {
-            let position = position_of(&self.running, id).expect("a launch waits for its code");
-            self.running[position].prefetches -= 1;
-        }
-        for id in self
-            .hardware
-            .shards
-            .iter_mut()
-            .flat_map(|shard| shard.faults.drain(..))
-        {
-            let position =
-                position_of(&self.running, id).expect("only a launch under way has warps");
-            self.running[position].has_faulted = true;
-        }
-        let is_spent = self.gpu.limits.instructions > 0 && {
-            let running: u64 = self
-                .running
-                .iter()
-                .map(|launch| workload.instructions(launch.id))
-                .sum();
-            running >= left(self.gpu.limits.instructions, self.spent.instructions)
-        };
-
-        let mut is_broken = false;
-        let mut position = 0;
-        while position < self.running.len() {
-            match self.ending(position, is_stalled, is_spent) {
-                Some(ending) => {
-                    is_broken |= ending != Ending::Complete;
-                    self.end_launch(position, ending, workload);
-                }
-                None => position += 1,
+    /// Adds a sample to the history of each launch for which one is due.
+    fn sample_histories(&mut self) {
+        let now = self.horizon;
+        for position in 0..self.running.len() {
+            let id = self.running[position].id;
+            let history = self.observers.history(id);
+            if history.is_some_and(|history| history.is_due(now)) {
+                let (counters, account) = self.progress(position);
+                let history = self.observers.history(id).expect("it is due");
+                history.sample(now, &counters, account.energy().total());
             }
         }
-        if is_broken {
-            while !self.running.is_empty() {
-                self.end_launch(0, Ending::Dropped, workload);
-            }
-            workload.drop_blocks();
-            self.hardware = Hardware::new(
-                &self.gpu,
-                self.threads.count(),
-                self.pages.clone(),
-                &self.mechanisms,
-            );
-            self.clock.set(self.horizon, false);
-            self.observers.subscribe(&mut self.hardware);
-        }
-    }
-
-    /// How a launch ends now, if it does. `is_stalled` tells that no unit has any work left.
-    fn ending(&mut self, position: usize, is_stalled: bool, is_spent: bool) -> Option<Ending> {
-        let launch = &self.running[position];
-        if let Some(violation) = &self.violation {
-            return Some(Ending::BadPolicy(violation.clone()));
-        }
-        if launch.has_faulted {
-            return Some(Ending::Fault);
-        }
-        let placement = self.hardware.distributor.placement(launch.id);
-        let is_answered = |sm: &crate::SmId| {
-            self.hardware.sms[sm.index()]
-                .accounts
-                .tenant(launch.id)
-                .unanswered
-                == 0
-        };
-        if placement.unfinished == 0
-            && launch.prefetches == 0
-            && placement.sms.iter().all(is_answered)
-        {
-            return Some(if launch.is_whole {
-                Ending::Complete
-            } else {
-                Ending::Limit
-            });
-        }
-        if self.horizon >= launch.deadline || is_spent {
-            return Some(Ending::Limit);
-        }
-        // One that has had no room is not the cause.
-        (is_stalled && !placement.sms.is_empty()).then_some(Ending::Stuck)
-    }
-
-    fn end_launch(&mut self, position: usize, mut ending: Ending, workload: &mut dyn Workload) {
-        let launch = self.running.remove(position);
-        let id = launch.id;
-        let hardware = &mut self.hardware;
-        let mut last_cycle = launch.ready;
-        for sm in &hardware.distributor.placement(id).sms {
-            let sm = &mut hardware.sms[sm.index()];
-            if ending != Ending::Complete {
-                sm.abandon(id);
-            }
-            last_cycle = last_cycle.max(sm.accounts.tenant(id).last_cycle);
-        }
-        let is_late = ending == Ending::Limit && self.horizon >= launch.deadline;
-        let end = if is_late {
-            launch.deadline
-        } else {
-            last_cycle + 1
-        };
-
-        let mut counters = hardware.total_counters(id);
-        counters.cycles = (end - launch.start) + u64::from(launch.hidden_latency);
-        // An older one that is still under way has been there all along.
-        let elders_end = if position > 0 {
-            Cycle::NEVER
-        } else {
-            launch.elders_end
-        };
-        counters.overlapped_cycles = end.min(elders_end) - launch.start;
-        let lowered_cycles = self.clock.lowered_cycles(end);
-        counters.lowered_clock_cycles = lowered_cycles.saturating_sub(launch.lowered_before);
-        let slots = counters.cycles * u64::from(self.gpu.sms * self.gpu.sub_cores);
-        counters.slots[Slot::Idle] = slots.saturating_sub(counters.slots.values().sum());
-        let mut history = self.observers.history(id, end, &counters);
-        let lost_cycles = self.gpu.lost_cycles(counters.lowered_clock_cycles);
-        if let Some(history) = history.as_mut().filter(|_| lost_cycles > 0) {
-            history.stretch(launch.start..end, lost_cycles);
-        }
-        let end = Cycle(end.0 + lost_cycles);
-        for younger in &mut self.running[position..] {
-            younger.elders_end = younger.elders_end.max(end);
-        }
-        self.spent.cycles += counters.cycles;
-        self.spent.instructions += workload.instructions(id);
-
-        // Its user learns of a launch that was dropped only after the cause.
-        let time = match ending {
-            Ending::Dropped => self.notices.back().map_or(end, |&(time, _)| time.max(end)),
-            _ => end,
-        };
-        let at = at_launch(end, id);
-        if let Err(violation) = policy::catch(|| self.mechanisms.end_launch(at))
-            && ending == Ending::Complete
-        {
-            ending = Ending::BadPolicy(self.violation.insert(violation).clone());
-        }
-        let mut observed = self.observers.end_launch(id, hardware);
-        observed.extend(self.mechanisms.forget_launch(at));
-        let misses = if self.gpu.statistics.misses {
-            hardware.take_misses(id)
-        } else {
-            Vec::new()
-        };
-        let ended = Ended {
-            id,
-            start: launch.start,
-            end,
-            ending,
-            counters,
-            units: self
-                .gpu
-                .statistics
-                .units
-                .then(|| hardware.unit_counters(id)),
-            observed,
-            misses,
-            profile: hardware.take_profile(id),
-            history,
-        };
-        hardware.clear_counters(id);
-        self.notify(time, Notice::LaunchEnded(Box::new(ended)));
     }
 }
