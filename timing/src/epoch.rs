@@ -63,6 +63,7 @@ pub(crate) struct Shard {
     pub profiles: Vec<Vec<Profile>>,
     pub executions: Vec<Vec<Executions>>,
     pub faults: Vec<LaunchId>,
+    sampling_sms: Vec<SmId>,
     turns: Vec<Turn>,
     /// What its SMs have sent to others in this window.
     messages: Vec<Message>,
@@ -178,6 +179,13 @@ impl Hardware {
             };
         }
         self.run_memory(epoch.end, setting);
+        for sm in self
+            .shards
+            .iter_mut()
+            .flat_map(|shard| shard.sampling_sms.drain(..))
+        {
+            self.sms[sm.index()].sample_chosen_lines(setting.grids);
+        }
     }
 
     fn run_memory(&mut self, end: Cycle, setting: Setting) {
@@ -302,6 +310,7 @@ impl Runner<'_> {
                 grids: setting.grids,
                 profiles: &mut self.shard.profiles,
                 executions: &mut self.shard.executions,
+                sampling_sms: &mut self.shard.sampling_sms,
                 workload,
                 mail: self.mail,
                 faults: &mut self.shard.faults,

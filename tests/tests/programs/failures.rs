@@ -57,7 +57,8 @@ fn refused_launches_keep_their_places_in_the_statistics() {
             .env("WARPSTEP_QUIET", "0"),
     )
     .says("7 launches, ")
-    .says("for 2 launches only; machine code: sass; 5 launches failed with cudaErrorCooperativeLaunchTooLarge, ");
+    .says("for 2 launches only; machine code: sass; ")
+    .says(" W; 5 launches failed with cudaErrorCooperativeLaunchTooLarge, ");
 }
 
 #[test]

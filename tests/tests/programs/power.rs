@@ -124,20 +124,22 @@ fn the_closing_line_the_csv_the_timeline_and_the_report_agree() {
     let row = &csv_rows(&folder.join("s.csv"))[0];
     let cell = |column: &str| row[column].parse::<f64>().unwrap();
 
-    // The idle board counts once for the time that the two share.
-    assert!(number(&all[1]["timing"]["overlapped_cycles"]) > 0.0);
-    assert!(cell("joules") < sum(&all, "joules") && cell("joules") > number(&all[0]["joules"]));
+    assert_near(cell("joules"), sum(&all, "joules"), 1e-6);
     assert_near(cell("watts"), cell("joules") / cell("seconds"), 1e-6);
     assert_near(
         cell("joule_seconds"),
         cell("joules") * cell("seconds"),
         1e-6,
     );
-    let closing = format!(
-        "; {:.2} mJ at {:.0} W;",
-        cell("joules") * 1e3,
-        cell("watts")
-    );
+
+    // In the run's total, the idle board counts once for the time that the two share.
+    let shared = cell("timing.overlapped_cycles") / cell("cycles");
+    assert!(shared > 0.2);
+    let at_rest = cell("timing.energy.idle") + cell("timing.energy.leakage");
+    assert_near(cell("timing.overlapped_joules"), at_rest * shared, 0.01);
+    let joules = cell("joules") - cell("timing.overlapped_joules");
+    let watts = joules / (cell("seconds") * (1.0 - shared));
+    let closing = format!("; {:.2} mJ at {watts:.0} W;", joules * 1e3);
     assert!(line.contains(&closing), "{line}");
 
     let events = json(&folder.join("t.json"));

@@ -256,7 +256,7 @@ fn counters_that_no_release_knows_reach_the_csv_and_the_page() {
     let mut statistics = json(&sources().join("../stored/format-1/stats.json"));
     fs::write(here.join("old.json"), statistics.to_string()).unwrap();
     let mut launch = statistics["kernels"][1].clone();
-    launch["joules"] = 0.25.into();
+    launch["decibels"] = 0.25.into();
     launch["file"] = (-3).into();
     launch[HOSTILE] = 1.into();
     let timing = &mut launch["timing"];
@@ -286,7 +286,7 @@ fn counters_that_no_release_knows_reach_the_csv_and_the_page() {
 
     let rows = csv_rows(&here.join("kernels.csv"));
     for (column, new, old) in [
-        ("joules", "0.75", ""),
+        ("decibels", "0.75", ""),
         ("kernels.file", "-9", ""),
         (&format!("'{HOSTILE}"), "3", ""),
         ("timing.own.table.hits", "27021597764222979", ""),
@@ -297,7 +297,7 @@ fn counters_that_no_release_knows_reach_the_csv_and_the_page() {
     ] {
         assert_eq!([&rows[1][column], &rows[3][column]], [new, old], "{column}");
     }
-    assert_eq!(rows[0]["joules"], "");
+    assert_eq!(rows[0]["decibels"], "");
     let text = fs::read_to_string(here.join("kernels.csv")).unwrap();
     let (_, counters) = text
         .lines()

@@ -24,7 +24,9 @@ fn a_run_closes_with_a_summary_that_says_what_its_cycles_cover() {
             .stderr
             .contains("cycles")
     );
-    talking(&["--time-launches=2-3"]).says("µs for 2 launches only; machine code: sass; took ");
+    talking(&["--time-launches=2-3"])
+        .says("µs for 2 launches only; machine code: sass; ")
+        .says(" W; took ");
     talking(&["--sample"]).says("an estimated ");
     talking(&["--quiet"]).is_clean();
 }

@@ -62,7 +62,7 @@ impl Sm {
     fn take_effect(&mut self, slot: WarpSlot, op: &Op, context: &mut Context) {
         let now = self.now;
         if self.warps[slot.index()].is_sampled {
-            self.sample_line(slot, op, context);
+            self.choose_line(slot, op, context);
         }
         let warp = &mut self.warps[slot.index()];
         if op.invalidates_l1 {

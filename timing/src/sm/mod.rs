@@ -51,6 +51,7 @@ use self::load_store::LoadStoreUnit;
 use self::mechanisms::Standstill;
 use self::pending_loads::Load;
 pub(crate) use self::register_file::Reads;
+use self::sampling::ChosenLine;
 pub(crate) use self::sub_core::MOST_WARPS;
 use self::sub_core::{Slots, SubCore};
 use self::timers::{Timer, Timers};
@@ -79,6 +80,8 @@ pub(crate) struct Context<'a> {
     pub mail: &'a mut Mailbag,
     /// The launches that have had a fault.
     pub faults: &'a mut Vec<LaunchId>,
+    /// The SMs that have chosen a line to be sampled in this epoch.
+    pub sampling_sms: &'a mut Vec<SmId>,
 }
 
 /// How far an SM may work by itself.
@@ -115,6 +118,7 @@ pub(crate) struct Sm {
     first_sub_core: usize,
     slots: Slots,
     issued_before_window: u64,
+    chosen_lines: Vec<ChosenLine>,
     /// By warp slot.
     warps: Vec<Warp>,
     warp_slots: WarpSlots,
@@ -159,6 +163,7 @@ impl Sm {
             first_sub_core: 0,
             slots: Slots::default(),
             issued_before_window: 0,
+            chosen_lines: Vec::new(),
             warps: Vec::new(),
             warp_slots: WarpSlots::default(),
             at_trace_end: VecDeque::new(),

@@ -11,9 +11,10 @@ use super::{Context, Sm};
 use crate::cache::LINE_BYTES;
 use crate::counters::Toggles;
 use crate::index::WarpSlot;
+use crate::launch::Grid;
 use crate::program::Op;
 use crate::trace::{LineAccess, Route};
-use crate::{Command, DataSample, Direction, SmId, Space, WARP_SIZE};
+use crate::{Command, DataSample, Direction, LaunchId, SmId, Space, WARP_SIZE};
 
 /// One in so many steps is sampled. The number is prime, so that it does not fall in with a loop or a number of warps.
 const PERIOD: u32 = 31;
@@ -26,6 +27,13 @@ pub(super) struct Sampler {
     steps: u32,
     /// What values are compared with.
     references: Option<Box<EnumMap<Data, Option<Words>>>>,
+}
+
+/// A line of global memory that is to be sampled, and how many it stands for.
+pub(super) struct ChosenLine {
+    launch: LaunchId,
+    address: u64,
+    weight: u32,
 }
 
 impl Sampler {
@@ -93,9 +101,9 @@ impl Sm {
         warp.trace.samples = Vec::new();
     }
 
-    /// Samples a line of global memory that a micro-operation of a sampled step loads or copies.
+    /// Chooses a line of global memory that a micro-operation of a sampled step loads or copies.
     #[cold]
-    pub(super) fn sample_line(&mut self, slot: WarpSlot, op: &Op, context: &Context) {
+    pub(super) fn choose_line(&mut self, slot: WarpSlot, op: &Op, context: &mut Context) {
         let warp = &self.warps[slot.index()];
         let trace = &warp.trace;
         let lines: Option<&[LineAccess]> =
@@ -116,18 +124,30 @@ impl Sm {
         let Some(lines) = lines.filter(|lines| !lines.is_empty()) else {
             return;
         };
-        let mut bytes = [0; LINE_BYTES as usize];
-        let address = lines[lines.len() / 2].line * LINE_BYTES;
-        let contents = context.grids[warp.launch.index()].contents.as_ref();
-        if contents.is_some_and(|contents| contents.read_line(address, &mut bytes)) {
+        context.sampling_sms.push(self.id);
+        self.chosen_lines.push(ChosenLine {
+            launch: warp.launch,
+            address: lines[lines.len() / 2].line * LINE_BYTES,
+            weight: lines.len() as u32,
+        });
+    }
+
+    /// Samples the chosen lines. That waits for the end of the epoch, since atomics change memory in each of its windows.
+    pub fn sample_chosen_lines(&mut self, grids: &[Grid]) {
+        for line in self.chosen_lines.drain(..) {
+            let mut bytes = [0; LINE_BYTES as usize];
+            let contents = grids[line.launch.index()].contents.as_ref();
+            if !contents.is_some_and(|contents| contents.read_line(line.address, &mut bytes)) {
+                continue;
+            }
             let sample = DataSample {
                 data: Data::Global,
                 bits: 32,
-                weight: lines.len() as u32,
+                weight: line.weight,
                 lanes: u32::MAX,
                 words: std::array::from_fn(|word| u32::from_le_bytes(bytes.as_chunks().0[word])),
             };
-            let (sampler, counters) = self.accounts.sampler(warp.launch);
+            let (sampler, counters) = self.accounts.sampler(line.launch);
             sampler.count(&[sample], &mut counters.toggles);
         }
     }

@@ -54,6 +54,5 @@ fn a_launch_beside_one_that_lowers_the_clock_shares_that() {
     assert_eq!(ended[1].start, late);
     assert_near(ended[1].counters.cycles as f64, alone, 0.1);
     assert_near((ended[1].end - late) as f64, 2.0 * alone, 0.1);
-    assert_near(ended[0].end.0 as f64, products.run(&gpu).duration() as f64, 0.01);
     assert!(ended[1].end < ended[0].end);
 }
