@@ -22,7 +22,7 @@ pub struct Period {
     pub most_khz: u32,
 }
 
-/// The SM clock for a period. The voltage, and the clocks of the crossbar and the L2 cache, follow it.
+/// The SM clock for a period. The voltage follows it, and the clocks of the memory system stay as they are.
 #[repr(C, u8)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Clock {

@@ -14,7 +14,7 @@ const FRACTION_BITS: u32 = 40;
 /// What decides the clock.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ClockSetting {
-    /// What the governor has chosen. The voltage and the chip's other clocks follow it.
+    /// What the governor has chosen. The voltage follows it.
     pub governed_khz: u32,
     /// Whether tensor cores have worked of late.
     pub is_lowered: bool,
@@ -59,16 +59,10 @@ impl ClockSetting {
         }
     }
 
-    /// The same GPU, with the clocks that it then has. DRAM and the links keep theirs.
+    /// The same GPU, with the SM clock that it then has. A throttled H100's memory system keeps its pace.
     pub fn applied_to(self, gpu: &Gpu) -> Gpu {
-        let follow = |khz: u32| {
-            (u64::from(khz) * u64::from(self.governed_khz) / u64::from(gpu.sm_clock_khz)).max(1)
-                as u32
-        };
         let mut changed = gpu.clone();
         changed.sm_clock_khz = self.khz(gpu);
-        changed.l2.clock_khz = follow(gpu.l2.clock_khz);
-        changed.crossbar.clock_khz = follow(gpu.crossbar.clock_khz);
         changed
     }
 }

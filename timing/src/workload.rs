@@ -36,7 +36,7 @@ pub trait Workload: Sync {
     /// [`crate::Model::advance`] is to return with [`crate::Notice::Paused`].
     fn commit(&mut self, now: Cycle) -> bool;
 
-    /// A lowered SM clock has so far cost a launch these cycles, by which real time is ahead of its own.
+    /// A lowered SM clock has put time so far ahead of the SM cycles that a launch is given.
     fn set_lost_cycles(&mut self, _launch: LaunchId, _cycles: u64) {}
 
     /// A launch cannot go on, so all launches end, and every CTA slot is free again.
