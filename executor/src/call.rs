@@ -216,6 +216,8 @@ fn system_call(
     stack: u32,
     mask: LaneMask,
 ) -> Result<(), LaneFault> {
+    // A child grid, or the next owner of freed memory, must find this thread's atomics done.
+    machine.reductions.go_direct();
     let running = machine.running().clone();
     let name = &running.launch.kernel.function(callee).name;
     let mut first_fault = None;

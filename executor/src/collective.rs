@@ -1,21 +1,19 @@
 //! What shuffles, votes, matches and reductions compute, once the lanes that take part have come together.
 
-use std::hint::select_unpredictable;
-
 use warpstep_frontend::Type;
 use warpstep_lowering::abi::{Lanes, WARP_SIZE};
 use warpstep_lowering::mask::{lanes, lanes_among};
-use warpstep_lowering::service::{Collective, Shuffle};
+use warpstep_lowering::service::Collective;
 use warpstep_lowering::{Sign, with_host_vectors};
 
 use crate::atomic_ops::on_integers;
-use crate::mask::{LaneMask, contains};
+use crate::mask::{ALL_LANES, LaneMask, contains};
 
 /// A word for each lane.
 pub(crate) type Words = [u32; WARP_SIZE];
 
-/// The two results of a collective operation, as a step function finds them in its context. The second says whether
-/// a shuffle's source was in range, and else which lanes took part.
+/// The two results of a collective operation, as a step function finds them in its context. The second says which
+/// lanes took part, and a shuffle has none.
 pub(crate) type Exchange = [Lanes<u32>; 2];
 
 /// What some lanes have brought to a collective operation.
@@ -25,8 +23,8 @@ pub(crate) struct Meeting {
     pub present: LaneMask,
     /// By lane: the lanes that it wants to meet, which PTX calls the member mask.
     pub members: [LaneMask; WARP_SIZE],
-    /// A shuffle's value, source lane and control. A 64-bit value of a match has its upper half as the second.
-    pub operands: [Words; 3],
+    /// A shuffle's value and source lane. A 64-bit value of a match has its upper half as the second.
+    pub operands: [Words; 2],
 }
 
 impl Meeting {
@@ -57,7 +55,7 @@ impl Meeting {
     pub fn results(&self, met: LaneMask) -> Exchange {
         let mut results = [Lanes::default(); 2];
         match self.kind {
-            Collective::Shuffle(mode) => shuffle(mode, met, &self.operands, &mut results),
+            Collective::Shuffle(_) => results[0].0 = shuffle(met, &self.operands),
             Collective::Match => {
                 let equal = lanes_with_equal_value(&self.operands[0], &self.operands[1]);
                 for lane in lanes(met) {
@@ -119,95 +117,12 @@ fn lanes_with_equal_value(lower: &Words, upper: &Words) -> [LaneMask; WARP_SIZE]
     )
 }
 
-/// Which lane each lane of a shuffle reads, and whether that is the one that it asked for.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Route {
-    sources: Words,
-    in_range: Words,
-}
-
-impl Route {
-    /// `distances` and `controls` are the operands `b` and `c` of `shfl`.
-    fn of(mode: Shuffle, distances: &Words, controls: &Words) -> Self {
-        let mut route = Route::default();
-        let is_up = mode == Shuffle::Up;
-        let is_butterfly = mode == Shuffle::Bfly;
-        let is_shift = matches!(mode, Shuffle::Up | Shuffle::Down);
-        with_host_vectors(
-            #[inline(always)]
-            || {
-                for own in 0..WARP_SIZE {
-                    let lane = own as i32;
-                    let distance = distances[own] as i32 & 31;
-                    // The control has a segment's mask in its second byte, and a bound within the segment in its
-                    // first.
-                    let control = controls[own] as i32;
-                    let segment_mask = (control >> 8) & 31;
-                    let segment_start = lane & segment_mask;
-                    let limit = segment_start | (control & 31 & !segment_mask);
-                    // The four modes are selected without a branch, so that the loop is vectorised.
-                    let indexed = segment_start | (distance & !segment_mask);
-                    let shifted = select_unpredictable(is_up, lane - distance, lane + distance);
-                    let permuted = select_unpredictable(is_butterfly, lane ^ distance, indexed);
-                    let wanted = select_unpredictable(is_shift, shifted, permuted);
-                    let in_range = select_unpredictable(is_up, wanted >= limit, wanted <= limit);
-                    let source = if in_range { wanted } else { lane };
-                    route.sources[own] = source as u32 & 31;
-                    route.in_range[own] = in_range.into();
-                }
-            },
-        );
-        route
+/// What each lane of a shuffle reads. A lane that is not present reads as 0.
+#[inline(always)]
+pub(crate) fn shuffle(present: LaneMask, [values, sources]: &[Words; 2]) -> Words {
+    let read = |source: u32| values[source as usize % WARP_SIZE];
+    if present == ALL_LANES {
+        return sources.map(read);
     }
-
-    /// Shuffles the values of a whole warp.
-    #[inline(always)]
-    pub fn apply(&self, values: &Words, results: &mut Exchange) {
-        results[1].0 = self.in_range;
-        // A step function reads the results four at a time, which is quickest if they were written so.
-        let (result_groups, _) = results[0].0.as_chunks_mut::<4>();
-        let (source_groups, _) = self.sources.as_chunks::<4>();
-        for (group, sources) in result_groups.iter_mut().zip(source_groups) {
-            *group = sources.map(|source| values[source as usize % WARP_SIZE]);
-        }
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct CachedRoute {
-    /// The control that the route is for, once there is a route.
-    control: Option<u32>,
-    route: Route,
-}
-
-/// The routes of recent shuffles whose operands were the same in every lane, as most are. By mode and distance.
-#[derive(Default)]
-pub(crate) struct Routes([[CachedRoute; WARP_SIZE]; 4]);
-
-impl Routes {
-    #[inline(always)]
-    pub fn find(&mut self, mode: Shuffle, distance: u32, control: u32) -> &Route {
-        let cached = &mut self.0[mode as usize][distance as usize % WARP_SIZE];
-        if cached.control != Some(control) {
-            cached.control = Some(control);
-            cached.route = Route::of(mode, &[distance; WARP_SIZE], &[control; WARP_SIZE]);
-        }
-        &cached.route
-    }
-}
-
-/// Any shuffle, with operands as in [`Meeting::operands`]. A lane that is not present reads as 0.
-pub(crate) fn shuffle(
-    mode: Shuffle,
-    present: LaneMask,
-    operands: &[Words; 3],
-    results: &mut Exchange,
-) {
-    let [values, distances, controls] = operands;
-    let route = Route::of(mode, distances, controls);
-    results[0].0 = route.sources.map(|source| {
-        let ones_if_present = ((present >> source) & 1).wrapping_neg();
-        values[source as usize % WARP_SIZE] & ones_if_present
-    });
-    results[1].0 = route.in_range;
+    sources.map(|source| read(source) & (present.wrapping_shr(source) & 1).wrapping_neg())
 }

@@ -17,6 +17,7 @@ use crate::machine::Machine;
 use crate::mask::first;
 use crate::native::Native;
 use crate::random_order::RandomOrder;
+use crate::reductions::{BatchLock, DirectAtomics};
 use crate::running::Running;
 use crate::team::{Team, Work, wait_until};
 use crate::warp::WarpStatus;
@@ -54,6 +55,7 @@ struct IdleWorkers {
 pub struct Executor {
     team: Arc<Team>,
     workers: Arc<IdleWorkers>,
+    batch_lock: Arc<BatchLock>,
 }
 
 impl Executor {
@@ -62,6 +64,7 @@ impl Executor {
         Self {
             team: Arc::new(Team::new(threads.saturating_sub(1))),
             workers: Arc::default(),
+            batch_lock: Arc::default(),
         }
     }
 
@@ -101,7 +104,11 @@ impl Executor {
         } else {
             CLAIMS_PER_THREAD * threads as u64
         };
+        let logs = logs_reductions(&running);
+        let _direct = (!logs).then(|| DirectAtomics::new(&self.batch_lock));
         let job = Arc::new(Job {
+            batch_lock: logs.then(|| self.batch_lock.clone()),
+            threads,
             blocks: running.launch.blocks(),
             running,
             workers: self.workers.clone(),
@@ -112,16 +119,16 @@ impl Executor {
             helpers_outcome: Mutex::default(),
             panic: Mutex::default(),
         });
-        let mut outcome = self.run_job(&job, threads);
+        let mut outcome = self.run_job(&job);
         outcome.compile_time += compile_time;
         outcome
     }
 
     /// Runs a job's blocks on this thread, and invites helpers once the job proves long enough.
-    fn run_job(&self, job: &Arc<Job>, threads: usize) -> Outcome {
+    fn run_job(&self, job: &Arc<Job>) -> Outcome {
         let launch = &job.running.launch;
         let started = Instant::now();
-        let can_share = threads > 1 && job.blocks > 1;
+        let can_share = job.threads > 1 && job.blocks > 1;
         let is_long = is_expected_to_be_long(launch);
         let mut has_invited = false;
         let mut rounds = 0_u32;
@@ -172,6 +179,15 @@ fn variant_of(launch: &Launch) -> Variant {
     }
 }
 
+/// Whether a launch's atomics may be logged, and are likely to be enough for that to pay.
+fn logs_reductions(running: &Running) -> bool {
+    let launch = &running.launch;
+    let warps = launch.blocks().saturating_mul(launch.warps() as u64);
+    warps >= WARPS_WORTH_SHARING
+        && running.program.options.variant == Variant::Functional
+        && launch.kernel.can_log_reductions()
+}
+
 /// Whether a launch is worth sharing, going by the kernel's previous one.
 fn is_expected_to_be_long(launch: &Launch) -> bool {
     let warps = launch.blocks().saturating_mul(launch.warps() as u64);
@@ -186,6 +202,10 @@ fn is_expected_to_be_long(launch: &Launch) -> bool {
 struct Job {
     running: Arc<Running>,
     workers: Arc<IdleWorkers>,
+    /// How many host threads may share it.
+    threads: usize,
+    /// It is there if they log their reductions.
+    batch_lock: Option<Arc<BatchLock>>,
     blocks: u64,
     /// Into how many claims the remaining blocks are divided.
     claims: u64,
@@ -255,6 +275,9 @@ impl Job {
             })
         });
         worker.machine.begin(self.running.clone());
+        if let Some(lock) = &self.batch_lock {
+            worker.machine.reductions.open(lock, self.threads);
+        }
         let kernel = self.running.kernel(&mut worker.machine.compile_time);
         let kernel = kernel.expect("the launching thread has compiled the kernel");
         let blocks = Scheduler::new(self, &mut worker, kernel).run(before_round);

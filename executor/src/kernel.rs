@@ -10,8 +10,8 @@ use warpstep_frontend::{
 };
 use warpstep_lowering::step::Code;
 use warpstep_lowering::{
-    Geometry, KernelLayout, Options, Source, Unsupported, Variant, estimate_registers, lower,
-    reachable_functions,
+    Geometry, KernelLayout, Options, Source, Unsupported, Variant, best_row, estimate_registers,
+    lower, reachable_functions, synchronises,
 };
 
 use crate::fault::{Fault, FaultKind};
@@ -60,6 +60,9 @@ pub struct Kernel {
     wanted_registers: u32,
     reachable: Vec<FunctionId>,
     needs_order: OnceLock<bool>,
+    can_log_reductions: OnceLock<bool>,
+    /// The row into which the functional code for blocks of one dimension cuts a warp.
+    linear_row: OnceLock<u32>,
     pub(crate) assembler: OnceLock<Box<dyn Assembler>>,
     programs: Mutex<Vec<Arc<Program>>>,
     /// How long a warp took in the latest launch; 0 before the first.
@@ -112,6 +115,8 @@ impl Kernel {
             wanted_registers,
             reachable,
             needs_order: OnceLock::new(),
+            can_log_reductions: OnceLock::new(),
+            linear_row: OnceLock::new(),
             assembler: OnceLock::new(),
             programs: Mutex::default(),
             picoseconds_per_warp: AtomicU64::new(0),
@@ -168,6 +173,22 @@ impl Kernel {
             .get_or_init(|| self.reachable.iter().any(needs_order))
     }
 
+    /// Whether it has atomics, and nothing that a [`crate::reductions::ReductionLog`] would not hear of: no fence,
+    /// strong access or bulk copy.
+    pub(crate) fn can_log_reductions(&self) -> bool {
+        *self.can_log_reductions.get_or_init(|| {
+            let has = |is_wanted: fn(&Instruction) -> bool| {
+                instructions(&self.image.module, &self.reachable).any(is_wanted)
+            };
+            has(|instruction| matches!(instruction.opcode, "atom" | "red"))
+                && !has(|instruction| instruction.modifiers.contains(&"bulk"))
+                && !self
+                    .reachable
+                    .iter()
+                    .any(|&id| synchronises(self.function(id)))
+        })
+    }
+
     /// The kernel's number among its module's functions.
     pub fn id(&self) -> FunctionId {
         self.id
@@ -214,11 +235,19 @@ impl Kernel {
 
     /// What the kernel's code depends on, for blocks of this size.
     pub fn options(&self, block: [u32; 3], variant: Variant) -> Options {
-        Options {
+        let mut options = Options {
             geometry: Geometry::of(block),
             variant,
             optimise: self.optimise,
+        };
+        if variant == Variant::Functional && options.geometry.is_linear() {
+            let lower = |options| self.lower(self.id, options).ok();
+            let choose = || best_row(self.function(self.id), options, lower);
+            options.geometry = options
+                .geometry
+                .with_row(*self.linear_row.get_or_init(choose));
         }
+        options
     }
 
     /// The step code of one of [`Self::reachable`].

@@ -45,6 +45,8 @@ pub struct Launch {
     pub parameters: Vec<u8>,
     /// Reuse the same `Arc` while nothing is mapped or unmapped: host threads keep their caches for it.
     pub memory: Arc<MemoryMap>,
+    /// How that memory is divided.
+    pub allocations: Arc<dyn Allocations>,
     /// The functions that the driver provides.
     pub system: Arc<dyn System>,
     /// What makes native code for the functions that have none yet.
@@ -84,6 +86,12 @@ pub type MakeObserver = Box<dyn Fn(CodeTable) -> Box<dyn Observer> + Send + Sync
 
 /// Gives the allocation that holds an address, and what kind of memory that is to the launch's GPU.
 pub type Locate = Arc<dyn Fn(u64) -> Option<(Range<u64>, Place)> + Send + Sync>;
+
+/// The allocations of a launch's GPU.
+pub trait Allocations: Send + Sync {
+    /// The one that holds an address, unless the host or another process can reach it too.
+    fn own_at(&self, address: u64) -> Option<Range<u64>>;
+}
 
 /// Where a block is in its grid.
 pub(crate) struct BlockPosition {

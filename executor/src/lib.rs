@@ -15,11 +15,15 @@ mod collective;
 mod fault;
 #[allow(unsafe_code, reason = "calls the C library")]
 mod float_mode;
+#[allow(unsafe_code, reason = "reads and writes device memory")]
+mod host_atomics;
 mod mask;
 #[allow(unsafe_code, reason = "hands out pointers to device memory")]
 mod memory;
 mod polling;
 mod range_set;
+#[allow(unsafe_code, reason = "reads and writes device memory")]
+mod reductions;
 #[allow(unsafe_code, reason = "lends a borrowed job to other threads")]
 mod team;
 mod texture;
@@ -75,7 +79,7 @@ pub use fault::{Fault, FaultKind};
 pub use footprint::Footprint;
 pub use functional::Executor;
 pub use kernel::{Assembler, Image, Kernel, Resources};
-pub use launch::{Launch, MakeObserver, Outcome, System, Thread, TimingInputs};
+pub use launch::{Allocations, Launch, MakeObserver, Outcome, System, Thread, TimingInputs};
 pub use machine_code::{CodeTable, ListedOp, MachineCodeKind};
 pub use memory::MemoryMap;
 pub use profile::{Profile, Profiler};

@@ -1,6 +1,7 @@
 //! One host thread's state while it runs warps: the context that step functions see, and what services need.
 
 use std::alloc::{Layout, handle_alloc_error};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ use warpstep_lowering::{Ty, Workspace};
 use warpstep_timing::Cycle;
 
 use crate::cluster::Cluster;
-use crate::collective::{Meeting, Routes};
+use crate::collective::Meeting;
 use crate::fault::{Fault, FaultKind};
 use crate::footprint::Footprint;
 use crate::launch::{Launch, Outcome, coordinates};
@@ -28,6 +29,7 @@ use crate::memory::{
 use crate::profile::Profiler;
 use crate::program::Callee;
 use crate::recording::Recorder;
+use crate::reductions::ReductionLog;
 use crate::running::Running;
 
 /// The fuel for one turn: a loop that polls goes round eight times.
@@ -71,10 +73,10 @@ pub(crate) struct Machine {
     memory: Option<Arc<MemoryMap>>,
     /// `%tid`, by warp of a block.
     pub threads: Vec<ThreadIndices>,
-    /// The block size that `threads` is for.
-    block_size: [u32; 3],
+    /// The block size that `threads` is for, and the length of its rows.
+    block_shape: ([u32; 3], u32),
 
-    /// The number of the running warp in its block.
+    /// The number in its block of the warp that a step was called for. See also [`Self::running_warp`].
     pub warp: usize,
     /// The running warp's local memory.
     local: *mut LocalMemory,
@@ -85,7 +87,7 @@ pub(crate) struct Machine {
     pub meeting: Option<Box<Meeting>>,
     /// What the running warp has just asked for. Only a timed run looks at it.
     pub petition: Option<Petition>,
-    pub routes: Box<Routes>,
+    pub reductions: ReductionLog,
     /// What matrix instructions work in.
     pub workspace: Box<Workspace>,
     /// See [`crate::register_map::RegisterMap`].
@@ -123,18 +125,18 @@ impl Machine {
             running: None,
             memory: None,
             threads: Vec::new(),
-            block_size: [0; 3],
+            block_shape: ([0; 3], 0),
             warp: 0,
             local: std::ptr::null_mut(),
             fault: None,
             compile_time: Duration::ZERO,
             meeting: None,
             petition: None,
+            reductions: ReductionLog::default(),
             workspace: Box::default(),
             spare_registers: Vec::new(),
             cluster: None,
             newest_cluster: None,
-            routes: Box::default(),
             row_copies: Vec::new(),
             elapsed: 0,
             recorder: None,
@@ -161,8 +163,9 @@ impl Machine {
     pub fn begin(&mut self, running: Arc<Running>) {
         let launch = &running.launch;
         self.use_memory_map(&launch.memory);
-        if self.block_size != launch.block {
-            self.number_threads(launch, running.program.options.geometry.row);
+        let row = running.program.options.geometry.row;
+        if self.block_shape != (launch.block, row) {
+            self.number_threads(launch, row);
         }
         self.describe_launch(launch);
         self.refuel();
@@ -191,7 +194,7 @@ impl Machine {
 
     /// Works out `%tid` for each lane of a block, whose warps have rows of `row` lanes.
     fn number_threads(&mut self, launch: &Launch, row: u32) {
-        self.block_size = launch.block;
+        self.block_shape = (launch.block, row);
         self.threads.clear();
         for warp in 0..launch.warps() {
             let mut indices = [Lanes::default(); 3];
@@ -224,6 +227,7 @@ impl Machine {
 
     /// What this host thread did since [`Self::begin`].
     pub fn end(&mut self) -> Outcome {
+        self.reductions.close();
         self.cluster = None;
         self.newest_cluster = None;
         let warp_instructions = std::mem::take(&mut self.context().warp_instructions);
@@ -284,15 +288,26 @@ impl Machine {
         Ok(())
     }
 
-    /// `%tid` of a lane of the running warp.
-    pub fn thread_index(&self, lane: usize) -> [u32; 3] {
-        self.threads[self.warp].each_ref().map(|axis| axis.0[lane])
+    /// The number of the warp that is running, which differs from the step's own once that has passed some.
+    pub fn running_warp(&self) -> usize {
+        // SAFETY: as for `context`.
+        let context = unsafe { &*self.pages.as_ptr().cast::<Context>() };
+        self.warp + context.relay.passed as usize
     }
 
-    /// Records a fault of the running warp, unless there is one already, and makes the warp's loops pause.
+    /// `%tid` of a lane of the running warp.
+    pub fn thread_index(&self, lane: usize) -> [u32; 3] {
+        self.threads[self.running_warp()]
+            .each_ref()
+            .map(|axis| axis.0[lane])
+    }
+
+    /// Records a fault of the running warp, unless there is one already, and makes the warp's loops pause and
+    /// its step return.
     #[cold]
     pub fn fail(&mut self, kind: FaultKind, lane: usize, function: FunctionId, line: u32) {
         self.context().fuel = -1;
+        self.context().relay.followers = 0;
         if self.fault.is_some() {
             return;
         }
@@ -348,11 +363,31 @@ impl Machine {
             return self.cluster.as_ref()?.window(address, length);
         }
         let range = self.running().launch.memory.range_at(address)?;
+        let range = self.reductions.keep_clear(range, address);
         self.context().known[slot] = KnownRange {
             start: range.start,
             count: (range.end - range.start + 1).saturating_sub(MAX_SPAN),
         };
         Some(Window::global(range))
+    }
+
+    /// The allocation that holds an address, if atomics on it can be logged.
+    #[inline]
+    pub fn reduction_target(&mut self, address: u64) -> Option<Range<u64>> {
+        self.reductions
+            .target_at(address)
+            .or_else(|| self.add_reduction_target(address))
+    }
+
+    #[cold]
+    fn add_reduction_target(&mut self, address: u64) -> Option<Range<u64>> {
+        let launch = &self.running().launch;
+        let allocation = launch.allocations.own_at(address)?;
+        let mapped = launch.memory.range_at(address)?;
+        let target = allocation.start.max(mapped.start)..allocation.end.min(mapped.end);
+        self.reductions.add_target(target);
+        self.context().known.fill(KnownRange::default());
+        self.reductions.target_at(address)
     }
 
     /// The window that holds the `size` bytes that a lane accesses, and their position in it. They must be aligned

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use warpstep_lowering::abi::{
-    Context, LOCAL_BYTES, LOCAL_WINDOW, MAX_SPAN, PARAM_BYTES, PARAM_WINDOW, RANK_SHIFT, Region,
-    SHARED_WINDOW, WARP_SIZE,
+    Context, FRAME_ALIGNMENT, LOCAL_BYTES, LOCAL_WINDOW, MAX_SPAN, PARAM_BYTES, PARAM_WINDOW,
+    RANK_SHIFT, Region, SHARED_WINDOW, WARP_SIZE,
 };
 use warpstep_lowering::service::Space;
 
@@ -12,7 +12,7 @@ use crate::fault::FaultKind;
 use crate::range_set::RangeSet;
 
 /// The host's cache line: the unit in which frames, shared memory and local memory are allocated.
-pub(crate) const HOST_LINE_BYTES: usize = 64;
+pub(crate) const HOST_LINE_BYTES: usize = FRAME_ALIGNMENT as usize;
 
 /// Room on both sides of shared memory for the inactive lanes of a row to read.
 pub(crate) const SHARED_MARGIN: usize = MAX_SPAN as usize;

@@ -26,11 +26,7 @@ pub(crate) enum PauseKind {
 impl PauseKind {
     fn of(point: &PausePoint) -> Self {
         match point.pause {
-            Pause::Barrier {
-                fixed: Some((0, 0)),
-                waits: true,
-                ..
-            } => Self::BlockBarrier,
+            ref pause if pause.is_block_barrier() => Self::BlockBarrier,
             Pause::Yield { polls: false } => Self::OutOfFuel,
             _ => Self::Other,
         }
@@ -44,6 +40,7 @@ pub(crate) struct Native {
     pub pauses: Vec<PausePoint>,
     /// The kind of each of `pauses`.
     pub pause_kinds: Vec<PauseKind>,
+    pub has_block_barrier: bool,
     pub frame_bytes: usize,
     /// The bytes of the frame that hold lane masks, that of the running lanes first.
     pub masks: Range<usize>,
@@ -87,6 +84,10 @@ impl Native {
             id,
             code: compiled,
             pause_kinds: code.pauses.iter().map(PauseKind::of).collect(),
+            has_block_barrier: code
+                .pauses
+                .iter()
+                .any(|point| point.pause.is_block_barrier()),
             pauses: code.pauses,
             frame_bytes: code.frame_bytes as usize,
             masks: code.masks.start as usize..code.masks.end as usize,

@@ -31,5 +31,7 @@ fn main() {
     libraries
         .split_whitespace()
         .for_each(|library| println!("cargo::rustc-link-arg-bins={library}"));
+    // At a fixed address, it starts without relocating LLVM's tables.
+    println!("cargo::rustc-link-arg-bins=-no-pie");
     println!("cargo::rustc-link-arg-bins=-Wl,--strip-all");
 }

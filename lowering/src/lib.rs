@@ -11,6 +11,9 @@
 
 #![forbid(unsafe_code)]
 
+mod row_length;
+
+pub use row_length::best_row;
 pub use warpstep_estimate as machine;
 pub use warpstep_ir::{
     Geometry, Level, Options, Pattern, Routine, RowRun, Rows, TensorMap, Ty, Unsupported, Variant,
@@ -24,7 +27,7 @@ pub use warpstep_numerics::{Format, Rounding, Sign, inlined, with_host_vectors};
 pub use warpstep_sass as sass;
 pub use warpstep_translate::{
     KernelLayout, LocalLayout, Source, estimate_registers, knows_opcode, may_poll_memory,
-    needs_order, reachable_functions,
+    needs_order, reachable_functions, synchronises,
 };
 
 /// Lowers one function.

@@ -9,8 +9,8 @@ use memmap2::MmapMut;
 use warpstep_executor::checker::{Checker, Checks};
 use warpstep_executor::jit::{Compiler, Engine, Origin};
 use warpstep_executor::{
-    Executor, FaultKind, Image, Kernel, Launch, MemoryMap, Outcome, System, Thread, Timer, Watch,
-    function_address,
+    Allocations, Executor, FaultKind, Image, Kernel, Launch, MemoryMap, Outcome, System, Thread,
+    Timer, Watch, function_address,
 };
 use warpstep_frontend::{FunctionId, Module, Space, Symbol};
 use warpstep_timing::Gpu;
@@ -123,6 +123,17 @@ impl System for NoSystem {
     }
 }
 
+struct Buffers(Vec<Range<u64>>);
+
+impl Allocations for Buffers {
+    fn own_at(&self, address: u64) -> Option<Range<u64>> {
+        self.0
+            .iter()
+            .find(|range| range.contains(&address))
+            .cloned()
+    }
+}
+
 /// Global memory: some buffers, with gaps around them.
 struct Memory {
     pages: MmapMut,
@@ -225,6 +236,7 @@ pub fn run(file: &File, case: &Case, mode: Mode) -> Result<(Results, Outcome)> {
     };
     let kernel = new_kernel(Arc::new(Image { module, addresses }), FunctionId(id as u32));
     let launch = Launch {
+        allocations: Arc::new(Buffers(ranges.clone())),
         notes_footprint: false,
         timing: None,
         notes_profile: false,

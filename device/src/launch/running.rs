@@ -154,6 +154,7 @@ impl CheckedLaunch {
             blocks_per_sm: self.blocks_per_sm,
             parameters: self.parameters,
             memory,
+            allocations: device.memory.clone(),
             system,
             compiler: device.compiler.clone(),
             watch: device.watcher.watch.clone(),

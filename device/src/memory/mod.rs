@@ -77,6 +77,13 @@ fn floor_entry<T>(map: &BTreeMap<u64, T>, address: u64) -> Option<&T> {
     map.range(..=address).next_back().map(|(_, value)| value)
 }
 
+impl warpstep_executor::Allocations for Memory {
+    fn own_at(&self, address: u64) -> Option<Range<u64>> {
+        let allocation = self.find(address)?;
+        matches!(allocation.kind, Kind::Device | Kind::Global).then(|| allocation.range())
+    }
+}
+
 impl Memory {
     /// Takes each device's capacity, and a timed run's table of managed memory.
     pub fn new(

@@ -1,42 +1,41 @@
-//! Atomics. Lanes with one address take their turns in order, and share a single host atomic.
+//! Atomics. Lanes take their turns in order, and neighbours with one address share a single host atomic.
 
-use std::hint::select_unpredictable;
-use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use portable_atomic::AtomicU128;
 use warpstep_frontend::Type;
 use warpstep_lowering::abi::WARP_SIZE;
-use warpstep_lowering::inlined;
 use warpstep_lowering::mask::lanes;
-use warpstep_lowering::service::{AtomicOp, Service, Space};
+use warpstep_lowering::service::{Access, AtomicOp, Service, Space};
+use warpstep_lowering::step::{Place, Site};
+use warpstep_lowering::{Ty, inlined, with_host_vectors};
 
-use super::request::{Request, entry};
+use super::request::{Operands, Request, entry};
 use super::walk::LanePointer;
 use crate::atomic_ops::apply;
 use crate::fault::FaultKind;
+use crate::host_atomics::{prefetch_for_writing, update};
 use crate::mask::{LaneMask, first};
 use crate::site::Entry;
 
 /// The commonest operations have entries of their own, in which the operation and the type are constants.
 pub(super) fn entry_for(op: AtomicOp, ty: Type) -> Entry {
+    macro_rules! entry_with {
+        ($op:ident, $ty:ident) => {
+            entry!(
+                #[inline(always)]
+                |request| atomic(request, AtomicOp::$op, Type::$ty)
+            )
+        };
+    }
     match (op, ty) {
         (_, Type::B128) => entry!(atomic_128),
-        (AtomicOp::Add, Type::U32 | Type::S32) => entry!(
-            #[inline(always)]
-            |request| atomic(request, AtomicOp::Add, Type::U32)
-        ),
-        (AtomicOp::Add, Type::U64 | Type::S64) => entry!(
-            #[inline(always)]
-            |request| atomic(request, AtomicOp::Add, Type::U64)
-        ),
-        (AtomicOp::Add, Type::F64) => entry!(
-            #[inline(always)]
-            |request| atomic(request, AtomicOp::Add, Type::F64)
-        ),
-        (AtomicOp::Add, Type::F32) => entry!(
-            #[inline(always)]
-            |request| atomic(request, AtomicOp::Add, Type::F32)
-        ),
+        (AtomicOp::Add, Type::U32 | Type::S32) => entry_with!(Add, U32),
+        (AtomicOp::Add, Type::U64 | Type::S64) => entry_with!(Add, U64),
+        (AtomicOp::Add, Type::F32) => entry_with!(Add, F32),
+        (AtomicOp::Add, Type::F64) => entry_with!(Add, F64),
+        (AtomicOp::Cas, Type::B32) => entry_with!(Cas, B32),
+        (AtomicOp::Cas, Type::B64) => entry_with!(Cas, B64),
         _ => entry!(|request: Request| {
             if let Service::Atomic(_, _, op, ty) = request.bound.site.service {
                 atomic(request, op, ty);
@@ -45,11 +44,26 @@ pub(super) fn entry_for(op: AtomicOp, ty: Type) -> Entry {
     }
 }
 
+/// Whether a site's atomic can go to a [`crate::reductions::ReductionLog`].
+fn is_reduction(site: &Site, op: AtomicOp) -> bool {
+    site.outputs.is_empty() && op != AtomicOp::Cas
+}
+
 /// An atomic of 16 to 64 bits.
 #[inline(always)]
 fn atomic(mut request: Request, op: AtomicOp, ty: Type) {
     let operands = request.operands();
+    let site = &operands.bound.site;
+    let is_shared = operands.bound.pattern.addressing.space == Space::Shared;
+    if !is_shared
+        && is_reduction(site, op)
+        && request.machine().reductions.is_open()
+        && log(&mut request, op, ty)
+    {
+        return;
+    }
     let [_, _, value, second] = operands.bound.inputs;
+    let output = site.outputs.first().copied();
     let input = inlined(
         #[inline(always)]
         |place, lane| match ty.bytes() {
@@ -57,19 +71,20 @@ fn atomic(mut request: Request, op: AtomicOp, ty: Type) {
             _ => operands.get::<u32>(place, lane).into(),
         },
     );
-    let mut old_values = [0; WARP_SIZE];
-    let mut apply_lane = inlined(
+    let apply_lane = inlined(
         #[inline(always)]
         |lane: usize, space: Space, old: u64| {
-            old_values[lane % WARP_SIZE] = old;
+            if let Some(output) = output {
+                operands.put(output, lane, old);
+            }
             apply(op, ty, space, old, input(value, lane), input(second, lane))
         },
     );
 
-    // Shared memory is updated at once. Lanes in global memory are grouped first, since host atomics are slow.
+    // Shared memory is updated at once. Lanes in global memory first all ask for their cache lines.
     let is_buffered = request.store_buffer().is_some();
-    let mut groups = AddressGroups::new();
-    let mut leaders: LaneMask = 0;
+    let mut pointers = [std::ptr::null_mut(); WARP_SIZE];
+    let mut global: LaneMask = 0;
     let mut local: LaneMask = 0;
     let refused = request.walk(
         operands.mask(),
@@ -80,7 +95,8 @@ fn atomic(mut request: Request, op: AtomicOp, ty: Type) {
                 if !is_buffered {
                     prefetch_for_writing(pointer);
                 }
-                leaders |= 1 << groups.add(lane, pointer);
+                pointers[lane % WARP_SIZE] = pointer;
+                global |= 1 << lane;
             }
             _ => {
                 let change = inlined(
@@ -88,7 +104,7 @@ fn atomic(mut request: Request, op: AtomicOp, ty: Type) {
                     |old| apply_lane(lane, Space::Shared, old),
                 );
                 // SAFETY: the walk vouches for the pointer.
-                unsafe { update(pointer, ty.bytes(), Space::Shared, change) };
+                unsafe { update(pointer, ty.bytes(), false, change) };
             }
         },
     );
@@ -96,75 +112,96 @@ fn atomic(mut request: Request, op: AtomicOp, ty: Type) {
         fail(&mut request, refused, local);
         return;
     }
-    if leaders != 0
-        && let Some(buffer) = request.store_buffer()
-    {
+    if global == 0 {
+        return;
+    }
+    if let Some(buffer) = request.store_buffer() {
         // A launch has a store buffer only if nothing reads the results of its atomics on global memory.
-        let global = lanes(leaders).fold(0, |global, leader| global | groups.members[leader]);
         for lane in lanes(global) {
-            let address = groups.pointers[lane].expose_provenance() as u64;
+            let address = pointers[lane].expose_provenance() as u64;
             // SAFETY: the walk has found the address, aligned, in the launch's memory map, which outlasts the epoch.
             unsafe { buffer.reduce(address, op, ty, [input(value, lane), input(second, lane)]) };
         }
-        leaders = 0;
+        return;
     }
-    for leader in lanes(leaders) {
+    request.machine().reductions.go_direct();
+    while global != 0 {
+        let pointer = pointers[first(global) % WARP_SIZE];
+        let before = global;
+        while global != 0 && pointers[first(global) % WARP_SIZE] == pointer {
+            global &= global - 1;
+        }
+        let neighbours = before & !global;
         let change = inlined(
             #[inline(always)]
             |mut value| {
-                for lane in lanes(groups.members[leader]) {
+                for lane in lanes(neighbours) {
                     value = apply_lane(lane, Space::Global, value);
                 }
                 value
             },
         );
         // SAFETY: the walk vouches for the pointer.
-        unsafe { update(groups.pointers[leader], ty.bytes(), Space::Global, change) };
-    }
-
-    // A reduction has no output.
-    if let Some(&output) = operands.bound.site.outputs.first() {
-        match ty.bytes() {
-            8 => operands.put_all(output, old_values),
-            _ => operands.put_all(output, old_values.map(|old| old as u32)),
-        }
+        unsafe { update(pointer, ty.bytes(), true, change) };
     }
 }
 
-/// Lanes in groups that have one address. A group's first lane is its *leader*. Lanes are matched by a hash, so now
-/// and then an address has two groups, which costs only time.
-struct AddressGroups {
-    /// By lane.
-    pointers: [*mut u8; WARP_SIZE],
-    /// By leader.
-    members: [LaneMask; WARP_SIZE],
-    /// By hash of a pointer: the latest leader with that hash.
-    leader_by_hash: [u8; 256],
+/// Logs a reduction, if all its lanes are aligned and in one allocation that can be logged. Tells whether it has.
+#[inline(never)]
+fn log(request: &mut Request, op: AtomicOp, ty: Type) -> bool {
+    let operands = request.operands();
+    let pattern = &operands.bound.pattern;
+    let mask = operands.mask();
+    let access = Access {
+        offset: pattern.lowest,
+        size: pattern.align,
+    };
+    let addresses = operands.addresses(access);
+    let address = addresses[first(mask) % WARP_SIZE];
+    if operands
+        .narrow_window(pattern.addressing.space, address)
+        .is_some()
+    {
+        return false;
+    }
+    let machine = request.machine();
+    let Some(target) = machine.reduction_target(address) else {
+        return false;
+    };
+    let starts = (target.end - target.start + 1).saturating_sub(access.size.into());
+    let low_bits = u64::from(access.size - 1);
+    with_host_vectors(
+        #[inline(always)]
+        || {
+            let mut refused: LaneMask = 0;
+            for (lane, &address) in addresses.iter().enumerate() {
+                let is_outside = address.wrapping_sub(target.start) >= starts;
+                refused |= u32::from(is_outside | (address & low_bits != 0)) << lane;
+            }
+            if refused & mask != 0 {
+                return false;
+            }
+            let values = values_of(operands, operands.bound.inputs[2]);
+            // SAFETY: each address is aligned, and in a target, which is in the launch's memory map.
+            unsafe { machine.reductions.push((op, ty), mask, &addresses, &values) };
+            true
+        },
+    )
 }
 
-impl AddressGroups {
-    #[inline(always)]
-    fn new() -> Self {
-        Self {
-            pointers: [std::ptr::null_mut(); WARP_SIZE],
-            members: [0; WARP_SIZE],
-            leader_by_hash: [0; 256],
+#[inline(always)]
+fn values_of(operands: Operands, place: Place) -> [u64; WARP_SIZE] {
+    let mut values = [0; WARP_SIZE];
+    if place.ty == Ty::B64 {
+        for (lane, value) in values.iter_mut().enumerate() {
+            *value = operands.get(place, lane);
+        }
+    } else {
+        for (value, word) in values.iter_mut().zip(operands.words(place)) {
+            *value = word.into();
         }
     }
-
-    /// Adds a lane, and gives the leader of its group.
-    #[inline(always)]
-    fn add(&mut self, lane: usize, pointer: *mut u8) -> usize {
-        const GOLDEN_RATIO: u32 = 0x9e37_79b1;
-        self.pointers[lane % WARP_SIZE] = pointer;
-        let hash = (pointer.addr() as u32).wrapping_mul(GOLDEN_RATIO) as usize >> 24;
-        let candidate = usize::from(self.leader_by_hash[hash]) % WARP_SIZE;
-        let is_same = self.pointers[candidate] == pointer;
-        let leader = select_unpredictable(is_same, candidate, lane) % WARP_SIZE;
-        self.leader_by_hash[hash] = leader as u8;
-        self.members[leader] |= 1 << lane;
-        leader
-    }
+    values
 }
 
 /// An exchange or a compare-and-swap of 128 bits. Any other operation only loads.
@@ -210,42 +247,6 @@ fn fail(request: &mut Request, refused: LaneMask, local: LaneMask) {
     }
 }
 
-/// Replaces a value with a function of it. Only global memory can be reached by other host threads, so only there
-/// may `change` be called more than once.
-///
-/// # Safety
-/// The pointer must be valid and aligned for `size` bytes.
-#[inline(always)]
-unsafe fn update(pointer: *mut u8, size: u32, space: Space, mut change: impl FnMut(u64) -> u64) {
-    macro_rules! update_as {
-        ($atomic:ty, $word:ty) => {{
-            // SAFETY: the caller vouches for the pointer.
-            let cell = unsafe { <$atomic>::from_ptr(pointer.cast()) };
-            let mut old = cell.load(Ordering::Acquire);
-            loop {
-                let new = change(old.into()) as $word;
-                if space != Space::Global {
-                    cell.store(new, Ordering::Relaxed);
-                    break;
-                }
-                // Leaving a value as it is needs no write, which spares other threads' caches.
-                if new == old {
-                    break;
-                }
-                match cell.compare_exchange_weak(old, new, Ordering::SeqCst, Ordering::Acquire) {
-                    Ok(_) => break,
-                    Err(current) => old = current,
-                }
-            }
-        }};
-    }
-    match size {
-        2 => update_as!(AtomicU16, u16),
-        4 => update_as!(AtomicU32, u32),
-        _ => update_as!(AtomicU64, u64),
-    }
-}
-
 /// One element of a bulk reduction, which keeps subnormals as shared memory does.
 ///
 /// # Safety
@@ -253,16 +254,5 @@ unsafe fn update(pointer: *mut u8, size: u32, space: Space, mut change: impl FnM
 pub(super) unsafe fn reduce(pointer: *mut u8, space: Space, op: AtomicOp, ty: Type, operand: u64) {
     let change = |old| apply(op, ty, Space::Shared, old, operand, 0);
     // SAFETY: the caller vouches for the pointer.
-    unsafe { update(pointer, ty.bytes(), space, change) };
-}
-
-/// Asks for a cache line in order to write it. Host atomics wait for one another, but prefetches do not.
-#[inline(always)]
-fn prefetch_for_writing(pointer: *const u8) {
-    // SAFETY: a prefetch has no effect, and is a no-operation on processors that lack it.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) pointer, options(nostack, readonly, preserves_flags));
-    }
-    _ = pointer;
+    unsafe { update(pointer, ty.bytes(), space == Space::Global, change) };
 }

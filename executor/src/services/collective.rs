@@ -3,11 +3,10 @@
 use warpstep_lowering::Level;
 use warpstep_lowering::abi::{Lanes, WARP_SIZE};
 use warpstep_lowering::mask::lanes;
-use warpstep_lowering::service::{Collective, Service, Shuffle};
+use warpstep_lowering::service::{Collective, Service};
 
 use super::request::{Operands, Request};
 use crate::collective::{self, Meeting, Words};
-use crate::mask::ALL_LANES;
 
 /// See [`Service::Collective`]. The output tells the step function whether to pause.
 pub(super) fn collective(mut request: Request) {
@@ -32,24 +31,11 @@ pub(super) fn collective(mut request: Request) {
             let ballot = voters & request.get::<u32>(value, 0);
             *request.exchange() = [Lanes([ballot; WARP_SIZE]), Lanes([voters; WARP_SIZE])];
         }
-        Collective::Shuffle(mode) => shuffle(&mut request, mode),
+        Collective::Shuffle(_) => {
+            let operands = operand_words(request.operands());
+            request.exchange()[0].0 = collective::shuffle(present, &operands);
+        }
         _ => *request.exchange() = meeting(request.operands(), kind).results(present),
-    }
-}
-
-#[inline(always)]
-fn shuffle(request: &mut Request, mode: Shuffle) {
-    let [_, value, distance, control] = request.bound.inputs;
-    let present = request.mask();
-    let has_uniform_route = distance.level == Level::Warp && control.level == Level::Warp;
-    if has_uniform_route && value.level == Level::Lane && present == ALL_LANES {
-        let distance = request.get(distance, 0);
-        let control = request.get(control, 0);
-        let (values, routes, results) = request.shuffle_parts(value);
-        routes.find(mode, distance, control).apply(values, results);
-    } else {
-        let operands = operand_words(request.operands());
-        collective::shuffle(mode, present, &operands, request.exchange());
     }
 }
 
@@ -70,7 +56,7 @@ fn meeting(operands: Operands, kind: Collective) -> Meeting {
 
 /// The inputs after the member mask.
 #[inline(always)]
-fn operand_words(operands: Operands) -> [Words; 3] {
-    let [_, inputs @ ..] = operands.bound.inputs;
-    inputs.map(|place| operands.words(place))
+fn operand_words(operands: Operands) -> [Words; 2] {
+    let [_, first, second, _] = operands.bound.inputs;
+    [operands.words(first), operands.words(second)]
 }

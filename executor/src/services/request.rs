@@ -9,7 +9,7 @@ use warpstep_lowering::service::{Service, Space};
 use warpstep_lowering::step::{Area, Place};
 use warpstep_lowering::{InPlace, Level, Registers, Ty, with_host_vectors};
 
-use crate::collective::{Exchange, Routes, Words};
+use crate::collective::{Exchange, Words};
 use crate::fault::FaultKind;
 use crate::machine::Machine;
 use crate::mask::LaneMask;
@@ -110,6 +110,7 @@ impl<'a> Request<'a> {
         let map = operands.bound.registers.as_deref()?;
         let region = operands.shared_region();
         let machine = self.machine();
+        let number = machine.running_warp();
         let spare = &mut machine.spare_registers;
         if spare.len() < map.spare_count() {
             spare.resize(map.spare_count(), Lanes::default());
@@ -134,7 +135,7 @@ impl<'a> Request<'a> {
             // SAFETY: the map has the site's places for whole registers, and spare ones, in these areas. Only the
             // routine uses them while the request is borrowed.
             registers: unsafe { Registers::new(areas, &map.inputs, &map.outputs) },
-            number: machine.warp,
+            number,
             // SAFETY: the block's shared memory has this size, and nothing else uses it during the call.
             shared: unsafe { std::slice::from_raw_parts_mut(region.base, region.limit as usize) },
             workspace: &mut machine.workspace,
@@ -146,18 +147,6 @@ impl<'a> Request<'a> {
     pub fn exchange(&mut self) -> &mut Exchange {
         // SAFETY: the context is the step's.
         unsafe { &mut (*self.0.context).exchange }
-    }
-
-    /// All that the shuffle of a whole warp needs, without a copy: its values, which are at `place`, the machine's
-    /// routes, and the room for its results.
-    #[inline(always)]
-    pub fn shuffle_parts(&mut self, place: Place) -> (&Words, &mut Routes, &mut Exchange) {
-        debug_assert!(place.level == Level::Lane);
-        let values = self.pointer::<Words>(place);
-        let context = self.context;
-        let routes = &mut self.machine().routes;
-        // SAFETY: a place at this level has every lane, and no input of a collective is in the exchange.
-        unsafe { (&*values, routes, &mut (*context).exchange) }
     }
 
     /// Gives each lane the local addresses below `top`.

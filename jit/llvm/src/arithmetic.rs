@@ -35,6 +35,19 @@ impl<'c> Build<'_, 'c> {
         let fence = |single| self.apply("arithmetic.fence", &[single]);
         match op {
             Native::Pure(op) => self.pure(op, ty, args),
+            Native::DirectedFma(rounding) => {
+                // These are the host's numbers for them, with its flag that suppresses exceptions.
+                let control = 8 + match rounding {
+                    Rounding::Nearest => 0,
+                    Rounding::Down => 1,
+                    Rounding::Up => 2,
+                    Rounding::Zero => 3,
+                };
+                let float = |&arg| self.cast(Opcode::BitCast, arg, self.float(32, lanes));
+                let mut operands: Vec<_> = args.iter().map(float).collect();
+                operands.push(self.constant(32, control));
+                self.bits(self.intrinsic("x86.avx512.vfmadd.ps.512", &[], &operands))
+            }
             Native::FromHalf => {
                 let half = self.cast(
                     Opcode::BitCast,

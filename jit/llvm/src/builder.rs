@@ -6,7 +6,7 @@ use inkwell::builder::{Builder, BuilderError};
 use inkwell::context::Context;
 use inkwell::intrinsics::Intrinsic;
 use inkwell::llvm_sys::core::LLVMBuildGEP2;
-use inkwell::module::Module;
+use inkwell::module::{Linkage, Module};
 use inkwell::targets::TargetMachine;
 use inkwell::types::{AsTypeRef, BasicType, BasicTypeEnum, VectorType};
 use inkwell::values::{
@@ -18,11 +18,16 @@ use inkwell::{AddressSpace, FloatPredicate, IntPredicate};
 pub(crate) type Value<'c> = BasicValueEnum<'c>;
 pub(crate) type Type<'c> = BasicTypeEnum<'c>;
 
+/// The function through which calls that keep all registers go.
+const KEEPER: &str = "keep_registers";
+
 /// Memories that never overlap.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Memory {
     Frame,
     Context,
+    /// The context's record of addresses, which only the prefetcher uses.
+    Streams,
     /// Whatever a computed pointer leads to. Where that is in the context, only calls write it.
     Device,
 }
@@ -33,7 +38,9 @@ pub(crate) struct Build<'a, 'c> {
     builder: Builder<'c>,
     pub function: FunctionValue<'c>,
     /// By [`Memory`]: its tag for type-based alias analysis.
-    tags: [MetadataValue<'c>; 3],
+    tags: [MetadataValue<'c>; 4],
+    /// How many 32-bit values the host's vectors hold.
+    pub width: u32,
 }
 
 fn built<T>(result: Result<T, BuilderError>) -> T {
@@ -58,34 +65,49 @@ pub(crate) fn bits_of(value: Value) -> u32 {
     }
 }
 
+fn enum_attribute(context: &Context, name: &str) -> Attribute {
+    context.create_enum_attribute(Attribute::get_named_enum_kind_id(name), 0)
+}
+
+fn set_attributes(context: &Context, function: FunctionValue) {
+    function.add_attribute(AttributeLoc::Function, enum_attribute(context, "nounwind"));
+    let host = TargetMachine::get_host_cpu_name();
+    for (key, value) in [
+        ("probe-stack", "inline-asm"),
+        ("tune-cpu", &host.to_string_lossy()),
+        ("prefer-vector-width", "512"),
+    ] {
+        let attribute = context.create_string_attribute(key, value);
+        function.add_attribute(AttributeLoc::Function, attribute);
+    }
+}
+
 impl<'a, 'c> Build<'a, 'c> {
     /// Starts the step function.
-    pub fn new(context: &'c Context, module: &'a Module<'c>) -> Self {
+    pub fn new(context: &'c Context, module: &'a Module<'c>, width: u32) -> Self {
         let (word, pointer) = (
             context.i32_type(),
             context.ptr_type(AddressSpace::default()),
         );
         let signature = word.fn_type(&[pointer.into(), pointer.into(), word.into()], false);
         let function = module.add_function(crate::SYMBOL, signature, None);
-        let nounwind =
-            context.create_enum_attribute(Attribute::get_named_enum_kind_id("nounwind"), 0);
-        function.add_attribute(AttributeLoc::Function, nounwind);
-        let host = TargetMachine::get_host_cpu_name();
-        for (key, value) in [
-            ("probe-stack", "inline-asm"),
-            ("tune-cpu", &host.to_string_lossy()),
-            ("prefer-vector-width", "512"),
-        ] {
-            function.add_attribute(
-                AttributeLoc::Function,
-                context.create_string_attribute(key, value),
-            );
-        }
+        set_attributes(context, function);
+        // With this, an invariant can be read again rather than kept on the stack.
+        let bytes = size_of::<warpstep_ir::abi::Context>() as u64;
+        let exists = context
+            .create_enum_attribute(Attribute::get_named_enum_kind_id("dereferenceable"), bytes);
+        function.add_attribute(AttributeLoc::Param(0), exists);
         let (root, zero) = (
             context.metadata_node(&[context.metadata_string("step").into()]),
             context.i64_type().const_zero(),
         );
-        let tags = [Memory::Frame, Memory::Context, Memory::Device].map(|memory| {
+        let tags = [
+            Memory::Frame,
+            Memory::Context,
+            Memory::Streams,
+            Memory::Device,
+        ]
+        .map(|memory| {
             let name = context.metadata_string(&format!("{memory:?}"));
             let kind = context.metadata_node(&[name.into(), root.into(), zero.into()]);
             context.metadata_node(&[kind.into(), kind.into(), zero.into()])
@@ -96,6 +118,7 @@ impl<'a, 'c> Build<'a, 'c> {
             builder: context.create_builder(),
             function,
             tags,
+            width,
         };
         build.enter(build.block());
         build
@@ -273,15 +296,38 @@ impl<'a, 'c> Build<'a, 'c> {
         })
     }
 
-    /// Calls `llvm.NAME` for the given types. One with no result gives its first operand.
-    pub fn intrinsic(&self, name: &str, types: &[Type<'c>], args: &[Value<'c>]) -> Value<'c> {
+    fn call_intrinsic(
+        &self,
+        name: &str,
+        types: &[Type<'c>],
+        args: &[Value<'c>],
+    ) -> CallSiteValue<'c> {
         let function = Intrinsic::find(&format!("llvm.{name}"))
             .and_then(|found| found.get_declaration(self.module, types));
         let operands: Vec<_> = args.iter().map(|&arg| arg.into()).collect();
-        let call = built(
+        built(
             self.builder
                 .build_call(function.expect("LLVM has it"), &operands, ""),
-        );
+        )
+    }
+
+    /// Calls `llvm.NAME` for the given types. One with no result gives its first operand.
+    pub fn intrinsic(&self, name: &str, types: &[Type<'c>], args: &[Value<'c>]) -> Value<'c> {
+        let call = self.call_intrinsic(name, types, args);
+        call.try_as_basic_value().basic().unwrap_or(args[0])
+    }
+
+    /// Like [`Self::intrinsic`], for one that touches only [`Memory::Device`].
+    pub fn device_intrinsic(
+        &self,
+        name: &str,
+        types: &[Type<'c>],
+        args: &[Value<'c>],
+    ) -> Value<'c> {
+        let call = self.call_intrinsic(name, types, args);
+        let block = self.builder.get_insert_block();
+        let instruction = block.and_then(BasicBlock::get_last_instruction);
+        self.tag(instruction.expect("it was just added"), Memory::Device);
         call.try_as_basic_value().basic().unwrap_or(args[0])
     }
 
@@ -291,7 +337,13 @@ impl<'a, 'c> Build<'a, 'c> {
     }
 
     /// Calls through a pointer. The result is a 64-bit integer, if there is one.
-    pub fn call(&self, function: Value<'c>, args: &[Value<'c>]) -> CallSiteValue<'c> {
+    pub fn call(&self, function: Value<'c>, args: &[Value<'c>]) -> Value<'c> {
+        self.call_site(function, args)
+            .try_as_basic_value()
+            .unwrap_basic()
+    }
+
+    fn call_site(&self, function: Value<'c>, args: &[Value<'c>]) -> CallSiteValue<'c> {
         let types: Vec<_> = args.iter().map(|arg| arg.get_type().into()).collect();
         let args: Vec<_> = args.iter().map(|&arg| arg.into()).collect();
         let signature = self.integer(64, None).fn_type(&types, false);
@@ -299,6 +351,50 @@ impl<'a, 'c> Build<'a, 'c> {
             self.builder
                 .build_indirect_call(signature, function.into_pointer_value(), &args, ""),
         )
+    }
+
+    /// Calls the function that the second of up to five arguments points to, by way of one that saves all registers.
+    pub fn call_keeping_registers(&self, args: &[Value<'c>]) -> Value<'c> {
+        let word = self.integer(64, None);
+        let mut words = [word.into_int_type().get_undef().into(); 5];
+        for (place, &arg) in words.iter_mut().zip(args) {
+            *place = match arg.is_pointer_value() {
+                true => self.cast(Opcode::PtrToInt, arg, word),
+                false => self.resize(arg, 64, false),
+            };
+        }
+        let keeper = self
+            .module
+            .get_function(KEEPER)
+            .unwrap_or_else(|| self.add_keeper());
+        let call = self.call_site(keeper.as_global_value().as_pointer_value().into(), &words);
+        call.try_as_basic_value().unwrap_basic()
+    }
+
+    fn add_keeper(&self) -> FunctionValue<'c> {
+        let word = self.integer(64, None);
+        let signature = word.fn_type(&[word.into(); 5], false);
+        let keeper = self
+            .module
+            .add_function(KEEPER, signature, Some(Linkage::Internal));
+        set_attributes(self.context, keeper);
+        // LLVM would clear the vectors' upper halves before the return too, just after restoring them.
+        for (key, value) in [
+            ("no_caller_saved_registers", ""),
+            ("target-features", "-vzeroupper"),
+        ] {
+            let attribute = self.context.create_string_attribute(key, value);
+            keeper.add_attribute(AttributeLoc::Function, attribute);
+        }
+
+        let caller = self.builder.get_insert_block();
+        self.enter(self.context.append_basic_block(keeper, ""));
+        self.call_intrinsic("x86.avx.vzeroupper", &[], &[]);
+        let args = keeper.get_params();
+        let function = self.get(self.pointer_type(), self.at(args[1], 0));
+        built(self.builder.build_return(Some(&self.call(function, &args))));
+        self.enter(caller.expect("a call is made in a block"));
+        keeper
     }
 
     /// A pointer, or an address, moved by a number of bytes.
@@ -324,26 +420,16 @@ impl<'a, 'c> Build<'a, 'c> {
         self.offset(base, self.constant(64, bytes as u64))
     }
 
-    /// Reads so many bits from `base + scale * index` for each lane of a predicate, and gives 0 for the others.
-    pub fn gather(
-        &self,
-        bits: u32,
-        base: Value<'c>,
-        indices: Value<'c>,
-        scale: u32,
-        lanes: Value<'c>,
-    ) -> Value<'c> {
-        let (unit, ty) = (
-            self.context.i8_type().array_type(scale),
-            self.integer(bits, lanes_of(indices)),
-        );
+    /// `base + scale * index`, for each lane.
+    pub fn pointers(&self, base: Value<'c>, indices: Value<'c>, scale: u32) -> Value<'c> {
+        let unit = self.context.i8_type().array_type(scale);
         let (base, mut index) = (
             base.into_pointer_value(),
             indices.into_vector_value().as_value_ref(),
         );
         // SAFETY: all operands belong to this context, the list has the one index that is counted, and a pointer with
         // a vector of indices gives a vector of pointers. The wrapper takes only scalar indices.
-        let pointers = unsafe {
+        unsafe {
             Value::new(LLVMBuildGEP2(
                 self.builder.as_mut_ptr(),
                 unit.as_type_ref(),
@@ -352,20 +438,18 @@ impl<'a, 'c> Build<'a, 'c> {
                 1,
                 c"".as_ptr(),
             ))
-        };
-        self.intrinsic(
-            "masked.gather",
-            &[ty, pointers.get_type()],
-            &[pointers, self.constant(32, 1), lanes, ty.const_zero()],
-        )
+        }
+    }
+
+    fn tag(&self, access: InstructionValue<'c>, memory: Memory) {
+        let tagged =
+            access.set_metadata(self.tags[memory as usize], self.context.get_kind_id("tbaa"));
+        tagged.expect("the tag is a node");
     }
 
     fn describe(&self, access: InstructionValue<'c>, memory: Memory) {
-        let described = access.set_alignment(1).is_ok()
-            && access
-                .set_metadata(self.tags[memory as usize], self.context.get_kind_id("tbaa"))
-                .is_ok();
-        assert!(described, "it is a load or a store");
+        access.set_alignment(1).expect("it is a load or a store");
+        self.tag(access, memory);
     }
 
     pub fn load(&self, ty: Type<'c>, pointer: Value<'c>, memory: Memory) -> Value<'c> {
@@ -374,6 +458,16 @@ impl<'a, 'c> Build<'a, 'c> {
             .as_instruction_value()
             .into_iter()
             .for_each(|load| self.describe(load, memory));
+        value
+    }
+
+    /// Like [`Self::load`], for a part of the context that stays the same throughout a call.
+    pub fn load_invariant(&self, ty: Type<'c>, pointer: Value<'c>) -> Value<'c> {
+        let value = self.load(ty, pointer, Memory::Context);
+        let load = value.as_instruction_value().expect("it is a load");
+        let kind = self.context.get_kind_id("invariant.load");
+        load.set_metadata(self.context.metadata_node(&[]), kind)
+            .expect("the mark is a node");
         value
     }
 
@@ -466,10 +560,7 @@ impl<'a, 'c> Build<'a, 'c> {
         );
     }
 
-    pub fn leave(&self, result: u32) {
-        built(
-            self.builder
-                .build_return(Some(&self.constant(32, result.into()))),
-        );
+    pub fn leave(&self, result: Value<'c>) {
+        built(self.builder.build_return(Some(&result)));
     }
 }

@@ -1,4 +1,4 @@
-//! Blocks, entries and calls. The loops over rows and lanes are unrolled, so that every place is a constant.
+//! Blocks and entries. The loops over rows and lanes are unrolled, so that every place is a constant.
 
 use std::mem::offset_of;
 
@@ -8,15 +8,32 @@ use inkwell::context::Context;
 use inkwell::module::Module;
 use inkwell::values::InstructionOpcode as Opcode;
 use rustc_hash::FxHashMap;
-use warpstep_ir::Sign;
-use warpstep_ir::abi::FrameHeader;
-use warpstep_ir::step::{Block, Exit, HostLoad, Inst, Op, Plan, Shortcut, Step, Var};
+use warpstep_ir::abi::{self, WARP_SIZE};
+use warpstep_ir::step::{Area, Block, Exit, Inst, Op, Plan, Shortcut, Step, Var};
+use warpstep_ir::{IntTest, Pure};
 
-use crate::builder::{Build, Memory, Value};
+use crate::builder::{Build, Value};
+use crate::heat::hot_blocks;
 use crate::places::{COUNTS, Piece};
+use crate::relay::Junction;
 
 /// How much more often a branch avoids a cold block than not.
 pub(crate) const RARELY: u32 = 2000;
+
+/// What a variable was made from, where that allows better code for its users.
+#[derive(Clone, Copy)]
+enum Origin {
+    LaneBit,
+    Splat(Var),
+    /// Each lane's own bit of this mask.
+    OwnBitOf(Var),
+    /// A checked pointer, from which each lane may read these bytes beyond its own step.
+    Resolved {
+        start: i32,
+        end: i32,
+    },
+    Other,
+}
 
 pub(crate) struct Emitter<'a, 'c> {
     pub b: Build<'a, 'c>,
@@ -24,47 +41,62 @@ pub(crate) struct Emitter<'a, 'c> {
     /// Lanes in a group: as many 32-bit values as the host's vectors hold, or a whole row.
     pub group: u32,
     pub context: Value<'c>,
+    /// The running warp's.
     pub frame: Value<'c>,
+    pub junction: Junction<'c>,
     pub variables: FxHashMap<Piece, Value<'c>>,
     /// The scratch pieces that the current row has written.
     pub row_results: Vec<Piece>,
+    /// Whether the current block is worth long code.
+    pub is_hot: bool,
     vars: Vec<Option<Value<'c>>>,
+    origins: Vec<Origin>,
     /// The first lane of the current row, and that of the current group within it.
-    row: u32,
+    pub row: u32,
     in_row: Option<u32>,
 }
 
-pub(crate) fn emit<'c>(context: &'c Context, module: &Module<'c>, plan: &Plan, group: u32) {
-    let b = Build::new(context, module);
+pub(crate) fn emit<'c>(context: &'c Context, module: &Module<'c>, plan: &Plan, width: u32) {
+    let b = Build::new(context, module, width);
     let [context, frame, entry] = b.function.get_params()[..] else {
         unreachable!("it has three parameters")
     };
+    let junction = Junction::new(&b);
     let (entries, labels): (Vec<_>, Vec<_>) = (
         plan.entries.iter().map(|_| b.block()).collect(),
         plan.blocks.iter().map(|_| b.block()).collect(),
     );
     let (variables, row_results, vars) = Default::default();
-    let group = group.min(plan.geometry.row);
+    let group = width.min(plan.geometry.row);
     let mut emitter = Emitter {
         b,
         plan,
         group,
         context,
         frame,
+        junction,
         variables,
         row_results,
+        is_hot: true,
         vars,
+        origins: Vec::new(),
         row: 0,
         in_row: None,
     };
     COUNTS
         .into_iter()
         .for_each(|place| emitter.clear((place, 0)));
+    emitter.b.set(junction.frame, frame);
+    emitter.b.jump(junction.start);
+    emitter.b.enter(junction.start);
+    emitter.frame = emitter.b.get(frame.get_type(), junction.frame);
     emitter.b.switch(entry, &entries);
-    for (block, &label) in plan.blocks.iter().zip(&labels) {
+    for ((block, &label), is_hot) in plan.blocks.iter().zip(&labels).zip(hot_blocks(plan)) {
+        emitter.is_hot = is_hot;
         emitter.b.enter(label);
         emitter.block(block, &labels);
     }
+    emitter.finish();
     let mirrored = emitter.mirrored();
     for (&label, &entry) in plan.entries.iter().zip(&entries) {
         emitter.b.enter(entry);
@@ -80,6 +112,7 @@ impl<'c> Emitter<'_, 'c> {
 
     fn block(&mut self, block: &Block, labels: &[BasicBlock<'c>]) {
         self.vars = vec![None; block.vars as usize];
+        self.origins = vec![Origin::Other; block.vars as usize];
         self.steps(&block.steps);
         match block.exit {
             Exit::Jump(label) => self.b.jump(labels[label]),
@@ -102,8 +135,7 @@ impl<'c> Emitter<'_, 'c> {
                     .checked_sub(1)
                     .map(|pause| &self.plan.pause_operands[pause]);
                 self.spill(operands.map_or(&[], Vec::as_slice));
-                self.flush_counts();
-                self.b.leave(result);
+                self.leave(result);
             }
         }
     }
@@ -164,14 +196,36 @@ impl<'c> Emitter<'_, 'c> {
                 b.constant(inst.ty.bits(), bits),
                 self.in_row.map(|_| self.group),
             ),
-            Op::Pure(op) => b.pure(op, inst.ty, &args),
-            Op::Read(place) => self.read((place, lane)),
-            Op::Write(place) => return self.write((place, lane), args[0]),
-            Op::Load(load) => {
-                let lanes = self.in_row.map(|first| first..first + self.group);
-                self.load(load, inst.ty.bits(), args[0], lanes)
+            Op::Pure(op) => self.pure(op, inst, &args),
+            Op::Read(place) => {
+                if place.area == Area::Context
+                    && place.offset as usize == offset_of!(abi::Context, lane_bit)
+                {
+                    self.origins[inst.var as usize] = Origin::LaneBit;
+                }
+                self.read((place, lane))
             }
-            Op::Splat => b.spread(args[0], Some(self.group)),
+            Op::Write(place) => return self.write((place, lane), args[0]),
+            Op::Load(load) => match self.in_row {
+                Some(first) => {
+                    let readable = match self.origins[inst.args[0] as usize] {
+                        Origin::Resolved { start, end } => start..end,
+                        _ => 0..0,
+                    };
+                    b.load_field(
+                        load,
+                        &readable,
+                        inst.ty.bits(),
+                        args[0],
+                        first..first + self.group,
+                    )
+                }
+                None => b.load_lane(load, inst.ty.bits(), args[0], 0),
+            },
+            Op::Splat => {
+                self.origins[inst.var as usize] = Origin::Splat(inst.args[0]);
+                b.spread(args[0], Some(self.group))
+            }
             Op::Collect => {
                 let (bits, first) = (
                     b.cast(Opcode::BitCast, args[0], b.integer(self.group, None)),
@@ -188,103 +242,46 @@ impl<'c> Emitter<'_, 'c> {
             Op::Context => b.cast(Opcode::PtrToInt, self.context, b.integer(64, None)),
             Op::Call(site) => return self.serve(site),
             Op::Resolve(site) => {
-                let (pointer, slow, done) = (b.variable(args[1].get_type()), b.block(), b.block());
-                b.set(pointer, args[1]);
-                b.branch(args[0], [(done, RARELY), (slow, 1)]);
-                b.enter(slow);
-                b.set(pointer, self.call(site, &args[2..]));
-                b.jump(done);
-                b.enter(done);
-                b.get(args[1].get_type(), pointer)
+                let Some(Shortcut::Row { pattern, offsets }) =
+                    &self.plan.calls[site as usize].shortcut
+                else {
+                    unreachable!("a site that resolves describes its row")
+                };
+                let start = pattern.lowest as i32;
+                let end = start + pattern.span as i32;
+                self.origins[inst.var as usize] = Origin::Resolved { start, end };
+                self.resolve(site, pattern, offsets, &args)
             }
         });
     }
 
-    /// Reads a scalar, or a vector for some lanes of a row, and extends it to so many bits.
-    pub fn load(
-        &self,
-        load: HostLoad,
-        bits: u32,
-        pointer: Value<'c>,
-        lanes: Option<std::ops::Range<u32>>,
-    ) -> Value<'c> {
-        let b = &self.b;
-        let read = |lane: u32, count| {
-            let address = b.at(
-                pointer,
-                i64::from(load.offset) + i64::from(load.step) * i64::from(lane),
-            );
-            b.load(b.integer(8 * load.width, count), address, Memory::Device)
-        };
-        let (count, width) = (
-            lanes.as_ref().map(|lanes| lanes.len() as u32),
-            load.width as i32,
-        );
-        let value = match lanes {
-            Some(lanes) if load.step == width => read(lanes.start, count),
-            Some(lanes) if load.step == -width => b.shuffle(
-                [read(lanes.end - 1, count); 2],
-                (0..lanes.len() as u32).rev(),
-            ),
-            Some(lanes) if load.step != 0 => {
-                b.vector(&lanes.map(|lane| read(lane, None)).collect::<Vec<_>>())
-            }
-            _ => read(0, None),
-        };
-        b.spread(b.resize(value, bits, load.sign == Sign::Signed), count)
+    /// How many lanes a warp has room for.
+    pub fn warp_lanes(&self) -> u32 {
+        self.plan.geometry.row * self.plan.geometry.rows
     }
 
-    /// Calls a site's function with the context, its record and these operands.
-    pub fn call(&self, site: u32, operands: &[Value<'c>]) -> Value<'c> {
-        let follow = |base, offset: usize| {
-            self.b.load(
-                self.b.pointer_type(),
-                self.b.at(base, offset as i64),
-                Memory::Device,
-            )
-        };
-        let record = follow(
-            follow(self.frame, offset_of!(FrameHeader, sites)),
-            8 * site as usize,
-        );
-        let call = self.b.call(
-            follow(record, 0),
-            &[&[self.context, record], operands].concat(),
-        );
-        call.try_as_basic_value().unwrap_basic()
+    pub fn has_whole_warps(&self) -> bool {
+        self.warp_lanes() == WARP_SIZE as u32
     }
 
-    fn serve(&mut self, site: u32) {
-        let outline = &self.plan.calls[site as usize];
-        match &outline.shortcut {
-            &Some(Shortcut::Compute(op)) => {
-                for (output, lane) in outline
-                    .outputs
-                    .iter()
-                    .flat_map(|&output| self.pieces(output))
-                    .collect::<Vec<_>>()
-                {
-                    let args: Vec<_> = outline
-                        .inputs
-                        .iter()
-                        .map(|&input| self.read((input, lane)))
-                        .collect();
-                    self.write((output, lane), self.b.native(op, output.ty, &args));
-                }
+    /// Sees through `(lane_bit & mask) == lane_bit`, which is how step code makes a predicate of a mask.
+    fn pure(&mut self, op: Pure, inst: &Inst, args: &[Value<'c>]) -> Value<'c> {
+        let origin = |index: usize| inst.args.get(index).map(|&arg| self.origins[arg as usize]);
+        match (op, origin(0), origin(1)) {
+            (Pure::And, Some(Origin::LaneBit), Some(Origin::Splat(mask))) => {
+                self.origins[inst.var as usize] = Origin::OwnBitOf(mask);
             }
-            Some(Shortcut::Move {
-                pattern,
-                known,
-                elements,
-            }) => self.transfer(site, pattern, *known, elements),
-            None => {
-                self.spill(&outline.inputs);
-                if outline.reads_counts {
-                    self.flush_counts();
-                }
-                self.call(site, &[self.frame]);
-                self.reload_places(&outline.outputs);
+            (
+                Pure::Compare(IntTest::Equal),
+                Some(Origin::OwnBitOf(mask)),
+                Some(Origin::LaneBit),
+            ) if self.b.has_masks() => {
+                let first = self.row + self.in_row.unwrap_or(0);
+                let bits = self.b.imm(Opcode::LShr, self.var(mask), first.into());
+                return self.b.predicate(self.b.resize(bits, self.group, false));
             }
+            _ => {}
         }
+        self.b.pure(op, inst.ty, args)
     }
 }

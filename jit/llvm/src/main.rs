@@ -9,17 +9,25 @@
 
 mod arithmetic;
 mod builder;
+mod calls;
+mod collectives;
 mod emitter;
 mod flatten;
+mod heat;
 mod moves;
 mod places;
+mod prefetch;
+mod relay;
+mod vectors;
 
+use std::ffi::CStr;
 use std::io::{Read, Write, stdin, stdout};
 use std::process::ExitCode;
 
 use anyhow::{Context as _, Result, anyhow, bail};
 use inkwell::OptimizationLevel;
 use inkwell::context::Context;
+use inkwell::llvm_sys::support::LLVMParseCommandLineOptions;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::{
     CodeModel, FileType, InitializationConfig, RelocMode, Target, TargetMachine,
@@ -30,8 +38,18 @@ use warpstep_ir::step::Plan;
 const SYMBOL: &str = "step";
 
 /// The code is in vectors and unrolled already, so this is only what tidies it.
-const PASSES: &str = "function(mem2reg,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,sccp,gvn,\
-    loop-mssa(licm),instcombine<no-verify-fixpoint>,dse,adce,simplifycfg,sink)";
+const PASSES: &str = "function(mem2reg,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm),dse,sink)";
+
+/// These passes of the code generator take a sixth of its time, and gain nothing on such code.
+const OPTIONS: [&CStr; 4] = [
+    c"warpstep-llvm",
+    c"-disable-x86-domain-reassignment",
+    c"-disable-post-ra",
+    c"-disable-lsr",
+];
+
+/// LLVM makes many small allocations, so the heap grows in steps of this many bytes.
+const HEAP_STEP: i32 = 16 << 20;
 
 /// Gives a function as `llvm-ir`, `asm`, an `object`, or `flat` code that starts at its first byte and runs anywhere.
 fn compile(plan: &Plan, stage: &str, cpu: &str) -> Result<Vec<u8>> {
@@ -54,8 +72,8 @@ fn compile(plan: &Plan, stage: &str, cpu: &str) -> Result<Vec<u8>> {
     let module = context.create_module(SYMBOL);
     module.set_triple(&triple);
     module.set_data_layout(&machine.get_target_data().get_data_layout());
-    let group = if cpu == "x86-64-v4" { 16 } else { 8 };
-    emitter::emit(&context, &module, plan, group);
+    let width = if cpu == "x86-64-v4" { 16 } else { 8 };
+    emitter::emit(&context, &module, plan, width);
     module.verify().map_err(failure)?;
     module
         .run_passes(PASSES, &machine, PassBuilderOptions::create())
@@ -90,6 +108,11 @@ fn run() -> Result<()> {
 fn main() -> ExitCode {
     // SAFETY: the call touches no memory. It ends this process with the one that wants its code.
     unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
+    // SAFETY: no other thread is allocating.
+    unsafe { libc::mallopt(libc::M_TOP_PAD, HEAP_STEP) };
+    let options = OPTIONS.map(CStr::as_ptr);
+    // SAFETY: the list has so many C strings, and nothing else has used LLVM yet.
+    unsafe { LLVMParseCommandLineOptions(options.len() as i32, options.as_ptr(), c"".as_ptr()) };
     run()
         .inspect_err(|error| eprintln!("{error:#}"))
         .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)

@@ -11,7 +11,7 @@ use warpstep_ir::abi::{Context, FrameHeader};
 use warpstep_ir::step::{Area, Place};
 use warpstep_ir::{Level, Ty};
 
-use crate::builder::{Memory, Type, Value};
+use crate::builder::{Memory, Type, Value, lanes_of};
 use crate::emitter::Emitter;
 
 /// The part of a place that starts at a lane: a scalar, a row's scalar, or a group's vector.
@@ -42,6 +42,16 @@ fn is_scratch(place: Place) -> bool {
 /// The header's other fields never change, and are as quick to read again.
 fn is_mirrored(place: Place) -> bool {
     place.area == Area::Frame && place.level < Level::Lane && place.offset >= MASK.offset
+}
+
+/// Whether it describes the launch or the block.
+fn is_invariant(place: Place) -> bool {
+    let offset = place.offset as usize;
+    let special_registers = offset_of!(Context, block_index)..offset_of!(Context, owner);
+    let shared = offset_of!(Context, shared)..offset_of!(Context, local);
+    let is_parameter = offset >= offset_of!(Context, parameters);
+    place.area == Area::Context
+        && (special_registers.contains(&offset) || shared.contains(&offset) || is_parameter)
 }
 
 impl<'c> Emitter<'_, 'c> {
@@ -86,7 +96,11 @@ impl<'c> Emitter<'_, 'c> {
 
     fn load_piece(&self, piece: Piece) -> Value<'c> {
         let (address, memory) = self.address(piece);
-        self.b.load(self.stored_type(piece.0), address, memory)
+        let ty = self.stored_type(piece.0);
+        if is_invariant(piece.0) {
+            return self.b.load_invariant(ty, address);
+        }
+        self.b.load(ty, address, memory)
     }
 
     pub fn store_piece(&self, piece: Piece, value: Value<'c>) {
@@ -211,11 +225,26 @@ impl<'c> Emitter<'_, 'c> {
         self.b.concatenate(&groups)
     }
 
-    pub fn write_row(&mut self, place: Place, start: u32, vector: Value<'c>) {
-        for lane in (0..self.plan.geometry.row).step_by(self.group as usize) {
+    /// A place's values for the whole warp: a vector, unless they are uniform.
+    pub fn read_warp(&mut self, place: Place) -> Value<'c> {
+        if place.level == Level::Warp {
+            return self.read((place, 0));
+        }
+        let row = self.plan.geometry.row;
+        let mut rows = Vec::new();
+        for start in (0..self.warp_lanes()).step_by(row as usize) {
+            let values = self.read_row(place, start);
+            rows.push(self.b.spread(values, Some(row)));
+        }
+        self.b.concatenate(&rows)
+    }
+
+    /// Sets a place's values for the lanes of a vector, from lane `start` on.
+    pub fn write_lanes(&mut self, place: Place, start: u32, vector: Value<'c>) {
+        for lane in (0..lanes_of(vector).unwrap_or(0)).step_by(self.group as usize) {
             self.write(
                 (place, start + lane),
-                self.b.shuffle([vector; 2], lane..lane + self.group),
+                self.b.slice(vector, lane, self.group),
             );
         }
     }

@@ -27,10 +27,16 @@ pub const LOCAL_BYTES: u32 = 512 * 1024;
 /// The room for values that do not outlive their block. Blocks are cut short enough to fit.
 pub const SCRATCH_BYTES: usize = 2 << 20;
 
+/// A frame starts at a multiple of this, which is the host's cache line.
+pub const FRAME_ALIGNMENT: u32 = 64;
+
 /// The most bytes that the loads behind one check may cover.
 pub const MAX_SPAN: u64 = 8192;
 /// How many ranges of global memory a context remembers.
 pub const KNOWN_RANGES: usize = 64;
+
+/// How many accesses of each warp a context remembers, in order to prefetch for them.
+pub const STREAMS: usize = 32;
 
 /// What each turn of a loop takes from [`Context::fuel`] if it polls memory. Other loops take 1.
 pub const POLL_COST: u32 = 1024;
@@ -73,6 +79,22 @@ pub struct Region {
     pub limit: u64,
 }
 
+/// Lets one call of a step function run several warps, each from the same entry. Only a function with a
+/// [`crate::step::Plan::relay`] may do so, and none has to.
+///
+/// When a warp ends, or all its lanes come to `__syncthreads()`, the function can *pass* it and go on with the next. The
+/// call's result is that of the first warp that it does not pass.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Relay {
+    /// How many warps it may pass. They and the one after them have all 32 lanes.
+    pub followers: u32,
+    /// How many it has passed.
+    pub passed: u32,
+    /// The result that each of those had.
+    pub result: u32,
+}
+
 /// What a host thread shares with the step functions that it calls. All zeros is a valid value.
 #[repr(C)]
 pub struct Context {
@@ -110,6 +132,8 @@ pub struct Context {
     pub owner: *mut (),
     /// The lanes of the running warp that have not exited.
     pub alive: u32,
+    /// The warps that may run after it.
+    pub relay: Relay,
     /// The block's shared memory.
     pub shared: Region,
     /// The warp's local memory, in which word `w` of lane `l` is word `32 w + l`.
@@ -122,6 +146,9 @@ pub struct Context {
     pub exchange: [Lanes<u32>; 2],
     /// Where accesses to global memory have gone lately.
     pub known: [KnownRange; KNOWN_RANGES],
+    /// By stream and by warp of a block: the address of its latest access, and its distance from the one before. Any
+    /// values are harmless.
+    pub streams: [[[u64; 2]; WARP_SIZE]; STREAMS],
     /// Values that do not outlive their block.
     pub scratch: [Lanes<u32>; SCRATCH_BYTES / size_of::<Lanes<u32>>()],
     /// The kernel's parameters.

@@ -41,6 +41,14 @@ impl Graph {
                 let low = self.op(Truncate, &[left]);
                 Some(self.op(Extend(Sign::Unsigned), &[low]))
             }
+            // This is how compilers spell `x / 16 * 8`. With the mask first, the lanes of a row are seen to agree.
+            (And, Some(mask), (Op::Pure(Shr(Sign::Unsigned)), Some(whole)))
+                if mask % 2 == 0
+                    && let Some(by @ 1..32) = inner_constant =>
+            {
+                let kept = self.imm(And, whole, mask << by);
+                Some(self.imm(Shr(Sign::Unsigned), kept, by))
+            }
             (Shr(sign), Some(by @ ..=32), (Op::Pure(Shl), Some(wide)))
                 if ty == Ty::B64 && inner_constant == Some(32) =>
             {

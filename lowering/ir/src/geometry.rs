@@ -52,6 +52,20 @@ impl Geometry {
         }
     }
 
+    /// Whether blocks have one dimension, and room for whole warps.
+    pub fn is_linear(self) -> bool {
+        self.flat[1] && self.flat[2] && self.row * self.rows == WARP_SIZE as u32
+    }
+
+    /// A geometry that [`Self::is_linear`], with rows of another length.
+    pub fn with_row(self, row: u32) -> Self {
+        Self {
+            row,
+            rows: WARP_SIZE as u32 / row,
+            ..self
+        }
+    }
+
     /// The level of a value that is the same along each row.
     pub(crate) fn row_level(self) -> Level {
         if self.rows == 1 {

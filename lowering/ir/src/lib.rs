@@ -55,5 +55,7 @@ pub fn compile(mut function: Function, options: Options) -> Result<step::Code, U
     passes::order::order_blocks(&mut function)?;
     let liveness = passes::liveness::Liveness::of(&function)?;
     let classified = passes::classify::classify(&function, &liveness, options)?;
-    Ok(step::assemble(classified, &liveness, options))
+    // Probes want to know each warp, and device functions and local memory are for warps that run by themselves.
+    let relays = options.variant == Variant::Functional && !function.locals_escape;
+    Ok(step::assemble(classified, &liveness, options, relays))
 }

@@ -210,7 +210,7 @@ pub enum Shuffle {
 pub enum Collective {
     /// Only waits.
     Sync,
-    /// `(value, lane, control)` gives the value read, and whether its lane was in range.
+    /// `(value, source lane)` gives that lane's value, or 0 if it is not there. Only shuffles of one mode meet.
     Shuffle(Shuffle),
     /// `(ballot)` gives the lanes that voted yes, and those that voted.
     Vote,
@@ -450,4 +450,18 @@ pub enum Pause {
     Sleep,
     /// `setmaxnreg`, to so many registers.
     SetRegisters(u32),
+}
+
+impl Pause {
+    /// Whether it is `__syncthreads()`.
+    pub fn is_block_barrier(&self) -> bool {
+        matches!(
+            self,
+            Self::Barrier {
+                fixed: Some((0, 0)),
+                waits: true,
+                ..
+            }
+        )
+    }
 }

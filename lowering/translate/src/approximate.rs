@@ -1,13 +1,14 @@
 //! The special-function unit: roots, exponentials, logarithms and sines, within the manual's error bounds.
 //!
 //! They are plain arithmetic with no branch or table, so that they vectorise and give the same bits on every host.
+//! The exponential, on which softmax and most activations rest, is warp IR, so that it needs no call.
 
 use std::f64::consts::{FRAC_1_PI, LN_2, LOG2_E, PI};
 
 use warpstep_frontend::Type;
-use warpstep_ir::{Pure, Routine};
+use warpstep_ir::{Graph, Pure, Routine, Sign, Value};
 
-use crate::float::flush_if;
+use crate::float::{flush_if, less};
 use crate::operands::width;
 use crate::syntax::Syntax;
 use crate::{Built, Family, Translator};
@@ -17,19 +18,27 @@ pub(crate) const FAMILY: Family = Family {
     pure: true,
     instructions: &[
         ("rsqrt", reciprocal_root),
-        ("ex2", |t, s| approximate(t, s, Routine::unary(exp2))),
-        ("lg2", |t, s| approximate(t, s, Routine::unary(log2))),
-        ("sin", |t, s| approximate(t, s, Routine::unary(sine))),
-        ("cos", |t, s| approximate(t, s, Routine::unary(cosine))),
-        ("tanh", |t, s| approximate(t, s, Routine::unary(tanh))),
+        ("ex2", |t, s| approximate(t, s, exp2)),
+        ("lg2", |t, s| by_routine(t, s, Routine::unary(log2))),
+        ("sin", |t, s| by_routine(t, s, Routine::unary(sine))),
+        ("cos", |t, s| by_routine(t, s, Routine::unary(cosine))),
+        ("tanh", |t, s| approximate(t, s, tanh)),
     ],
 };
 
-fn approximate(t: &mut Translator, s: &Syntax, routine: Routine) -> Built {
+fn by_routine(t: &mut Translator, s: &Syntax, routine: Routine) -> Built {
+    approximate(t, s, |g, operand| g.apply(routine, &[operand]))
+}
+
+fn approximate(
+    t: &mut Translator,
+    s: &Syntax,
+    function: impl FnOnce(&mut Graph, Value) -> Value,
+) -> Built {
     s.ignore(&["approx"]);
     let [operand] = t.sources(s)?;
     let operand = flush_if(&mut t.g, s.has("ftz") && s.opcode() != "ex2", operand);
-    let value = t.g.apply(routine, &[operand]);
+    let value = function(&mut t.g, operand);
     let value = flush_if(&mut t.g, s.has("ftz") && s.opcode() == "ex2", value);
     t.result(s, value)
 }
@@ -73,18 +82,39 @@ const fn taylor<const N: usize>(scale: f64, sign: f64, first: usize, step: usize
 /// Adding this to a small number leaves its nearest integer in the low bits.
 const INTEGER_SHIFT: f32 = 12_582_912.0;
 
-#[inline(always)]
-pub(crate) fn exp2(x: f32) -> f32 {
-    let x = x.clamp(-160.0, 130.0);
-    let shifted = x + INTEGER_SHIFT;
-    let whole = shifted.to_bits().wrapping_sub(INTEGER_SHIFT.to_bits()) as i32;
-    let power = |exponent: i32| f32::from_bits((exponent.wrapping_add(127) as u32) << 23);
+fn single(g: &mut Graph, value: f32) -> Value {
+    g.word(value.to_bits())
+}
+
+/// [`polynomial`] in warp IR.
+fn series(g: &mut Graph, x: Value, coefficients: &[f32]) -> Value {
+    let terms: Vec<Value> = coefficients.iter().map(|&term| single(g, term)).collect();
+    let horner = |sum, term| g.op(Pure::Fma, &[sum, x, term]);
+    terms.into_iter().rev().reduce(horner).expect("a term")
+}
+
+pub(crate) fn exp2(g: &mut Graph, x: Value) -> Value {
+    let [least, most, shift] = [-160.0, 130.0, INTEGER_SHIFT].map(|value| single(g, value));
+    let is_low = less(g, x, least);
+    let x = g.select(is_low, least, x);
+    let is_high = less(g, most, x);
+    let x = g.select(is_high, most, x);
+
+    let shifted = g.op(Pure::FAdd, &[x, shift]);
+    let nearest = g.op(Pure::FSub, &[shifted, shift]);
+    let fraction = g.op(Pure::FSub, &[x, nearest]);
+    let mut value = series(g, fraction, &const { taylor::<8>(LN_2, 1.0, 0, 1) });
+
     // In two steps, since the whole power of two may be out of range when the result is not.
-    let near_one = polynomial(
-        x - (shifted - INTEGER_SHIFT),
-        const { taylor::<8>(LN_2, 1.0, 0, 1) },
-    );
-    near_one * power(whole >> 1) * power(whole.wrapping_sub(whole >> 1))
+    let whole = g.op(Pure::Sub, &[shifted, shift]);
+    let half = g.imm(Pure::Shr(Sign::Signed), whole, 1);
+    let rest = g.op(Pure::Sub, &[whole, half]);
+    for exponent in [half, rest] {
+        let biased = g.imm(Pure::Add, exponent, 127);
+        let power = g.imm(Pure::Shl, biased, 23);
+        value = g.op(Pure::FMul, &[value, power]);
+    }
+    value
 }
 
 #[inline(always)]
@@ -149,13 +179,21 @@ fn cosine(x: f32) -> f32 {
     }
 }
 
-#[inline(always)]
-pub(crate) fn tanh(x: f32) -> f32 {
-    let decay = exp2(x.abs() * (-2.0 * LOG2_E) as f32);
-    let small = x * polynomial(x * x, [1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0]);
-    if x.abs() < 0.2 {
-        small
-    } else {
-        ((1.0 - decay) / (1.0 + decay)).copysign(x)
-    }
+pub(crate) fn tanh(g: &mut Graph, x: Value) -> Value {
+    let [one, rate, limit] = [1.0, (-2.0 * LOG2_E) as f32, 0.2].map(|value| single(g, value));
+    let magnitude = g.op(Pure::FAbs, &[x]);
+    let exponent = g.op(Pure::FMul, &[magnitude, rate]);
+    let decay = exp2(g, exponent);
+    let numerator = g.op(Pure::FSub, &[one, decay]);
+    let denominator = g.op(Pure::FAdd, &[one, decay]);
+    let quotient = g.op(Pure::FDiv, &[numerator, denominator]);
+    let sign = g.imm(Pure::And, x, 1 << 31);
+    let large = g.op(Pure::Or, &[quotient, sign]);
+
+    // Near zero that difference cancels, and the Taylor series is the more exact.
+    let square = g.op(Pure::FMul, &[x, x]);
+    let factor = series(g, square, &[1.0, -1.0 / 3.0, 2.0 / 15.0, -17.0 / 315.0]);
+    let small = g.op(Pure::FMul, &[x, factor]);
+    let is_small = less(g, magnitude, limit);
+    g.select(is_small, small, large)
 }

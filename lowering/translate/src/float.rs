@@ -3,6 +3,7 @@
 use rustc_apfloat::Float;
 use warpstep_frontend::Type;
 use warpstep_ir::service::Service;
+use warpstep_ir::step::Native;
 use warpstep_ir::{FloatTest, Graph, IntTest, Level, Op, Pure, Rounding, Routine, Sign, Ty, Value};
 use warpstep_numerics::real::{Format, Inexact, in_software, to_single};
 
@@ -181,7 +182,8 @@ fn directed(op: Pure, ty: Ty, rounding: Rounding, ftz: bool) -> Routine {
                     rounding,
                 )
             },
-        ),
+        )
+        .or(Native::DirectedFma(rounding)),
         _ => Routine::ternary(
             #[inline(always)]
             move |a: f32, b: f32, c: f32| {

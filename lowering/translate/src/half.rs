@@ -6,7 +6,7 @@ use warpstep_ir::{FloatTest, Graph, Pure, Rounding, Routine, Sign, Ty, Value};
 use warpstep_numerics::{Format, inlined, real};
 
 use crate::approximate::{exp2, tanh};
-use crate::float::{exactly, extreme, fused_operands, is_number};
+use crate::float::{exactly, extreme, flush_if, fused_operands, is_number};
 use crate::syntax::Syntax;
 use crate::{Built, Family, NotBuilt, Translator};
 
@@ -18,8 +18,8 @@ pub(crate) const FAMILY: Family = Family {
         ("sub", |t, s| arithmetic(t, s, Pure::FSub)),
         ("mul", |t, s| arithmetic(t, s, Pure::FMul)),
         ("fma", |t, s| arithmetic(t, s, Pure::Fma)),
-        ("neg", |t, s| unary(t, s, |x| -x)),
-        ("abs", |t, s| unary(t, s, f32::abs)),
+        ("neg", |t, s| unary(t, s, |g, x| g.op(Pure::FNeg, &[x]))),
+        ("abs", |t, s| unary(t, s, |g, x| g.op(Pure::FAbs, &[x]))),
         ("ex2", |t, s| unary(t, s, exp2)),
         ("tanh", |t, s| unary(t, s, tanh)),
         ("min", min_max),
@@ -168,13 +168,18 @@ fn fused_to_odd(a: f32, b: f32, c: f32) -> u32 {
     ))
 }
 
-fn unary(t: &mut Translator, s: &Syntax, function: fn(f32) -> f32) -> Built {
+fn unary(t: &mut Translator, s: &Syntax, function: fn(&mut Graph, Value) -> Value) -> Built {
     s.ignore(&["approx"]);
-    let operands: [Value; 1] = t.sources(s)?;
-    let value = t.g.apply(
-        elementwise(s, move |[x, ..]| function(x as f32).into())?,
-        &operands,
-    );
+    let format = format(s)?;
+    let ftz = s.has("ftz");
+    let mut results = Vec::new();
+    for element in read_singles(t, &s[1], s.ty(), ftz)? {
+        let value = function(&mut t.g, element);
+        // Only `bf16` can underflow under `.ftz`, and it has the exponents of a single.
+        let value = flush_if(&mut t.g, ftz, value);
+        results.push(from_single(&mut t.g, value, format));
+    }
+    let value = t.g.pack(&results, 16, Ty::B32);
     t.result(s, value)
 }
 

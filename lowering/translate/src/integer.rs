@@ -1,7 +1,7 @@
 //! Integer arithmetic.
 
 use warpstep_frontend::Type;
-use warpstep_ir::{IntTest, Pure, Routine, Sign, Ty, Value};
+use warpstep_ir::{Graph, IntTest, Pure, Rounding, Routine, Sign, Ty, Value};
 
 use crate::operands::{sign, width};
 use crate::syntax::Syntax;
@@ -152,23 +152,32 @@ fn absolute_difference(t: &mut Translator, s: &Syntax) -> Built {
 }
 
 /// The quotient of two 32-bit numbers is exact in double precision, where it can be found for many lanes at once.
-#[inline(always)]
-fn quotient(a: f64, b: f64) -> u32 {
-    ((a / b).trunc() + 1.5 * (1_u64 << 52) as f64).to_bits() as u32
+fn quotient_of_words(g: &mut Graph, operands: [Value; 2], sign: Sign) -> Value {
+    let doubles = operands.map(|word| g.typed(Pure::IntToFloat(sign), Ty::B64, &[word]));
+    let quotient = g.op(Pure::FDiv, &doubles);
+    let whole = g.op(Pure::FRound(Rounding::Zero), &[quotient]);
+    // Adding this leaves the integer in the low bits.
+    let shift = g.real(Ty::B64, 1.5 * (1_u64 << 52) as f64);
+    let shifted = g.op(Pure::FAdd, &[whole, shift]);
+    g.op(Pure::Truncate, &[shifted])
+}
+
+fn long_division(sign: Sign) -> Routine {
+    match sign {
+        Sign::Signed => {
+            Routine::binary(|a: i64, b: i64| if b == 0 { 0 } else { a.wrapping_div(b) })
+        }
+        Sign::Unsigned => Routine::binary(|a: u64, b| a.checked_div(b).unwrap_or(0)),
+    }
 }
 
 /// Division by zero gives all ones, as it does in hardware.
 fn divide(t: &mut Translator, s: &Syntax) -> Built {
-    let routine = match (width(s.ty()), sign(s.ty())) {
-        (Ty::B64, Sign::Signed) => {
-            Routine::binary(|a: i64, b: i64| if b == 0 { 0 } else { a.wrapping_div(b) })
-        }
-        (Ty::B64, _) => Routine::binary(|a: u64, b| a.checked_div(b).unwrap_or(0)),
-        (_, Sign::Signed) => Routine::binary(|a: i32, b: i32| quotient(a.into(), b.into())),
-        _ => Routine::binary(|a: u32, b: u32| quotient(a.into(), b.into())),
-    };
     let [a, b] = t.numbers(s)?;
-    let mut value = t.g.apply(routine, &[a, b]);
+    let mut value = match width(s.ty()) {
+        Ty::B64 => t.g.apply(long_division(sign(s.ty())), &[a, b]),
+        _ => quotient_of_words(&mut t.g, [a, b], sign(s.ty())),
+    };
     if s.opcode() == "rem" {
         let multiple = t.g.op(Pure::Mul, &[value, b]);
         value = t.g.op(Pure::Sub, &[a, multiple]);

@@ -58,7 +58,9 @@ pub use self::matrix::parse_shape;
 pub use self::memory::depends_on_order;
 use self::syntax::Syntax;
 use self::touches::Touches;
-pub use self::usage::{estimate_registers, may_poll_memory, needs_order, visit_registers};
+pub use self::usage::{
+    estimate_registers, may_poll_memory, needs_order, synchronises, visit_registers,
+};
 
 /// The function to lower.
 #[derive(Clone, Copy)]

@@ -93,9 +93,32 @@ pub fn may_poll_memory<'a>(functions: impl Iterator<Item = &'a Function>) -> boo
 pub fn needs_order(function: &Function) -> bool {
     let body = function.body.as_deref().unwrap_or_default();
     let is_read = ever_read(function);
-    body.iter().any(|instruction| {
+    // Without a result, an atomic only has to be carried out at some time.
+    let reads_result = |instruction: &Instruction| {
+        let mut has_result = false;
+        if instruction.opcode == "atom" && !names_own_memory(instruction) {
+            visit_registers(instruction, |register, is_written| {
+                has_result |= is_written && is_read[register.0 as usize];
+            });
+        }
+        has_result
+    };
+    synchronises(function) || body.iter().any(reads_result)
+}
+
+/// Whether an instruction names memory that only its block can reach.
+fn names_own_memory(instruction: &Instruction) -> bool {
+    let spaces = ["shared", "shared::cta", "local"];
+    spaces
+        .iter()
+        .any(|space| instruction.modifiers.contains(space))
+}
+
+/// Like [`needs_order`], apart from what the results of relaxed atomics can tell.
+pub fn synchronises(function: &Function) -> bool {
+    function.body.iter().flatten().any(|instruction| {
         let has = |modifier| instruction.modifiers.contains(&modifier);
-        let is_own = has("shared") || has("shared::cta") || has("local");
+        let is_own = names_own_memory(instruction);
         match instruction.opcode {
             // What these do to another block lands in a later epoch.
             "mbarrier" | "barrier" | "getctarank" | "isspacep" => false,
@@ -113,15 +136,10 @@ pub fn needs_order(function: &Function) -> bool {
             "multimem" | "griddepcontrol" | "suld" | "sust" | "sured" => true,
             _ if is_own => false,
             "ld" | "st" => super::depends_on_order(instruction) || has("b128"),
-            // Without a result, an atomic only has to be carried out at some time.
             "atom" | "red" => {
-                let mut has_result = false;
-                visit_registers(instruction, |register, is_written| {
-                    has_result |= is_written && is_read[register.0 as usize];
-                });
                 let is_ordered = has("release") || has("acquire") || has("acq_rel");
                 // The host's own atomics must not come between a system-wide one's read and its write.
-                has_result || is_ordered || has("sys") || has("b128")
+                is_ordered || has("sys") || has("b128")
             }
             _ => false,
         }

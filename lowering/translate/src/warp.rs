@@ -4,7 +4,7 @@ use warpstep_frontend::{Operand, Type};
 use warpstep_ir::abi::NAMED_BARRIERS;
 use warpstep_ir::probe::Event;
 use warpstep_ir::service::{Collective, Pause, Service, Shuffle};
-use warpstep_ir::{IntTest, Op, Pure, Ty, Value};
+use warpstep_ir::{Graph, IntTest, Op, Pure, Sign, Ty, Value};
 
 use crate::atomic::OPERATIONS;
 use crate::operands::sign;
@@ -80,22 +80,82 @@ fn shuffle(t: &mut Translator, s: &Syntax) -> Built {
         ("idx", Shuffle::Idx),
     ])?;
     if let Some(target) = t.doubt_register(pair(&s[0]).0) {
-        let (mut operands, source) = (t.sources::<3>(s)?, t.doubt_register(&s[1]));
-        operands[0] = if let Some(source) = source {
-            t.get(source)
-        } else {
-            t.g.word(0)
+        let doubt = match t.doubt_register(&s[1]) {
+            Some(source) => t.get(source),
+            None => t.g.word(0),
         };
-        let [doubt, _] = meet(t, s, Collective::Shuffle(mode), &operands, false)?;
+        let doubt = exchange_along_route(t, s, mode, doubt)?;
         t.set(target, doubt);
     }
-    let operands = t.sources::<3>(s)?;
-    let [_, lane, control] = operands.map(|operand| t.g.as_constant(operand));
-    let broadcasts = mode == Shuffle::Idx && lane.is_some() && control == Some(31);
-    let [value, in_range] = meet(t, s, Collective::Shuffle(mode), &operands, broadcasts)?;
-    let ((result, predicate), in_range) = (pair(&s[0]), t.g.nonzero(in_range));
+    let [value] = t.sources(s)?;
+    let value = exchange_along_route(t, s, mode, value)?;
+    // No value outlives the meeting's block, so the route is found again.
+    let [_, distance, control] = t.sources(s)?;
+    let Route { in_range, .. } = Route::of(&mut t.g, mode, distance, control);
+    let (result, predicate) = pair(&s[0]);
     t.write(result, value, Type::B32)?;
     t.write(predicate, in_range, Type::Pred)
+}
+
+/// Gives each lane the value of the lane that a shuffle's operands name.
+fn exchange_along_route(
+    t: &mut Translator,
+    s: &Syntax,
+    mode: Shuffle,
+    value: Value,
+) -> Built<Value> {
+    let [_, distance, control] = t.sources(s)?;
+    let Route { source, .. } = Route::of(&mut t.g, mode, distance, control);
+    let broadcasts = mode == Shuffle::Idx
+        && t.g.as_constant(distance).is_some()
+        && t.g.as_constant(control) == Some(31);
+    let [value, _] = meet(
+        t,
+        s,
+        Collective::Shuffle(mode),
+        &[value, source],
+        broadcasts,
+    )?;
+    Ok(value)
+}
+
+/// Which lane each lane of a shuffle reads, and whether that is the one that it asked for.
+struct Route {
+    source: Value,
+    in_range: Value,
+}
+
+impl Route {
+    /// `distance` and `control` are the operands `b` and `c` of `shfl`.
+    fn of(g: &mut Graph, mode: Shuffle, distance: Value, control: Value) -> Self {
+        let lane = g.leaf(Op::LaneId, Ty::B32);
+        let distance = g.imm(Pure::And, distance, 31);
+        // The control has a segment's mask in its second byte, and a bound within the segment in its first.
+        let segment_mask = g.extract(control, 8, 5, Sign::Unsigned);
+        let within_segment = g.imm(Pure::Xor, segment_mask, 31);
+        let segment_start = g.op(Pure::And, &[lane, segment_mask]);
+        let mut in_own_segment = |number| {
+            let position = g.op(Pure::And, &[number, within_segment]);
+            g.op(Pure::Or, &[segment_start, position])
+        };
+        let limit = in_own_segment(control);
+        let wanted = match mode {
+            Shuffle::Idx => in_own_segment(distance),
+            Shuffle::Up => g.op(Pure::Sub, &[lane, distance]),
+            Shuffle::Down => g.op(Pure::Add, &[lane, distance]),
+            Shuffle::Bfly => g.op(Pure::Xor, &[lane, distance]),
+        };
+        let ascending = match mode {
+            Shuffle::Up => [limit, wanted],
+            _ => [wanted, limit],
+        };
+        let in_range = g.op(
+            Pure::Compare(IntTest::LessOrEqual(Sign::Signed)),
+            &ascending,
+        );
+        let source = g.select(in_range, wanted, lane);
+        Self { source, in_range }
+    }
 }
 
 fn ballot(t: &mut Translator, predicate: &Operand) -> Built<Value> {

@@ -194,6 +194,13 @@ fn check(graph: &mut Graph, loads: &Loads, [base, index]: [Value; 2], geometry: 
     let distance = graph.imm(Pure::Mul, wide_index, scale as u64);
     let address = graph.op(Pure::Add, &[base, distance]);
 
+    // Lanes of different rows have different addresses, even from the same scalars.
+    let per_row = stride != 0 || space == Space::Local;
+    let level = match per_row {
+        true => geometry.row_level(),
+        false => graph.level_of(&[base, index]),
+    };
+
     let (mut position, limit, pointer) = if space.is_narrow() {
         let (start, limit) = region(graph, space);
         let lowest = graph.imm(Pure::Add, index, extent.start as u64);
@@ -222,12 +229,7 @@ fn check(graph: &mut Graph, loads: &Loads, [base, index]: [Value; 2], geometry: 
                     width: 8,
                     sign: Sign::Unsigned,
                 };
-                graph.push(
-                    Op::Host(load, effects::NONE),
-                    Ty::B64,
-                    Level::Warp,
-                    &[context],
-                )
+                graph.push(Op::Host(load, effects::NONE), Ty::B64, level, &[context])
             });
         let lowest = graph.imm(Pure::Add, address, extent.start as u64);
         (graph.op(Pure::Sub, &[lowest, start]), count, address)
@@ -255,13 +257,6 @@ fn check(graph: &mut Graph, loads: &Loads, [base, index]: [Value; 2], geometry: 
         &[position, limit],
     );
     let id = graph.add_service(Service::Resolve(loads.clone()), loads.elements[0].line);
-    // Lanes of different rows have different addresses, even from the same scalars.
-    let per_row = stride != 0 || space == Space::Local;
-    let level = graph.level_of(&[valid, pointer]).max(if per_row {
-        geometry.row_level()
-    } else {
-        Level::Warp
-    });
     graph.push(
         Op::Resolve(id),
         Ty::B64,

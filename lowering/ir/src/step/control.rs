@@ -10,17 +10,22 @@ use rustc_hash::FxHashSet;
 use super::body::Body;
 use super::frame::Frame;
 use super::writer::Writer;
-use super::{Area, Block, Code, Exit, Label, PausePoint, Place, Plan, Var};
+use super::{Area, Block, Code, Exit, Label, PausePoint, Place, Plan, RelayPlan, Var};
 use crate::Level::Warp;
-use crate::abi::{Context, POLL_COST};
+use crate::abi::{Context, FRAME_ALIGNMENT, POLL_COST};
 use crate::passes::classify::Classified;
 use crate::passes::coalesce::coalesce;
 use crate::passes::liveness::Liveness;
 use crate::service::Pause;
 use crate::{BlockId, End, IntTest, Options, Pure, Sign, Ty};
 
-/// Lays out a classified function.
-pub(crate) fn assemble(mut function: Classified, liveness: &Liveness, options: Options) -> Code {
+/// Lays out a classified function. `relays` says whether its calls will be asked to run several warps.
+pub(crate) fn assemble(
+    mut function: Classified,
+    liveness: &Liveness,
+    options: Options,
+    relays: bool,
+) -> Code {
     let geometry = options.geometry;
     let frame = Frame::lay_out(&function, liveness, &waits_from(&function), geometry);
     let mut flow = Flow {
@@ -126,12 +131,27 @@ pub(crate) fn assemble(mut function: Classified, liveness: &Liveness, options: O
         .map(|(number, site)| site.outline(number, options.variant))
         .collect();
     let pause_operands = pauses.iter().map(|point| point.operands.clone()).collect();
+    let relay = relays.then(|| {
+        let barriers: Vec<_> = pauses
+            .iter()
+            .map(|point| point.pause.is_block_barrier())
+            .collect();
+        let frame_stride = match barriers.contains(&true) {
+            true => frame.bytes.next_multiple_of(FRAME_ALIGNMENT),
+            false => 0,
+        };
+        RelayPlan {
+            barriers,
+            frame_stride,
+        }
+    });
     let plan = Plan {
         geometry,
         blocks: flow.blocks,
         entries,
         calls,
         pause_operands,
+        relay,
     };
     Code {
         plan,

@@ -48,6 +48,18 @@ pub struct Plan {
     pub calls: Vec<Outline>,
     /// By pause: its [`PausePoint::operands`].
     pub pause_operands: Vec<Vec<Place>>,
+    /// What a call needs in order to run several warps, if it is likely to be asked to.
+    pub relay: Option<RelayPlan>,
+}
+
+/// See [`crate::abi::Relay`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RelayPlan {
+    /// By pause: whether it is `__syncthreads()`.
+    pub barriers: Vec<bool>,
+    /// The distance from a warp's frame to the next one's, which is ready. It is 0 for a function with no such barrier:
+    /// a warp that ends then leaves its frame to the next, so that it stays in the nearest cache.
+    pub frame_stride: u32,
 }
 
 /// An index into [`Plan::blocks`].

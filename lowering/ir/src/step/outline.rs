@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{HostLoad, Place, Site};
 use crate::abi::KNOWN_RANGES;
-use crate::service::{Service, Space};
-use crate::{Pattern, Pure, Variant};
+use crate::service::{Collective, Service, Space};
+use crate::{Level, Pattern, Pure, Rounding, Variant};
 
 /// A site without its service. The service touches no place but these, and reads the running mask.
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,6 +35,19 @@ pub enum Shortcut {
         /// For each output of a load, or each value of a store: where it lies from a lane's lowest address.
         elements: Vec<HostLoad>,
     },
+    /// Nothing but a hint: the row that the site resolves is about to read at these distances from its pointer.
+    Row {
+        /// Its addresses.
+        pattern: Pattern,
+        /// The distances.
+        offsets: Vec<i32>,
+    },
+    /// A shuffle for which no lane is missing.
+    Shuffle,
+    /// A vote, likewise.
+    Vote,
+    /// A meeting that only waits, likewise.
+    Sync,
 }
 
 /// A routine that some hosts have an instruction for.
@@ -46,6 +59,8 @@ pub enum Native {
     FromHalf,
     /// A single as the nearest `f16`. Every NaN gives `0x7fff`.
     ToHalf,
+    /// A fused multiply-add of singles, with a rounding other than to nearest.
+    DirectedFma(Rounding),
 }
 
 impl Site {
@@ -91,6 +106,20 @@ impl Site {
                         .map(|index| at((index * width).into(), width, addressing.sign)),
                 )
             }
+            Service::Resolve(loads) => {
+                let offsets = loads.elements.iter().map(|element| element.offset() as i32);
+                Some(Shortcut::Row {
+                    pattern,
+                    offsets: offsets.collect(),
+                })
+            }
+            // The first input names the lanes that meet.
+            Service::Collective(kind) if self.inputs[0].level == Level::Warp => match kind {
+                Collective::Shuffle(_) => Some(Shortcut::Shuffle),
+                Collective::Vote => Some(Shortcut::Vote),
+                Collective::Sync => Some(Shortcut::Sync),
+                Collective::Match | Collective::Reduce(..) => None,
+            },
             _ => None,
         };
         let reads_counts = matches!(self.service, Service::Clock(_));
