@@ -36,6 +36,10 @@ impl Subject for Running {
         self.launch.threads()
     }
 
+    fn is_clustered(&self) -> bool {
+        self.launch.cluster_blocks() > 1
+    }
+
     fn indices(&self, block: u32, thread: usize) -> [[u32; 3]; 2] {
         let block_index = self.launch.block_at(block.into()).index;
         let thread_index = coordinates(thread as u64, self.launch.block);

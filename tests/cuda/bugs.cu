@@ -184,6 +184,23 @@ KERNEL(overwrite_without_barrier, 1, N, 0) {
     cells[t] = b.in[t] + 1;  // race: overwrite_without_barrier
     __syncthreads(), b.zeros[t] = cells[t ^ 1];
 }
+KERNEL(overwrite_after_many_reads, 1, N, 0) {
+    __shared__ int cells[2 * N];
+    cells[t] = t, cells[N + t] = t, __syncthreads();
+    int sum = cells[(t + 32) % N];
+    for (int turn = 0; turn < 20000; turn++) sum += cells[N + b.in[turn % N]];
+    if (!b.bug) __syncthreads();
+    if (t >= N - 32) cells[t] = sum;  // race: overwrite_after_many_reads
+    __syncthreads(), b.out[t] = sum + cells[t];
+}
+KERNEL(overwrite_without_syncwarp, 1, 32, 0) {
+    __shared__ int cells[32];
+    cells[t] = t, __syncthreads();
+    b.out[t] = cells[t ^ 1];
+    if (!b.bug) __syncwarp();
+    cells[t] = b.in[t] + 1;  // race: overwrite_without_syncwarp
+    __syncthreads(), b.zeros[t] = cells[t ^ 2];
+}
 KERNEL(lanes_without_syncwarp, 1, 32, 0) {
     __shared__ int cells[32];
     cells[t] = t;

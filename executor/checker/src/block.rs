@@ -136,6 +136,13 @@ impl Block {
         self.warps.iter_mut().for_each(|warp| warp.view = view);
     }
 
+    /// The shared bytes of each copy that nothing has waited for.
+    pub fn copies_in_flight(&self) -> impl Iterator<Item = &Range<u64>> {
+        let copies = self.warps.iter().flat_map(|warp| &warp.copies);
+        let bulk_copies = self.bulk_copies.iter().map(|(_, bytes)| bytes);
+        copies.map(|(_, bytes)| bytes).chain(bulk_copies)
+    }
+
     /// Some copies to its shared memory are complete, as of this time.
     pub fn land(shared: &Shadow, bytes: Range<u64>, time: u32) {
         shared

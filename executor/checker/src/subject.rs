@@ -20,6 +20,8 @@ pub trait Subject: Send + Sync {
     fn dynamic_shared_bytes(&self) -> u32;
     /// The threads in each block.
     fn threads(&self) -> usize;
+    /// Whether its clusters have more than one block.
+    fn is_clustered(&self) -> bool;
     /// `blockIdx` and `threadIdx` of a thread, given its block's number and its own.
     fn indices(&self, block: u32, thread: usize) -> [[u32; 3]; 2];
 }

@@ -7,6 +7,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use serde::Serialize;
 
+use super::engines::Engines;
 use super::ptx;
 use super::suite::{Harness, Program, Size};
 use super::threads::Scaling;
@@ -51,6 +52,20 @@ pub struct ProgramRow {
     pub peer_time_ratio: Option<f64>,
     /// With `--scaling`.
     pub scaling: Option<Scaling>,
+    /// With `--engines`.
+    pub engines: Option<Engines>,
+}
+
+impl ProgramRow {
+    /// What `peer_ratio` is for one of the runs of `--engines`.
+    pub fn peer_ratio_of(&self, seconds: fn(Engines) -> f64) -> Option<f64> {
+        Some(self.peer_ratio? * self.seconds / seconds(self.engines?))
+    }
+
+    /// What `cpu_ratio` is for a run with cached code.
+    pub fn cached_cpu_ratio(&self) -> Option<f64> {
+        Some(self.cpu_ratio? * self.engines?.cached / self.seconds)
+    }
 }
 
 /// The cost of a program that launches one empty kernel.
@@ -118,7 +133,7 @@ impl Stopwatch {
             ptx_instructions: program
                 .harness
                 .as_ref()
-                .map(|harness| harness.ptx_instructions),
+                .and_then(|harness| harness.ptx_instructions),
             peak_bytes: run.peak_bytes,
             buffer_bytes: run
                 .lines()?
@@ -128,6 +143,7 @@ impl Stopwatch {
             peer_ratio: None,
             peer_time_ratio: None,
             scaling: None,
+            engines: None,
         })
     }
 

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: what to measure, and in which order. `docs/benchmarks.md` has the method.
 
+mod engines;
 mod instructions;
 mod measure;
 mod peer;
@@ -62,6 +63,9 @@ pub struct Options {
     /// With --timing, also run on one host thread, and give the speed-up and the serial share.
     #[arg(long, requires = "timing")]
     scaling: bool,
+    /// Also time a first run on each engine, and a run with cached code.
+    #[arg(long)]
+    engines: bool,
     /// Run the already built programs that this TOML file lists.
     #[arg(long, value_name = "FILE")]
     suite: Option<PathBuf>,
@@ -150,6 +154,11 @@ pub fn bench(options: &Options) -> Result<()> {
         if options.scaling {
             let scaling = stopwatch.scaling(program, size, row.seconds);
             row.scaling = report.unless_failed(&format!("{} on one thread", program.name), scaling);
+        }
+        if options.engines {
+            let engines = stopwatch.engines(program, size);
+            row.engines =
+                report.unless_failed(&format!("{} on each engine", program.name), engines);
         }
         if let Some(peer) = &peer
             && let name = format!("{} on the peer", program.name)

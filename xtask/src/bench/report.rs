@@ -42,6 +42,27 @@ const PROGRAM_COLUMNS: [Column<ProgramRow>; 14] = [
     }),
 ];
 
+const ENGINE_COLUMNS: [Column<ProgramRow>; 10] = [
+    ("first s", 3, |row| Some(row.engines?.first)),
+    ("cranelift s", 3, |row| Some(row.engines?.cranelift)),
+    ("llvm s", 3, |row| Some(row.engines?.llvm)),
+    ("cached s", 3, |row| Some(row.engines?.cached)),
+    ("first/fixed", 2, |row| {
+        Some(row.engines?.first_over_fixed())
+    }),
+    ("cached/CPU", 2, ProgramRow::cached_cpu_ratio),
+    ("first/peer", 0, |row| {
+        row.peer_ratio_of(|times| times.first)
+    }),
+    ("cranelift/peer", 0, |row| {
+        row.peer_ratio_of(|times| times.cranelift)
+    }),
+    ("llvm/peer", 0, |row| row.peer_ratio_of(|times| times.llvm)),
+    ("cached/peer", 0, |row| {
+        row.peer_ratio_of(|times| times.cached)
+    }),
+];
+
 const KERNEL_COLUMNS: [Column<KernelRow>; 5] = [
     ("compile ms", 1, |row| Some(row.compile_seconds * 1e3)),
     ("ms/1k PTX", 1, |row| {
@@ -169,6 +190,21 @@ impl Report {
                 "{name:NAME_WIDTH$} geometric mean of {programs}: {mean:.2}, from {least:.2} to {most:.2}"
             );
         }
+        if self.programs.iter().any(|row| row.engines.is_some()) {
+            self.print_engines();
+        }
+    }
+
+    /// Prints the table of `--engines`, with each column's geometric mean.
+    fn print_engines(&self) {
+        print_headings("engines", &ENGINE_COLUMNS);
+        for row in &self.programs {
+            print_row(&row.name, row, &ENGINE_COLUMNS);
+        }
+        print_cells("geometric mean", &ENGINE_COLUMNS, |value| {
+            let summary = Summary::of(self.programs.iter().filter_map(value))?;
+            Some(summary.geometric_mean)
+        });
     }
 
     /// Adds the empty program.
@@ -268,8 +304,17 @@ fn print_headings<Row>(title: &str, columns: &[Column<Row>]) {
 }
 
 fn print_row<Row>(name: &str, row: &Row, columns: &[Column<Row>]) {
+    print_cells(name, columns, |value| value(row));
+}
+
+/// Prints a line of a table. `figure` is given each column's way to a row's value.
+fn print_cells<Row>(
+    name: &str,
+    columns: &[Column<Row>],
+    figure: impl Fn(fn(&Row) -> Option<f64>) -> Option<f64>,
+) {
     let cell = |&(heading, places, value): &Column<Row>| {
-        let text = value(row).map_or("-".to_owned(), |value| format!("{value:.places$}"));
+        let text = figure(value).map_or("-".to_owned(), |value| format!("{value:.places$}"));
         format!("  {text:>width$}", width = heading.len())
     };
     println!(

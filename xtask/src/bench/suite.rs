@@ -44,15 +44,15 @@ pub struct Program {
     pub name: String,
     /// An absolute path.
     pub executable: PathBuf,
-    /// What is known of a built-in program beyond that.
+    /// What is known beyond that, if it is built on the harness.
     pub harness: Option<Harness>,
     arguments: BTreeMap<Size, Vec<String>>,
 }
 
 /// A program that is built on `benches/programs/harness.h`, so it has `cpu` and `check` modes too.
 pub struct Harness {
-    /// How many instructions its PTX has.
-    pub ptx_instructions: usize,
+    /// How many instructions its PTX has, if it was built here.
+    pub ptx_instructions: Option<usize>,
     /// What it needs on `LD_LIBRARY_PATH` to start outside a simulator.
     pub library_path: OsString,
 }
@@ -67,7 +67,7 @@ impl Program {
             name: name.to_owned(),
             executable: built.executable,
             harness: Some(Harness {
-                ptx_instructions,
+                ptx_instructions: Some(ptx_instructions),
                 library_path: toolkit.library_path()?,
             }),
             arguments: sizes
@@ -94,6 +94,8 @@ struct SuiteFile {
 struct Entry {
     name: String,
     path: PathBuf,
+    #[serde(default)]
+    harness: bool,
     small: Option<Vec<String>>,
     medium: Option<Vec<String>>,
     large: Option<Vec<String>>,
@@ -136,7 +138,10 @@ impl Entry {
         Ok(Program {
             name: self.name,
             executable,
-            harness: None,
+            harness: self.harness.then(|| Harness {
+                ptx_instructions: None,
+                library_path: std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default(),
+            }),
             arguments,
         })
     }

@@ -216,7 +216,11 @@ impl Inspector {
         }
         if self.checks.race {
             if accesses.touch.strength != Strength::Weak {
+                self.record_deferred_reads();
                 self.signal(who, accesses, owner);
+            }
+            if owner.is_some() && self.defer(who, accesses) {
+                return;
             }
             self.find_races(who, accesses, shadow, owner);
         }

@@ -10,6 +10,16 @@ use crate::meetings::{LeadsTo, Meetings, Misuse};
 impl Inspector {
     /// Some lanes come to an event, with the same operands. `alive` has the lanes of their warp that have not exited.
     pub fn notice(&mut self, who: Who, event: Event, operands: [u32; 2], alive: u32) {
+        let changes_order = match event {
+            Event::Use | Event::CommitCopies => false,
+            Event::Meeting { orders } => orders,
+            // A barrier for all threads does so only once it is complete.
+            Event::Barrier { .. } => operands[1] != 0,
+            _ => true,
+        };
+        if changes_order {
+            self.record_deferred_reads();
+        }
         let (Who { warp, mask, site }, order) = (who, &mut self.order);
         let (
             Resident {
@@ -71,6 +81,7 @@ impl Inspector {
     }
 
     pub(super) fn fence(&mut self, Who { warp, mask, .. }: Who, reach: Strength) {
+        self.record_deferred_reads();
         let block = &mut self.residents[self.running].block;
         let view = block.snapshot(&mut self.order, warp, mask);
         let releases = block.warps[warp].releases.get_or_insert_default();
@@ -92,6 +103,10 @@ impl Inspector {
         if !self.checks.follow_order() {
             return;
         }
+        let waits_at = &self.residents[self.running].waits_at;
+        if waits_at.iter().any(Option::is_some) {
+            self.record_deferred_reads();
+        }
         let Resident {
             block, waits_at, ..
         } = &mut self.residents[self.running];
@@ -109,6 +124,7 @@ impl Inspector {
         // A barrier with a count says nothing about warps that have exited.
         if is_all && (barriers.is_empty() || barriers.len() == block.warps.len()) {
             block.pass_barrier(&mut self.order);
+            self.forget_ordered_accesses();
             self.ask_meetings(Meetings::release);
         }
     }

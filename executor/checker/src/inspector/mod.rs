@@ -1,6 +1,7 @@
 //! Watches one host thread's part of one launch.
 
 mod access;
+mod deferred;
 mod events;
 mod races;
 mod unwritten;
@@ -13,6 +14,7 @@ use warpstep_frontend::FunctionId;
 
 pub use access::{Accesses, Alike, Location};
 
+use self::deferred::{DeferredReads, Granules};
 use self::unwritten::Suspect;
 use crate::block::{Block, Release};
 use crate::meetings::{Meetings, Misuse};
@@ -62,6 +64,8 @@ struct Resident {
     waits_at: [Option<usize>; 32],
     /// By word of its shared memory: the origin of the latest undefined value that was stored there.
     origins: FxHashMap<usize, u32>,
+    /// The shared memory with writes that no barrier has ordered yet.
+    written: Granules,
 }
 
 /// Watches one host thread's part of one launch.
@@ -79,6 +83,9 @@ pub struct Inspector {
     /// The running block's position among them, and its rank in its cluster.
     running: usize,
     rank: u32,
+    /// Whether blocks can reach each other's shared memory.
+    is_clustered: bool,
+    deferred: DeferredReads,
     spare_shadows: Vec<Arc<Shadow>>,
     sites: Vec<Site>,
     site_numbers: FxHashMap<usize, usize>,
@@ -104,6 +111,8 @@ impl Inspector {
             },
             order: order.unwrap_or_default(),
             generation: checker.generation(),
+            is_clustered: subject.is_clustered(),
+            deferred: DeferredReads::default(),
             checker,
             subject,
             signals,
@@ -161,6 +170,7 @@ impl Inspector {
             signals: FxHashMap::default(),
             waits_at: [None; 32],
             origins: FxHashMap::default(),
+            written: Granules::default(),
         });
     }
 
@@ -172,18 +182,19 @@ impl Inspector {
 
     /// A block that has started is the one whose warps run from now on.
     pub fn enter_block(&mut self, number: u64, rank: u32) {
-        (self.running, self.rank) = (self.position(number as u32).expect("it has started"), rank);
+        let position = self.position(number as u32).expect("it has started");
+        if position != self.running {
+            self.record_deferred_reads();
+        }
+        self.running = position;
+        self.rank = rank;
     }
 
     /// The running block has finished.
     pub fn end_block(&mut self) {
         let Resident { block, .. } = self.residents.swap_remove(self.running);
-        let copies = block
-            .warps
-            .iter()
-            .flat_map(|warp| &warp.copies)
-            .map(|(_, bytes)| bytes);
-        for bytes in copies.chain(block.bulk_copies.iter().map(|(_, bytes)| bytes)) {
+        self.deferred.clear();
+        for bytes in block.copies_in_flight() {
             Block::land(&block.shared, bytes.clone(), 0);
         }
         if self.residents.is_empty() && self.signals.is_empty() {
