@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -56,6 +56,8 @@ pub struct Executor {
     team: Arc<Team>,
     workers: Arc<IdleWorkers>,
     batch_lock: Arc<BatchLock>,
+    /// How many cores the host has for this process. Asking takes as long as a small launch.
+    cores: OnceLock<usize>,
 }
 
 impl Executor {
@@ -65,6 +67,7 @@ impl Executor {
             team: Arc::new(Team::new(threads.saturating_sub(1))),
             workers: Arc::default(),
             batch_lock: Arc::default(),
+            cores: OnceLock::new(),
         }
     }
 
@@ -109,6 +112,7 @@ impl Executor {
         let job = Arc::new(Job {
             batch_lock: logs.then(|| self.batch_lock.clone()),
             threads,
+            cores: *self.cores.get_or_init(host_cores),
             blocks: running.launch.blocks(),
             running,
             workers: self.workers.clone(),
@@ -129,24 +133,30 @@ impl Executor {
         let launch = &job.running.launch;
         let started = Instant::now();
         let can_share = job.threads > 1 && job.blocks > 1;
-        let is_long = is_expected_to_be_long(launch);
+        let mut is_long = is_expected_to_be_long(launch);
         let mut has_invited = false;
+        let mut invited = 0;
         let mut rounds = 0_u32;
         let Contribution {
             mut outcome,
             blocks: own_blocks,
-        } = job.work(&self.workers.of_callers, || {
+        } = job.work(Role::Caller, || {
             rounds = rounds.wrapping_add(1);
-            if !can_share || has_invited {
+            if !can_share {
                 return;
             }
             // The past can mislead, so look at the clock now and then.
             let looks_at_clock = rounds > 1 && rounds.is_power_of_two();
-            if is_long || (looks_at_clock && started.elapsed() > 4 * WORTH_SHARING) {
+            is_long = is_long || (looks_at_clock && started.elapsed() > 4 * WORTH_SHARING);
+            if !is_long {
+                return;
+            }
+            let wanted = job.wanted_helpers();
+            if wanted > invited {
                 has_invited = true;
-                let wanted = usize::try_from(job.blocks - 1).unwrap_or(usize::MAX);
                 self.team.invite(Arc::<Job>::downgrade(job), wanted);
             }
+            invited = wanted;
         });
 
         let busy = started.elapsed().saturating_sub(outcome.compile_time);
@@ -166,6 +176,10 @@ impl Executor {
         }
         outcome
     }
+}
+
+fn host_cores() -> usize {
+    std::thread::available_parallelism().map_or(usize::MAX, usize::from)
 }
 
 /// The code with the probes that a launch needs.
@@ -204,6 +218,8 @@ struct Job {
     workers: Arc<IdleWorkers>,
     /// How many host threads may share it.
     threads: usize,
+    /// How many the host can run at once.
+    cores: usize,
     /// It is there if they log their reductions.
     batch_lock: Option<Arc<BatchLock>>,
     blocks: u64,
@@ -219,6 +235,15 @@ struct Job {
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
+/// What a host thread is to a job.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// It has made the launch, and stays until the end.
+    Caller,
+    /// It may come and go.
+    Helper,
+}
+
 /// What one host thread did for a job.
 #[derive(Default)]
 struct Contribution {
@@ -232,7 +257,7 @@ impl Work for Job {
         self.helpers.fetch_add(1, Ordering::SeqCst);
         if self.next.load(Ordering::SeqCst) < self.blocks && !self.failed.load(Ordering::SeqCst) {
             let _mode = DefaultFloatMode::enter();
-            let contribution = self.work(&self.workers.of_helpers, || {});
+            let contribution = self.work(Role::Helper, || {});
             self.helpers_outcome.lock().absorb(contribution.outcome);
         }
         self.helpers.fetch_sub(1, Ordering::SeqCst);
@@ -240,6 +265,22 @@ impl Work for Job {
 }
 
 impl Job {
+    /// How many threads should help now. One that shared a core with LLVM would delay the better code, and keep the
+    /// others waiting for its blocks at the end of each launch.
+    #[inline]
+    fn wanted_helpers(&self) -> usize {
+        let threads = match self.running.launch.compiler.background_compiles() {
+            0 => self.threads,
+            compiles => self.threads.min(self.cores.saturating_sub(compiles)),
+        };
+        let blocks = usize::try_from(self.blocks).unwrap_or(usize::MAX);
+        threads.min(blocks).saturating_sub(1)
+    }
+
+    fn has_too_many_helpers(&self) -> bool {
+        self.helpers.load(Ordering::Relaxed) > self.wanted_helpers()
+    }
+
     /// Takes the next few blocks, in whole clusters. The range is empty if none is left.
     fn claim(&self) -> Range<u64> {
         let launch = &self.running.launch;
@@ -253,9 +294,9 @@ impl Job {
         start..(start + count).min(self.blocks)
     }
 
-    /// Runs blocks until none is left, with a worker from `pool`. A panic is kept for the launching thread.
-    fn work(&self, pool: &WorkerPool, before_round: impl FnMut()) -> Contribution {
-        let work = AssertUnwindSafe(|| self.work_unguarded(pool, before_round));
+    /// Runs blocks until none is left. A panic is kept for the launching thread.
+    fn work(&self, role: Role, before_round: impl FnMut()) -> Contribution {
+        let work = AssertUnwindSafe(|| self.work_unguarded(role, before_round));
         match catch_unwind(work) {
             Ok(contribution) => contribution,
             Err(panic) => {
@@ -266,7 +307,11 @@ impl Job {
         }
     }
 
-    fn work_unguarded(&self, pool: &WorkerPool, before_round: impl FnMut()) -> Contribution {
+    fn work_unguarded(&self, role: Role, before_round: impl FnMut()) -> Contribution {
+        let pool = match role {
+            Role::Caller => &self.workers.of_callers,
+            Role::Helper => &self.workers.of_helpers,
+        };
         let idle = pool.lock().pop();
         let mut worker = idle.unwrap_or_else(|| {
             Box::new(Worker {
@@ -280,7 +325,7 @@ impl Job {
         }
         let kernel = self.running.kernel(&mut worker.machine.compile_time);
         let kernel = kernel.expect("the launching thread has compiled the kernel");
-        let blocks = Scheduler::new(self, &mut worker, kernel).run(before_round);
+        let blocks = Scheduler::new(self, role, &mut worker, kernel).run(before_round);
         let outcome = worker.machine.end();
         if outcome.fault.is_some() {
             self.failed.store(true, Ordering::SeqCst);
@@ -297,6 +342,7 @@ impl Job {
 /// waiting for others: then it takes on more, up to as many as the GPU would hold.
 struct Scheduler<'a> {
     job: &'a Job,
+    role: Role,
     kernel: &'a Native,
     machine: &'a mut Machine,
     /// The first `resident` of these are running.
@@ -316,12 +362,13 @@ struct Scheduler<'a> {
 }
 
 impl<'a> Scheduler<'a> {
-    fn new(job: &'a Job, worker: &'a mut Worker, kernel: &'a Native) -> Self {
+    fn new(job: &'a Job, role: Role, worker: &'a mut Worker, kernel: &'a Native) -> Self {
         let launch = &job.running.launch;
         let fewest = launch.cluster_blocks() as usize;
         let seed = launch.watch.schedule_seed;
         Self {
             job,
+            role,
             kernel,
             machine: &mut worker.machine,
             blocks: &mut worker.blocks,
@@ -354,10 +401,14 @@ impl<'a> Scheduler<'a> {
         self.started
     }
 
-    /// The least warp instructions that the launch is likely to execute. Early blocks say something about the
-    /// rest, but not everything, so this is a quarter of what they suggest.
+    /// The least warp instructions that the launch and the kernel's queued ones are likely to execute. Early blocks say
+    /// something about the rest, but not everything, so this is a quarter of what they suggest.
     fn expected_work(&mut self) -> u64 {
-        let factor = (self.job.blocks / 4 / self.started.max(16)).max(1);
+        let launch = self.launch();
+        let queued_warps = launch.kernel.queued_warps.load(Ordering::Relaxed);
+        let queued_blocks = queued_warps / launch.warps() as u64;
+        let blocks = self.job.blocks.saturating_add(queued_blocks);
+        let factor = (blocks / 4 / self.started.max(4)).max(1);
         let executed = self.machine.context().warp_instructions;
         executed.saturating_mul(factor)
     }
@@ -367,6 +418,10 @@ impl<'a> Scheduler<'a> {
         let launch = self.launch();
         while self.resident < self.wanted {
             if self.claimed.is_empty() {
+                let may_leave = self.role == Role::Helper && self.resident == 0;
+                if may_leave && self.job.has_too_many_helpers() {
+                    return;
+                }
                 self.claimed = self.job.claim();
             }
             let Some(mut number) = self.claimed.next() else {

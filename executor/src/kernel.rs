@@ -1,7 +1,7 @@
 //! Kernels, and what they need.
 
 use std::ops::Range;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -67,6 +67,8 @@ pub struct Kernel {
     programs: Mutex<Vec<Arc<Program>>>,
     /// How long a warp took in the latest launch; 0 before the first.
     pub(crate) picoseconds_per_warp: AtomicU64,
+    /// The warps of its launches that wait in a queue. They tell how long its code is still going to run.
+    pub(crate) queued_warps: AtomicU64,
 }
 
 impl Kernel {
@@ -120,7 +122,18 @@ impl Kernel {
             assembler: OnceLock::new(),
             programs: Mutex::default(),
             picoseconds_per_warp: AtomicU64::new(0),
+            queued_warps: AtomicU64::new(0),
         })
+    }
+
+    /// A launch of so many warps has entered a queue.
+    pub fn note_queued(&self, warps: u64) {
+        self.queued_warps.fetch_add(warps, Ordering::Relaxed);
+    }
+
+    /// Such a launch has left its queue.
+    pub fn note_dequeued(&self, warps: u64) {
+        self.queued_warps.fetch_sub(warps, Ordering::Relaxed);
     }
 
     /// What the kernel needs of an SM.

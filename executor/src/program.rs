@@ -75,7 +75,7 @@ impl Program {
     }
 
     /// Asks for better code if the program has run, or is sure to run, for as long as that takes. `expected` is the
-    /// least that the launch under way will execute.
+    /// least that the launches under way or queued will execute.
     #[inline]
     pub fn expect(&self, expected: impl FnOnce() -> u64) {
         let cost = self.cost_to_improve.load(Ordering::Relaxed);

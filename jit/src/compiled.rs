@@ -1,5 +1,6 @@
 //! A native step function, which may be replaced by a better one while warps are in the middle of it.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
 use memmap2::{Mmap, MmapMut};
@@ -122,7 +123,10 @@ impl Compiled {
         };
         let compile_all = move || {
             for (request, compiler, best) in work {
-                match compiler.with_llvm(&request) {
+                compiler.background_compiles.fetch_add(1, Ordering::Relaxed);
+                let compiled = compiler.with_llvm(&request);
+                compiler.background_compiles.fetch_sub(1, Ordering::Relaxed);
+                match compiled {
                     Ok(whole) => _ = best.set(whole),
                     Err(error) => compiler.report_background_failure(&error),
                 }

@@ -1,6 +1,7 @@
 //! Chooses where each function's code comes from.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use warpstep_ir::step::Plan;
@@ -10,8 +11,8 @@ use crate::library::Library;
 use crate::{Compiled, Cpu, Error, Llvm, Origin, Request, Store, cranelift};
 
 /// What LLVM takes to start, and then for each byte of a request, in the time of a warp instruction on Cranelift.
-const COST_TO_START: u64 = 4_000_000;
-const COST_PER_BYTE: u64 = 4000;
+const COST_TO_START: u64 = 3_000_000;
+const COST_PER_BYTE: u64 = 2000;
 /// LLVM takes about 600 bytes of memory for each. A larger request is compiled only if the user asks.
 const LARGEST_UNASKED: usize = 1 << 20;
 
@@ -60,6 +61,8 @@ pub struct Compiler {
     cache: Option<Store>,
     llvm: Result<(Llvm, Cpu), String>,
     listener: OnceLock<Listener>,
+    /// See [`Self::background_compiles`].
+    pub(crate) background_compiles: AtomicUsize,
 }
 
 type Listener = Box<dyn Fn(&str) + Send + Sync>;
@@ -87,6 +90,7 @@ impl Compiler {
                 cache: Store::cache("code"),
                 llvm,
                 listener: OnceLock::new(),
+                background_compiles: AtomicUsize::new(0),
             })),
         }
     }
@@ -100,6 +104,12 @@ impl Compiler {
         if let Some(listener) = self.listener.get() {
             listener(&format!("a kernel stays on Cranelift's slower code: {why}"));
         }
+    }
+
+    /// How many processes of LLVM are at work in the background. Each keeps a core busy.
+    #[inline]
+    pub fn background_compiles(&self) -> usize {
+        self.background_compiles.load(Ordering::Relaxed)
     }
 
     /// Whether it was given code.

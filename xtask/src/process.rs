@@ -1,7 +1,7 @@
 //! Runs other programs, and measures them.
 
 use std::collections::VecDeque;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek};
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -47,6 +47,8 @@ pub fn capture(command: &mut Command) -> Result<Finished> {
         .stdin(Stdio::null())
         .stdout(output.try_clone()?)
         .stderr(output.try_clone()?);
+    // Linux starts a child's peak memory from its parent's, which this sets back to what is resident now.
+    _ = fs::write("/proc/self/clear_refs", "5");
     let start = Instant::now();
     let usage = command
         .spawn()

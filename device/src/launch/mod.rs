@@ -94,6 +94,16 @@ impl CheckedLaunch {
         self.function.pace.expected_time(self.warps)
     }
 
+    /// Tells its kernel that it has entered a queue, so that better code can be asked for in time.
+    pub fn note_queued(&self) {
+        self.kernel.note_queued(self.warps);
+    }
+
+    /// Takes that back, when its turn has come.
+    pub fn note_dequeued(&self) {
+        self.kernel.note_dequeued(self.warps);
+    }
+
     /// Maps the memory that the runtime gives its kernel.
     pub fn prepare(&self, context: &Context) -> Result<()> {
         context

@@ -82,7 +82,13 @@ impl Peer {
     }
 
     fn seconds(&self, program: &Path, arguments: &[String]) -> Result<f64> {
-        Ok(self.run(&self.library, program, arguments)?.seconds)
+        let finished = self.run(&self.library, program, arguments)?;
+        ensure!(
+            finished.lines()?.any(|line| line.contains(CLOSING_LINE)),
+            "{} did not run on GPGPU-Sim; it must be linked with -cudart shared",
+            program.display()
+        );
+        Ok(finished.seconds)
     }
 
     /// Runs a program with the simulator whose libraries are in a folder, as GPGPU-Sim's users do.
@@ -108,13 +114,7 @@ impl Peer {
         command.env("PTX_SIM_MODE_FUNC", if self.timing { "0" } else { "1" });
         // Its setup script exports this placeholder, without which it finds no PTX.
         command.env("CUOBJDUMP_SIM_FILE", "jj");
-        let finished = process::capture(&mut command)?;
-        ensure!(
-            finished.lines()?.any(|line| line.contains(CLOSING_LINE)),
-            "{} did not run on GPGPU-Sim; it must be linked with -cudart shared",
-            program.display()
-        );
-        Ok(finished)
+        process::capture(&mut command)
     }
 }
 

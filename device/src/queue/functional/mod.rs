@@ -17,7 +17,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use self::perform::{OnStall, nature_of, perform};
 use self::state::{Entry, Nature, Next, Running, State};
 use super::DEPTH;
-use super::job::{self, Awaited, Job, Order, Ticket};
+use super::job::{self, Awaited, Job, Order, Task, Ticket};
 use super::poison::Poison;
 use crate::Result;
 
@@ -50,6 +50,9 @@ impl JobQueue {
         let Some(nature) = nature_of(&job.task) else {
             return Ticket::default();
         };
+        if let Task::Launch(launch) = &job.task {
+            launch.checked.note_queued();
+        }
         let lane = match job.order {
             Order::Aside => job.lane.aside(),
             Order::Stream(_) | Order::Node(_) => job.lane,

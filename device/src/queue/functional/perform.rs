@@ -46,7 +46,10 @@ pub(super) fn perform(job: Job, on_stall: Option<OnStall>) {
         on_stall,
     };
     match job.task {
-        Task::Launch(launch) => runner.launch(launch),
+        Task::Launch(launch) => {
+            launch.checked.note_dequeued();
+            runner.launch(launch);
+        }
         Task::Transfer(transfer) => runner.run(Work::Transfer(transfer)),
         Task::Branch(branch) => runner.run(Work::Branch(branch)),
         Task::Call(call) => (call.function)(job.context.status()),

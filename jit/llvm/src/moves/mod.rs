@@ -5,9 +5,11 @@
 //! | `line.rs` | rows whose lanes are evenly spaced |
 //! | `window.rs` | loads of words that lie close together, in any order |
 //! | `scattered.rs` | any addresses that are at hand: with the host's gathers and scatters, or else lane by lane |
+//! | `local.rs` | local memory, in place of those three |
 //! | the site | the rest, and faults |
 
 mod line;
+mod local;
 mod scattered;
 mod window;
 
@@ -32,7 +34,7 @@ struct Move<'a, 'c> {
     outline: &'a Outline,
     pattern: &'a Pattern,
     elements: &'a [HostLoad],
-    /// The first address, and how many follow it: bytes in shared memory, or starts of
+    /// The first address, and how many follow it: bytes in shared or local memory, or starts of
     /// [`warpstep_ir::abi::MAX_SPAN`] bytes.
     start: Value<'c>,
     count: Value<'c>,
@@ -54,6 +56,13 @@ impl Move<'_, '_> {
     /// Whether the base and the index differ from lane to lane.
     fn varies(&self) -> [bool; 2] {
         [0, 1].map(|input| self.outline.inputs[input].level == Level::Lane)
+    }
+
+    /// Whether all lanes are known to have one address.
+    fn is_uniform(&self) -> bool {
+        let address = &self.outline.inputs[..2];
+        address.iter().all(|place| place.level == Level::Warp)
+            && self.pattern.addressing.step() == 0
     }
 
     /// By how many bytes an address grows with its index.
@@ -85,9 +94,12 @@ impl<'c> Emitter<'_, 'c> {
     pub fn transfer(&mut self, site: u32, pattern: &Pattern, known: usize, elements: &[HostLoad]) {
         let outline = &self.plan.calls[site as usize];
         let known = offset_of!(Context, known) + known * size_of::<KnownRange>();
+        let region = |start| {
+            [offset_of!(Region, base), offset_of!(Region, limit)].map(|field| start + field)
+        };
         let fields = match pattern.addressing.space {
-            Space::Shared => [offset_of!(Region, base), offset_of!(Region, limit)]
-                .map(|field| offset_of!(Context, shared) + field),
+            Space::Shared => region(offset_of!(Context, shared)),
+            Space::Local => region(offset_of!(Context, local)),
             _ => [offset_of!(KnownRange, start), offset_of!(KnownRange, count)]
                 .map(|field| known + field),
         };
@@ -108,24 +120,10 @@ impl<'c> Emitter<'_, 'c> {
         };
 
         let done = self.b.block();
-        let has_window = self.suits_window(&m);
-        // A window also holds a line of words, and is as quick for a single element.
-        if let Some(line) = self
-            .likely_line(&m)
-            .filter(|_| !has_window || elements.len() > 1)
-        {
-            self.attempt(done, |emitter, otherwise| {
-                emitter.move_lines(&m, line, otherwise)
-            });
+        match pattern.addressing.space {
+            Space::Local => self.attempt_local(&m, done),
+            _ => self.attempt_flat(&m, done),
         }
-        if has_window {
-            self.attempt(done, |emitter, otherwise| {
-                emitter.load_from_windows(&m, otherwise)
-            });
-        }
-        self.attempt(done, |emitter, otherwise| {
-            emitter.move_scattered(&m, otherwise)
-        });
 
         self.spill(&outline.inputs);
         self.store_piece((MASK, 0), self.b.get(mask.get_type(), left));
@@ -136,12 +134,43 @@ impl<'c> Emitter<'_, 'c> {
         self.b.enter(done);
     }
 
+    /// Emits the ways that suit a site of global or shared memory. Each ends at `done`.
+    fn attempt_flat(&mut self, m: &Move<'_, 'c>, done: BasicBlock<'c>) {
+        let has_window = self.suits_window(m);
+        // A window also holds a line of words, and is as quick for a single element.
+        if let Some(line) = self
+            .likely_line(m)
+            .filter(|_| !has_window || m.elements.len() > 1)
+        {
+            self.attempt(done, |emitter, otherwise| {
+                emitter.move_lines(m, line, otherwise)
+            });
+        }
+        if has_window {
+            self.attempt(done, |emitter, otherwise| {
+                emitter.load_from_windows(m, otherwise)
+            });
+        }
+        self.attempt(done, |emitter, otherwise| {
+            emitter.move_scattered(m, otherwise)
+        });
+    }
+
     /// Emits one way, which ends at `done`, and goes on where that gives up.
     fn attempt(&mut self, done: BasicBlock<'c>, way: impl FnOnce(&mut Self, BasicBlock<'c>)) {
         let otherwise = self.b.block();
         way(self, otherwise);
         self.b.jump(done);
         self.b.enter(otherwise);
+    }
+
+    /// [`Pattern::index`], for each lane of the warp.
+    fn indices(&mut self, m: &Move<'_, 'c>) -> Value<'c> {
+        let index = self.read_warp(m.outline.inputs[1]);
+        let row = self.plan.geometry.row;
+        let added =
+            (0..self.warp_lanes()).map(|lane| m.pattern.index(0, (lane % row) as usize).into());
+        self.b.binary(Add, self.b.constants(32, added), index)
     }
 
     /// [`Pattern::address`], for an index that has its bias.

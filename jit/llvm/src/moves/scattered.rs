@@ -49,13 +49,9 @@ impl<'c> Emitter<'_, 'c> {
         otherwise: BasicBlock<'c>,
     ) -> Addresses<'c> {
         let base = self.read_warp(m.outline.inputs[0]);
-        let index = self.read_warp(m.outline.inputs[1]);
+        let index = self.indices(m);
         let b = &self.b;
         let pattern = m.pattern;
-        let row = self.plan.geometry.row;
-        let added =
-            (0..self.warp_lanes()).map(|lane| pattern.index(0, (lane % row) as usize).into());
-        let index = b.binary(Add, b.constants(32, added), index);
         let aligned = |address| b.test(EQ, b.imm(And, address, (pattern.align - 1).into()), 0);
         // The host's indices have 31 bits.
         let within = |indices, count| {

@@ -25,7 +25,7 @@ pub struct Outline {
 pub enum Shortcut {
     /// A function of each lane's operands.
     Compute(Native),
-    /// A load or a store, for aligned addresses in the block's own shared memory or in a known range. The site deals
+    /// A load or a store, for aligned addresses in local memory, in the block's own shared memory or in a known range. The site deals
     /// with the lanes that have any other.
     Move {
         /// Its addresses.
@@ -75,8 +75,7 @@ impl Site {
     pub(super) fn outline(&self, number: usize, variant: Variant) -> Outline {
         let pattern = Pattern::of(&self.service);
         let moves = |elements: &mut dyn Iterator<Item = HostLoad>| {
-            let is_flat = !matches!(pattern.addressing.space, Space::Local | Space::Param);
-            is_flat.then(|| Shortcut::Move {
+            (pattern.addressing.space != Space::Param).then(|| Shortcut::Move {
                 pattern,
                 known: self.known_range(number),
                 elements: elements.collect(),
