@@ -15,6 +15,7 @@ mod isa;
 pub mod limits;
 mod link;
 mod module;
+mod outline;
 mod query;
 mod renumber;
 mod syntax;
@@ -24,6 +25,7 @@ pub use diagnostic::{Diagnostic, Validity};
 pub use isa::Example;
 pub use link::{LinkError, link};
 pub use module::*;
+pub use outline::Outline;
 pub use warpstep_common::demangle;
 pub use warpstep_ptx_types::{FunctionId, Space, Type, VariableId};
 

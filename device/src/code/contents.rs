@@ -8,8 +8,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use warpstep_frontend::fatbin::{self, Cubin, Embedded, Entry, Fatbin, Kind};
 use warpstep_frontend::limits::MAX_TEXT_BYTES;
-use warpstep_frontend::{Diagnostic, LinkError, Module, Validity, link, parse};
+use warpstep_frontend::{Diagnostic, LinkError, Module, Outline, Validity, link, parse};
 
+use super::deferred::{Bodies, DeferredKernels, outline_of};
 use super::loader::Loader;
 use super::names::{is_device_runtime, kernels_in_fatbin};
 use super::needs::{Needs, Origin, kernels};
@@ -35,6 +36,8 @@ pub(super) struct Contents {
     pub sources: FxHashMap<String, Arc<Source>>,
     /// The kernels of linked objects that have no suitable PTX, each with a phrase as for `ptx`.
     pub left_out: FxHashMap<String, String>,
+    /// It is there if the kernels in `ptx` are empty.
+    pub deferred: Option<DeferredKernels>,
 }
 
 impl Contents {
@@ -44,6 +47,7 @@ impl Contents {
             needs: FxHashMap::default(),
             sources: FxHashMap::default(),
             left_out: FxHashMap::default(),
+            deferred: None,
         }
     }
 
@@ -60,16 +64,19 @@ impl Contents {
     fn of(parts: Vec<Part>, is_relocatable: bool) -> std::result::Result<Self, LinkError> {
         let mut modules = Vec::new();
         let mut sources = FxHashMap::default();
+        let mut deferred = None;
         for Part {
             module,
             text,
             options,
+            outline,
         } in parts
         {
             let source = Source::new(&module, text, options, is_relocatable);
             for (_, kernel) in kernels(&module) {
                 sources.insert(kernel.name.clone(), source.clone());
             }
+            deferred = outline.map(|(name, outline)| DeferredKernels::new(name, source, outline));
             modules.push(module);
         }
         let ptx = Ok(if modules.len() == 1 {
@@ -82,6 +89,7 @@ impl Contents {
             sources,
             needs: FxHashMap::default(),
             left_out: FxHashMap::default(),
+            deferred,
         })
     }
 }
@@ -92,6 +100,8 @@ struct Part {
     text: String,
     /// What its compiler would have given ptxas.
     options: String,
+    /// The text's name and its outline, if its kernels have been left empty. It is then the only part.
+    outline: Option<(String, Outline)>,
 }
 
 /// Reads one module's bytes by a device's rules.
@@ -105,13 +115,13 @@ pub(super) struct Reader<'a> {
 
 impl Reader<'_> {
     /// Reads a fatbin with its separately compiled objects, a cubin, or PTX text.
-    pub fn read(&self, image: &[u8], objects: &[Cow<[u8]>]) -> Result<Contents> {
+    pub fn read(&self, image: &[u8], objects: &[Cow<[u8]>], bodies: Bodies) -> Result<Contents> {
         if self.binary.is_some() || image.starts_with(&fatbin::MAGIC) {
             let mut opened = Vec::new();
             for object in objects {
                 opened.push(self.open_fatbin(object, true)?);
             }
-            self.read_fatbins(&self.open_fatbin(image, false)?, opened)
+            self.read_fatbins(&self.open_fatbin(image, false)?, opened, bodies)
         } else if image.starts_with(ELF_MAGIC) {
             self.read_cubin(&self.intact(Cubin::parse(image))?)
         } else {
@@ -138,6 +148,7 @@ impl Reader<'_> {
                 module: self.read_text(text)?,
                 text: text.into(),
                 options: String::new(),
+                outline: None,
             });
         }
         Contents::of(parts, is_linked)
@@ -155,7 +166,7 @@ impl Reader<'_> {
         }
         if !image.starts_with(ELF_MAGIC) {
             // Reading the text refuses a bad one now, while its name is known.
-            self.read(image, &[])?;
+            self.read(image, &[], Bodies::Now)?;
             return Ok(vec![self.decode(image)?.into()]);
         }
         if let Ok(cubin) = Cubin::parse(image) {
@@ -260,7 +271,7 @@ impl Reader<'_> {
     fn read_cubin(&self, cubin: &Cubin) -> Result<Contents> {
         let texts = cubin
             .all_ptx()
-            .map(|text| self.parse_compiled(self.name, self.intact(text)?, ""));
+            .map(|text| self.parse_compiled(self.name, self.intact(text)?, "", Bodies::Now));
         let otherwise = || {
             Contents::without_ptx("is a cubin without PTX; build it with -lineinfo or -ptx".into())
         };
@@ -269,7 +280,12 @@ impl Reader<'_> {
     }
 
     /// If there are objects, those have the PTX and `image` has the machine code that was linked from them.
-    pub fn read_fatbins(&self, image: &Embedded, all_objects: Vec<Embedded>) -> Result<Contents> {
+    pub fn read_fatbins(
+        &self,
+        image: &Embedded,
+        all_objects: Vec<Embedded>,
+        bodies: Bodies,
+    ) -> Result<Contents> {
         let selector = &self.loader.selector;
         let mut left_out = FxHashMap::default();
         let mut objects = Vec::new();
@@ -291,6 +307,9 @@ impl Reader<'_> {
         } else {
             &objects
         };
+        // Linking, and launches from the device, go by the whole module.
+        let is_alone = objects.is_empty() && !image.relocatable;
+        let bodies = if is_alone { bodies } else { Bodies::Now };
         let texts = sources
             .iter()
             .filter_map(|source| Some((source, selector.select(&source.fatbin)?)));
@@ -301,7 +320,12 @@ impl Reader<'_> {
                 &entry.identifier
             };
             let name = format!("{name}.sm_{}.ptx", Target::of(entry));
-            self.parse_compiled(&name, self.text(source, entry)?, &entry.ptxas_options)
+            self.parse_compiled(
+                &name,
+                self.text(source, entry)?,
+                &entry.ptxas_options,
+                bodies,
+            )
         });
         let contents = match self.link(texts, sources[0].relocatable)? {
             Some(contents) => Contents {
@@ -334,11 +358,26 @@ impl Reader<'_> {
     }
 
     /// Parses PTX that a compiler wrote.
-    fn parse_compiled(&self, name: &str, text: String, options: &str) -> Result<Part> {
+    fn parse_compiled(
+        &self,
+        name: &str,
+        text: String,
+        options: &str,
+        bodies: Bodies,
+    ) -> Result<Part> {
+        let outline = match bodies {
+            Bodies::Now => None,
+            Bodies::WhenUsed => outline_of(&text),
+        };
+        let module = match &outline {
+            Some(outline) => parse(name, &outline.keep_only(&text, None)),
+            None => parse(name, &text),
+        };
         Ok(Part {
-            module: parse(name, &text).map_err(|error| self.unreadable(&error))?,
+            module: module.map_err(|error| unreadable(self.name, &error))?,
             text,
             options: options.into(),
+            outline: outline.map(|outline| (name.into(), outline)),
         })
     }
 
@@ -355,19 +394,19 @@ impl Reader<'_> {
         let is_relocatable = is_relocatable || parts.len() > 1;
         match Contents::of(parts, is_relocatable) {
             Ok(contents) => Ok(Some(contents)),
-            Err(error) => Err(self.unreadable(&error)),
+            Err(error) => Err(unreadable(self.name, &error)),
         }
-    }
-
-    /// A compiler made the text, so the fault is warpstep's.
-    fn unreadable(&self, error: &dyn std::error::Error) -> Error {
-        Error::Unsupported(format!("the PTX in {} cannot be read: {error}", self.name))
     }
 
     /// Blames the module for a failure to read its container.
     pub fn intact<T>(&self, read: std::result::Result<T, fatbin::Error>) -> Result<T> {
         read.map_err(|error| Error::InvalidImage(format!("{}: {error}", self.name)))
     }
+}
+
+/// The error for a module whose text a compiler made, so that the fault is warpstep's.
+pub(super) fn unreadable(module: &str, error: &dyn std::error::Error) -> Error {
+    Error::Unsupported(format!("the PTX in {module} cannot be read: {error}"))
 }
 
 /// The files in a static library. Each has a header of 60 bytes, with its size in decimal, and starts at an even offset.

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use warpstep_frontend::fatbin::{Embedded, Fatbin, Kind};
 
 use super::contents::{Contents, Reader};
+use super::deferred::Bodies;
 use super::loader::Loader;
 use super::names::holds_device_runtime;
 use super::pytorch;
@@ -117,8 +118,8 @@ impl Library {
         &self.name
     }
 
-    pub(super) fn read(&self, loader: &Loader) -> Result<Contents> {
-        self.reader(loader).read(&self.image, &self.objects)
+    pub(super) fn read(&self, loader: &Loader, bodies: Bodies) -> Result<Contents> {
+        self.reader(loader).read(&self.image, &self.objects, bodies)
     }
 
     pub(super) fn texts(&self, loader: &Loader) -> Result<Vec<String>> {

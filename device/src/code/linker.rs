@@ -4,6 +4,7 @@
 use warpstep_frontend::{Linkage, Module, Space};
 
 use super::contents::{OBJECT_MARK, Reader};
+use super::deferred::Bodies;
 use crate::nested::is_device_runtime_function;
 use crate::system::is_service;
 use crate::{Device, Error, Library, Result};
@@ -32,7 +33,7 @@ impl Linker {
             binary: None,
             loader: &device.loader,
         };
-        let contents = reader.read(self.texts.as_bytes(), &[])?;
+        let contents = reader.read(self.texts.as_bytes(), &[], Bodies::Now)?;
         let module = contents.ptx.map_err(Error::NoPtx)?;
         if let Some(name) = first_undefined(&module) {
             if name.trim_start_matches('_').starts_with("cuda") {

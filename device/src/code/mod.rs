@@ -4,6 +4,7 @@ mod assembler;
 mod barriers;
 mod carveout;
 mod contents;
+mod deferred;
 mod edit;
 mod file;
 mod function;

@@ -9,7 +9,8 @@ use warpstep_executor::{Image, function_address};
 use warpstep_frontend::{FunctionId, Linkage, Space, Symbol, Variable};
 
 use super::assembler::KernelAssembler;
-use super::contents::Contents;
+use super::contents::{Contents, unreadable};
+use super::deferred::{Bodies, DeferredKernels};
 use super::function::PtxasQuery;
 use super::loader::Loader;
 use super::needs::{Needs, Origin, kernels};
@@ -31,6 +32,7 @@ pub struct Module {
     /// As in [`Contents`].
     sources: FxHashMap<String, Arc<Source>>,
     left_out: FxHashMap<String, String>,
+    deferred: Option<DeferredKernels>,
     /// By kernel, the text of the PTX override, if that has replaced it.
     edited_sources: FxHashMap<String, Arc<Source>>,
     /// Whether the module's kernels may call the device runtime.
@@ -47,7 +49,11 @@ pub struct Module {
 impl Module {
     pub(crate) fn load(context: &Context, library: &Library) -> Result<Self> {
         let device = context.device();
-        let mut contents = library.read(&device.loader)?;
+        let bodies = match device.edit {
+            Some(_) => Bodies::Now,
+            None => Bodies::WhenUsed,
+        };
+        let mut contents = library.read(&device.loader, bodies)?;
         let edited_sources = match &device.edit {
             Some(edit) => edit.apply(device, &mut contents)?,
             None => FxHashMap::default(),
@@ -57,6 +63,7 @@ impl Module {
             needs,
             sources,
             left_out,
+            deferred,
         } = contents;
         if let Some(reason) = left_out.values().min() {
             library.warn(device, reason);
@@ -87,6 +94,7 @@ impl Module {
             needs,
             sources,
             left_out,
+            deferred,
             edited_sources,
             nests,
             loader: device.loader.clone(),
@@ -146,6 +154,12 @@ impl Module {
                 )),
                 None => Err(Error::NotFound(name.into())),
             };
+        };
+        let image = match &self.deferred {
+            Some(deferred) => deferred
+                .image_with(name, image)
+                .map_err(|error| unreadable(&self.name, &error))?,
+            None => image.clone(),
         };
         let source = self.sources.get(name);
         let is_unmeasured = needs.is_none_or(|needs| needs.origin == Origin::Estimate);

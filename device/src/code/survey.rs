@@ -8,6 +8,7 @@ use serde::Serialize;
 use warpstep_frontend::fatbin::{self, Embedded, Kind};
 
 use super::contents::{Contents, Reader, targets};
+use super::deferred::Bodies;
 use super::loader::Loader;
 use super::names::holds_device_runtime;
 use super::needs::{Needs, Origin};
@@ -141,7 +142,7 @@ fn describe(reader: &Reader, gpu: &Gpu, found: &Embedded) -> Result<ModuleSurvey
         sources,
         ..
     } = reader
-        .read_fatbins(found, Vec::new())
+        .read_fatbins(found, Vec::new(), Bodies::Now)
         .unwrap_or_else(|error| Contents::without_ptx(format!("fails to load: {error}")));
     if let Ok(module) = &ptx {
         for (name, estimate) in Needs::estimate_each(gpu, module, |name| !needs.contains_key(name))

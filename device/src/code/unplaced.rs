@@ -7,6 +7,7 @@ use warpstep_executor::{Image, Kernel};
 use warpstep_frontend::fatbin::{self, Embedded, Fatbin};
 
 use super::contents::Reader;
+use super::deferred::Bodies;
 use super::loader::Loader;
 use super::module::kind;
 use super::needs::kernels;
@@ -33,13 +34,13 @@ pub fn kernels_in(
     };
     let mut modules = Vec::new();
     if embedded.is_empty() {
-        modules.push(reader.read(file, &[])?);
+        modules.push(reader.read(file, &[], Bodies::Now)?);
     } else {
         reader.binary = binary.as_deref();
         let (objects, wholes): (Vec<_>, Vec<_>) =
             embedded.into_iter().partition(|found| found.relocatable);
         for whole in &wholes {
-            modules.push(reader.read_fatbins(whole, Vec::new())?);
+            modules.push(reader.read_fatbins(whole, Vec::new(), Bodies::Now)?);
         }
         let no_machine_code = Embedded {
             fatbin: Fatbin {
@@ -47,7 +48,7 @@ pub fn kernels_in(
             },
             relocatable: false,
         };
-        modules.push(reader.read_fatbins(&no_machine_code, objects)?);
+        modules.push(reader.read_fatbins(&no_machine_code, objects, Bodies::Now)?);
     }
     let mut found = Vec::new();
     for module in modules.into_iter().filter_map(|contents| contents.ptx.ok()) {

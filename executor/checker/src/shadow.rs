@@ -240,12 +240,29 @@ impl Shadow {
         (missing >> (address % 4)) as u32
     }
 
-    /// Those of some lanes whose bytes, which it holds, may not all have been written.
+    /// Those of some lanes whose bytes, which it holds, may not all have been written. `extent` has all those bytes.
     #[inline(always)]
-    pub fn incomplete(&self, mask: u32, addresses: &[u64; 32], size: u64) -> u32 {
+    pub fn incomplete(
+        &self,
+        mask: u32,
+        addresses: &[u64; 32],
+        size: u64,
+        extent: &Range<u64>,
+    ) -> u32 {
         let (Some(written), origin) = (self.written(), self.range.start / 4) else {
             return 0;
         };
+        // Lanes that lie close together are quicker to look at all at once.
+        let words =
+            (extent.start / 4 - origin) as usize..(extent.end.div_ceil(4) - origin) as usize;
+        if words.len() as u64 <= 64.max(8 * size) {
+            let all = written[words]
+                .iter()
+                .fold(15, |all, word| all & word.load(Relaxed));
+            if all == 15 {
+                return 0;
+            }
+        }
         let is_whole = |byte: u64| written[(byte / 4 - origin) as usize].load(Relaxed) == 15;
         let mut incomplete = 0;
         for lane in lanes(mask) {

@@ -166,11 +166,16 @@ impl Reporter<'_> {
             let Some((location, start)) = memory else {
                 continue;
             };
-            let offsets =
-                (start != 0).then(|| addresses.map(|address| address.wrapping_sub(start)));
+            let offsets;
+            let addresses = if start == 0 {
+                addresses
+            } else {
+                offsets = addresses.map(|address| address.wrapping_sub(start));
+                &offsets
+            };
             let in_memory = Accesses {
                 location,
-                addresses: offsets.as_ref().unwrap_or(addresses),
+                addresses,
                 ..accesses
             };
             self.inspector.access(Who { mask, ..who }, &in_memory);

@@ -261,6 +261,14 @@ impl Operands<'_> {
             (Level::Warp, Ty::B32) => [self.get(place, 0); WARP_SIZE],
             // SAFETY: a place at this level has every lane.
             (Level::Lane, Ty::B32) => unsafe { self.pointer::<Words>(place).read() },
+            (Level::Row, Ty::B32) => {
+                let mut words = [0; WARP_SIZE];
+                let row = self.bound.geometry.row as usize;
+                for start in (0..WARP_SIZE).step_by(row) {
+                    words[start..start + row].fill(self.get(place, start));
+                }
+                words
+            }
             _ => std::array::from_fn(|lane| self.bits(place, lane) as u32),
         }
     }

@@ -217,9 +217,10 @@ impl<'a> Entry<'a> {
     ///
     /// As for [`Entry::decompress`].
     pub fn text(&self) -> Result<String, Error> {
-        Ok(String::from_utf8_lossy(&self.decompress()?)
-            .trim_end_matches('\0')
-            .to_owned())
+        let mut text = String::from_utf8(self.decompress()?.into_owned())
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        text.truncate(text.trim_end_matches('\0').len());
+        Ok(text)
     }
 }
 

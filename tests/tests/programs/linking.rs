@@ -211,3 +211,17 @@ fn run_time_compilers_are_asked_to_keep_ptx_however_they_are_called() {
             .prints("-arch=sm_90 -lineinfo \n-lineinfo \n-arch=sm_90 -G \n");
     }
 }
+
+#[test]
+fn the_kernels_of_a_large_module_share_its_variables_and_keep_their_lines() {
+    let options = ["-gencode=arch=compute_90,code=compute_90", "-lineinfo"];
+    let program = build(&cuda13(), "many_kernels.cu", "many_kernels", &options);
+    for mode in MODES {
+        run(&program, "all", mode).is_clean();
+        run(&program, "pointer", mode).is_clean();
+    }
+    let source = fs::read_to_string(sources().join("many_kernels.cu")).unwrap();
+    let marked = source.lines().position(|line| line.ends_with("// faults"));
+    let place = format!("many_kernels.cu:{}", marked.unwrap() + 1);
+    run(&program, "fault", &[]).says(&place);
+}

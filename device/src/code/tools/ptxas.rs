@@ -76,6 +76,10 @@ impl Source {
         Self::new(module, text, self.options.clone(), self.is_relocatable)
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn defines(&self, function: &str) -> bool {
         self.functions.contains(function)
     }

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::Arc;
 
-use warpstep_lowering::mask::lanes;
+use warpstep_lowering::mask::{lanes, lanes_among};
 use warpstep_lowering::probe::{Owner, Strength, Touch};
 use warpstep_lowering::with_host_vectors;
 
@@ -47,13 +47,44 @@ pub struct Accesses<'a> {
     pub doubts: Option<&'a [Cell<u32>; 32]>,
 }
 
+impl Accesses<'_> {
+    /// The bytes that some lanes touch between them.
+    #[inline(always)]
+    fn extent(&self, mask: u32) -> Range<u64> {
+        let (low, high) = with_host_vectors(
+            #[inline(always)]
+            || {
+                let mut low = u64::MAX;
+                let mut high = 0;
+                for lane in 0..32 {
+                    let kept = 0_u64.wrapping_sub((mask >> lane & 1).into());
+                    low = low.min(self.addresses[lane] | !kept);
+                    high = high.max(self.addresses[lane] & kept);
+                }
+                (low, high)
+            },
+        );
+        low..high.saturating_add(self.size)
+    }
+
+    /// Those of some lanes whose bytes are all within some bounds.
+    fn lanes_inside(&self, mask: u32, bounds: &Range<u64>) -> u32 {
+        let room = (bounds.end - bounds.start).saturating_sub(self.size - 1);
+        lanes_among(mask, |lane| {
+            self.addresses[lane].wrapping_sub(bounds.start) < room
+        })
+    }
+}
+
+fn contains(bounds: &Range<u64>, bytes: &Range<u64>) -> bool {
+    bounds.start <= bytes.start && bytes.end <= bounds.end
+}
+
 impl Inspector {
     /// Whether these bytes are where a site's accesses went last. If only bounds are checked, nothing else matters.
     #[inline]
     pub fn is_as_before(&self, site: usize, bytes: Range<u64>) -> bool {
-        let is_inside =
-            |bounds: &Range<u64>| bounds.start <= bytes.start && bytes.end <= bounds.end;
-        is_inside(&self.sites[site].bounds) && self.generation == self.checker.generation()
+        contains(&self.sites[site].bounds, &bytes) && self.generation == self.checker.generation()
     }
 
     /// Checks the accesses of some lanes, and remembers them.
@@ -70,36 +101,36 @@ impl Inspector {
         let mut left = who.mask;
         while let Some(first) = lanes(left).next() {
             let (bounds, shadow) = self.find(who.site, accesses, accesses.addresses[first]);
-            let room = (bounds.end - bounds.start).saturating_sub(accesses.size - 1);
-            let is_inside =
-                |lane: usize| accesses.addresses[lane].wrapping_sub(bounds.start) < room;
-            let inside = with_host_vectors(
-                #[inline(always)]
-                || {
-                    (0..32).fold(0, |inside, lane| {
-                        inside | u32::from(is_inside(lane)) << lane
-                    })
-                },
-            ) & left;
+            let mut inside = left;
+            let mut extent = accesses.extent(left);
+            // An extent that ends at the last address may have been cut short.
+            if !contains(&bounds, &extent) || extent.end == u64::MAX {
+                inside = accesses.lanes_inside(left, &bounds);
+                extent = accesses.extent(inside);
+            }
             if inside >> first & 1 == 0 {
                 self.report_outside(who, accesses, first, &bounds);
             }
             if let Some((shadow, owner)) = shadow {
-                self.follow(
-                    Who {
+                if inside != 0 {
+                    let who = Who {
                         mask: inside,
                         ..who
-                    },
-                    accesses,
-                    &shadow,
-                    owner,
-                );
+                    };
+                    self.follow(who, accesses, &extent, &shadow, owner);
+                }
+                let site = &mut self.sites[who.site];
+                match owner {
+                    Some(_) => site.latest_shared = Some(shadow),
+                    None => site.latest = Some(shadow),
+                }
             }
             left &= !(inside | 1 << first);
         }
     }
 
-    /// The bytes that an access near this address may touch, and their shadow.
+    /// The bytes that an access near this address may touch, and their shadow. That is taken from the site, to which
+    /// the caller gives it back, since counting references would take a tenth of a checked run.
     fn find(
         &mut self,
         site: usize,
@@ -115,26 +146,26 @@ impl Inspector {
             }
             (Location::Local(_), _) => return (0..u64::MAX, None),
             (Location::Shared(rank), variable) => {
-                let own = if let &Some(Owner::Shared(id)) = variable {
-                    self.subject.shared_variable(id)
-                } else {
-                    None
-                };
                 let owner =
                     self.position(self.residents[self.running].block.number - self.rank + rank);
-                let shadow =
-                    owner.map(|owner| (self.residents[owner].block.shared.clone(), Some(owner)));
-                let is_reserved = RESERVED_SHARED.contains(&address);
-                (
-                    own.unwrap_or_else(|| {
-                        if is_reserved {
-                            RESERVED_SHARED
-                        } else {
-                            self.subject.shared()
-                        }
-                    }),
-                    shadow,
-                )
+                let site = &mut self.sites[site];
+                let shadow = owner.map(|owner| {
+                    let shared = &self.residents[owner].block.shared;
+                    let latest = site.latest_shared.take();
+                    let latest = latest.filter(|latest| Arc::ptr_eq(latest, shared));
+                    (latest.unwrap_or_else(|| shared.clone()), Some(owner))
+                });
+                // A site's variable is always the same.
+                let own = site.variable.get_or_init(|| match variable {
+                    &Some(Owner::Shared(id)) => self.subject.shared_variable(id),
+                    _ => None,
+                });
+                let bounds = match own {
+                    Some(bytes) => bytes.clone(),
+                    None if RESERVED_SHARED.contains(&address) => RESERVED_SHARED,
+                    None => self.subject.shared(),
+                };
+                (bounds, shadow)
             }
             (Location::Global, _) => {
                 if std::mem::replace(&mut self.generation, self.checker.generation())
@@ -144,12 +175,11 @@ impl Inspector {
                         .iter_mut()
                         .for_each(|site| (site.latest, site.bounds) = (None, 0..0));
                 }
-                let latest = &mut self.sites[site].latest;
-                *latest = latest
-                    .take()
+                let latest = self.sites[site].latest.take();
+                let shadow = latest
                     .filter(|shadow| shadow.holds(address, 1))
                     .or_else(|| self.checker.shadow(address));
-                latest.clone().map_or((0..0, None), |shadow| {
+                shadow.map_or((0..0, None), |shadow| {
                     (shadow.range.clone(), Some((shadow, None)))
                 })
             }
@@ -209,17 +239,24 @@ impl Inspector {
         }
     }
 
-    /// Does the checks that need a shadow, for lanes that are within it.
-    fn follow(&mut self, who: Who, accesses: &Accesses, shadow: &Shadow, owner: Option<usize>) {
+    /// Does the checks that need a shadow, for lanes that are within it. `extent` has all their bytes.
+    fn follow(
+        &mut self,
+        who: Who,
+        accesses: &Accesses,
+        extent: &Range<u64>,
+        shadow: &Shadow,
+        owner: Option<usize>,
+    ) {
         if shadow.written().is_some() {
-            self.track_writes(who, accesses, shadow, owner);
+            self.track_writes(who, accesses, extent, shadow, owner);
         }
         if self.checks.race {
             if accesses.touch.strength != Strength::Weak {
                 self.record_deferred_reads();
                 self.signal(who, accesses, owner);
             }
-            if owner.is_some() && self.defer(who, accesses) {
+            if owner.is_some() && self.defer(who, accesses, extent) {
                 return;
             }
             self.find_races(who, accesses, shadow, owner);

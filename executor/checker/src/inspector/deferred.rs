@@ -8,7 +8,6 @@
 use std::ops::Range;
 
 use warpstep_lowering::probe::{Strength, Touch};
-use warpstep_lowering::with_host_vectors;
 
 use super::{Accesses, Inspector, Location, Who};
 
@@ -61,14 +60,13 @@ impl DeferredReads {
 impl Inspector {
     /// Lists an access to the running block's shared memory, if its race check can wait. Tells whether it can.
     #[inline]
-    pub(super) fn defer(&mut self, who: Who, accesses: &Accesses) -> bool {
+    pub(super) fn defer(&mut self, who: Who, accesses: &Accesses, extent: &Range<u64>) -> bool {
         // Another block of a cluster could write here, and this block's barriers would not order that.
-        if self.is_clustered || who.mask == 0 {
+        if self.is_clustered {
             return false;
         }
         let resident = &mut self.residents[self.running];
-        let (addresses, bytes) = narrow(who.mask, accesses);
-        let granules = Granules::of(&bytes, resident.block.shared.range.end);
+        let granules = Granules::of(extent, resident.block.shared.range.end);
         let touch = accesses.touch;
         if !touch.writes && touch.strength == Strength::Weak && !granules.overlap(resident.written)
         {
@@ -76,7 +74,7 @@ impl Inspector {
             self.deferred.list.push(Read {
                 who,
                 size: accesses.size,
-                addresses,
+                addresses: narrow(accesses.addresses),
             });
             if self.deferred.list.len() == LONGEST_LIST {
                 self.record_deferred_reads();
@@ -136,21 +134,12 @@ impl Inspector {
     }
 }
 
-/// Shared addresses in 32 bits, and the bytes that the lanes of `mask` touch between them.
+/// Shared addresses have 32 bits.
 #[inline(always)]
-fn narrow(mask: u32, accesses: &Accesses) -> ([u32; 32], Range<u64>) {
-    with_host_vectors(
-        #[inline(always)]
-        || {
-            let addresses: [u32; 32] = std::array::from_fn(|lane| accesses.addresses[lane] as u32);
-            let mut low = u32::MAX;
-            let mut high = 0;
-            for (lane, &address) in addresses.iter().enumerate() {
-                let is_active = mask >> lane & 1 == 1;
-                low = low.min(if is_active { address } else { u32::MAX });
-                high = high.max(if is_active { address } else { 0 });
-            }
-            (addresses, u64::from(low)..u64::from(high) + accesses.size)
-        },
-    )
+fn narrow(addresses: &[u64; 32]) -> [u32; 32] {
+    let mut narrow = [0; 32];
+    for lane in 0..32 {
+        narrow[lane] = addresses[lane] as u32;
+    }
+    narrow
 }

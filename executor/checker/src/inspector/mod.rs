@@ -6,6 +6,7 @@ mod events;
 mod races;
 mod unwritten;
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -44,8 +45,12 @@ struct Site {
     action: String,
     /// The allocation that it touched last.
     latest: Option<Arc<Shadow>>,
+    /// Likewise the shared memory.
+    latest_shared: Option<Arc<Shadow>>,
     /// The bytes that its latest access was allowed to touch.
     bounds: Range<u64>,
+    /// The bytes of the shared variable that its addresses are computed from, if there is one.
+    variable: OnceCell<Option<Range<u64>>>,
 }
 
 /// What strong writes to one address have passed on: to any thread, and to those of one block.
@@ -147,7 +152,9 @@ impl Inspector {
                 line: (function, line),
                 action,
                 latest: None,
+                latest_shared: None,
                 bounds: 0..0,
+                variable: OnceCell::new(),
             });
             self.sites.len() - 1
         })

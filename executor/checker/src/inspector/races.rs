@@ -98,17 +98,10 @@ impl Inspector {
         let (cells, first, mut races) = (shadow.cells(), self.record(who, 0), Vec::new());
         let (block, order) = (&self.residents[self.running].block, &mut self.order);
         // A cell keeps two reads, so a third of the same bytes adds nothing.
-        let repeats = with_host_vectors(
-            #[inline(always)]
-            || {
-                (1..32).fold(0, |all, lane| {
-                    all | u32::from(addresses[lane] == addresses[lane - 1]) << lane
-                })
-            },
-        ) & who.mask << 1;
         let mask = if touch.writes {
             who.mask
         } else {
+            let repeats = repeated_addresses(addresses) & who.mask << 1;
             who.mask & !(repeats & repeats << 1)
         };
         let mut visit = inlined(
@@ -221,4 +214,21 @@ impl Inspector {
         );
         false
     }
+}
+
+/// The lanes whose address is that of the lane before.
+#[inline(always)]
+fn repeated_addresses(addresses: &[u64; 32]) -> u32 {
+    with_host_vectors(
+        #[inline(always)]
+        || {
+            let mut before = [!addresses[0]; 32];
+            before[1..].copy_from_slice(&addresses[..31]);
+            let mut repeats = 0;
+            for lane in 0..32 {
+                repeats |= u32::from(addresses[lane] == before[lane]) << lane;
+            }
+            repeats
+        },
+    )
 }

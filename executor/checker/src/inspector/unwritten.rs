@@ -2,6 +2,8 @@
 //!
 //! A load that comes with [doubts](ORIGIN_BITS) is only a suspect, until its value turns out to matter.
 
+use std::ops::Range;
+
 use warpstep_lowering::mask::lanes;
 use warpstep_lowering::probe::{ORIGIN_BITS, Touch};
 
@@ -25,6 +27,7 @@ impl Inspector {
         &mut self,
         who: Who,
         accesses: &Accesses,
+        extent: &Range<u64>,
         shadow: &Shadow,
         owner: Option<usize>,
     ) {
@@ -35,7 +38,7 @@ impl Inspector {
             doubts,
             ..
         } = accesses;
-        for lane in lanes(shadow.incomplete(who.mask, addresses, size)) {
+        for lane in lanes(shadow.incomplete(who.mask, addresses, size, extent)) {
             let (address, read) = (addresses[lane], touch.used | touch.carried);
             let missing = if read == 0 {
                 0
