@@ -1,12 +1,10 @@
 //! What shuffles, votes, matches and reductions compute, once the lanes that take part have come together.
 
-use warpstep_frontend::Type;
 use warpstep_lowering::abi::{Lanes, WARP_SIZE};
 use warpstep_lowering::mask::{lanes, lanes_among};
-use warpstep_lowering::service::Collective;
+use warpstep_lowering::service::{AtomicOp, Collective};
 use warpstep_lowering::{Sign, with_host_vectors};
 
-use crate::atomic_ops::on_integers;
 use crate::mask::{ALL_LANES, LaneMask, contains};
 
 /// A word for each lane.
@@ -82,25 +80,55 @@ impl Meeting {
         results
     }
 
-    /// The reduction or the ballot of a group of lanes; 0 if it is empty.
+    /// The reduction or the ballot of a group of lanes.
     fn reduce(&self, group: LaneMask) -> u32 {
         let values = &self.operands[0];
-        let Collective::Reduce(op, sign) = self.kind else {
-            return lanes(group).fold(0, |ballot, lane| ballot | (values[lane] & (1 << lane)));
-        };
-        let ty = match sign {
-            Sign::Signed => Type::S32,
-            _ => Type::U32,
-        };
-        let result = lanes(group)
-            .map(|lane| u64::from(values[lane]))
-            .reduce(|a, b| on_integers(op, ty, a, b, 0));
-        result.unwrap_or(0) as u32
+        match self.kind {
+            Collective::Reduce(op, sign) => reduce(op, sign, group, values),
+            _ => lanes(group).fold(0, |ballot, lane| ballot | (values[lane] & (1 << lane))),
+        }
     }
 }
 
+/// The reduction of some lanes' values; 0 if there are none.
+pub(crate) fn reduce(op: AtomicOp, sign: Sign, group: LaneMask, values: &Words) -> u32 {
+    if group == 0 {
+        return 0;
+    }
+    // With their top bits flipped, signed numbers compare as unsigned ones do.
+    let flip = if sign == Sign::Signed { 1 << 31 } else { 0 };
+    let values = values.map(|value| match op {
+        AtomicOp::Min | AtomicOp::Max => value ^ flip,
+        _ => value,
+    });
+    match op {
+        AtomicOp::Min => fold(group, &values, u32::MAX, u32::min) ^ flip,
+        AtomicOp::Max => fold(group, &values, 0, u32::max) ^ flip,
+        AtomicOp::And => fold(group, &values, u32::MAX, |a, b| a & b),
+        AtomicOp::Or => fold(group, &values, 0, |a, b| a | b),
+        AtomicOp::Xor => fold(group, &values, 0, |a, b| a ^ b),
+        _ => fold(group, &values, 0, u32::wrapping_add),
+    }
+}
+
+/// Combines some lanes' values, in the host's vectors.
+#[inline(always)]
+fn fold(group: LaneMask, values: &Words, identity: u32, combine: impl Fn(u32, u32) -> u32) -> u32 {
+    with_host_vectors(
+        #[inline(always)]
+        || {
+            let mut result = identity;
+            for (lane, &value) in values.iter().enumerate() {
+                let is_member = group & (1 << lane) != 0;
+                result = combine(result, if is_member { value } else { identity });
+            }
+            result
+        },
+    )
+}
+
 /// For each lane, the lanes that have the same value, which is given in two halves.
-fn lanes_with_equal_value(lower: &Words, upper: &Words) -> [LaneMask; WARP_SIZE] {
+pub(crate) fn lanes_with_equal_value(lower: &Words, upper: &Words) -> [LaneMask; WARP_SIZE] {
     with_host_vectors(
         #[inline(always)]
         || {

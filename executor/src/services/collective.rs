@@ -1,9 +1,9 @@
 //! Shuffles, votes, matches and reductions: at once if every lane is there, else when the rest have come.
 
-use warpstep_lowering::Level;
 use warpstep_lowering::abi::{Lanes, WARP_SIZE};
 use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::{Collective, Service};
+use warpstep_lowering::{Level, Ty};
 
 use super::request::{Operands, Request};
 use crate::collective::{self, Meeting, Words};
@@ -30,6 +30,19 @@ pub(super) fn collective(mut request: Request) {
             let voters = present & request.get::<u32>(members, 0);
             let ballot = voters & request.get::<u32>(value, 0);
             *request.exchange() = [Lanes([ballot; WARP_SIZE]), Lanes([voters; WARP_SIZE])];
+        }
+        Collective::Reduce(op, sign) if members.level == Level::Warp => {
+            let group = present & request.get::<u32>(members, 0);
+            let result = collective::reduce(op, sign, group, &request.words(value));
+            *request.exchange() = [Lanes([result; WARP_SIZE]), Lanes([group; WARP_SIZE])];
+        }
+        Collective::Match if members.level == Level::Warp && value.ty == Ty::B32 => {
+            let group = present & request.get::<u32>(members, 0);
+            let equal = collective::lanes_with_equal_value(&request.words(value), &[0; WARP_SIZE]);
+            *request.exchange() = [
+                Lanes(equal.map(|lanes| lanes & group)),
+                Lanes([group; WARP_SIZE]),
+            ];
         }
         Collective::Shuffle(_) => {
             let operands = operand_words(request.operands());

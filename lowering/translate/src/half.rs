@@ -114,12 +114,8 @@ fn arithmetic(t: &mut Translator, s: &Syntax, op: Pure) -> Built {
         let single = match op {
             Pure::FAdd | Pure::FSub => t.g.op(op, &elements),
             Pure::FMul if format == Format::HALF => t.g.op(op, &elements),
-            Pure::FMul => t.g.apply(
-                Routine::binary(|a: f32, b: f32| single_to_odd(f64::from(a) * f64::from(b))),
-                &elements,
-            ),
             _ if format == Format::HALF => halves_fused_to_odd(&mut t.g, &elements),
-            _ => t.g.apply(Routine::ternary(fused_to_odd), &elements),
+            _ => brains_to_odd(&mut t.g, op, &elements),
         };
         results.push(from_single(&mut t.g, single, format));
     }
@@ -153,19 +149,28 @@ fn halves_fused_to_odd(g: &mut Graph, operands: &[Value]) -> Value {
     g.select(inexact, odd, sum)
 }
 
-#[inline(always)]
-fn single_to_odd(value: f64) -> u32 {
-    let truncated = real::to_single(value, Rounding::Zero);
-    truncated | u32::from(f64::from(f32::from_bits(truncated)).abs() < value.abs())
-}
-
-#[inline(always)]
-fn fused_to_odd(a: f32, b: f32, c: f32) -> u32 {
-    single_to_odd(exactly(
-        Pure::Fma,
-        [a.into(), b.into(), c.into()],
-        Rounding::Nearest,
-    ))
+/// A product of two `bf16`, with or without an addend, as a single that can be rounded again.
+///
+/// The product may be out of a single's range, so the error is found in double precision. It is exact wherever the single
+/// lies half way between two `bf16`, and elsewhere the last bit does not matter.
+fn brains_to_odd(g: &mut Graph, op: Pure, operands: &[Value]) -> Value {
+    let nearest = g.op(op, operands);
+    let [a, b, rounded] = [operands[0], operands[1], nearest].map(|x| g.op(Pure::FWiden, &[x]));
+    let product = g.op(Pure::FMul, &[a, b]);
+    let mut error = g.op(Pure::FSub, &[product, rounded]);
+    if let Some(&addend) = operands.get(2) {
+        let addend = g.op(Pure::FWiden, &[addend]);
+        error = g.op(Pure::FAdd, &[error, addend]);
+    }
+    // This is positive if the exact result is further from zero.
+    let outwards = g.op(Pure::FMul, &[error, rounded]);
+    let zero = g.real(Ty::B64, 0.0);
+    let inexact = g.op(Pure::FCompare(FloatTest::Different), &[outwards, zero]);
+    let overshot = g.op(Pure::FCompare(FloatTest::Less), &[outwards, zero]);
+    let smaller = g.imm(Pure::Sub, nearest, 1);
+    let truncated = g.select(overshot, smaller, nearest);
+    let odd = g.imm(Pure::Or, truncated, 1);
+    g.select(inexact, odd, nearest)
 }
 
 fn unary(t: &mut Translator, s: &Syntax, function: fn(&mut Graph, Value) -> Value) -> Built {
