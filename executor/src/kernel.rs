@@ -186,8 +186,8 @@ impl Kernel {
             .get_or_init(|| self.reachable.iter().any(needs_order))
     }
 
-    /// Whether it has atomics, and nothing that a [`crate::reductions::ReductionLog`] would not hear of: no fence,
-    /// strong access or bulk copy.
+    /// Whether it has atomics, and nothing that a [`crate::reductions::ReductionLog`] would not hear of: no bulk
+    /// copy, and no fence or access that orders different blocks.
     pub(crate) fn can_log_reductions(&self) -> bool {
         *self.can_log_reductions.get_or_init(|| {
             let has = |is_wanted: fn(&Instruction) -> bool| {

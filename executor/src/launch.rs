@@ -89,7 +89,7 @@ pub type Locate = Arc<dyn Fn(u64) -> Option<(Range<u64>, Place)> + Send + Sync>;
 
 /// The allocations of a launch's GPU.
 pub trait Allocations: Send + Sync {
-    /// The one that holds an address, unless the host or another process can reach it too.
+    /// The one that holds an address, unless the host can reach it too.
     fn own_at(&self, address: u64) -> Option<Range<u64>>;
 }
 

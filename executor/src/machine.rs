@@ -328,6 +328,7 @@ impl Machine {
         let Some(checker) = self.running().launch.watch.checker.clone() else {
             return;
         };
+        let thread = self.running_warp() * WARP_SIZE + lane;
         let Some(inspector) = &mut self.inspector else {
             return;
         };
@@ -347,7 +348,6 @@ impl Machine {
             }
             _ => return,
         };
-        let thread = self.warp * WARP_SIZE + lane;
         inspector.report_fault(check, problem, (function, line), thread, text);
     }
 

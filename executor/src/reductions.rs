@@ -4,9 +4,9 @@
 //! is applied under one lock, with ordinary instructions whose misses overlap. It keeps every operation and their order,
 //! so a sum of floats is still one that a GPU could give.
 //!
-//! Nothing may see that an atomic is late. So the kernel must have no fence or strong access, and the allocations in a log
-//! are kept out of its machine's known ranges. Any other access to one of them ends the logging first, and so does any
-//! atomic that is made directly.
+//! No valid program may see that an atomic is late. So the kernel must have no fence or access that orders different
+//! blocks, and the allocations in a log are kept out of its machine's known ranges. Any other access to one of them ends
+//! the logging first, and so does any atomic that is made directly. A log is also applied whenever a block may be waiting.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -35,7 +35,8 @@ const SMALL_TARGET_BYTES: u64 = 256 << 10;
 /// No access is wider than this, so none straddles a boundary that is a multiple of it.
 const WIDEST_ACCESS: u64 = 32;
 
-/// Lets one of a GPU's host threads at a time apply a batch. It counts those that may be making atomics directly.
+/// Lets one host thread at a time apply a batch, whichever GPU it runs, since atomics can reach a peer's memory. It counts
+/// the threads that may be making atomics directly.
 #[derive(Default)]
 pub(crate) struct BatchLock(Mutex<usize>);
 
@@ -96,6 +97,16 @@ impl ReductionLog {
             self.apply(&lock);
             self.targets.clear();
             self.direct = Some(DirectAtomics::new(&lock));
+        }
+    }
+
+    /// Applies what has been logged, and goes on logging.
+    #[inline]
+    pub fn flush(&mut self) {
+        if !self.runs.is_empty()
+            && let Some(lock) = self.lock.clone()
+        {
+            self.apply(&lock);
         }
     }
 

@@ -1,4 +1,4 @@
-// Kernels that wait for bulk copies, mbarriers and timers.
+// Kernels that wait for bulk copies, mbarriers, timers and each other.
 #include "expect.h"
 #include <cuda_runtime.h>
 
@@ -274,11 +274,31 @@ void lowered_clock() {
   OK(cudaDeviceSynchronize());
 }
 
+// A barrier for the grid. Nothing reads the result of a block's arrival, so a functional run may log that.
+__global__ void meet(Word *arrivals, Word *release) {
+  if (threadIdx.x != 0) return;
+  atomicAdd(arrivals, 1);
+  if (blockIdx.x == 0) {
+    while (atomicAdd(arrivals, 0) < gridDim.x) {}
+    atomicExch(release, 1);
+  } else {
+    while (__ldcg(release) == 0) __nanosleep(100);
+  }
+}
+
+void logged_arrivals() {
+  for (int launch = 0; launch < 20; launch++) {
+    Word *arrivals = new_words(1);
+    meet<<<16, 256>>>(arrivals, new_words(1));
+    IS(read_word(arrivals), 16);
+  }
+}
+
 int main(int argc, char **argv) {
   return run_scenario(argc, argv,
                       {{"chain", chain<LINKS, false>}, {"spinning_chain", chain<LINKS, true>}, {"one_spin", chain<1, true>},
                        {"sleeps", sleeps}, {"time_limit", time_limit}, {"deadlock", deadlock<false>},
                        {"spinning_deadlock", deadlock<true>}, {"lanes", lanes}, {"copies_arrive", copies_arrive<false>},
                        {"copies_arrive_noinc", copies_arrive<true>}, {"read_back", read_back}, {"peers", peers},
-                       {"together", together}, {"lowered_clock", lowered_clock}});
+                       {"together", together}, {"lowered_clock", lowered_clock}, {"logged_arrivals", logged_arrivals}});
 }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
+use super::headcount::Headcount;
 use super::scheduler::Scheduler;
 use crate::block::Block;
 use crate::float_mode::DefaultFloatMode;
@@ -55,6 +56,8 @@ pub(super) struct Job {
     pub failed: AtomicBool,
     /// How many threads other than the caller may be running blocks.
     pub helpers: AtomicUsize,
+    /// Those of them that still claim blocks.
+    pub claiming_helpers: Headcount,
     pub helpers_outcome: Mutex<Outcome>,
     /// A panic of any thread, which the caller passes on once all have stopped.
     pub panic: Mutex<Option<Box<dyn Any + Send>>>,
@@ -80,7 +83,9 @@ pub(super) struct Contribution {
 impl Work for Job {
     fn join(&self) {
         self.helpers.fetch_add(1, Ordering::SeqCst);
-        if self.next.load(Ordering::SeqCst) < self.blocks && !self.failed.load(Ordering::SeqCst) {
+        let has_work =
+            self.next.load(Ordering::SeqCst) < self.blocks && !self.failed.load(Ordering::SeqCst);
+        if has_work && self.claiming_helpers.try_join(self.wanted_helpers()) {
             let _mode = DefaultFloatMode::enter();
             let contribution = self.work(Role::Helper, || {});
             self.helpers_outcome.lock().absorb(contribution.outcome);
@@ -100,10 +105,6 @@ impl Job {
         };
         let blocks = usize::try_from(self.blocks).unwrap_or(usize::MAX);
         threads.min(blocks).saturating_sub(1)
-    }
-
-    pub fn has_too_many_helpers(&self) -> bool {
-        self.helpers.load(Ordering::Relaxed) > self.wanted_helpers()
     }
 
     /// Takes the next few blocks, in whole clusters. The range is empty if none is left.

@@ -1,5 +1,6 @@
 //! A functional run: blocks over host threads, as fast as they go.
 
+mod headcount;
 mod job;
 mod scheduler;
 
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use warpstep_lowering::Variant;
 
+use self::headcount::Headcount;
 use self::job::{Contribution, IdleWorkers, Job, Role};
 use crate::float_mode::DefaultFloatMode;
 use crate::launch::{Launch, Outcome};
@@ -95,6 +97,7 @@ impl Executor {
             next: AtomicU64::new(0),
             failed: AtomicBool::new(false),
             helpers: AtomicUsize::new(0),
+            claiming_helpers: Headcount::default(),
             helpers_outcome: Mutex::default(),
             panic: Mutex::default(),
         });

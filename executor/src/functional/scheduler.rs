@@ -96,7 +96,12 @@ impl<'a> Scheduler<'a> {
         while self.resident < self.wanted {
             if self.claimed.is_empty() {
                 let may_leave = self.role == Role::Helper && self.resident == 0;
-                if may_leave && self.job.has_too_many_helpers() {
+                if may_leave
+                    && self
+                        .job
+                        .claiming_helpers
+                        .try_leave(self.job.wanted_helpers())
+                {
                     return;
                 }
                 self.claimed = self.job.claim();
@@ -135,6 +140,8 @@ impl<'a> Scheduler<'a> {
             if self.blocks[index].is_finished() {
                 self.retire(index);
             } else {
+                // It may be waiting for a block of another host thread, which in turn waits for what is in the log.
+                self.machine.reductions.flush();
                 index += 1;
             }
         }

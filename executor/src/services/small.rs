@@ -61,8 +61,9 @@ fn update_cluster_barrier(mut request: Request, arriving: LaneMask) {
     let machine = request.machine();
     let mut waiting = 0;
     if let Some(cluster) = &machine.cluster {
-        cluster.update(rank, machine.warp, alive, arriving, machine.now());
-        waiting = cluster.waiting(rank, machine.warp);
+        let warp = machine.running_warp();
+        cluster.update(rank, warp, alive, arriving, machine.now());
+        waiting = cluster.waiting(rank, warp);
     }
     let must_wait = waiting & request.mask() != 0;
     put_result(&request, must_wait.into());

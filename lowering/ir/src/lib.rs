@@ -55,7 +55,7 @@ pub fn compile(mut function: Function, options: Options) -> Result<step::Code, U
     passes::order::order_blocks(&mut function)?;
     let liveness = passes::liveness::Liveness::of(&function)?;
     let classified = passes::classify::classify(&function, &liveness, options)?;
-    // Probes want to know each warp, and device functions and local memory are for warps that run by themselves.
+    // Probes want to know each warp, and so does a generic address that may lead to its local memory.
     let relays = options.variant == Variant::Functional && !function.locals_escape;
     Ok(step::assemble(classified, &liveness, options, relays))
 }

@@ -147,3 +147,13 @@ fn the_global_timer_keeps_real_time_while_tensor_cores_lower_the_clock() {
     let megahertz = launch["cycles"].as_f64().unwrap() / microseconds;
     assert!((990.0..1020.0).contains(&megahertz), "{megahertz}");
 }
+
+#[test]
+fn a_block_that_waits_holds_back_none_of_its_atomics() {
+    run(
+        &PROGRAM,
+        "logged_arrivals",
+        &["--threads=2", "--timeout=60"],
+    )
+    .is_clean();
+}

@@ -145,6 +145,10 @@ impl<'c> Emitter<'_, 'c> {
             self.attempt(done, |emitter, otherwise| {
                 emitter.move_lines(m, line, otherwise)
             });
+            // A known line of global memory fails only at the end of a range, which is not worth LLVM's time.
+            if m.varies() == [false; 2] && !m.is_shared() && self.b.has_masks() {
+                return;
+            }
         }
         if has_window {
             self.attempt(done, |emitter, otherwise| {

@@ -20,10 +20,12 @@ struct Addresses<'c> {
 impl<'c> Emitter<'_, 'c> {
     /// Moves the lanes that are left, or goes to `otherwise` with those that it cannot.
     pub(super) fn move_scattered(&mut self, m: &Move<'_, 'c>, otherwise: BasicBlock<'c>) {
-        let is_uniform = m.varies() == [false; 2] && m.pattern.addressing.step() == 0;
+        let rows_have_one_address = m.varies() == [false; 2] && m.pattern.addressing.step() == 0;
         let has_instruction = match m.elements {
             // Few lanes store to one address, so those are quicker by themselves.
-            [element] if m.is_store() => self.b.has_masks() && element.width >= 4 && !is_uniform,
+            [element] if m.is_store() => {
+                self.b.has_masks() && element.width >= 4 && !rows_have_one_address
+            }
             [_] => true,
             // Lanes that move several elements share one check in the loop, which is then the quicker.
             _ => false,
