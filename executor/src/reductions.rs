@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use warpstep_frontend::Type;
-use warpstep_lowering::abi::WARP_SIZE;
+use warpstep_lowering::abi::{MAX_SPAN, WARP_SIZE};
 use warpstep_lowering::inlined;
 use warpstep_lowering::mask::lanes;
 use warpstep_lowering::service::{AtomicOp, Space};
@@ -34,6 +34,10 @@ const FEW_THREADS: usize = 4;
 const SMALL_TARGET_BYTES: u64 = 256 << 10;
 /// No access is wider than this, so none straddles a boundary that is a multiple of it.
 const WIDEST_ACCESS: u64 = 32;
+/// A known range cannot serve the bytes just before an allocation in the log, so each access to those takes a slow call.
+/// Logging ends after so many, plus one for every so many logged operations, which is what those save.
+const FREE_SLOW_ACCESSES: usize = 256;
+const OPERATIONS_PER_SLOW_ACCESS: usize = 4;
 
 /// Lets one host thread at a time apply a batch, whichever GPU it runs, since atomics can reach a peer's memory. It counts
 /// the threads that may be making atomics directly.
@@ -78,12 +82,17 @@ pub(crate) struct ReductionLog {
     addresses: Vec<u64>,
     operands: Vec<u64>,
     runs: Vec<Run>,
+    /// In this launch: the operations that have been applied, and the accesses that the log has made slow.
+    applied: usize,
+    slow_accesses: usize,
 }
 
 impl ReductionLog {
     pub fn open(&mut self, lock: &Arc<BatchLock>, threads: usize) {
         self.lock = Some(lock.clone());
         self.threads = threads;
+        self.applied = 0;
+        self.slow_accesses = 0;
     }
 
     pub fn is_open(&self) -> bool {
@@ -134,7 +143,8 @@ impl ReductionLog {
         }
     }
 
-    /// The part of a range around an address that other accesses may use. If the address is in the log, that is closed.
+    /// The part of a range around an address that other accesses may use. If the address is in the log, or too
+    /// often just before it, the logging ends.
     pub fn keep_clear(&mut self, range: Range<u64>, address: u64) -> Range<u64> {
         let mut clear = range.clone();
         for target in &self.targets {
@@ -145,6 +155,14 @@ impl ReductionLog {
             } else if address >= end {
                 clear.start = clear.start.max(end);
             } else {
+                self.go_direct();
+                return range;
+            }
+        }
+        if clear.end < range.end && clear.end - address < MAX_SPAN {
+            self.slow_accesses += 1;
+            let logged = self.applied + self.addresses.len();
+            if self.slow_accesses > FREE_SLOW_ACCESSES + logged / OPERATIONS_PER_SLOW_ACCESS {
                 self.go_direct();
                 return range;
             }
@@ -218,6 +236,7 @@ impl ReductionLog {
             start = end;
         }
         drop(direct_threads);
+        self.applied += self.addresses.len();
         self.addresses.clear();
         self.operands.clear();
         self.runs.clear();
@@ -254,4 +273,40 @@ fn append_lanes(log: &mut Vec<u64>, values: &[u64; WARP_SIZE], mask: LaneMask) {
     let mut active = lanes(mask);
     let next = |_| values[active.next().unwrap_or(0) % WARP_SIZE];
     log.extend((0..mask.count_ones()).map(next));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MAPPED: Range<u64> = 0..1 << 20;
+    const TARGET: Range<u64> = 0x40000..0x40100;
+
+    fn log_with_target() -> ReductionLog {
+        let mut log = ReductionLog::default();
+        log.open(&Arc::default(), 2);
+        log.add_target(TARGET);
+        log
+    }
+
+    #[test]
+    fn other_accesses_stay_clear_of_a_target_or_end_the_logging() {
+        let mut log = log_with_target();
+        assert_eq!(log.keep_clear(MAPPED, 64), 0..TARGET.start);
+        assert_eq!(log.keep_clear(MAPPED, TARGET.end), TARGET.end..MAPPED.end);
+        assert!(log.is_open());
+        assert_eq!(log.keep_clear(MAPPED, TARGET.start), MAPPED);
+        assert!(!log.is_open());
+    }
+
+    #[test]
+    fn many_accesses_just_before_a_target_end_the_logging() {
+        for (distance, goes_on) in [(2 * MAX_SPAN, true), (512, false)] {
+            let mut log = log_with_target();
+            for _ in 0..2 * FREE_SLOW_ACCESSES {
+                log.keep_clear(MAPPED, TARGET.start - distance);
+            }
+            assert_eq!(log.is_open(), goes_on);
+        }
+    }
 }
