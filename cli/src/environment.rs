@@ -16,10 +16,6 @@ const LIBRARY: &str = "libwarpstep_cuda.so";
 /// That, then warpstep's own cuBLAS and its kin, and then what gives those the names of NVIDIA's.
 const PRELOADED: [&str; 3] = [LIBRARY, "libwarpstep_libraries.so", "libwarpstep_names.so"];
 
-/// Has `malloc` ask for transparent huge pages, as many systems give unasked. Filling a program's buffers on the host
-/// otherwise takes a page fault for every 4 KiB, which can be a third of a functional run.
-const HUGE_HEAP_PAGES: &str = "glibc.malloc.hugetlb=1";
-
 /// Print the variables that simulate programs with no wrapper
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  eval \"$(warpstep env --threads 4)\"")]
@@ -47,11 +43,6 @@ pub fn variables(settings: &Settings) -> Result<Vec<(&'static str, OsString)>> {
         false => Some(folder.join(name).into()),
     });
     let loader = [
-        // The user's own settings come later, and so win.
-        (
-            "GLIBC_TUNABLES",
-            join([Some(HUGE_HEAP_PAGES.into()), env::var_os("GLIBC_TUNABLES")]),
-        ),
         (
             "LD_LIBRARY_PATH",
             join([Some(folder.into()), env::var_os("LD_LIBRARY_PATH")]),

@@ -114,10 +114,3 @@ fn a_program_that_is_still_being_written_is_waited_for_but_not_for_ever() {
     // A busy host can hold this thread up for longer than the command waits. Without the wait, no attempt succeeds.
     assert!((0..20).any(|_| runs_once_closed()));
 }
-
-#[test]
-fn the_users_own_tunables_come_last_and_so_win() {
-    let mut command = warpstep(&["run", "--", "printenv", "GLIBC_TUNABLES"]);
-    finish(command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=0"))
-        .prints("glibc.malloc.hugetlb=1:glibc.malloc.hugetlb=0\n");
-}
