@@ -31,6 +31,7 @@ enum Origin {
     Resolved {
         start: i32,
         end: i32,
+        is_global: bool,
     },
     Other,
 }
@@ -208,17 +209,22 @@ impl<'c> Emitter<'_, 'c> {
             Op::Write(place) => return self.write((place, lane), args[0]),
             Op::Load(load) => match self.in_row {
                 Some(first) => {
-                    let readable = match self.origins[inst.args[0] as usize] {
-                        Origin::Resolved { start, end } => start..end,
-                        _ => 0..0,
+                    let (readable, is_global) = match self.origins[inst.args[0] as usize] {
+                        Origin::Resolved {
+                            start,
+                            end,
+                            is_global,
+                        } => (start..end, is_global),
+                        _ => (0..0, false),
                     };
-                    b.load_field(
-                        load,
-                        &readable,
-                        inst.ty.bits(),
-                        args[0],
-                        first..first + self.group,
-                    )
+                    let lanes = first..first + self.group;
+                    let values = b.load_field(load, &readable, inst.ty.bits(), args[0], lanes);
+                    let is_one_vector = load.step == load.width as i32 && load.width >= 4;
+                    if is_global && is_one_vector {
+                        b.keep_unmasked(values)
+                    } else {
+                        values
+                    }
                 }
                 None => b.load_lane(load, inst.ty.bits(), args[0], 0),
             },
@@ -249,7 +255,12 @@ impl<'c> Emitter<'_, 'c> {
                 };
                 let start = pattern.lowest as i32;
                 let end = start + pattern.span as i32;
-                self.origins[inst.var as usize] = Origin::Resolved { start, end };
+                let is_global = !pattern.addressing.space.is_narrow();
+                self.origins[inst.var as usize] = Origin::Resolved {
+                    start,
+                    end,
+                    is_global,
+                };
                 self.resolve(site, pattern, offsets, &args)
             }
         });

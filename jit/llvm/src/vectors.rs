@@ -104,6 +104,21 @@ impl<'c> Build<'_, 'c> {
         self.resize(value, bits, load.sign == Sign::Signed)
     }
 
+    /// Keeps LLVM from merging a vector's load with a blend that follows. On AMD's cores, masked loads that miss the
+    /// cache take twice as long as plain ones.
+    pub fn keep_unmasked(&self, loaded: Value<'c>) -> Value<'c> {
+        if !self.has_masks() {
+            return loaded;
+        }
+        let floats = self.cast(
+            BitCast,
+            loaded,
+            self.float(bits_of(loaded), lanes_of(loaded)),
+        );
+        let fenced = self.apply("arithmetic.fence", &[floats]);
+        self.cast(BitCast, fenced, loaded.get_type())
+    }
+
     /// Like [`Self::load_lane`], for some lanes of a row.
     fn load_lanes(
         &self,
