@@ -18,6 +18,7 @@ mod moves;
 mod places;
 mod prefetch;
 mod relay;
+mod ternary_logic;
 mod vectors;
 
 use std::ffi::CStr;
@@ -78,6 +79,9 @@ fn compile(plan: &Plan, stage: &str, cpu: &str) -> Result<Vec<u8>> {
     module
         .run_passes(PASSES, &machine, PassBuilderOptions::create())
         .map_err(failure)?;
+    if cpu == "x86-64-v4" {
+        ternary_logic::keep_unmasked(&context, &module);
+    }
     let write = |kind| {
         anyhow::Ok(
             machine

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::support::{Finished, finish, launches, sources, warpstep};
+use crate::support::{Finished, build, cuda13, finish, launches, sources, warpstep};
 
 /// A folder with a cache of its own.
 struct Home(tempfile::TempDir);
@@ -133,6 +133,13 @@ fn a_long_launch_changes_engines_on_its_way() {
         launches(&home.path("stats.json"))[0]["engine"] == "llvm"
     });
     assert!(changed);
+}
+
+#[test]
+fn a_chosen_copy_of_a_sign_is_right_on_llvm() {
+    let Some(home) = Home::new() else { return };
+    let program = build(&cuda13(), "remainder.cu", "remainder", &[]);
+    finish(home.command("run --engine llvm --").arg(program)).is_clean();
 }
 
 #[test]
