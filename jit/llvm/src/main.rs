@@ -73,14 +73,15 @@ fn compile(plan: &Plan, stage: &str, cpu: &str) -> Result<Vec<u8>> {
     let module = context.create_module(SYMBOL);
     module.set_triple(&triple);
     module.set_data_layout(&machine.get_target_data().get_data_layout());
-    let width = if cpu == "x86-64-v4" { 16 } else { 8 };
+    let has_avx512 = cpu == "x86-64-v4";
+    let width = if has_avx512 { 16 } else { 8 };
     emitter::emit(&context, &module, plan, width);
     module.verify().map_err(failure)?;
     module
         .run_passes(PASSES, &machine, PassBuilderOptions::create())
         .map_err(failure)?;
-    if cpu == "x86-64-v4" {
-        ternary_logic::keep_unmasked(&context, &module);
+    if has_avx512 {
+        ternary_logic::fence_from_selects(&context, &module);
     }
     let write = |kind| {
         anyhow::Ok(

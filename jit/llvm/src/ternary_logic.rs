@@ -12,7 +12,7 @@ use inkwell::values::InstructionOpcode::{BitCast, Call, Or, Select};
 use inkwell::values::{BasicValue, BasicValueEnum, InstructionValue, VectorValue};
 
 /// Puts a fence between each `select` of vectors and any operand that may become a `vpternlog`.
-pub(crate) fn keep_unmasked<'c>(context: &'c Context, module: &Module<'c>) {
+pub(crate) fn fence_from_selects<'c>(context: &'c Context, module: &Module<'c>) {
     let builder = context.create_builder();
     let blocks = module
         .get_functions()

@@ -35,7 +35,8 @@ pub enum Shortcut {
         /// For each output of a load, or each value of a store: where it lies from a lane's lowest address.
         elements: Vec<HostLoad>,
     },
-    /// Nothing but a hint: the row that the site resolves is about to read at these distances from its pointer.
+    /// What a site that resolves a row has checked. Each lane may read its whole span, and is about to read at these
+    /// distances from its pointer.
     Row {
         /// Its addresses.
         pattern: Pattern,
